@@ -1,0 +1,32 @@
+"""Turn raw data into training-ready TFRecords: global ids, one-hot strings, cursor windows.
+
+The names in `__all__` are the whole public Python interface. Each is imported on first use, so
+that `load` costs TensorFlow alone and `lookup` not even that.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "1.0.0"
+
+_HOMES = {
+    "run": "beam_jobs.driver",
+    "load": "beam_jobs.dataset.loading",
+    "lookup": "beam_jobs.dataset.examples",
+    "describe": "beam_jobs.dataset.manifest",
+    "WriteDataset": "beam_jobs.library",
+    "JobError": "beam_jobs.errors",
+    "DataError": "beam_jobs.errors",
+}
+
+__all__ = ["DataError", "JobError", "WriteDataset", "describe", "load", "lookup", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *__all__])

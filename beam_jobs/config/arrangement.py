@@ -1,0 +1,155 @@
+"""The sections that say where a row goes: `sequence`, `split`, `shuffle`, `targets`, `windows`."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from beam_jobs.config.scalars import parse_duration, parse_number
+from beam_jobs.config.section import Count, Exact, Name, Names, Positive, Section, Text, as_list
+
+TRAIN = "train"
+V = TypeVar("V")
+
+
+def _check_split_name(name: str) -> str:
+    if not re.fullmatch(r"\w[-\w.]{0,99}", name):
+        raise ValueError("a split's name goes into file names: use letters, digits, '_', '-', '.'")
+    return name
+
+
+SplitName = Annotated[Text, AfterValidator(_check_split_name)]
+
+
+def train_first(by_split: dict[str, V]) -> dict[str, V]:
+    return dict(sorted(by_split.items(), key=lambda item: item[0] != TRAIN))
+
+
+class OrderKey(Section):
+    column: Name
+    dtype: Literal["int64", "float32", "float64", "timestamp", "string"] | None = None
+    """How to compare; numbers or times, as the data has them, by default."""
+    format: Name | None = None
+    """How a time is spelled, such as '%d/%m/%Y'."""
+
+
+def _order_keys(given: Any) -> Any:
+    return [key if isinstance(key, dict | OrderKey) else {"column": key} for key in as_list(given)]
+
+
+class Sequence(Section):
+    series_by: Names = ()
+    """Columns that identify a series."""
+    series_per_file: bool = False
+    """Each file is a series."""
+    starts_when: Name | None = None
+    """A flag column that is true on the first row of each series."""
+    order_by: Annotated[
+        tuple[OrderKey, ...],
+        BeforeValidator(_order_keys, json_schema_input_type=str | OrderKey | list[str | OrderKey]),
+    ] = ()
+    """Columns that order the rows of a series."""
+    max_gap: Text | None = None
+    """A larger step in `order_by`, such as 1h or 5, starts a new series."""
+
+    @model_validator(mode="after")
+    def _check_gap(self) -> "Sequence":
+        if self.max_gap is None:
+            return self
+        if len(self.order_by) != 1 or self.order_by[0].dtype == "string":
+            raise ValueError("`max_gap` needs exactly one `order_by` column, of numbers or times")
+        gap = parse_duration(self.max_gap) or parse_number(self.max_gap)
+        if gap is None or gap < 0:
+            raise ValueError(
+                f"max_gap {self.max_gap!r} is neither a number nor a duration such as 90s, 15m, "
+                "1h or 2d"
+            )
+        return self
+
+
+class Split(Section):
+    by: Literal["time", "series", "row"]
+    fractions: Annotated[dict[SplitName, Exact], AfterValidator(train_first)] | None = None
+    """Each split's share; they sum to 1."""
+    starts: Annotated[dict[SplitName, Text], Field(min_length=1)] | None = None
+    """Where each split begins in `order_by`; earlier rows are in train."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.fractions) if self.fractions else (TRAIN, *(self.starts or ()))
+
+    @model_validator(mode="after")
+    def _check(self) -> "Split":
+        if (self.fractions is None) == (self.starts is None):
+            raise ValueError("give either `fractions` or, for `by: time`, `starts`")
+        if self.starts is not None and self.by != "time":
+            raise ValueError("`starts` needs `by: time`")
+        if self.starts is not None and TRAIN in self.starts:
+            raise ValueError("train is the rows before the first start; leave it out of `starts`")
+        if self.fractions is not None:
+            total = sum(self.fractions.values(), Decimal(0))
+            if TRAIN not in self.fractions:
+                raise ValueError("`fractions` needs a `train` entry")
+            if total != 1:
+                raise ValueError(f"`fractions` sum to {total}, not to 1")
+            if min(self.fractions.values()) < 0:
+                raise ValueError("a fraction cannot be negative")
+        return self
+
+
+class Shuffle(Section):
+    seed: Count = 0
+
+
+class Target(Section):
+    feature: Name
+    shift: Count = 1
+    """How many rows later, in the same series and split."""
+
+
+PerSplit = Annotated[
+    Annotated[dict[SplitName, Positive], Tag("<mapping>")] | Annotated[Positive, Tag("<plain>")],
+    Discriminator(lambda given: "<mapping>" if isinstance(given, dict) else "<plain>"),
+]
+
+
+class Windows(Section):
+    batch_size: Positive
+    """Cursors over the stream, each one lane of a window."""
+    time_depth: Positive
+    """Steps that each cursor takes per window."""
+    inter_cursor_space: PerSplit | None = None
+    """Rows between two cursors; by default they share the stream evenly."""
+    end: Literal["pad", "drop", "wrap"] = "pad"
+    """What happens where the stream ends."""
+    count: PerSplit | None = None
+    """Number of windows, for `end: wrap`."""
+    align_series: bool = False
+    """Pads each series to a multiple of time_depth, so that resets fall only on t = 0."""
+
+    def spacing_of(self, split: str) -> int | None:
+        return _of_split(self.inter_cursor_space, split)
+
+    def count_of(self, split: str) -> int | None:
+        return _of_split(self.count, split)
+
+    @model_validator(mode="after")
+    def _check(self) -> "Windows":
+        if self.count is not None and self.end != "wrap":
+            raise ValueError("`count` needs `end: wrap`")
+        given = self.inter_cursor_space
+        spacings = given.values() if isinstance(given, dict) else [given] if given else []
+        if any(spacing * self.batch_size >= 2**62 for spacing in spacings):
+            raise ValueError("batch_size x inter_cursor_space does not fit a 64-bit position")
+        rounds_down = self.align_series and self.end == "drop"
+        if rounds_down and any(spacing < self.time_depth for spacing in spacings):
+            raise ValueError(
+                "with `align_series` and `end: drop`, inter_cursor_space is rounded down to a "
+                f"multiple of time_depth; make it at least {self.time_depth}"
+            )
+        return self
+
+
+def _of_split(value: dict[str, int] | int | None, split: str) -> int | None:
+    return value.get(split) if isinstance(value, dict) else value

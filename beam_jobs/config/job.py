@@ -1,0 +1,206 @@
+"""The job file's top level, and the rules that hold between its sections."""
+
+import codecs
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from beam_jobs.config.arrangement import (
+    TRAIN,
+    Sequence,
+    Shuffle,
+    Split,
+    SplitName,
+    Target,
+    Windows,
+    train_first,
+)
+from beam_jobs.config.feature import Feature
+from beam_jobs.config.section import Character, Count, Exact, Name, Names, Section, Text, as_list
+from beam_jobs.errors import suggest
+
+RESERVED_NAMES = ("example_id", "reset", "valid", "window")
+
+Paths = Annotated[Names, Field(min_length=1)]
+
+
+def _by_split(given: Any) -> Any:
+    return given if isinstance(given, dict) else {TRAIN: given}
+
+
+class Input(Section):
+    path: Annotated[
+        dict[SplitName, Paths],
+        Field(min_length=1),
+        BeforeValidator(_by_split, json_schema_input_type=Paths | dict[str, Paths]),
+        AfterValidator(train_first),
+    ]
+    """A file, folder, glob or a list of these; or a mapping from split name to such."""
+    format: Literal["csv", "jsonl", "parquet", "tfrecord", "npz", "images"] | None = None
+    """Taken from each file's name and content by default."""
+    columns: Annotated[Names, Field(min_length=1)] | None = None
+    """Names for the columns of a CSV without a header."""
+    header: bool | None = None
+    """False for a CSV without a header; its columns are then c0, c1, ..."""
+    delimiter: Character | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: Name | None = None
+    skip_rows: Count | None = None
+    """Lines above the header."""
+    missing_values: (
+        Annotated[
+            tuple[Text, ...], BeforeValidator(as_list, json_schema_input_type=Text | list[Text])
+        ]
+        | None
+    ) = None
+    """Spellings that mean 'missing' in any column."""
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _spell_tab(cls, given: Any) -> Any:
+        return "\t" if given in ("\\t", "tab") else given
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str) -> str:
+        try:
+            b"\0\0\0\0".decode(name, "ignore")
+            return codecs.lookup(name).name
+        except (LookupError, ValueError):
+            raise ValueError(f"{name!r} is not a text encoding; try utf-8 or cp1252") from None
+
+
+class Output(Section):
+    path: Name
+    compression: Literal["none", "gzip"] = "none"
+    shard_mb: Annotated[float, Field(gt=0, le=100_000, allow_inf_nan=False)] = 64
+    """Size of a shard before compression, in MiB. A shard holds at least one record."""
+    work_dir: Name | None = None
+    """Scratch space that all workers reach; inside `path` by default."""
+
+
+class Ids(Section):
+    start: Count = 0
+    """The id of the first row."""
+
+
+class BadRows(Section):
+    max: Annotated[Exact, Field(ge=0)] = Decimal(0)
+    """How many rows may be rejected: a count, or a fraction below 1."""
+
+    @field_validator("max")
+    @classmethod
+    def _check(cls, limit: Decimal) -> Decimal:
+        if limit >= 1 and limit != int(limit):
+            raise ValueError("should be a whole number of rows, or a fraction below 1")
+        return limit
+
+    @property
+    def is_fraction(self) -> bool:
+        return 0 < self.max < 1
+
+    def allowed(self, rows: int) -> int:
+        return int(self.max * rows if self.is_fraction else self.max)
+
+
+class Transform(Section):
+    reuse: Name | None = None
+    """An earlier output whose fitted transform is applied, instead of fitting a new one."""
+
+
+def _with_path(given: Any) -> Any:
+    return given if isinstance(given, dict | Section) else {"path": given}
+
+
+def _features(given: Any) -> Any:
+    if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
+        return {name: {} for name in given}
+    if isinstance(given, dict):
+        return {name: {} if keys is None else keys for name, keys in given.items()}
+    return given
+
+
+class Job(Section):
+    """A beam-jobs job file."""
+
+    input: Annotated[Input, BeforeValidator(_with_path, json_schema_input_type=Input | Paths)]
+    features: Annotated[
+        dict[Name, Feature],
+        Field(min_length=1),
+        BeforeValidator(_features, json_schema_input_type=dict[str, Feature | None] | list[str]),
+    ]
+    output: Annotated[Output, BeforeValidator(_with_path, json_schema_input_type=Output | str)]
+    preprocessing_fn: Annotated[str, Field(pattern=r"^.+\.py:\w+$")] | None = None
+    """Your own tf.Transform function, as file.py:function."""
+    ids: Ids = Field(default_factory=Ids)
+    sequence: Sequence = Field(default_factory=Sequence)
+    split: Split | None = None
+    shuffle: Shuffle | None = None
+    targets: dict[Name, Target] = Field(default_factory=dict)
+    windows: Windows | None = None
+    bad_rows: BadRows = Field(default_factory=BadRows)
+    transform: Transform = Field(default_factory=Transform)
+
+    @property
+    def split_names(self) -> tuple[str, ...]:
+        return self.split.names if self.split else tuple(self.input.path)
+
+    @property
+    def flag_names(self) -> list[str]:
+        return [f"{name}_missing" for name, spec in self.features.items() if spec.flag_missing]
+
+    @model_validator(mode="after")
+    def _check(self) -> "Job":
+        self._check_names()
+        self._check_split()
+        self._check_windows()
+        return self
+
+    def _check_names(self) -> None:
+        seen: set[str] = set()
+        for name in (*self.features, *self.flag_names, *self.targets):
+            if name in RESERVED_NAMES:
+                raise ValueError(
+                    f"the name {name!r} is taken by the output itself; choose another, and say "
+                    f"`from: {name}` if that is the column"
+                )
+            if name in seen:
+                raise ValueError(f"two features, flags or targets are named {name!r}")
+            seen.add(name)
+        sources = [*self.features, *self.flag_names]
+        for name, target in self.targets.items():
+            # The outputs of a preprocessing_fn are known only once it has been traced.
+            if target.feature not in sources and self.preprocessing_fn is None:
+                raise ValueError(
+                    f"targets.{name}: there is no feature {target.feature!r}. "
+                    + suggest(target.feature, sources)
+                )
+
+    def _check_split(self) -> None:
+        if self.split is None:
+            return
+        if tuple(self.input.path) != (TRAIN,):
+            raise ValueError("input.path already names the splits; remove that or `split`")
+        keys = self.sequence.order_by
+        if self.split.starts and not keys:
+            raise ValueError("`split.starts` needs `sequence.order_by`")
+        if self.split.by == "row" and self.windows:
+            raise ValueError(
+                "`split.by: row` would tear the sequences that `windows` reads; split by time "
+                "or by series"
+            )
+
+    def _check_windows(self) -> None:
+        if self.windows is None:
+            return
+        if self.shuffle:
+            raise ValueError("`shuffle` would destroy the order that `windows` reads; remove one")
+        for key in ("inter_cursor_space", "count"):
+            value = getattr(self.windows, key)
+            for split in value if isinstance(value, dict) else ():
+                if split not in self.split_names:
+                    raise ValueError(
+                        f"windows.{key}: there is no split {split!r}. "
+                        + suggest(split, self.split_names)
+                    )

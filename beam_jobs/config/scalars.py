@@ -1,0 +1,79 @@
+"""Numbers, times and durations as a job file spells them."""
+
+import datetime
+import math
+import re
+from decimal import Decimal, InvalidOperation
+
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
+_SECOND = 10**6
+_MICROSECONDS = {
+    "us": 1,
+    "ms": 1000,
+    "s": _SECOND,
+    "m": 60 * _SECOND,
+    "min": 60 * _SECOND,
+    "h": 3600 * _SECOND,
+    "d": 86400 * _SECOND,
+    "w": 7 * 86400 * _SECOND,
+}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?(us|ms|min|s|m|h|d|w) ?")
+_INTEGER_RANGES = {"int64": range(-(2**63), 2**63), "uint8": range(256)}
+_BOOLEANS = {"true": 1, "1": 1, "yes": 1, "false": 0, "0": 0, "no": 0}
+_FLOAT32_MAX = 3.4028235e38
+
+
+def parse_number(text: str) -> Decimal | None:
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() and abs(number.adjusted()) < 309 else None
+
+
+def parse_time(text: str, spelling: str | None = None) -> int | None:
+    """Microseconds since 1970 of an ISO time, or of one in the strptime format `spelling`."""
+    try:
+        moment = datetime.datetime.fromisoformat(text.replace("Z", "+00:00"))
+    except ValueError:
+        try:
+            moment = datetime.datetime.strptime(text, spelling or "")
+        except (ValueError, re.error):
+            return None
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=datetime.timezone.utc)
+    return (moment - _EPOCH) // datetime.timedelta(microseconds=1)
+
+
+def parse_duration(text: str) -> Decimal | None:
+    """Microseconds in a duration with units.
+
+    >>> int(parse_duration("1h30m"))
+    5400000000
+    """
+    if not text or _DURATION_PART.sub("", text):
+        return None
+    parts = _DURATION_PART.findall(text)
+    return sum((Decimal(amount) * _MICROSECONDS[unit] for amount, unit in parts), Decimal(0))
+
+
+def parse_value(text: str, dtype: str, spelling: str | None = None) -> float | int:
+    """`text` as a value of a numeric feature's `dtype`."""
+    number = parse_number(text)
+    value: float | int | None = None
+    if dtype == "bool":
+        value = _BOOLEANS.get(text.lower())
+    elif dtype == "timestamp" and number is None:
+        value = parse_time(text, spelling)
+    elif dtype.startswith("float"):
+        limit = _FLOAT32_MAX if dtype == "float32" else math.inf
+        if text.lower() in ("nan", ".nan"):
+            value = math.nan
+        elif number is not None and abs(float(number)) < limit:
+            value = float(number)
+    elif number is not None and number == int(number):
+        allowed = _INTEGER_RANGES.get(dtype, _INTEGER_RANGES["int64"])
+        value = int(number) if int(number) in allowed else None
+    if value is None:
+        raise ValueError(f"{text!r} is not a {dtype} value")
+    return value

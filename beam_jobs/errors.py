@@ -1,0 +1,26 @@
+"""The two kinds of failure that a retry will not mend, and helpers for wording them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class JobError(ValueError):
+    """The job, its flags or its output folder are at fault. The command exits with 2."""
+
+
+class DataError(ValueError):
+    """The input is bad, or a dataset is damaged. The command exits with 3."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or else lists them.
+
+    >>> suggest("scal", ["scale", "fill"])
+    "Did you mean 'scale'?"
+    """
+    names = list(known)
+    nearest = difflib.get_close_matches(word, names, n=1, cutoff=0.5)
+    if nearest:
+        return f"Did you mean {nearest[0]!r}?"
+    listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
+    return f"Known: {listed}." if names else "There are none."

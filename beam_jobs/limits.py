@@ -1,0 +1,12 @@
+"""Sizes past which input or a job is refused, so that no file can exhaust a worker's memory."""
+
+MIB = 1 << 20
+
+OUTPUT_RECORD_BYTES = (2 << 30) - 1  # protobuf cannot parse a larger message
+INPUT_RECORD_BYTES = 256 * MIB  # one TFRecord, JSON line or image file
+FIELD_BYTES = 16 * MIB  # one CSV row, or one text value that is encoded
+NESTING = 32  # brackets inside one another, in a JSON line or a job file
+ONE_HOT_WIDTH = 1 << 24  # floats in one row's expanded encoding
+IMAGE_PIXELS = 1 << 26
+JOB_FILE_BYTES = 16 * MIB
+JOB_FILE_VALUES = 2_000_000  # after YAML aliases are expanded

@@ -1,0 +1,22 @@
+"""Arrow text as flat NumPy arrays."""
+
+import numpy as np
+import pyarrow as pa
+
+
+def flat_bytes(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """All bytes of `text`, and the offsets from 0 that divide them. A null has no bytes."""
+    text = text.cast(pa.large_binary())
+    if text.null_count:
+        text = text.fill_null(b"")
+    if not len(text):
+        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
+    _, offset_buffer, data = text.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(text) + 1, text.offset * 8)
+    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def from_flat_bytes(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    """The inverse of `flat_bytes`."""
+    buffers = [None, pa.py_buffer(offsets.astype(np.int64, copy=False)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
