@@ -1,0 +1,74 @@
+"""Real clusters on loopback, for the tests marked ``cluster``.
+
+Each fixture yields the JSON that ``cluster/cluster.sh start`` prints, as attributes. They last for
+a module, so that idle JVMs do not pile up. Workers use ``BEAM_JOBS_WORKER_PYTHON`` if it is set,
+and otherwise the Python that runs the tests; one job can choose another with
+``--environment_options=process_variables=BEAM_JOBS_WORKER_PYTHON=PATH``.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+SCRIPT = Path(__file__).resolve().parents[2] / "cluster" / "cluster.sh"
+
+
+@contextmanager
+def running(service, tmp_path_factory):
+    state = tmp_path_factory.mktemp(service)
+    env = {**os.environ, "BEAM_JOBS_CLUSTER_DIR": str(state), "BEAM_JOBS_PYTHON": sys.executable}
+
+    def call(command):
+        done = subprocess.run([SCRIPT, command, service], env=env, capture_output=True, text=True)
+        if done.returncode:
+            pytest.fail(f"cluster.sh {command} {service}:\n{done.stderr}", pytrace=False)
+        return done.stdout
+
+    try:
+        yield SimpleNamespace(**json.loads(call("start")))
+    finally:
+        call("stop")
+
+
+@pytest.fixture(scope="module")
+def flink(tmp_path_factory):
+    """Has ``beam_options``, ``job_endpoint``, ``rest_url``, ``logs`` and ``pids``.
+
+    The keys of ``pids`` are jobmanager, taskmanager-1, taskmanager-2 and job-server. A TaskManager
+    has the same name in Flink's REST API, and ``os.killpg`` on its pid ends its workers too. A
+    killed one does not come back, so such a test should be alone in its module or the last in it.
+    """
+    with running("flink", tmp_path_factory) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def spark(tmp_path_factory):
+    """Has ``beam_options``, ``job_endpoint``, ``logs`` and ``pids``."""
+    with running("spark", tmp_path_factory) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """Has ``beam_options``, ``endpoint_url``, ``region``, ``bucket``, ``access_key_id``,
+    ``secret_access_key``, ``logs`` and ``pids``.
+
+    Meanwhile the AWS variables point at this server, so that a client made without options
+    reaches neither Amazon nor a metadata service.
+    """
+    with running("s3", tmp_path_factory) as server, pytest.MonkeyPatch.context() as patch:
+        for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
+            patch.delenv(name, raising=False)
+        patch.setenv("AWS_ENDPOINT_URL", server.endpoint_url)
+        patch.setenv("AWS_DEFAULT_REGION", server.region)
+        patch.setenv("AWS_ACCESS_KEY_ID", server.access_key_id)
+        patch.setenv("AWS_SECRET_ACCESS_KEY", server.secret_access_key)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield server
