@@ -22,6 +22,7 @@ _ELEMENT_TYPES = {
     "string": pa.large_binary(),
     "number": exact.TYPE,
     "time": exact.TYPE,
+    "order": exact.TYPE,
 }
 
 
@@ -53,6 +54,14 @@ class Column:
     is_encoded: bool = False
     separator: str | None = None  # joins a list of tokens into the one text that is stored
     grammar: Grammar | None = None
+    day_first: bool | None = None  # how the sample reads 03/04/2020
+    widths: tuple[int, ...] | None = None  # values from each source, where lists are stacked
+
+    @property
+    def source_names(self) -> tuple[str, ...]:
+        if isinstance(self.sources, Span):
+            raise TypeError(f"{self.setting} has not been resolved against the input")
+        return self.sources
 
     @property
     def size(self) -> int:

@@ -1,0 +1,229 @@
+"""CSV. Arrow parses it, a chunk of whole rows at a time; every cell comes out as text."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from beam_jobs import limits
+from beam_jobs.errors import DataError
+from beam_jobs.formats import streams
+from beam_jobs.formats.csv_dialect import Dialect, decode_head, detect_decimal, detect_dialect
+from beam_jobs.formats.csv_quotes import Quotes, last_row_start
+from beam_jobs.formats.lines import Chunk, cut_chunks, cut_parts, too_long
+from beam_jobs.formats.raw import SAMPLE_BYTES, Fault, Part, Raw, Request, Spelling, locate, whole
+from transforms.text import flat_bytes, from_flat_bytes
+
+_ENCODING_SAMPLE = 4 * limits.MIB
+
+
+@dataclass(frozen=True)
+class _File:
+    path: str
+    encoding: str
+    dialect: Dialect
+    decimal: str | None
+
+
+def _inspect(request: Request, path: str) -> _File | None:
+    """None for a file without a line of text."""
+    head = streams.read_head(path, _ENCODING_SAMPLE)
+    encoding = streams.detect_encoding(head, request.options.encoding)
+    size = SAMPLE_BYTES
+    while True:
+        text, is_whole = decode_head(head[:size], encoding), len(head) < size
+        if "\0" in text[:1024]:
+            raise DataError(
+                f"{path} is not text: it holds NUL bytes. If it is not damaged, set "
+                "`input.format` or `input.encoding`."
+            )
+        if dialect := detect_dialect(text, is_whole, request, path):
+            return _File(path, encoding, dialect, detect_decimal(text, dialect, request, path))
+        if is_whole:
+            return None
+        if size >= limits.FIELD_BYTES:
+            raise DataError(too_long(path, 1, limits.FIELD_BYTES))
+        size *= 8
+        head = streams.read_head(path, max(size, _ENCODING_SAMPLE))
+
+
+def _chunks(file: _File, blocks: Iterable[bytes], lines: int) -> Iterator[Chunk]:
+    dialect = file.dialect
+
+    def boundary(data: bytes) -> int:
+        return last_row_start(_unpad(data, dialect), dialect.delimiter)
+
+    return cut_chunks(blocks, boundary, dialect.newline, limits.FIELD_BYTES, file.path, lines)
+
+
+def _unpad(data: bytes, dialect: Dialect) -> bytes:
+    """Moves an opening quote in front of its padding, since Arrow sees none after a space."""
+    if not dialect.is_padded or b' "' not in data:
+        return data
+    mark = re.escape(dialect.delimiter.encode())
+    field = rb"(?:^|(?<=[" + mark + rb'\r\n]))( *)"([^"]*(?:""[^"]*)*(?:"|\Z))'
+    return re.sub(field, rb'"\1\2', data)
+
+
+def _skip(blocks: Iterable[bytes], count: int) -> Iterator[bytes]:
+    for block in blocks:
+        yield block[count:]
+        count = max(count - len(block), 0)
+
+
+def _preamble_lines(dialect: Dialect) -> int:
+    return dialect.preamble.count(dialect.newline.decode())
+
+
+def split(request: Request, path: str, task_bytes: int) -> list[Part]:
+    file = _inspect(request, path)
+    if file is None or streams.is_compressed(path) or not streams.is_bytewise(file.encoding):
+        return [Part()]
+    errors = "surrogateescape" if file.encoding == "utf-8" else "replace"
+    start = len(file.dialect.preamble.encode(file.encoding, errors))
+    blocks = _skip(streams.read_blocks(path, min(task_bytes, limits.MIB)), start)
+    return cut_parts(_chunks(file, blocks, _preamble_lines(file.dialect)), task_bytes, start)
+
+
+def read(request: Request, path: str, part: Part) -> Iterator[Raw]:
+    file = _inspect(request, path)
+    if file is None:
+        return
+    dialect = file.dialect
+    places = locate(request, dialect.names, path)
+    spelling = Spelling(file.decimal, request.options.missing_values or (), file.encoding)
+    detected = {**dialect.describe(), "decimal": file.decimal or ".", "encoding": file.encoding}
+    # Each column of each batch has a fixed cost, which a wide file must spread over enough rows.
+    size = request.batch_bytes * min(1 + len(places) // 100, 4)
+    blocks = streams.to_utf8(streams.read_blocks(path, size, part), file.encoding, path)
+    lines = part.before
+    if not part.start:
+        blocks = _skip(blocks, len(dialect.preamble.encode(errors="surrogateescape")))
+        lines = _preamble_lines(dialect)
+    for chunk in _chunks(file, blocks, lines):
+        ends_file = chunk.is_last and part.stop is None
+        table, faults = _parse(file, chunk, sorted(set(places.values())), ends_file)
+        columns = {name: whole(table[str(place)]) for name, place in places.items()}
+        if dialect.is_padded:
+            columns = {name: _trim(cells) for name, cells in columns.items()}
+        yield Raw(table.num_rows, columns, spelling, faults, detected)
+
+
+def _trim(cells: pa.Array) -> pa.Array:
+    trimmed = pc.ascii_trim(cells.view(pa.string()), " ").view(pa.binary())
+    return pc.if_else(pc.equal(trimmed, b""), None, trimmed)
+
+
+def _parse(
+    file: _File, chunk: Chunk, places: list[int], ends_file: bool
+) -> tuple[pa.Table, dict[int, Fault]]:
+    dialect = file.dialect
+    data = _unpad(chunk.data, dialect)
+    if len(dialect.names) == 1 and ends_file:
+        data = data.rstrip(b"\r\n")
+    if b'"' in data and (position := Quotes(data, dialect.delimiter).runaway()) is not None:
+        line = chunk.lines_before + data.count(dialect.newline, 0, position) + 1
+        raise DataError(
+            f"{file.path}, line {line:,}: a quote opens a field and is not closed at the field's "
+            'end. The file is cut, or a quote in the text is not doubled ("").'
+        )
+    if len(data) <= limits.FIELD_BYTES and not dialect.spare_fields:
+        try:
+            table = _parse_rows(data, dialect, places)
+        except pa.ArrowInvalid:
+            pass
+        else:
+            if len(dialect.names) == 1 or not _may_have_odd_rows(table, dialect, places):
+                return table, {}
+    return _parse_untidy(file, data, chunk.lines_before, places)
+
+
+@functools.lru_cache(maxsize=8)
+def _options(delimiter: str, width: int, places: tuple[int, ...]) -> tuple[object, ...]:
+    wanted = list(map(str, places))
+    return (
+        arrow_csv.ReadOptions(
+            column_names=list(map(str, range(width))), use_threads=False, block_size=1 << 30
+        ),
+        arrow_csv.ParseOptions(
+            delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=width > 1
+        ),
+        arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(wanted, pa.binary()),
+            include_columns=wanted,
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
+
+
+def _parse_rows(data: bytes | np.ndarray, dialect: Dialect, places: list[int]) -> pa.Table:
+    if not len(data):
+        return pa.table({str(place): pa.nulls(0, pa.binary()) for place in places})
+    options = _options(dialect.delimiter, len(dialect.names), tuple(places))
+    return arrow_csv.read_csv(pa.BufferReader(pa.py_buffer(data)), *options)
+
+
+def _may_have_odd_rows(table: pa.Table, dialect: Dialect, places: list[int]) -> bool:
+    """Whether in some row the cells that were read are all blank, or all equal to the header's."""
+    blank = named = np.ones(table.num_rows, bool)
+    for place in places:
+        cells = whole(table[str(place)])
+        codes, offsets = flat_bytes(cells)
+        first = codes.take(offsets[:-1], mode="clip") if len(codes) else 0
+        blank = blank & ((np.diff(offsets) == 0) | (first <= ord(" ")))
+        name = dialect.names[place].encode(errors="surrogateescape")
+        named = named & pc.equal(cells, name).fill_null(False).to_numpy(zero_copy_only=False)
+        if not blank.any() and not named.any():
+            return False
+    return True
+
+
+def _parse_untidy(
+    file: _File, data: bytes, lines_before: int, places: list[int]
+) -> tuple[pa.Table, dict[int, Fault]]:
+    """Drops blank rows, and gives Arrow only those of the right width. The others become nulls."""
+    dialect = file.dialect
+    width = len(dialect.names)
+    quotes = Quotes(data, dialect.delimiter)
+    offsets = quotes.row_offsets()
+    rows = from_flat_bytes(quotes.codes, offsets)
+    newlines = np.flatnonzero(quotes.codes == ord(dialect.newline))
+    lines = lines_before + np.searchsorted(newlines, offsets[:-1]) + 1
+    if (is_long := np.diff(offsets) > limits.FIELD_BYTES).any():
+        raise DataError(too_long(file.path, int(lines[is_long.argmax()]), limits.FIELD_BYTES))
+    fields = np.diff(np.searchsorted(quotes.delimiters(), offsets)) + 1
+
+    def matches(pattern: str) -> np.ndarray:
+        return pc.match_substring_regex(rows, pattern).to_numpy(zero_copy_only=False)
+
+    mark, empty = f"\\x{ord(dialect.delimiter):02x}", r'[ \t]*(" *")?[ \t]*'
+    is_row = ~matches(rf"^{empty}({mark}{empty})*\x1a?[\r\n]*$") | (width == 1)
+    is_good = is_row & (fields == width)
+    if dialect.spare_fields:
+        is_good &= matches(rf"{mark}{empty}[\r\n]*$")
+    is_header = np.zeros(len(rows), bool)
+    if dialect.has_header and width > 1:
+        header = dialect.preamble.rstrip("\r\n").splitlines()[-1].lstrip("\ufeff")
+        literal = "".join(f"\\x{byte:02x}" for byte in header.encode(errors="surrogateescape"))
+        is_header = matches(rf"^(\xef\xbb\xbf)?{literal}[\r\n]*$")
+        is_good &= ~is_header
+    table = _parse_rows(flat_bytes(rows.filter(is_good))[0], dialect, places)
+    table = table.take(pa.array((np.cumsum(is_good) - 1)[is_row], mask=~is_good[is_row]))
+    faults = {}
+    numbers = np.cumsum(is_row) - 1
+    for row in np.flatnonzero(is_row & ~is_good):
+        expected = width - dialect.spare_fields * (fields[row] == width)
+        reason = f"has {fields[row]} field{'s' * int(fields[row] != 1)}, not {expected}"
+        if is_header[row]:
+            reason = "repeats the header"
+        elif fields[row] > expected:
+            reason += f"; a value that holds {dialect.delimiter!r} needs quotes"
+        value = data[offsets[row] : offsets[row + 1]].rstrip(b"\r\n")
+        faults[int(numbers[row])] = Fault(None, value, f"line {lines[row]} {reason}")
+    return table, faults

@@ -1,0 +1,72 @@
+"""Which format a file has, by its content and else by its name, and that format's reader."""
+
+import re
+from collections.abc import Iterator
+
+from beam_jobs.config.job import Input
+from beam_jobs.errors import DataError
+from beam_jobs.formats import csv, images, jsonl, npz, parquet, streams, tfrecord
+from beam_jobs.formats.checksums import starts_with_record
+from beam_jobs.formats.files import IMAGE_SUFFIXES, InputFile
+from beam_jobs.formats.image_header import is_image
+from beam_jobs.formats.raw import Part, Raw, Request
+
+READERS = {
+    "csv": csv,
+    "jsonl": jsonl,
+    "parquet": parquet,
+    "tfrecord": tfrecord,
+    "npz": npz,
+    "images": images,
+}
+_BY_NAME = {
+    "csv": re.compile(r".*\.(csv|tsv|tab|psv)"),
+    "jsonl": re.compile(r".*\.(jsonl|ndjson|json)"),
+    "parquet": re.compile(r".*\.(parquet|parq|pq)"),
+    "tfrecord": re.compile(r".*\.(tfrecords?|tfrec|tfr)(-\d+-of-\d+)?"),
+    "npz": re.compile(r".*\.npz"),
+}
+_UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
+    b"\x93NUMPY": "one NumPy array; save it with numpy.savez, which names it",
+    b"\x89HDF": "an HDF5 file; save its arrays with numpy.savez",
+    b"ARROW1": "an Arrow file; save it as Parquet",
+    b"SQLite format": "a database; export the table as CSV",
+    b"%PDF-": "a PDF document; leave it out of `input.path`",
+}
+
+
+def format_of(options: Input, file: InputFile) -> str | None:
+    """None for a file without content, which has no rows in any format but `images`."""
+    name = file.path.rpartition("/")[2].lower()
+    if options.format == "images" or (not options.format and name.endswith(IMAGE_SUFFIXES)):
+        return "images"
+    if options.format:
+        return options.format if file.size else None
+    head = streams.read_head(file.path, 512)
+    if not head:
+        return None
+    if starts_with_record(head):
+        return "tfrecord"
+    if head.startswith(b"PAR1\x15"):
+        return "parquet"
+    if is_image(head):
+        return "images"
+    if head.startswith(b"PK\x03\x04") and not name.endswith((".xlsx", ".ods")):
+        return "npz"
+    for magic, what in {**_UNREADABLE, b"PK\x03\x04": "a workbook; save it as CSV"}.items():
+        if head.startswith(magic):
+            raise DataError(f"{file.path} is {what}.")
+    name = re.sub(r"\.(gz|gzip|bz2|xz|zst)$", "", name)
+    for format, pattern in _BY_NAME.items():
+        if pattern.fullmatch(name):
+            return format
+    text = head.decode(streams.detect_encoding(head, options.encoding), "ignore")
+    return "jsonl" if re.match(r'[\s\ufeff]*(\[\s*)?\{\s*["}]', text) else "csv"
+
+
+def read_raw(request: Request, file: InputFile, part: Part) -> Iterator[Raw]:
+    if format := format_of(request.options, file):
+        for raw in READERS[format].read(request, file.path, part):
+            raw.detected = {"format": format, **raw.detected}
+            yield raw

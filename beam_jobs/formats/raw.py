@@ -1,0 +1,129 @@
+"""What every format's reader is asked, and what it gives: untyped columns, in file order."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from beam_jobs import limits
+from beam_jobs.config.job import Input
+from beam_jobs.errors import DataError, suggest
+
+BATCH_BYTES = 4 * limits.MIB
+SAMPLE_BYTES = limits.MIB // 4
+STEP_START = "\0start"  # a raw column that is true on the first step of a SequenceExample
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How text stands for values."""
+
+    decimal: str | None = None  # None where nothing shows it: 1.5 is then a number, 1,500 is not
+    missing_values: tuple[str, ...] = ()
+    encoding: str | None = None  # of a text file, whose values must then be valid text
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Input
+    # Column name to how it is used: "float", "integer", "text" or "exact". None asks for all.
+    wanted: Mapping[str, str] | None = None
+    batch_bytes: int = BATCH_BYTES
+    hints: tuple[str, ...] = ()  # names to know the header by, while all columns are asked for
+    # Of the sampled file, for another that does not show its own.
+    delimiter: str | None = None
+    decimal: str | None = None
+    sequences: bool | None = None  # whether TFRecords are SequenceExamples
+
+
+@dataclass(frozen=True)
+class Part:
+    """A range of one file: in bytes, or in row groups for Parquet. By default all of it."""
+
+    start: int = 0
+    stop: int | None = None
+    before: int = 0  # lines or records above `start`, for messages
+    size: int = 0
+
+
+class Fault(NamedTuple):
+    column: str | None
+    value: Any
+    reason: str
+
+
+@dataclass
+class Raw:
+    rows: int
+    columns: dict[str, pa.Array]  # without those that these rows do not have
+    spelling: Spelling = Spelling()
+    faults: dict[int, Fault] = field(default_factory=dict)
+    detected: Mapping[str, Any] = field(default_factory=dict)
+
+
+def loose_name(name: str) -> str:
+    """A column's name without the differences that typing it again would make."""
+    return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def match_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, int]:
+    """The place in `names` of each wanted name that is there: exactly, or else loosely."""
+    exact = {name: place for place, name in enumerate(names)}
+    places = {name: exact[name] for name in wanted if name in exact}
+    absent = [name for name in wanted if name not in exact]
+    if absent:
+        loose: dict[str, list[int]] = {}
+        for place, name in enumerate(names):
+            loose.setdefault(loose_name(name), []).append(place)
+        for name in absent:
+            if len(candidates := loose.get(loose_name(name), ())) == 1:
+                places[name] = candidates[0]
+    return places
+
+
+def locate(request: Request, names: Sequence[str], path: str) -> dict[str, int]:
+    """Where the wanted columns are, in a file that lists its columns."""
+    if request.wanted is None:
+        return {name: place for place, name in enumerate(names) if name}
+    places = match_names(request.wanted, names)
+    for name in request.wanted:
+        if name not in places:
+            raise DataError(
+                f"{path} has no column {name!r}, unlike the first input file. "
+                + suggest(name, names)
+            )
+    return places
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    return kind in (pa.binary(), pa.large_binary())
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string()) or is_bytes(kind)
+
+
+def whole(column: pa.ChunkedArray | pa.Array) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def unnest(columns: Iterable[tuple[str, pa.Array]]) -> dict[str, pa.Array]:
+    """Gives each field of a struct its dotted name. A column really named so comes first."""
+    flat: dict[str, pa.Array] = {}
+    for name, values in columns:
+        if pa.types.is_struct(values.type):
+            names = [f"{name}.{child.name}" for child in values.type]
+            for dotted, child in unnest(zip(names, values.flatten(), strict=True)).items():
+                flat.setdefault(dotted, child)
+        else:
+            flat[name] = values
+    return flat

@@ -1,0 +1,170 @@
+"""The input as a job sees it, settled once on the driver from a sample."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from beam_jobs import limits
+from beam_jobs.config import Job
+from beam_jobs.config.feature import Span
+from beam_jobs.errors import DataError, JobError, suggest
+from beam_jobs.formats import images
+from beam_jobs.formats.columns import START, Column, requested_columns
+from beam_jobs.formats.detection import read_raw
+from beam_jobs.formats.files import TASK_BYTES, InputFile, natural_key
+from beam_jobs.formats.raw import SAMPLE_BYTES, STEP_START, Part, Raw, Request, match_names
+from beam_jobs.formats.resolve import Resolver
+
+_SEARCH_BYTES = 128 * limits.MIB  # how far to look for a field that the first records lack
+_SEARCH_FILES = 2000
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that a worker needs to read any part of the input. Its size does not grow with it."""
+
+    columns: tuple[Column, ...]
+    request: Request
+    detected: dict[str, Any]
+    warnings: tuple[str, ...] = ()
+    task_bytes: int = TASK_BYTES
+
+
+def open_source(job: Job, files: Sequence[InputFile]) -> Source:
+    columns = requested_columns(job)
+    request = Request(job.input, None, SAMPLE_BYTES, hints=tuple(_uses(columns)))
+    first, path = first_rows(request, files)
+    columns = [_expand(column, first, path) for column in columns]
+    format = first.detected["format"]
+    if format == "tfrecord":
+        request = replace(request, sequences=STEP_START in first.columns)
+    _check_names(columns, first, path, request, files)
+    if format == "images":
+        columns = [_as_image(column) for column in columns]
+    request = replace(request, wanted=_uses(columns))
+    first, _ = first_rows(request, files)
+
+    def scan(name: str) -> Iterator[Raw]:
+        yield first
+        # A decimal mark is settled by all columns, so a CSV is read with all that the job uses.
+        wanted = request.wanted if format == "csv" else {name: _uses(columns)[name]}
+        yield from _read_all(replace(request, wanted=wanted, batch_bytes=limits.MIB), files)
+
+    resolver = Resolver(scan)
+    columns = [resolver.resolve(column) for column in columns]
+    sequence = job.sequence
+    if request.sequences and not (
+        sequence.series_by or sequence.series_per_file or sequence.starts_when
+    ):
+        columns.append(Column(START, (STEP_START,), "bool", "input"))
+    detected = dict(first.detected)
+    if resolver.time_formats:
+        detected["time_formats"] = resolver.time_formats
+    warnings = resolver.warnings
+    if detected.pop("header_seems_absent", False):
+        warnings.append(
+            f"The first row of {path} is taken as the header, but looks like data. If it is, set "
+            "`input.header: false`."
+        )
+    request = Request(
+        job.input,
+        request.wanted,
+        decimal=first.spelling.decimal,
+        sequences=request.sequences,
+        delimiter=detected.get("delimiter"),
+    )
+    return Source(tuple(columns), request, detected, tuple(dict.fromkeys(warnings)))
+
+
+def _read_all(request: Request, files: Iterable[InputFile]) -> Iterator[Raw]:
+    for file in files:
+        yield from read_raw(request, file, Part())
+
+
+def first_rows(request: Request, files: Sequence[InputFile]) -> tuple[Raw, str]:
+    """The first batch that has rows, and its file."""
+    header = None
+    for file in files:
+        for raw in read_raw(request, file, Part()):
+            if raw.rows:
+                return raw, file.path
+            if raw.detected.get("header") and header is None:
+                header = f"{file.path}, line {raw.detected['skip_rows'] + 1}"
+    if header:
+        raise DataError(
+            f"{header}: there is a header, but no rows below it. If that line is data, set "
+            "`input.header: false`."
+        )
+    others = f", nor in the {len(files) - 1:,} other input files" if len(files) > 1 else ""
+    raise DataError(f"There are no rows in {files[0].path}{others}.")
+
+
+def _uses(columns: Iterable[Column]) -> dict[str, str]:
+    """How each source column is used, which tells a reader what it must not lose."""
+    kinds = {"float32": "float", "float64": "float", "string": "text"}
+    kinds |= {"int64": "integer", "uint8": "integer"}
+    uses: dict[str, str] = {}
+    for column in columns:
+        sources = column.sources
+        use = "text" if column.decode else kinds.get(column.dtype, "exact")
+        for name in (sources.first, sources.last) if isinstance(sources, Span) else sources:
+            uses[name] = use if uses.get(name, use) == use else "exact"
+    return uses
+
+
+def _no_column(column: Column, name: str, names: Iterable[str], first: Raw, path: str) -> JobError:
+    hint = ""
+    if first.detected.get("header_seems_absent"):
+        hint = " Its first row looks like data: set `input.header: false` or `input.columns`."
+    elif first.detected["format"] == "csv" and len(first.columns) == 1:
+        hint = " It reads as one column: see `input.delimiter` and `input.skip_rows`."
+    known = [name for name in names if name != STEP_START]
+    return JobError(
+        f"{column.setting}: {path} has no column {name!r}. {suggest(name, known)}{hint}"
+    )
+
+
+def _expand(column: Column, first: Raw, path: str) -> Column:
+    span = column.sources
+    if not isinstance(span, Span):
+        return column
+    names = [name for name in first.columns if name != STEP_START]
+    if first.detected["format"] == "tfrecord":  # whose features have no order of their own
+        names.sort(key=natural_key)
+    places = match_names([span.first, span.last], names)
+    for name in (span.first, span.last):
+        if name not in places:
+            raise _no_column(column, name, names, first, path)
+    if places[span.first] > places[span.last]:
+        raise JobError(f"{column.setting}: in {path}, {span.first!r} comes after {span.last!r}.")
+    return replace(column, sources=tuple(names[places[span.first] : places[span.last] + 1]))
+
+
+def _check_names(
+    columns: list[Column], first: Raw, path: str, request: Request, files: Sequence[InputFile]
+) -> None:
+    users = {name: column for column in columns for name in column.source_names}
+    names = dict.fromkeys([*first.columns, *first.detected.get("other_arrays", ())])
+    format = first.detected["format"]
+    if format in ("jsonl", "tfrecord") and not users.keys() <= names.keys():
+        # Records name only the fields that they have.
+        budget, faults = _SEARCH_BYTES, first.faults
+        for raw in _read_all(request, files[:_SEARCH_FILES]):
+            names |= dict.fromkeys(raw.columns)
+            absent = [column for name, column in users.items() if name not in names]
+            budget -= sum(values.nbytes for values in raw.columns.values()) + raw.rows
+            if not absent or budget < 0:
+                break
+        if not names and faults:
+            raise DataError(f"{path}: {next(iter(faults.values())).reason}.")
+    found = match_names(users, list(names)) if format in ("csv", "parquet", "npz") else names
+    for name, column in users.items():
+        if name not in found:
+            raise _no_column(column, name, names, first, path)
+
+
+def _as_image(column: Column) -> Column:
+    """Numbers from an image file can only be its pixels."""
+    if column.sources == (images.IMAGE,) and column.dtype != "string" and not column.decode:
+        return replace(column, decode="image")
+    return column
