@@ -139,7 +139,7 @@ status() {
 
 # Nothing here is worth a clean shutdown, since the data is deleted next.
 stop() {
-  local file pid deadline=$((SECONDS + 30))
+  local file pid port deadline=$((SECONDS + 30))
   for file in "$dir"/*.pid; do
     pid=$(<"$file")
     while alive pgid "$pid"; do
@@ -150,7 +150,11 @@ stop() {
     rm "$file"
   done
   [[ $scratch != */beam-jobs-"$service".* ]] || rm -rf "$scratch"
-  rm -f "$dir/endpoints.json" "$dir/scratch"
+  # SeaweedFS has no option to put these sockets elsewhere.
+  if [[ -f $dir/ports ]]; then
+    while read -r port; do rm -f /tmp/seaweedfs-*-grpc-"$port".sock; done <"$dir/ports"
+  fi
+  rm -f "$dir/endpoints.json" "$dir/scratch" "$dir/ports"
 }
 
 wait_until() {
@@ -338,6 +342,7 @@ start_s3() {
   "$python" -c 'import boto3' 2>/dev/null ||
     die "$python has no boto3; install it, or set BEAM_JOBS_PYTHON to a Python that has it"
   read -r -a ports < <(free_ports 8)
+  printf '%s\n' "${ports[@]}" >"$dir/ports"
   url=http://127.0.0.1:${ports[6]}
   secret=$("$python" -c 'import secrets; print(secrets.token_hex(16))')
   cat >"$scratch/s3.json" <<END

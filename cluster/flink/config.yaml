@@ -23,6 +23,10 @@ taskmanager.memory.jvm-metaspace.size: 256m
 taskmanager.memory.jvm-overhead.min: 192m
 taskmanager.memory.jvm-overhead.max: 192m
 
+# Every output of every running stage reserves this many buffers, and the stages of a pipeline
+# share one slot. At the default of 512, sixteen outputs would take all the network memory.
+taskmanager.network.sort-shuffle.min-buffers: 16
+
 # A killed TaskManager refuses connections, so it is noticed after two intervals. The timeout is
 # longer so that a busy machine is not taken for a dead one.
 heartbeat.interval: 1 s
