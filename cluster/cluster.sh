@@ -257,9 +257,10 @@ END
   )
 }
 
+# Paths go in arguments of their own, as its parser misreads --name=value with a space in it.
 launch_job_server() {
   launch job-server "${jvm[@]}" "$@" --job-host=127.0.0.1 "--job-port=$job_port" \
-    --artifact-port=0 --expansion-port=-1 "--artifacts-dir=$scratch/artifacts"
+    --artifact-port=0 --expansion-port=-1 --artifacts-dir "$scratch/artifacts"
 }
 
 flink_has_two_slots() {
@@ -291,11 +292,12 @@ END
       --configDir "$scratch/conf" -D "taskmanager.resource-id=$name"
   done
   launch_job_server -Xmx768m org.apache.beam.runners.flink.FlinkJobServerDriver \
-    "--flink-master=127.0.0.1:$rest_port" "--flink-conf-dir=$scratch/conf"
+    "--flink-master=127.0.0.1:$rest_port" --flink-conf-dir "$scratch/conf"
   wait_until listening "$job_port"
   wait_until flink_has_two_slots "$rest_port"
 
   # Blocking exchanges let any number of stages take turns in two slots, or in the one that is left.
+  # Python calls that option unparseable, but passes it on once the job server has described it.
   write_endpoints "job_endpoint=127.0.0.1:$job_port" "rest_url=http://127.0.0.1:$rest_port" \
     "${portable_options[@]}" --parallelism=2 --execution_mode_for_batch=BATCH_FORCED
 }
@@ -354,7 +356,7 @@ start_s3() {
 END
   # SeaweedFS would adopt the user's real credentials as a second identity.
   unset AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN AWS_PROFILE
-  launch seaweedfs "$weed" server "-dir=$scratch" -ip=127.0.0.1 -ip.bind=127.0.0.1 \
+  launch seaweedfs "$weed" -logtostderr server "-dir=$scratch" -ip=127.0.0.1 -ip.bind=127.0.0.1 \
     -master.telemetry=false -master.volumeSizeLimitMB=1024 -volume.max=64 \
     -volume.minFreeSpace=100MiB \
     "-master.port=${ports[0]}" "-master.port.grpc=${ports[1]}" \

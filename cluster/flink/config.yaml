@@ -36,7 +36,7 @@ slot.request.timeout: 30 s
 resourcemanager.standalone.start-up-time: 10 s
 
 # Few attempts, because an exception in the pipeline's own code is retried too. The delay outlasts
-# the detection above, so that no attempt is spent on a TaskManager that is already dead.
+# the detection above, so that tasks are not sent back to a TaskManager that is already dead.
 restart-strategy.type: fixed-delay
 restart-strategy.fixed-delay.attempts: 3
 restart-strategy.fixed-delay.delay: 4 s
