@@ -71,4 +71,6 @@ def s3(tmp_path_factory):
         patch.setenv("AWS_ACCESS_KEY_ID", server.access_key_id)
         patch.setenv("AWS_SECRET_ACCESS_KEY", server.secret_access_key)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        # The default session would keep the credentials of an earlier server.
+        patch.setattr("boto3.DEFAULT_SESSION", None)
         yield server
