@@ -15,6 +15,7 @@ from beam_jobs.formats.files import InputFile, find_files, group_files
 from beam_jobs.formats.memory import convert_table
 from beam_jobs.formats.objects import rows_to_table
 from beam_jobs.formats.resolve import resolve_without_sample
+from beam_jobs.formats.sample import Sample, sample_input
 from beam_jobs.formats.source import Source, open_source
 from beam_jobs.formats.tasks import ReadTask, plan_tasks, read_task
 
@@ -24,6 +25,7 @@ __all__ = [
     "Column",
     "InputFile",
     "ReadTask",
+    "Sample",
     "Source",
     "convert_table",
     "feature_column",
@@ -35,4 +37,5 @@ __all__ = [
     "requested_columns",
     "resolve_without_sample",
     "rows_to_table",
+    "sample_input",
 ]

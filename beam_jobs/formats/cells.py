@@ -10,13 +10,16 @@ from beam_jobs.formats.raw import Spelling, is_bytes, is_text
 from transforms.text import flat_bytes
 
 # Where a number, a flag or a time is expected, in any case. In text they are ordinary values.
-_MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "\\n")
-_MISSING += ("-", "--", "\u2013", "\u2014", "?", ".")
+_MISSING_WORDS = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none")
+_MISSING = (*_MISSING_WORDS, "\\n", "-", "--", "\u2013", "\u2014", "?", ".")
+
+
+Problems = list[tuple[np.ndarray, str]]  # which values are bad, and why
 
 
 class Parsed(NamedTuple):
     values: pa.Array  # null where missing
-    problems: list[tuple[np.ndarray, str]]  # which values are bad, and why
+    problems: Problems
 
 
 def mask(flags: pa.Array) -> np.ndarray:

@@ -87,7 +87,7 @@ class _Cells:
             why = reason if isinstance(reason, str) else reason(place)
             return Fault(self._names[source], values[place], why)
 
-        self._findings.add_all(by_cell.any(axis=(0, 2)), describe)
+        self._findings.add_all(np.asarray(by_cell.any(axis=(0, 2))), describe)
 
     def elements(self, shape: tuple[int, ...]) -> pa.Array:
         values, width = self._values, math.prod(shape)

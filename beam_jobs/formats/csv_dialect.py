@@ -167,7 +167,7 @@ def _header_place(rows: list[_Row], request: Request) -> int:
         return 0
     expected = request.wanted or request.hints
     if expected and not request.options.columns:
-        scores = []
+        scores: list[tuple[int, bool]] = []
         for row in rows:
             named = _named(row, request)
             if named == len(expected) and row.filled > 1:

@@ -93,7 +93,7 @@ def _parse(lines: pa.Array, numbers: np.ndarray, wanted: Mapping[str, str] | Non
 
 def _schema(lines: pa.Array, wanted: Mapping[str, str]) -> pa.Schema | None:
     """The types that the first lines have, unless Arrow would lose something by them."""
-    rows = []
+    rows: list[Any] = []
     for line in lines[:_PROBE_LINES].to_pylist():
         try:
             rows.append(json.loads(line) if not _is_too_deep(line) else None)

@@ -25,7 +25,8 @@ def cut_chunks(
     lines: int = 0,
 ) -> Iterator[Chunk]:
     """`last_boundary` gives the start of the last row in data that begins with a row."""
-    rest, pending, held = b"", [], 0
+    pending: list[bytes] = []
+    rest, held = b"", 0
     try:
         for block in filter(None, blocks):
             # A block is cut only once another follows, so a small file is one chunk. Waiting for

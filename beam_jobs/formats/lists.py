@@ -21,7 +21,7 @@ def elements_of(values: pa.Array) -> Elements:
     """A null list and an empty one both have no elements."""
     rows = len(values)
     counts = np.ones(rows, np.int64)
-    sizes = []
+    sizes: list[np.ndarray] = []
     values = plain(values)
     while is_list(values.type):
         lengths = to_numpy(pc.list_value_length(values)).astype(np.int64, copy=False)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.config.scalars import parse_number
-from beam_jobs.formats.cells import Parsed, is_present, mask, tidy, to_numpy, without
+from beam_jobs.formats.cells import Parsed, Problems, is_present, mask, tidy, to_numpy, without
 from beam_jobs.formats.raw import Spelling, is_text
 from transforms import exact
 from transforms.text import flat_bytes
@@ -93,7 +93,8 @@ def _drop_sentinels(values: pa.Array, spelling: Spelling) -> pa.Array:
 def parse_floats(values: pa.Array, spelling: Spelling) -> Parsed:
     """As float64, or as float32 if they already are. NaN is missing."""
     spelling, values = _spelling_for(values, spelling), _as_numbers(values)
-    problems, text = [], None
+    problems: Problems = []
+    text = None
     if is_text(values.type):
         text = values
         numbers = None if spelling.decimal == "," else _cast(text, pa.float64())
@@ -116,7 +117,7 @@ def parse_integers(values: pa.Array, dtype: str, spelling: Spelling) -> Parsed:
     spelling, values = _spelling_for(values, spelling), _as_numbers(values)
     low, high = _RANGES[dtype]
     outside = f"is outside the range of {dtype}, {low} to {high}"
-    problems = []
+    problems: Problems = []
     if is_text(values.type):
         values, problems = _integers_of_text(values, spelling, outside)
     values = _drop_sentinels(values, spelling)

@@ -35,7 +35,7 @@ def unpack_raw(column: Column, packed: pa.Array, findings: Findings) -> np.ndarr
     if dtype.kind == "f":
         bad = ~np.isfinite(values) if column.must_be_finite else np.isnan(values)
         findings.add_all(
-            bad.any(axis=1),
+            np.asarray(bad.any(axis=1)),
             lambda row: Fault(source, values[row][bad[row]][0], "is not a finite number"),
         )
     return values != 0 if column.stored_dtype == "bool" else values

@@ -79,7 +79,7 @@ def match_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, int]:
         for place, name in enumerate(names):
             loose.setdefault(loose_name(name), []).append(place)
         for name in absent:
-            if len(candidates := loose.get(loose_name(name), ())) == 1:
+            if len(candidates := loose.get(loose_name(name), [])) == 1:
                 places[name] = candidates[0]
     return places
 

@@ -48,7 +48,7 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
         yield first
         # A decimal mark is settled by all columns, so a CSV is read with all that the job uses.
         wanted = request.wanted if format == "csv" else {name: _uses(columns)[name]}
-        yield from _read_all(replace(request, wanted=wanted, batch_bytes=limits.MIB), files)
+        yield from read_files(replace(request, wanted=wanted, batch_bytes=limits.MIB), files)
 
     resolver = Resolver(scan)
     columns = [resolver.resolve(column) for column in columns]
@@ -76,7 +76,7 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     return Source(tuple(columns), request, detected, tuple(dict.fromkeys(warnings)))
 
 
-def _read_all(request: Request, files: Iterable[InputFile]) -> Iterator[Raw]:
+def read_files(request: Request, files: Iterable[InputFile]) -> Iterator[Raw]:
     for file in files:
         yield from read_raw(request, file, Part())
 
@@ -149,7 +149,7 @@ def _check_names(
     if format in ("jsonl", "tfrecord") and not users.keys() <= names.keys():
         # Records name only the fields that they have.
         budget, faults = _SEARCH_BYTES, first.faults
-        for raw in _read_all(request, files[:_SEARCH_FILES]):
+        for raw in read_files(request, files[:_SEARCH_FILES]):
             names |= dict.fromkeys(raw.columns)
             absent = [column for name, column in users.items() if name not in names]
             budget -= sum(values.nbytes for values in raw.columns.values()) + raw.rows
