@@ -1,5 +1,8 @@
 """Finds the strings that break a `Grammar`, for whole arrays and without TensorFlow."""
 
+import functools
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,16 +10,49 @@ import pyarrow.compute as pc
 from transforms.grammar import Grammar
 from transforms.text import flat_bytes
 
+_WORTH_A_PATTERN = 8192  # strings; compiling one takes a few milliseconds
 _SLICE_BYTES = 1 << 17  # keeps the per-character arrays in the CPU's cache
 
 
 def find_bad(grammar: Grammar, text: pa.Array) -> np.ndarray:
     """True for each string that the encoder would refuse. A null is missing, not bad."""
     text = text.cast(pa.large_binary())
+    if len(text) >= _WORTH_A_PATTERN and (pattern := _board_pattern(grammar)):
+        is_bad = pc.invert(pc.match_substring_regex(text, pattern))
+        return is_bad.fill_null(False).to_numpy(zero_copy_only=False)
     step = max(1, len(text) * _SLICE_BYTES // max(text.nbytes, 1))
     parts = [_find_bad(grammar, text[start : start + step]) for start in range(0, len(text), step)]
     bad = np.concatenate([np.zeros(0, bool), *parts])
     return bad & text.is_valid().to_numpy(zero_copy_only=False) if text.null_count else bad
+
+
+@functools.cache
+def _board_pattern(grammar: Grammar) -> str | None:
+    """The good strings of a small board as a regular expression, which RE2 runs at a byte a step.
+
+    It spells out every way to fill a row, so it doubles with each square of the width.
+    """
+    width, separator = grammar.row_width, grammar.row_separator
+    if not width or not separator or not grammar.is_ascii or grammar.skips == "numbers":
+        return None
+    rows = grammar.positions // width
+    if width > 8 or rows > 16:
+        return None
+
+    def any_of(characters: Iterable[str]) -> str:
+        return "[" + "".join(f"\\x{ord(character):02x}" for character in characters) + "]"
+
+    moving: dict[int, list[str]] = {}
+    for character, step in grammar.widths.items():
+        if character != separator:
+            moving.setdefault(step, []).append(character)
+    still = any_of(moving.pop(0)) + "*" if 0 in moving else ""
+    fills = [still]
+    for left in range(1, width + 1):
+        ways = (any_of(moving[step]) + fills[left - step] for step in moving if step <= left)
+        fills.append(f"{still}(?:{'|'.join(ways)})")
+    end = f"(?:$|{any_of(grammar.stop)})" if grammar.stop else "$"
+    return "^" + any_of(separator).join([fills[width]] * rows) + end
 
 
 def _find_bad(grammar: Grammar, text: pa.Array) -> np.ndarray:

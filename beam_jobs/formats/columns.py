@@ -55,6 +55,7 @@ class Column:
     separator: str | None = None  # joins a list of tokens into the one text that is stored
     grammar: Grammar | None = None
     day_first: bool | None = None  # how the sample reads 03/04/2020
+    is_shape_sampled: bool = False  # an image's, so the job never asked to drop its colours
     widths: tuple[int, ...] | None = None  # values from each source, where lists are stacked
 
     @property

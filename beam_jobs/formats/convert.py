@@ -14,7 +14,7 @@ from beam_jobs.formats import lists, numbers, packed, times
 from beam_jobs.formats.batch import Batch, Findings
 from beam_jobs.formats.cells import Parsed, is_present, parse_text, plain, to_numpy
 from beam_jobs.formats.columns import Column
-from beam_jobs.formats.raw import Fault, Raw, Spelling, is_list, is_text
+from beam_jobs.formats.raw import Fault, Raw, Spelling, is_bytes, is_list, is_text
 from transforms import exact
 from transforms.grammar_check import find_bad
 
@@ -47,27 +47,37 @@ def _stack(column: Column, raw: Raw, findings: Findings) -> pa.Array:
     names = column.source_names
     widths = column.widths or (column.size // len(names),) * len(names)
     sources = [(name, _source(raw, name), width) for name, width in zip(names, widths, strict=True)]
-    pieces, orders, done = [], [], 0
+    pieces = []
     # Neighbours of one type are parsed as one array, or 784 pixels would take 784 calls.
     for (_, width), group in itertools.groupby(sources, lambda item: (item[1].type, item[2])):
-        run = list(group)
-        shape = column.shape or () if len(names) == 1 else (width,)
-        cells = _Cells(column, [item[0] for item in run], [item[1] for item in run], raw, findings)
-        pieces.append(cells.parse(shape))
-        if len(names) > 1:
-            places = np.arange(done, done + len(pieces[-1])).reshape(len(run), raw.rows, width)
-            orders.append(places.transpose(1, 0, 2).reshape(raw.rows, len(run) * width))
-            done += len(pieces[-1])
-    if len(names) == 1:
-        return pieces[0]
-    return pa.concat_arrays(pieces).take(np.hstack(orders).reshape(-1))
+        run_names, arrays, _ = zip(*group, strict=True)
+        cells = _Cells(column, run_names, arrays, raw, findings)
+        pieces.append(cells.parse((column.shape or ()) if len(names) == 1 else (width,)))
+    values = pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
+    return values if len(names) == 1 else _by_row(values, raw.rows, widths)
+
+
+def _by_row(values: pa.Array, rows: int, widths: tuple[int, ...]) -> pa.Array:
+    """From one source after another to one row after another."""
+    if max(widths) == 1 and not values.null_count and not is_text(values.type):
+        return pa.array(to_numpy(values).reshape(len(widths), rows).T.ravel())
+    before = np.repeat(np.cumsum(widths) - widths, widths)
+    in_first_row = before * rows + np.arange(sum(widths)) - before
+    return values.take(
+        (in_first_row + np.outer(np.arange(rows), np.repeat(widths, widths))).ravel()
+    )
 
 
 class _Cells:
     """The values of some sources of one type: all rows of the first, then of the second, ..."""
 
     def __init__(
-        self, column: Column, names: list[str], arrays: list[pa.Array], raw: Raw, findings: Findings
+        self,
+        column: Column,
+        names: Sequence[str],
+        arrays: Sequence[pa.Array],
+        raw: Raw,
+        findings: Findings,
     ) -> None:
         self._column, self._names, self._findings = column, names, findings
         self._rows, self._spelling = raw.rows, raw.spelling
@@ -91,8 +101,9 @@ class _Cells:
 
     def elements(self, shape: tuple[int, ...]) -> pa.Array:
         values, width = self._values, math.prod(shape)
-        if is_text(values.type) and shape and self._column.dtype != "string":
-            values = lists.split_text(values) if width > 1 or len(self._names) == 1 else values
+        is_listed = is_text(values.type) and shape and self._column.dtype != "string"
+        if is_listed and (width > 1 or lists.is_bracketed(values)):
+            values = lists.split_text(values, self._spelling)
         if not is_list(values.type) and width == 1:
             return values
         elements = lists.elements_of(values)
@@ -100,12 +111,12 @@ class _Cells:
             elements = lists.Elements(values.drop_null(), is_present(values).astype(np.int64), [])
         flat, misfits = lists.fixed_width(elements, shape)
         expected = " x ".join(map(str, shape or [1]))
+        is_packed = is_bytes(elements.values.type) and not self._spelling.encoding
+        keys = "`shape` and `decode`" if is_packed else "`shape`"
         self._report(
             misfits,
             self._values,
-            lambda place: (
-                f"has {lists.describe_size(elements, place)}, not {expected}; see `shape`"
-            ),
+            lambda place: f"has {lists.describe_size(elements, place)}, not {expected}; see {keys}",
         )
         return flat
 

@@ -1,9 +1,9 @@
 """CSV. Arrow parses it, a chunk of whole rows at a time; every cell comes out as text."""
 
-import functools
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,9 @@ import pyarrow.csv as arrow_csv
 from beam_jobs import limits
 from beam_jobs.errors import DataError
 from beam_jobs.formats import streams
-from beam_jobs.formats.csv_dialect import Dialect, decode_head, detect_decimal, detect_dialect
+from beam_jobs.formats.cells import mask
+from beam_jobs.formats.csv_decimal import detect_decimal
+from beam_jobs.formats.csv_dialect import Dialect, decode_head, detect_dialect
 from beam_jobs.formats.csv_quotes import Quotes, last_row_start
 from beam_jobs.formats.lines import Chunk, cut_chunks, cut_parts, too_long
 from beam_jobs.formats.raw import SAMPLE_BYTES, Fault, Part, Raw, Request, Spelling, locate, whole
@@ -22,28 +24,28 @@ from transforms.text import flat_bytes, from_flat_bytes
 _ENCODING_SAMPLE = 4 * limits.MIB
 
 
-@dataclass(frozen=True)
-class _File:
+class Layout(NamedTuple):
     path: str
     encoding: str
     dialect: Dialect
     decimal: str | None
 
 
-def _inspect(request: Request, path: str) -> _File | None:
+def inspect(request: Request, path: str) -> Layout | None:
     """None for a file without a line of text."""
     head = streams.read_head(path, _ENCODING_SAMPLE)
     encoding = streams.detect_encoding(head, request.options.encoding)
     size = SAMPLE_BYTES
     while True:
         text, is_whole = decode_head(head[:size], encoding), len(head) < size
-        if "\0" in text[:1024]:
+        if streams.is_binary(text):
             raise DataError(
-                f"{path} is not text: it holds NUL bytes. If it is not damaged, set "
-                "`input.format` or `input.encoding`."
+                f"{path} is not text. If it is not damaged, set `input.format` or `input.encoding`."
             )
+        if not request.options.encoding:
+            streams.check_guess(head, encoding, path)
         if dialect := detect_dialect(text, is_whole, request, path):
-            return _File(path, encoding, dialect, detect_decimal(text, dialect, request, path))
+            return Layout(path, encoding, dialect, detect_decimal(text, dialect, request, path))
         if is_whole:
             return None
         if size >= limits.FIELD_BYTES:
@@ -52,7 +54,7 @@ def _inspect(request: Request, path: str) -> _File | None:
         head = streams.read_head(path, max(size, _ENCODING_SAMPLE))
 
 
-def _chunks(file: _File, blocks: Iterable[bytes], lines: int) -> Iterator[Chunk]:
+def _chunks(file: Layout, blocks: Iterable[bytes], lines: int) -> Iterator[Chunk]:
     dialect = file.dialect
 
     def boundary(data: bytes) -> int:
@@ -81,7 +83,7 @@ def _preamble_lines(dialect: Dialect) -> int:
 
 
 def split(request: Request, path: str, task_bytes: int) -> list[Part]:
-    file = _inspect(request, path)
+    file = inspect(request, path)
     if file is None or streams.is_compressed(path) or not streams.is_bytewise(file.encoding):
         return [Part()]
     errors = "surrogateescape" if file.encoding == "utf-8" else "replace"
@@ -91,27 +93,31 @@ def split(request: Request, path: str, task_bytes: int) -> list[Part]:
 
 
 def read(request: Request, path: str, part: Part) -> Iterator[Raw]:
-    file = _inspect(request, path)
+    file = inspect(request, path)
     if file is None:
         return
     dialect = file.dialect
-    places = locate(request, dialect.names, path)
-    spelling = Spelling(file.decimal, request.options.missing_values or (), file.encoding)
-    detected = {**dialect.describe(), "decimal": file.decimal or ".", "encoding": file.encoding}
     # Each column of each batch has a fixed cost, which a wide file must spread over enough rows.
-    size = request.batch_bytes * min(1 + len(places) // 100, 4)
+    size = request.batch_bytes * min(1 + len(request.wanted or ()) // 100, 4)
     blocks = streams.to_utf8(streams.read_blocks(path, size, part), file.encoding, path)
     lines = part.before
     if not part.start:
         blocks = _skip(blocks, len(dialect.preamble.encode(errors="surrogateescape")))
         lines = _preamble_lines(dialect)
     for chunk in _chunks(file, blocks, lines):
-        ends_file = chunk.is_last and part.stop is None
-        table, faults = _parse(file, chunk, sorted(set(places.values())), ends_file)
-        columns = {name: whole(table[str(place)]) for name, place in places.items()}
-        if dialect.is_padded:
-            columns = {name: _trim(cells) for name, cells in columns.items()}
-        yield Raw(table.num_rows, columns, spelling, faults, detected)
+        yield parse(request, file, chunk._replace(is_last=chunk.is_last and part.stop is None))
+
+
+def parse(request: Request, file: Layout, chunk: Chunk) -> Raw:
+    dialect = file.dialect
+    places = locate(request, dialect.names, file.path)
+    table, faults = _parse_cells(file, chunk, sorted(set(places.values())))
+    columns = {name: whole(table[str(place)]) for name, place in places.items()}
+    if dialect.is_padded:
+        columns = {name: _trim(cells) for name, cells in columns.items()}
+    spelling = Spelling(file.decimal, request.options.missing_values or (), file.encoding)
+    detected = {**dialect.describe(), "decimal": file.decimal or ".", "encoding": file.encoding}
+    return Raw(table.num_rows, columns, spelling, faults, detected)
 
 
 def _trim(cells: pa.Array) -> pa.Array:
@@ -119,12 +125,12 @@ def _trim(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(trimmed, b""), None, trimmed)
 
 
-def _parse(
-    file: _File, chunk: Chunk, places: list[int], ends_file: bool
+def _parse_cells(
+    file: Layout, chunk: Chunk, places: list[int]
 ) -> tuple[pa.Table, dict[int, Fault]]:
     dialect = file.dialect
     data = _unpad(chunk.data, dialect)
-    if len(dialect.names) == 1 and ends_file:
+    if len(dialect.names) == 1 and chunk.is_last:
         data = data.rstrip(b"\r\n")
     if b'"' in data and (position := Quotes(data, dialect.delimiter).runaway()) is not None:
         line = chunk.lines_before + data.count(dialect.newline, 0, position) + 1
@@ -143,15 +149,17 @@ def _parse(
     return _parse_untidy(file, data, chunk.lines_before, places)
 
 
-@functools.lru_cache(maxsize=8)
-def _options(delimiter: str, width: int, places: tuple[int, ...]) -> tuple[object, ...]:
-    wanted = list(map(str, places))
-    return (
+def _parse_rows(data: bytes | np.ndarray, dialect: Dialect, places: list[int]) -> pa.Table:
+    wanted, width = list(map(str, places)), len(dialect.names)
+    if not len(data):
+        return pa.table(dict.fromkeys(wanted, pa.nulls(0, pa.binary())))
+    return arrow_csv.read_csv(
+        pa.BufferReader(pa.py_buffer(data)),
         arrow_csv.ReadOptions(
-            column_names=list(map(str, range(width))), use_threads=False, block_size=1 << 30
+            column_names=list(map(str, range(width))), use_threads=False, block_size=len(data) + 1
         ),
         arrow_csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=width > 1
+            delimiter=dialect.delimiter, newlines_in_values=True, ignore_empty_lines=width > 1
         ),
         arrow_csv.ConvertOptions(
             column_types=dict.fromkeys(wanted, pa.binary()),
@@ -162,30 +170,21 @@ def _options(delimiter: str, width: int, places: tuple[int, ...]) -> tuple[objec
     )
 
 
-def _parse_rows(data: bytes | np.ndarray, dialect: Dialect, places: list[int]) -> pa.Table:
-    if not len(data):
-        return pa.table({str(place): pa.nulls(0, pa.binary()) for place in places})
-    options = _options(dialect.delimiter, len(dialect.names), tuple(places))
-    return arrow_csv.read_csv(pa.BufferReader(pa.py_buffer(data)), *options)
-
-
 def _may_have_odd_rows(table: pa.Table, dialect: Dialect, places: list[int]) -> bool:
-    """Whether in some row the cells that were read are all blank, or all equal to the header's."""
+    """Whether in some row the cells that were read are all blank, or all like the header's."""
     blank = named = np.ones(table.num_rows, bool)
     for place in places:
         cells = whole(table[str(place)])
-        codes, offsets = flat_bytes(cells)
-        first = codes.take(offsets[:-1], mode="clip") if len(codes) else 0
-        blank = blank & ((np.diff(offsets) == 0) | (first <= ord(" ")))
+        blank = blank & ~mask(pc.greater_equal(cells, b"!"))
         name = dialect.names[place].encode(errors="surrogateescape")
-        named = named & pc.equal(cells, name).fill_null(False).to_numpy(zero_copy_only=False)
+        named = named & mask(pc.ends_with(cells, name))
         if not blank.any() and not named.any():
             return False
     return True
 
 
 def _parse_untidy(
-    file: _File, data: bytes, lines_before: int, places: list[int]
+    file: Layout, data: bytes, lines_before: int, places: list[int]
 ) -> tuple[pa.Table, dict[int, Fault]]:
     """Drops blank rows, and gives Arrow only those of the right width. The others become nulls."""
     dialect = file.dialect
@@ -200,7 +199,7 @@ def _parse_untidy(
     fields = np.diff(np.searchsorted(quotes.delimiters(), offsets)) + 1
 
     def matches(pattern: str) -> np.ndarray:
-        return pc.match_substring_regex(rows, pattern).to_numpy(zero_copy_only=False)
+        return mask(pc.match_substring_regex(rows, pattern))
 
     mark, empty = f"\\x{ord(dialect.delimiter):02x}", r'[ \t]*(" *")?[ \t]*'
     is_row = ~matches(rf"^{empty}({mark}{empty})*\x1a?[\r\n]*$") | (width == 1)
@@ -208,10 +207,10 @@ def _parse_untidy(
     if dialect.spare_fields:
         is_good &= matches(rf"{mark}{empty}[\r\n]*$")
     is_header = np.zeros(len(rows), bool)
-    if dialect.has_header and width > 1:
-        header = dialect.preamble.rstrip("\r\n").splitlines()[-1].lstrip("\ufeff")
-        literal = "".join(f"\\x{byte:02x}" for byte in header.encode(errors="surrogateescape"))
-        is_header = matches(rf"^(\xef\xbb\xbf)?{literal}[\r\n]*$")
+    if dialect.header and width > 1:
+        header = dialect.header.encode(errors="surrogateescape")
+        spellings = [bom + header + end for bom in (b"", BOM_UTF8) for end in (b"", b"\n", b"\r\n")]
+        is_header = mask(pc.is_in(rows, pa.array(spellings, rows.type)))
         is_good &= ~is_header
     table = _parse_rows(flat_bytes(rows.filter(is_good))[0], dialect, places)
     table = table.take(pa.array((np.cumsum(is_good) - 1)[is_row], mask=~is_good[is_row]))

@@ -4,7 +4,7 @@ import codecs
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,15 +17,6 @@ _LINE_END = re.compile(r"\r\n|\n|\r")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[ \t]*(?:\r\n|\n|\r)', re.IGNORECASE)
 _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 _DATE = re.compile(r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b.*")
-_EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_SHOWS_MARK = {
-    ".": re.compile(
-        r"[-+\u2212]?((\d{1,3}([,' \xa0\u202f]\d{3})+|\d*)\.\d+([eE][-+]?\d+)?|\d{1,3}(,\d{3}){2,})"
-    ),
-    ",": re.compile(
-        r"[-+\u2212]?((\d{1,3}([.' \xa0\u202f]\d{3})+|\d*),\d+([eE][-+]?\d+)?|\d{1,3}(\.\d{3}){2,})"
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -35,7 +26,7 @@ class Dialect:
     preamble: str  # the text above the first data row
     skipped_lines: int
     newline: bytes
-    has_header: bool
+    header: str | None  # as it is written, without the line end
     header_seems_absent: bool = False
     spare_fields: int = 0  # empty ones at the end of every row, that the header lacks
     is_padded: bool = False  # with spaces after each delimiter
@@ -44,7 +35,7 @@ class Dialect:
         return {
             "delimiter": self.delimiter,
             "skip_rows": self.skipped_lines,
-            "header": self.has_header,
+            "header": self.header is not None,
             **({"header_seems_absent": True} if self.header_seems_absent else {}),
         }
 
@@ -64,7 +55,7 @@ def decode_head(head: bytes, encoding: str) -> str:
     return codecs.getincrementaldecoder(encoding)(errors).decode(head)
 
 
-def _rows(text: str, delimiter: str, start: int) -> Iterator[_Row]:
+def sample_rows(text: str, delimiter: str, start: int) -> Iterator[_Row]:
     """The rows that are not blank. Unlike the csv module, this knows where each one lies."""
     mark = re.escape(delimiter)
     lead = "" if delimiter == " " else " *"
@@ -99,16 +90,30 @@ def detect_dialect(text: str, is_whole: bool, request: Request, path: str) -> Di
     readings = {}
     for delimiter in delimiters:
         if delimiter == delimiters[0] or delimiter in text:
-            rows = list(itertools.islice(_rows(text, delimiter, start), _ROWS))
+            rows = list(itertools.islice(sample_rows(text, delimiter, start), _ROWS))
             if not is_whole and rows and rows[-1].stop == len(text):
                 rows.pop()
             readings[delimiter] = rows
     if not all(readings.values()):
         return None
     delimiter = _choose_delimiter(readings, request, path)
+    if not options.delimiter and _is_lone_fraction(readings[delimiter], delimiter, request):
+        delimiter = ";"
+        readings[";"] = list(itertools.islice(sample_rows(text, ";", start), _ROWS))
     if not delimiter.isascii() or delimiter in '"\r\n\0':
         raise JobError(f"input.delimiter: {delimiter!r} cannot separate the fields of a CSV.")
     return _dialect(text, delimiter, readings[delimiter], request, path)
+
+
+def _is_lone_fraction(rows: list[_Row], delimiter: str, request: Request) -> bool:
+    """Whether the commas are the decimal marks of a single column."""
+    if delimiter != "," or all(len(row.cells) == 1 for row in rows):
+        return False
+    if _has_header(request):
+        is_lone, rows = len(rows[0].cells) == 1, rows[1:]
+    else:
+        is_lone = request.options.decimal == "," or len(request.options.columns or ()) == 1
+    return is_lone and all(_NUMBER.fullmatch(",".join(row.cells)) for row in rows)
 
 
 def _has_header(request: Request) -> bool:
@@ -137,13 +142,14 @@ def _choose_delimiter(readings: dict[str, list[_Row]], request: Request, path: s
         width = len(rows[header].cells) if has_header else _usual_width(rows)
         fitting = sum(len(row.cells) == width for row in rows[header:])
         cells = [cell for row in rows[-10:] for cell in row.cells]
+        is_table = width > 1 and fitting > len(rows[header:]) / 2
         return (
             len(columns) == width if columns else has_header and _named(rows[header], request),
-            width > 1 and fitting > len(rows[header:]) / 2,
+            is_table,
             has_header and not any(map(_is_value, rows[header].cells)),
             round(fitting / len(rows), 1) if width > 1 else 0,
             # A true delimiter does not leave others in the cells, except as decimal commas.
-            -sum(not _is_value(cell) and not set(cell).isdisjoint('";\t|') for cell in cells),
+            -sum(not set(cell).isdisjoint('";\t|') for cell in cells) if width > 1 else 0,
             width,
         )
 
@@ -165,27 +171,36 @@ def _header_place(rows: list[_Row], request: Request) -> int:
     """The first row that is no title: one that names the job's columns, or spans the table."""
     if request.options.skip_rows is not None:
         return 0
-    expected = request.wanted or request.hints
-    if expected and not request.options.columns:
-        scores: list[tuple[int, bool]] = []
-        for row in rows:
-            named = _named(row, request)
-            if named == len(expected) and row.filled > 1:
-                return len(scores)
-            scores.append((named, row.filled > 1 and named > 0))
-        if max(scores)[0]:
-            return scores.index(max(scores))
     width = _usual_width(rows)
     most = max((row.filled for row in rows if len(row.cells) == width), default=0)
+    place = None if request.options.columns else _naming_place(rows, width, most, request)
+    if place is not None:
+        return place
     for place, row in enumerate(rows[:-1]):
         is_comment = row.cells[0].startswith("#") and len(row.cells) != width
-        is_narrow = row.filled < most and (
-            row.filled == 1 or len(row.cells) < width or 2 * row.filled <= most
-        )
+        is_narrow = row.filled < most and (len(row.cells) < width or 2 * row.filled <= most)
         below = next((other for other in rows[place + 1 :] if other.filled == most), None)
         if not is_comment and not (is_narrow and below and not _looks_like_data(below)):
             return place
     return len(rows) - 1
+
+
+def _naming_place(rows: list[_Row], width: int, most: int, request: Request) -> int | None:
+    """The row that names most of the job's columns, unless it is a data row that happens to."""
+    expected = len(request.wanted or request.hints)
+    best, best_score = None, (0, False, False)
+    is_below_table = False
+    for place, row in enumerate(rows if expected else ()):
+        is_wide = len(row.cells) >= width
+        heads_values = place + 1 < len(rows) and _looks_like_data(rows[place + 1])
+        if not is_below_table or (heads_values and not _looks_like_data(row)):
+            score = (_named(row, request), is_wide, row.filled > 1)
+            if score[0] and score > best_score:
+                best, best_score = place, score
+            if best_score == (expected, True, width > 1):
+                break
+        is_below_table |= is_wide and row.filled >= most and not row.cells[0].startswith("#")
+    return best
 
 
 def _looks_like_data(row: _Row) -> bool:
@@ -230,7 +245,7 @@ def _dialect(text: str, delimiter: str, rows: list[_Row], request: Request, path
         preamble=text[: first.stop if has_header else first.start],
         skipped_lines=line - 1,
         newline=b"\r" if text[first.stop - 1] == "\r" else b"\n",
-        has_header=has_header,
+        header=text[first.start : first.stop].rstrip("\r\n") if has_header else None,
         header_seems_absent=seems_absent,
         spare_fields=int(has_spare),
         is_padded=delimiter != " " and _is_padded(text, delimiter, rows[place:]),
@@ -251,52 +266,8 @@ def _seems_data(first: _Row, body: list[_Row]) -> bool:
 
 
 def _is_padded(text: str, delimiter: str, rows: list[_Row]) -> bool:
-    """Whether every delimiter, in the header too, has a space beside it."""
+    """Whether every delimiter, in the header too, has a space or a quoted value beside it."""
     tight = re.compile(f"[^ ]{re.escape(delimiter)}[^ \r\n]")
-    lines = (re.sub(r'"[^"]*"', "x", text[row.start : row.stop]) for row in rows)
-    return len(rows[0].cells) > 1 and not any(map(tight.search, lines))
-
-
-def detect_decimal(text: str, dialect: Dialect, request: Request, path: str) -> str | None:
-    """The decimal mark that the numbers in `text` show, if they show one."""
-    if request.options.decimal:
-        return request.options.decimal
-    if dialect.delimiter == "," and '"' not in text:
-        return None
-    # A file with another delimiter comes from another program, or another country.
-    inherited = request.decimal if dialect.delimiter == request.delimiter else None
-    rows = _rows(text, dialect.delimiter, len(dialect.preamble))
-    numeric = [name for name, use in (request.wanted or {}).items() if use != "text"]
-    places = set(match_names(numeric, dialect.names).values())
-    if request.wanted is not None and not places:
-        return None
-    used: list[str] = []
-    others: list[str] = []
-    for number, row in enumerate(rows, 1):
-        for place, cell in enumerate(row.cells):
-            if "," in cell or "." in cell:
-                (used if place in places else others).append(cell.strip())
-        if number % 20 == 0 and (mark := _shown_mark(used if places else others)):
-            return mark
-        if number % 20 == 0:
-            used, others = list(filter(_EITHER_MARK.fullmatch, used))[:1], others[:2000]
-    doubtful = next(filter(_EITHER_MARK.fullmatch, used), None)
-    mark = _shown_mark(used)
-    if not mark and (doubtful or not places):
-        mark = _shown_mark(others)
-    if mark or not doubtful:
-        return mark or inherited
-    if inherited or ("." in doubtful and dialect.delimiter != ";"):
-        return inherited
-    raise JobError(
-        f"{path}: {doubtful!r} may be a fraction or a number of thousands, and no other value "
-        'settles it. Set `input.decimal` to "," or ".".'
-    )
-
-
-def _shown_mark(cells: Iterable[str]) -> str | None:
-    clear = [cell for cell in cells if not _EITHER_MARK.fullmatch(cell)]
-    votes = {
-        mark: sum(map(bool, map(shows.fullmatch, clear))) for mark, shows in _SHOWS_MARK.items()
-    }
-    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+    lines = (re.sub(r'"[^"]*"', " ", text[row.start : row.stop]) for row in rows)
+    first = re.sub(r'"[^"]*"', "x", text[rows[0].start : rows[0].stop])
+    return len(rows[0].cells) > 1 and not any(map(tight.search, [first, *lines]))

@@ -1,11 +1,14 @@
 """Which format a file has, by its content and else by its name, and that format's reader."""
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from beam_jobs.config.job import Input
 from beam_jobs.errors import DataError
-from beam_jobs.formats import csv, images, jsonl, npz, parquet, streams, tfrecord
+from beam_jobs.formats import csv, csv_small, images, jsonl, npz, parquet, streams, tfrecord
 from beam_jobs.formats.checksums import starts_with_record
 from beam_jobs.formats.files import IMAGE_SUFFIXES, InputFile
 from beam_jobs.formats.image_header import is_image
@@ -62,11 +65,33 @@ def format_of(options: Input, file: InputFile) -> str | None:
         if pattern.fullmatch(name):
             return format
     text = head.decode(streams.detect_encoding(head, options.encoding), "ignore")
+    if streams.is_binary(text):
+        return "tfrecord"  # shards often have no suffix, and this one's first length is damaged
     return "jsonl" if re.match(r'[\s\ufeff]*(\[\s*)?\{\s*["}]', text) else "csv"
 
 
 def read_raw(request: Request, file: InputFile, part: Part) -> Iterator[Raw]:
-    if format := format_of(request.options, file):
-        for raw in READERS[format].read(request, file.path, part):
-            raw.detected = {"format": format, **raw.detected}
-            yield raw
+    return _read_as(format_of(request.options, file), request, file, part)
+
+
+def _read_as(format: str | None, request: Request, file: InputFile, part: Part) -> Iterator[Raw]:
+    for raw in READERS[format].read(request, file.path, part) if format else ():
+        raw.detected = {"format": format, **raw.detected}
+        yield raw
+
+
+def read_numbered(
+    request: Request, files: Sequence[InputFile], part: Part
+) -> Iterator[tuple[Raw, np.ndarray]]:
+    """The batches of several files, or of a part of one, with each row's file number."""
+
+    def kind(file: InputFile) -> tuple[str | None, bool]:
+        return format_of(request.options, file), file.size <= csv_small.SMALL_BYTES
+
+    for (format, is_small), group in itertools.groupby(files, kind):
+        if format == "csv" and is_small and len(files) > 1:
+            yield from csv_small.read_together(request, list(group))
+            continue
+        for file in group:
+            for raw in _read_as(format, request, file, part):
+                yield raw, np.full(raw.rows, file.number)

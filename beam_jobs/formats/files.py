@@ -16,6 +16,7 @@ from beam_jobs.storage import FileInfo
 TASK_BYTES = 24 * limits.MIB
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp")
 
+_ANNOTATION_SUFFIXES = (".txt", ".csv", ".json", ".xml")
 _FILES_PER_TASK = 2000
 _MANIFEST = "manifest.json"
 _RUN_FOLDER = re.compile(r"run-\d{8}T\d{6}-[0-9a-f]{8}")
@@ -98,6 +99,8 @@ def _match(path: str, exclude: Sequence[str]) -> list[FileInfo]:
             and not _is_litter(_below(root, info.path), named)
             and not (pattern[-1] in ("*", "**") and _NOTES.fullmatch(info.path.rpartition("/")[2]))
         ]
+        if pattern[-1] in ("*", "**"):
+            kept = _without_annotations(kept)
     except OSError as error:
         raise JobError(f"input.path: cannot list {path}: {error}") from None
     if kept:
@@ -112,6 +115,13 @@ def _match(path: str, exclude: Sequence[str]) -> list[FileInfo]:
         if is_folder
         else f"input.path: no file matches {path}."
     )
+
+
+def _without_annotations(found: list[FileInfo]) -> list[FileInfo]:
+    """A folder of images often has a list of classes or of boxes beside them."""
+    if 2 * sum(info.path.lower().endswith(IMAGE_SUFFIXES) for info in found) <= len(found):
+        return found
+    return [info for info in found if not info.path.lower().endswith(_ANNOTATION_SUFFIXES)]
 
 
 def _below(root: str, path: str) -> list[str]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.formats.cells import is_present, mask, plain, to_numpy, without
-from beam_jobs.formats.raw import is_list
+from beam_jobs.formats.raw import Spelling, is_list
 
 
 class Elements(NamedTuple):
@@ -73,12 +73,23 @@ def usual_shape(values: pa.Array) -> tuple[int, ...] | None:
     return tuple(shapes[np.lexsort([first, -counts])[0]].tolist())
 
 
-def split_text(text: pa.Array) -> pa.Array:
+def vary(values: pa.Array) -> bool:
+    """Whether the rows that have elements differ in how many."""
+    return len(np.setdiff1d(elements_of(values).counts, [0])) > 1
+
+
+def split_text(text: pa.Array, spelling: Spelling) -> pa.Array:
     """Lists as one cell spells them: [1, 2, 3], [1 2 3] or 1;2;3."""
     inner = pc.replace_substring_regex(text, r"^[\s\[(]+|[\s\])]+$|[\[\]()]", "")
-    return pc.split_pattern_regex(
-        without(inner, pc.equal(pc.binary_length(inner), 0)), r"\s*[,;|]\s*|\s+"
-    )
+    inner = without(inner, pc.equal(pc.binary_length(inner), 0))
+    marks = ";|" if spelling.decimal == "," else ",;|"
+    return pc.split_pattern_regex(inner, rf"\s*[{marks}]\s*|\s+")
+
+
+def is_bracketed(text: pa.Array) -> bool:
+    """Whether most of the first values are lists in brackets."""
+    first = text.drop_null()[:9]
+    return bool(2 * pc.match_substring_regex(first, r"(?s)^\s*\[.*\]\s*$").true_count > len(first))
 
 
 def join_tokens(
@@ -95,9 +106,7 @@ def join_tokens(
     return joined, is_torn & (counts > 1)  # a lone token may be the joined text itself
 
 
-def shape_of_text(text: pa.Array) -> tuple[int, ...]:
-    """A scalar's, unless the first value is a list in brackets."""
-    first = text.drop_null()[:1]
-    if not mask(pc.match_substring_regex(first, r"^\s*\[.*\]\s*$")).any():
+def shape_of_text(text: pa.Array, spelling: Spelling) -> tuple[int, ...]:
+    if not is_bracketed(text):
         return ()
-    return usual_shape(split_text(text.drop_null()[:100])) or ()
+    return usual_shape(split_text(text.drop_null()[:100], spelling)) or ()

@@ -8,11 +8,12 @@ from beam_jobs.config.scalars import parse_number
 from beam_jobs.formats.cells import Parsed, Problems, is_present, mask, tidy, to_numpy, without
 from beam_jobs.formats.raw import Spelling, is_text
 from transforms import exact
-from transforms.text import flat_bytes
+from transforms.text import flat_bytes, from_flat_bytes
 
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _SPACES = "' \u00a0\u202f\u2009\u2019"
 _RANGES = {"int64": (-(2**63), 2**63 - 1), "uint8": (0, 255)}
+_USUAL_MISSING = ("NA", "N/A", "null", "NULL", "None", "")
 _TRUE = ("true", "t", "yes", "y", "on")
 _FALSE = ("false", "f", "no", "n", "off")
 
@@ -21,8 +22,8 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
     """None if any value does not convert."""
     try:
         # A failing cast costs far more per value than one that works, so try a few first.
-        if len(values) > 256:
-            values[:32].cast(kind)
+        if len(values) > 1024:
+            values[:256].cast(kind)
         return values.cast(kind)
     except pa.ArrowInvalid:
         return None
@@ -90,6 +91,24 @@ def _drop_sentinels(values: pa.Array, spelling: Spelling) -> pa.Array:
     return values
 
 
+def _plain_floats(text: pa.Array, spelling: Spelling) -> pa.Array | None:
+    """The quick way, for text that needs no tidying beyond the commonest missing values."""
+    if any(parse_number(value) is None for value in spelling.missing_values):
+        text = _without_words(text, spelling.missing_values)
+    if spelling.decimal == ",":
+        codes, offsets = flat_bytes(text)
+        if (codes == ord(".")).any():
+            return None
+        points = from_flat_bytes(codes + (codes == ord(",")) * np.uint8(2), offsets)
+        text = without(points, text.is_null()) if text.null_count else points
+    floats = _cast(text, pa.float64())
+    return _cast(_without_words(text, _USUAL_MISSING), pa.float64()) if floats is None else floats
+
+
+def _without_words(text: pa.Array, words: tuple[str, ...]) -> pa.Array:
+    return without(text, pc.is_in(text, pa.array(words, pa.string()).cast(text.type)))
+
+
 def parse_floats(values: pa.Array, spelling: Spelling) -> Parsed:
     """As float64, or as float32 if they already are. NaN is missing."""
     spelling, values = _spelling_for(values, spelling), _as_numbers(values)
@@ -97,7 +116,7 @@ def parse_floats(values: pa.Array, spelling: Spelling) -> Parsed:
     text = None
     if is_text(values.type):
         text = values
-        numbers = None if spelling.decimal == "," else _cast(text, pa.float64())
+        numbers = _plain_floats(text, spelling)
         if numbers is None:
             text, problems = _canonical(tidy(text, spelling), spelling)
             numbers = text.cast(pa.float64())

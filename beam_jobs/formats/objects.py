@@ -9,17 +9,18 @@ import pyarrow as pa
 
 from beam_jobs import limits
 
-_EXACT_TYPES = {str, bytes, bool, int, float, datetime.date}
+_EXACT_TYPES = {str, bytes, bool, int, float, datetime.date, datetime.datetime, datetime.timedelta}
 
 
 def field_of(row: Mapping[str, Any], name: str) -> Any:
     """`row[name]`, else the nested field that a dotted name leads to, else None."""
-    if name in row or "." not in name:
-        return row.get(name)
-    for place, character in enumerate(name):
-        if character == "." and isinstance(inner := row.get(name[:place]), Mapping):
-            return field_of(inner, name[place + 1 :])
-    return None
+    value = row.get(name)
+    place = name.find(".")
+    while value is None and place >= 0:
+        if isinstance(inner := row.get(name[:place]), Mapping):
+            value = field_of(inner, name[place + 1 :])
+        place = name.find(".", place + 1)
+    return value
 
 
 def rows_to_table(rows: Sequence[Mapping[str, Any]], names: Iterable[str]) -> pa.Table:
@@ -30,6 +31,8 @@ def rows_to_table(rows: Sequence[Mapping[str, Any]], names: Iterable[str]) -> pa
 def to_array(values: list[Any], depth: int = 0) -> pa.Array:
     """Values of one plain type keep it. Any others become text, which loses nothing."""
     kinds = set(map(type, values)) - {type(None)}
+    if kinds == {np.ndarray} and (stacked := _stacked(values)) is not None:
+        return stacked
     if not kinds <= _EXACT_TYPES | {list}:
         values = list(map(_plain, values))
         kinds = set(map(type, values)) - {type(None)}
@@ -48,6 +51,19 @@ def to_array(values: list[Any], depth: int = 0) -> pa.Array:
             if isinstance(array, pa.Array):
                 return array
     return pa.array(list(map(_spell, values)), pa.large_binary())
+
+
+def _stacked(arrays: list[Any]) -> pa.Array | None:
+    """For numeric arrays of one shape and type, which need no visit to each element."""
+    first = arrays[0]
+    if any(a is None or a.shape != first.shape or a.dtype != first.dtype for a in arrays):
+        return None
+    if first.dtype.kind not in "biuf" or not first.size or not first.dtype.isnative:
+        return None
+    column = pa.array(np.stack(arrays).reshape(-1))
+    for size in reversed(first.shape):
+        column = pa.FixedSizeListArray.from_arrays(column, size)
+    return column
 
 
 def _plain(value: Any) -> Any:

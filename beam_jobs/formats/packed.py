@@ -77,6 +77,8 @@ def _header_problem(column: Column, image: bytes | None) -> str | None:
     if height * width > limits.IMAGE_PIXELS:
         return f"is {height} x {width} pixels; the limit is {limits.IMAGE_PIXELS:,} in all"
     wanted = (column.shape or ())[:2]
+    if column.is_shape_sampled and (column.shape or ())[2] == 1 and found[2] > 1:
+        return "is in colour, but the sampled images are grey; set `shape` with its channels"
     if not column.resize and (height, width) != wanted:
         return (
             f"is {height} x {width} pixels, not {wanted[0]} x {wanted[1]}; "

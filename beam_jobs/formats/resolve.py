@@ -1,6 +1,8 @@
 """Settles what the job leaves to the data: shapes, packed types, and numbers or times."""
 
+import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -12,12 +14,14 @@ from beam_jobs import limits
 from beam_jobs.config.feature import Span
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.formats import lists, numbers, times
-from beam_jobs.formats.cells import tidy, to_numpy
+from beam_jobs.formats.cells import plain, tidy, to_numpy
 from beam_jobs.formats.columns import Column
 from beam_jobs.formats.image_header import image_shape
-from beam_jobs.formats.raw import Raw, is_text
+from beam_jobs.formats.raw import Raw, is_list, is_text
 from beam_jobs.formats.time_patterns import DAY_AND_MONTH, pattern_of
 
+SEARCH_ROWS = 2_000_000  # how far to look for the first value of a sparse column
+_IMAGES_LOOKED_AT = 64
 _LOOKED_AT = 2000  # values that are enough to tell numbers from times
 
 
@@ -51,31 +55,30 @@ class Resolver:
                 if len(values):
                     yield values, raw
 
-    def _shape_of(self, name: str, column: Column) -> tuple[int, ...] | None:
+    def _shape_of(self, name: str, column: Column) -> tuple[int, ...]:
+        rows = 0
         for raw in self._scan(name):
-            values, format = raw.columns.get(name), raw.detected.get("format")
-            if values is None:
-                continue
+            values, format = plain(raw.columns.get(name, pa.nulls(0))), raw.detected.get("format")
             if is_text(values.type) and column.dtype != "string":
-                return lists.shape_of_text(values)
-            if format == "csv" or not (
-                pa.types.is_null(values.type)
-                or pa.types.is_nested(values.type)
-                or isinstance(values.type, pa.BaseExtensionType)
-            ):
+                return lists.shape_of_text(values, raw.spelling)
+            if not is_list(values.type) and not pa.types.is_null(values.type):
                 return ()
             if (shape := lists.usual_shape(values)) is not None:
-                # An Example has only lists, so one value is a scalar.
-                return () if shape == (1,) and format == "tfrecord" else shape
-        return None
+                # An Example has only lists, and in JSON a stray list makes lists of all values.
+                is_scalar = format == "tfrecord" or format == "jsonl" and lists.vary(values)
+                return () if math.prod(shape) == 1 and is_scalar else shape
+            rows += raw.rows
+            if rows > SEARCH_ROWS:
+                break
+        return ()
 
     def _shaped(self, column: Column) -> Column:
         names = column.source_names
         if len(names) == 1:
             if column.shape is not None:
                 return column
-            return replace(column, shape=self._shape_of(names[0], column) or ())
-        shapes = [self._shape_of(name, column) or () for name in names]
+            return replace(column, shape=self._shape_of(names[0], column))
+        shapes = [self._shape_of(name, column) for name in names]
         widths = tuple(map(math.prod, shapes))
         if column.shape is None:
             shape = (len(names), *shapes[0]) if len(set(shapes)) == 1 else (sum(widths),)
@@ -88,13 +91,18 @@ class Resolver:
         if column.shape is not None:
             return column
         name = column.source_names[0]
-        for values, _ in self._values(name):
-            if not is_text(values.type):
+        shapes: list[tuple[int, int, int]] = []
+        for values, _ in itertools.islice(self._values(name), _IMAGES_LOOKED_AT):
+            if is_text(values.type):
+                found = map(image_shape, values.cast(pa.large_binary())[:_LOOKED_AT].to_pylist())
+                shapes += [s for s in found if s and 0 < s[0] * s[1] <= limits.IMAGE_PIXELS]
+            if len(shapes) >= _IMAGES_LOOKED_AT:
                 break
-            for value in values.cast(pa.large_binary()):
-                shape = image_shape(value.as_py())
-                if shape and 0 < shape[0] * shape[1] <= limits.IMAGE_PIXELS:
-                    return replace(column, shape=shape)
+        if shapes:
+            ((size, _),) = Counter(shape[:2] for shape in shapes).most_common(1)
+            channels = {shape[2] for shape in shapes}
+            depth = channels.pop() if len(channels) == 1 else 3
+            return replace(column, shape=(*size, depth), is_shape_sampled=True)
         raise DataError(
             f"{column.setting}: the column {name!r} holds no PNG or JPEG image within the limit "
             f"of {limits.IMAGE_PIXELS:,} pixels."
@@ -109,8 +117,7 @@ class Resolver:
             raise JobError(f"{column.setting}: `decode` needs bytes, which {name!r} does not hold.")
         length = pc.mode(pc.binary_length(values))[0]["mode"].as_py()
         if column.shape is not None:
-            is_wide = length == 4 * column.size
-            return replace(column, packed_dtype="float32" if is_wide else "uint8")
+            return replace(column, packed_dtype="uint8" if length == column.size else "float32")
         if not column.packed_dtype:
             raise JobError(
                 f"{column.setting}: {length} raw bytes may hold values of any type. "
@@ -170,6 +177,11 @@ class Resolver:
 
     def _ordered(self, column: Column, name: str, seen: times.Survey) -> Column:
         day_first = seen.day_first >= seen.month_first
+        if day_first and seen.may_be_year_first:
+            raise JobError(
+                f"{column.setting}: the dates in {name!r} have short years, which may come first "
+                "or last. Give the `format`, such as '%d/%m/%y' or '%y-%m-%d'."
+            )
         self.time_formats[name] = "%d/%m/%Y" if day_first else "%m/%d/%Y"
         return replace(column, day_first=day_first)
 
@@ -201,6 +213,11 @@ class Resolver:
 
 
 def check_settings(column: Column) -> None:
+    if column.size > limits.OUTPUT_RECORD_BYTES:
+        raise JobError(
+            f"{column.setting}: one row of shape {list(column.shape or ())} has {column.size:,} "
+            "values, and a record has a limit of 2 GB."
+        )
     if column.decode and len(column.source_names) > 1:
         raise JobError(f"{column.setting}: `decode` reads one column, not several.")
     if column.time_format and column.time_format not in times.EPOCH_UNITS:

@@ -1,21 +1,22 @@
 """The input as a job sees it, settled once on the driver from a sample."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from beam_jobs import limits
+from beam_jobs import limits, storage
 from beam_jobs.config import Job
 from beam_jobs.config.feature import Span
 from beam_jobs.errors import DataError, JobError, suggest
-from beam_jobs.formats import images
+from beam_jobs.formats import images, streams
 from beam_jobs.formats.columns import START, Column, requested_columns
-from beam_jobs.formats.detection import read_raw
+from beam_jobs.formats.detection import READERS, read_raw
 from beam_jobs.formats.files import TASK_BYTES, InputFile, natural_key
 from beam_jobs.formats.raw import SAMPLE_BYTES, STEP_START, Part, Raw, Request, match_names
-from beam_jobs.formats.resolve import Resolver
+from beam_jobs.formats.resolve import SEARCH_ROWS, Resolver
 
-_SEARCH_BYTES = 128 * limits.MIB  # how far to look for a field that the first records lack
+_SEARCH_BYTES = 512 * limits.MIB  # how far to look for a field that the first records lack
 _SEARCH_FILES = 2000
 
 
@@ -41,13 +42,16 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     _check_names(columns, first, path, request, files)
     if format == "images":
         columns = [_as_image(column) for column in columns]
-    request = replace(request, wanted=_uses(columns))
+    uses = _uses(columns)
+    request = replace(request, wanted=uses)
     first, _ = first_rows(request, files)
 
     def scan(name: str) -> Iterator[Raw]:
         yield first
+        if format == "images":  # whose first batch is a single file
+            yield from read_files(request, files[1 :: max(len(files) // 64, 1)])
         # A decimal mark is settled by all columns, so a CSV is read with all that the job uses.
-        wanted = request.wanted if format == "csv" else {name: _uses(columns)[name]}
+        wanted = uses if format == "csv" else {name: uses[name]}
         yield from read_files(replace(request, wanted=wanted, batch_bytes=limits.MIB), files)
 
     resolver = Resolver(scan)
@@ -60,7 +64,7 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     detected = dict(first.detected)
     if resolver.time_formats:
         detected["time_formats"] = resolver.time_formats
-    warnings = resolver.warnings
+    warnings = [*resolver.warnings, *_twin_warnings(files)]
     if detected.pop("header_seems_absent", False):
         warnings.append(
             f"The first row of {path} is taken as the header, but looks like data. If it is, set "
@@ -146,21 +150,56 @@ def _check_names(
     users = {name: column for column in columns for name in column.source_names}
     names = dict.fromkeys([*first.columns, *first.detected.get("other_arrays", ())])
     format = first.detected["format"]
-    if format in ("jsonl", "tfrecord") and not users.keys() <= names.keys():
-        # Records name only the fields that they have.
-        budget, faults = _SEARCH_BYTES, first.faults
-        for raw in read_files(request, files[:_SEARCH_FILES]):
-            names |= dict.fromkeys(raw.columns)
-            absent = [column for name, column in users.items() if name not in names]
-            budget -= sum(values.nbytes for values in raw.columns.values()) + raw.rows
-            if not absent or budget < 0:
-                break
-        if not names and faults:
-            raise DataError(f"{path}: {next(iter(faults.values())).reason}.")
+    absent = [name for name in users if name not in names]
+    if format in ("jsonl", "tfrecord") and absent:  # records name only the fields that they have
+        is_utf8 = first.detected.get("encoding", "utf-8") == "utf-8"
+        if not names or not is_utf8 or _are_mentioned(absent, format, files):
+            names |= _later_names(absent, request, files)
+        if not names and first.faults:
+            raise DataError(f"{path}: {next(iter(first.faults.values())).reason}.")
     found = match_names(users, list(names)) if format in ("csv", "parquet", "npz") else names
     for name, column in users.items():
         if name not in found:
             raise _no_column(column, name, names, first, path)
+
+
+def _are_mentioned(names: list[str], format: str, files: Sequence[InputFile]) -> bool:
+    """A search of the bytes, which refuses a misspelt name far sooner than a parse would."""
+    unseen = [READERS[format].spell_name(name) for name in names]
+    budget = _SEARCH_BYTES
+    for file in files[:_SEARCH_FILES]:
+        tail = b""
+        for block in streams.read_blocks(file.path, limits.MIB):
+            data, tail = tail + block, block[-4096:]
+            unseen = [spellings for spellings in unseen if not any(s in data for s in spellings)]
+            budget -= len(block)
+            if not unseen or budget < 0:
+                return not unseen
+    return False
+
+
+def _later_names(
+    sought: list[str], request: Request, files: Sequence[InputFile]
+) -> dict[str, None]:
+    names: dict[str, None] = {}
+    rows = 0
+    for raw in read_files(request, files[:_SEARCH_FILES]):
+        names |= dict.fromkeys(raw.columns)
+        rows += raw.rows
+        if names.keys() >= set(sought) or rows > SEARCH_ROWS:
+            break
+    return names
+
+
+def _twin_warnings(files: Sequence[InputFile]) -> list[str]:
+    """A link to another input file, or a compressed copy of one, doubles its rows."""
+    seen: dict[str, str] = {}
+    for file in files[:_SEARCH_FILES]:
+        is_link = storage.is_local(file.path) and os.path.islink(file.path)
+        name = (os.path.realpath(file.path) if is_link else file.path).removesuffix(".gz")
+        if seen.setdefault(name, file.path) != file.path:
+            return [f"{seen[name]} and {file.path} seem to be the same data, and both are read."]
+    return []
 
 
 def _as_image(column: Column) -> Column:

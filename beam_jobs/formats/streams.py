@@ -23,6 +23,7 @@ from beam_jobs.formats.raw import Part
 _COMPRESSIONS = {
     "gzip": re.compile(rb"\x1f\x8b\x08"),
     "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P)"),
+    "zlib": re.compile(rb"\x78[\x01\x9c\xda]"),
     "xz": re.compile(rb"\xfd7zXZ\x00"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
 }
@@ -34,6 +35,7 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _BYTEWISE = re.compile(r"utf-8|ascii|cp125\d|cp437|cp85\d|iso8859-\d+|mac-roman|koi8-\w")
+_CONTROL = re.compile(r"[\x00-\x08]")
 _PIECE = 1 << 18
 
 
@@ -103,9 +105,29 @@ def read_blocks(path: str, size: int, part: Part | None = None) -> Generator[byt
             yield block
 
 
+class _Inflater:
+    """TensorFlow's ZLIB compression, for which the standard library has no file class."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._stream = file, zlib.decompressobj()
+
+    def read(self, size: int) -> bytes:
+        while not self._stream.eof:
+            data = self._stream.unconsumed_tail or self._file.read(_PIECE)
+            if piece := self._stream.decompress(data, size):
+                return piece
+            if not data:
+                raise EOFError("it ends before its end marker")
+        if self._stream.unused_data or self._file.read(1):
+            raise zlib.error("there are bytes after its end")
+        return b""
+
+
 def _decompress(file: IO[bytes], compression: str, size: int, path: str) -> Iterator[bytes]:
     if compression == "zstd":
         read = pa.CompressedInputStream(file, "zstd").read
+    elif compression == "zlib":
+        read = _Inflater(file).read
     else:
         opener = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}[compression]
         read = opener(file).read1  # type: ignore[operator]
@@ -152,6 +174,23 @@ def detect_encoding(head: bytes, given: str | None) -> str:
     sound = len(text) - len(text.encode("ascii", "ignore")) - broken
     # Other encodings almost never form UTF-8 sequences, so a mixture is damaged UTF-8.
     return "cp1252" if broken > 4 * sound else "utf-8"
+
+
+def check_guess(head: bytes, encoding: str, path: str) -> None:
+    """Western words have an accent here and there; whole words of them are another alphabet."""
+    if encoding != "cp1252":
+        return
+    runs = list(map(len, re.findall(rb"[\x80-\xff]+", head[:_PIECE])))
+    if 2 * sum(run for run in runs if run > 2) > sum(runs) > 3:
+        raise JobError(
+            f"{path} is neither UTF-8 nor Western European text. Set `input.encoding`, such as "
+            "cp1251, shift_jis or gbk."
+        )
+
+
+def is_binary(text: str) -> bool:
+    start = text[:1024]
+    return len(_CONTROL.findall(start)) > max(len(start) // 20, 2)
 
 
 def _wide_encoding(head: bytes) -> str | None:

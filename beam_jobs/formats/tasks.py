@@ -1,5 +1,6 @@
 """Pieces of the input that a worker reads on its own, and the reading of one."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,11 +9,12 @@ import pyarrow as pa
 
 from beam_jobs.formats.batch import Batch
 from beam_jobs.formats.convert import convert
-from beam_jobs.formats.detection import READERS, format_of, read_raw
+from beam_jobs.formats.detection import READERS, format_of, read_numbered
 from beam_jobs.formats.files import InputFile
 from beam_jobs.formats.raw import BATCH_BYTES, Part, Raw
 from beam_jobs.formats.source import Source
 
+_Numbered = tuple[Raw, np.ndarray]  # with the file number of each row
 _TYPED_BYTES = 8 * BATCH_BYTES  # small images and absent lists grow a lot when they are typed
 
 
@@ -48,12 +50,7 @@ def plan_tasks(source: Source, group: Sequence[InputFile]) -> list[ReadTask]:
 
 def read_task(source: Source, task: ReadTask) -> Iterator[Batch]:
     """The task's rows in input order, bad ones included, in bounded memory."""
-    raws = (
-        (raw, file.number)
-        for file in task.files
-        for raw in read_raw(source.request, file, task.part)
-        if raw.rows
-    )
+    raws = read_numbered(source.request, task.files, task.part)
     row_bytes = sum(column.size * (1 if column.decode else 8) for column in source.columns)
     most_rows = max(_TYPED_BYTES // row_bytes, 1)
     for raw, files in _merged(raws, source.request.batch_bytes):
@@ -70,18 +67,20 @@ def _slice(raw: Raw, start: int, stop: int) -> Raw:
     return replace(raw, rows=stop - start, columns=columns, faults=faults)
 
 
-def _merged(raws: Iterable[tuple[Raw, int]], batch_bytes: int) -> Iterator[tuple[Raw, np.ndarray]]:
+def _merged(raws: Iterable[_Numbered], batch_bytes: int) -> Iterator[_Numbered]:
     """Joins small batches that are alike, since typing has a fixed cost for each."""
-    held: list[tuple[Raw, int]] = []
+    held: list[_Numbered] = []
     held_kind, held_bytes = None, 0
-    for raw, number in raws:
+    for raw, files in raws:
+        if not raw.rows:
+            continue
         kind = (raw.spelling, {name: values.type for name, values in raw.columns.items()})
         if held and kind != held_kind:
             yield _join(held)
             held, held_bytes = [], 0
-        held.append((raw, number))
+        held.append((raw, files))
         held_kind = kind
-        held_bytes += raw.rows + sum(v.get_total_buffer_size() + 256 for v in raw.columns.values())
+        held_bytes += files.nbytes + sum(values.nbytes + 256 for values in raw.columns.values())
         if held_bytes >= batch_bytes // 2:
             yield _join(held)
             held, held_bytes = [], 0
@@ -89,19 +88,17 @@ def _merged(raws: Iterable[tuple[Raw, int]], batch_bytes: int) -> Iterator[tuple
         yield _join(held)
 
 
-def _join(held: list[tuple[Raw, int]]) -> tuple[Raw, np.ndarray]:
+def _join(held: list[_Numbered]) -> _Numbered:
+    if len(held) == 1:
+        return held[0]
     raws = [raw for raw, _ in held]
-    counts = [raw.rows for raw in raws]
-    files = np.repeat(np.array([number for _, number in held], np.int64), counts)
-    if len(raws) == 1:
-        return raws[0], files
-    columns = {
-        name: pa.concat_arrays([raw.columns[name] for raw in raws]) for name in raws[0].columns
-    }
-    starts = np.cumsum([0, *counts[:-1]]).tolist()
+    names = raws[0].columns
+    columns = {name: pa.concat_arrays([raw.columns[name] for raw in raws]) for name in names}
+    starts = itertools.accumulate([0, *(raw.rows for raw in raws[:-1])])
     faults = {
         start + row: fault
         for start, raw in zip(starts, raws, strict=True)
         for row, fault in raw.faults.items()
     }
+    files = np.concatenate([numbers for _, numbers in held])
     return replace(raws[0], rows=len(files), columns=columns, faults=faults), files

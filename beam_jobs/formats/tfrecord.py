@@ -99,6 +99,12 @@ def read_records(path: str, block_bytes: int, part: Part) -> Iterator[tuple[list
         yield records, before
 
 
+def spell_name(name: str) -> list[bytes]:
+    """Bytes that a file with this feature must hold: the end of its length, and the name."""
+    key = name.encode()
+    return [bytes([len(key)]) + key if len(key) < 128 else key]
+
+
 def split(request: Request, path: str, task_bytes: int) -> list[Part]:
     """Follows the lengths, since a search for a frame could find one inside a record's data."""
     if streams.is_compressed(path):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.formats import numbers
-from beam_jobs.formats.cells import Parsed, is_present, mask, tidy, to_numpy
+from beam_jobs.formats.cells import Parsed, Problems, is_present, mask, tidy, to_numpy
 from beam_jobs.formats.raw import Spelling, is_text
 from beam_jobs.formats.time_patterns import DAY_AND_MONTH, MONTHS, USUAL, ZONES, Pattern, pattern_of
 from transforms import exact
@@ -22,11 +22,11 @@ class _Times(NamedTuple):
     micros: np.ndarray
     nanos: np.ndarray | int  # beyond the microsecond
     present: np.ndarray
-    problems: list[tuple[np.ndarray, str]]
+    problems: Problems
 
 
 def is_time_type(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind))
+    return bool(pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
 
 
 def parse_times(
@@ -217,19 +217,24 @@ class Survey(NamedTuple):
     day_first: int  # values that can only be read so
     month_first: int
     doubtful: str | None  # one that can be read either way
+    may_be_year_first: bool  # as in 21-03-14
 
 
 def survey(values: pa.Array, spelling: Spelling) -> Survey:
     text = tidy(values, spelling)
     counts: dict[str, int] = {}
     day_first, month_first, doubtful = 0, 0, None
+    may_be_year_first = False
     for pattern, places, parts in _matches(text, USUAL):
         counts[pattern.label] = len(places)
         if pattern is DAY_AND_MONTH:
             first, second = _Fields(parts).number("first"), _Fields(parts).number("next")
             day_first = int(((first > 12) & (first <= 31) & (second <= 12)).sum())
             month_first = int(((second > 12) & (second <= 31) & (first <= 12)).sum())
+            # A year changes no more often than a day does.
+            years = _Fields(parts).number("year")
+            may_be_year_first = years.max() <= 31 and len(set(years)) >= len(set(first))
             if (is_open := (first <= 12) & (second <= 12) & (first != second)).any():
                 doubtful = text[int(places[is_open.argmax()])].as_py()
     label = max(counts, key=counts.__getitem__, default=None)
-    return Survey(label, sum(counts.values()), day_first, month_first, doubtful)
+    return Survey(label, sum(counts.values()), day_first, month_first, doubtful, may_be_year_first)
