@@ -37,7 +37,7 @@ def _convert_column(column: Column, raw: Raw, findings: Findings) -> pa.Array:
         return _tokens(column, raw, findings)
     else:
         values = _stack(column, raw, findings)
-    if column.arrow_type == exact.TYPE and values.null_count:
+    if column.dtype in ("number", "time", "order") and values.null_count:
         return exact.to_arrow(values.values.to_numpy())
     return pa.FixedSizeListArray.from_arrays(values, column.size) if column.shape else values
 

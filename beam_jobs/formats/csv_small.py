@@ -1,5 +1,6 @@
 """Many small CSV files with one header, parsed as one: each parse has a large fixed cost."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ from beam_jobs.formats.lines import Chunk
 from beam_jobs.formats.raw import SAMPLE_BYTES, Part, Raw, Request
 
 SMALL_BYTES = SAMPLE_BYTES // 2
+_FRACTION = re.compile(rb",(\d\d?|\d{4,})\b")
+_QUOTED_FRACTION = re.compile(rb'"[-+]?[\d.]*,(\d\d?|\d{4,})"')
 
 
 def read_together(request: Request, files: Sequence[InputFile]) -> Iterator[tuple[Raw, np.ndarray]]:
@@ -38,6 +41,7 @@ class _Run:
         self._layout = csv.inspect(request, first.path)
         self._bodies: list[bytes] = []
         self._size = 0
+        self._first_has_fraction = False
         self.files: list[InputFile] = []
         self._is_open = self._is_regular(self._layout)
         if not self.accept(first):
@@ -63,16 +67,19 @@ class _Run:
             return False
         if not _is_utf8(body) or body.startswith(b"\xef\xbb\xbf"):
             return False
-        if self._bodies and self._marks(body) != self._marks(self._bodies[0]):
+        if self._bodies and self._has_fraction(body) != self._first_has_fraction:
             return False
+        if not self._bodies:
+            self._first_has_fraction = self._has_fraction(body)
         self._bodies.append(body if body.endswith(b"\n") or not body else body + b"\n")
         self._size += len(body)
         self.files.append(file)
         return True
 
-    def _marks(self, body: bytes) -> bool:
-        """Files that may differ in their decimal mark stay apart."""
-        return bool(self._layout and self._layout.dialect.delimiter != "," and b"," in body)
+    def _has_fraction(self, body: bytes) -> bool:
+        """Whether a number has a comma in it, so that files of either decimal mark stay apart."""
+        is_quoted = self._layout is not None and self._layout.dialect.delimiter == ","
+        return bool((_QUOTED_FRACTION if is_quoted else _FRACTION).search(body))
 
     def parse(self) -> tuple[Raw, np.ndarray] | None:
         """None unless every line is a sound row, since only then are the files' counts known."""

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from beam_jobs.formats.raw import STEP_START, Fault, Raw
 
-_STEPS = "\0steps"
+_STEPS = "##steps##"  # the decoder's column for the feature lists
 
 
 def _decode_batch(records: list[bytes], sequences: bool) -> pa.RecordBatch | None:

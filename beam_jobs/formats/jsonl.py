@@ -15,7 +15,7 @@ from beam_jobs import limits
 from beam_jobs.errors import DataError
 from beam_jobs.formats import streams
 from beam_jobs.formats.jsonl_arrow import is_too_deep, parse_in_arrow, probe_types, spelled
-from beam_jobs.formats.lines import Chunk, cut_chunks, cut_parts
+from beam_jobs.formats.lines import Chunk, cut_chunks, cut_parts, too_long
 from beam_jobs.formats.objects import field_of, to_array
 from beam_jobs.formats.raw import SAMPLE_BYTES, Fault, Part, Raw, Request, Spelling
 from transforms.text import from_flat_bytes
@@ -65,13 +65,13 @@ def read(request: Request, path: str, part: Part) -> Iterator[Raw]:
     spelling = Spelling(request.options.decimal, request.options.missing_values or (), encoding)
     blocks = streams.to_utf8(streams.read_blocks(path, request.batch_bytes, part), encoding, path)
     for chunk in _chunks(blocks, path, part.before):
-        lines, numbers = _lines(chunk)
+        lines, numbers = _lines(chunk, path)
         for raw in _parse(lines, numbers, request):
             raw.spelling, raw.detected = spelling, {"encoding": encoding}
             yield raw
 
 
-def _lines(chunk: Chunk) -> tuple[pa.Array, np.ndarray]:
+def _lines(chunk: Chunk, path: str) -> tuple[pa.Array, np.ndarray]:
     """The lines that are not blank, and their numbers."""
     data = chunk.data.removeprefix(codecs.BOM_UTF8)
     if b"\n" not in data:
@@ -80,6 +80,8 @@ def _lines(chunk: Chunk) -> tuple[pa.Array, np.ndarray]:
     offsets = np.concatenate([[0], np.flatnonzero(codes[:-1] == ord("\n")) + 1, [len(codes)]])
     lines = from_flat_bytes(codes, offsets)
     numbers = chunk.lines_before + 1 + np.arange(len(lines))
+    if (is_long := np.diff(offsets) > limits.INPUT_RECORD_BYTES).any():
+        raise DataError(too_long(path, int(numbers[is_long.argmax()]), limits.INPUT_RECORD_BYTES))
     if data and (codes[offsets[:-1]] == ord("{")).all():
         return lines, numbers
     is_row = pc.match_substring_regex(lines, r"[^ \t\r\n\x1a]")

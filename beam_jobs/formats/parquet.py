@@ -1,6 +1,7 @@
 """Parquet, shared among workers by row group."""
 
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from urllib.parse import unquote
@@ -11,8 +12,10 @@ import pyarrow.parquet as pq
 from beam_jobs import limits, storage
 from beam_jobs.errors import DataError
 from beam_jobs.formats import streams
+from beam_jobs.formats.cells import plain
 from beam_jobs.formats.raw import Part, Raw, Request, Spelling, locate, unnest
 
+_PROBE_ROWS = 64
 _MOST_ROWS = 1 << 16
 
 
@@ -79,16 +82,16 @@ def read(request: Request, path: str, part: Part) -> Iterator[Raw]:
         if repeated := [name for name in chosen.values() if counts[name] > 1]:
             raise DataError(f"{path} has the column {repeated[0]!r} twice. Rename one.")
         groups = range(file.num_row_groups)[part.start : part.stop]
-        sizes = [file.metadata.row_group(number) for number in groups]
-        expected = sum(group.num_rows for group in sizes)
+        expected = sum(file.metadata.row_group(number).num_rows for number in groups)
         if not expected:
             return
-        row_bytes = max(group.total_byte_size // max(group.num_rows, 1) for group in sizes)
-        # Dictionary pages hide how large the values are, but each takes some bytes in memory.
-        row_bytes = max(row_bytes, _values_per_row(sizes[0]) * 4, 1)
         selected = [name for name in dict.fromkeys(chosen.values()) if name not in constants]
-        rows = min(max(4 * request.batch_bytes // row_bytes, 1), _MOST_ROWS)
-        for batch in file.iter_batches(rows, groups, selected or stored[:1], use_threads=False):
+        selected = selected or stored[:1]
+        rows = _PROBE_ROWS
+        if expected > _PROBE_ROWS:
+            row_bytes = _row_bytes(file, groups, selected)
+            rows = min(max(2 * request.batch_bytes // row_bytes, 1), _MOST_ROWS)
+        for batch in file.iter_batches(rows, groups, selected, use_threads=False):
             batch.validate(full=True)
             found = unnest(zip(batch.schema.names, batch.columns, strict=True))
             for name, value in constants.items():
@@ -99,6 +102,14 @@ def read(request: Request, path: str, part: Part) -> Iterator[Raw]:
             raise DataError(f"{path} is damaged: its footer counts other rows than it holds.")
 
 
-def _values_per_row(group: pq.RowGroupMetaData) -> int:
-    values = sum(group.column(number).num_values for number in range(group.num_columns))
-    return int(values // max(group.num_rows, 1))
+def _row_bytes(file: pq.ParquetFile, groups: range, names: list[str]) -> int:
+    """In memory, which dictionary pages hide from the footer; and the first rows may be small."""
+    sizes = [1]
+    for batch in itertools.islice(
+        file.iter_batches(_PROBE_ROWS, groups, names, use_threads=False), 1
+    ):
+        batch.validate(full=True)
+        sizes.append(sum(plain(values).nbytes for values in batch.columns) // batch.num_rows)
+    for group in map(file.metadata.row_group, groups):
+        sizes.append(group.total_byte_size // max(group.num_rows, 1))
+    return max(sizes)

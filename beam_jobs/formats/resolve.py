@@ -59,6 +59,8 @@ class Resolver:
         rows = 0
         for raw in self._scan(name):
             values, format = plain(raw.columns.get(name, pa.nulls(0))), raw.detected.get("format")
+            if format == "jsonl" and values.null_count == len(values):
+                values = pa.nulls(0)  # its type is only the reader's guess
             if is_text(values.type) and column.dtype != "string":
                 return lists.shape_of_text(values, raw.spelling)
             if not is_list(values.type) and not pa.types.is_null(values.type):
@@ -115,9 +117,11 @@ class Resolver:
         values, _ = next(self._values(name), (pa.nulls(0), None))
         if not is_text(values.type):
             raise JobError(f"{column.setting}: `decode` needs bytes, which {name!r} does not hold.")
-        length = pc.mode(pc.binary_length(values))[0]["mode"].as_py()
+        lengths = Counter(pc.binary_length(values[:_LOOKED_AT]).to_pylist())
         if column.shape is not None:
-            return replace(column, packed_dtype="uint8" if length == column.size else "float32")
+            is_narrow = lengths[column.size] > lengths[4 * column.size]
+            return replace(column, packed_dtype="uint8" if is_narrow else "float32")
+        ((length, _),) = lengths.most_common(1)
         if not column.packed_dtype:
             raise JobError(
                 f"{column.setting}: {length} raw bytes may hold values of any type. "

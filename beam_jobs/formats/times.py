@@ -170,11 +170,8 @@ class _Fields:
 def _assemble(parts: pa.StructArray, day_first: bool | None) -> tuple[np.ndarray, ...]:
     """Microseconds, nanoseconds, whether the time exists, and whether it has two readings."""
     fields = _Fields(parts)
-    year, month, day = (
-        fields.number("year", 1970),
-        fields.number("month", 1),
-        fields.number("day", 1),
-    )
+    year = fields.number("year", 1900)
+    month, day = fields.number("month", 1), fields.number("day", 1)
     is_short = to_numpy(pc.binary_length(fields.text("year"))) == 2
     year = year + is_short * np.where(year < 69, 2000, 1900)  # as strptime does
     is_open = np.zeros(len(parts), bool)

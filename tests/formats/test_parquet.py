@@ -1,0 +1,103 @@
+import csv
+import datetime
+import gzip
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from beam_jobs.errors import DataError, JobError
+
+
+@pytest.fixture
+def parquet(tmp_path):
+    def parquet(columns, name="data.parquet", **options):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table(columns), tmp_path / name, **options)
+        return tmp_path / name
+
+    return parquet
+
+
+def test_the_reference_file(read, shared_data):
+    with open(shared_data / "delta_binary_packed_expect.csv", newline="") as file:
+        header, *rows = csv.reader(file)
+    features = dict.fromkeys(header, {"dtype": "int64"})
+    result = read(shared_data / "delta_binary_packed.parquet", features)
+    assert not result.bad
+    assert [list(row.values()) for row in result.table.to_pylist()] == [
+        list(map(int, row)) for row in rows
+    ]
+
+
+def test_nulls_in_lists_are_missing(read, parquet):
+    path = parquet({"x": [[1.0, None], None, [float("nan"), 4.0]]})
+    assert read(path, {"x": {"fill": "0"}})["x"] == [[1, None], [None, None], [None, 4]]
+    assert read(path, {"x": {"fill": "0", "dtype": "float64"}})["x"][0] == [1, None]
+    assert list(read(path, ["x"]).bad) == [0, 1, 2]
+
+
+def test_typed_columns_as_text(read, parquet):
+    columns = {
+        "n": [2**60 + 1, None],
+        "b": [True, False],
+        "d": [datetime.date(2020, 2, 14), None],
+        "c": pa.array(["k", None]).dictionary_encode(),
+        "f": [1.5, float("nan")],
+    }
+    result = read(parquet(columns), dict.fromkeys(columns, {"encode": "one_hot"}))
+    assert list(result.table.to_pydict().values()) == [
+        [b"1152921504606846977", None],
+        [b"true", b"false"],
+        [b"2020-02-14", None],
+        [b"k", None],
+        [b"1.5", None],
+    ]
+
+
+def test_times_decimals_and_halves(read, parquet):
+    path = parquet(
+        {
+            "t": pa.array([1999, 1998], pa.timestamp("ns", "Asia/Tokyo")),
+            "d": [datetime.date(1970, 1, 2)] * 2,
+            "m": [Decimal("1.250"), Decimal("-3.000")],
+            "h": pa.array([0.5, 2], pa.float32()).cast(pa.float16()),
+        }
+    )
+    time = {"dtype": "timestamp"}
+    result = read(path, {"t": time, "d": time, "m": {}, "h": {}}, sequence={"order_by": "t"})
+    assert (result["t"], result["d"]) == ([1, 1], [86_400_000_000] * 2)
+    assert (result["m"], result["h"]) == ([1.25, -3], [0.5, 2])
+    assert result["order/0"][0] > result["order/0"][1]
+    with pytest.raises(JobError, match="dtype: timestamp"):
+        read(path, ["t"])
+
+
+def test_struct_fields_and_partition_folders(read, parquet, tmp_path):
+    parquet({"p": [{"x": 1, "y": 2}, None], "p.z": [5, 6]}, "city=S%C3%A3o/part-0")
+    result = read(tmp_path, {"p.y": {"fill": "0"}, "p.z": {}, "city": {"dtype": "string"}})
+    assert (result["p.y"], result["p.z"]) == ([2, None], [5, 6])
+    assert result["city"] == ["São".encode()] * 2
+
+
+def test_row_groups_are_shared_out(read, parquet):
+    result = read(parquet({"x": range(1000)}, row_group_size=100), ["x"], task_bytes=1000)
+    assert len(result.tasks) > 3 and result["x"] == list(range(1000))
+
+
+def test_gzip_around_parquet(read, parquet, write):
+    assert read(write(gzip.compress(parquet({"x": [1]}).read_bytes()), "a.gz"), ["x"])["x"] == [1]
+
+
+def test_damage(read, parquet, write):
+    data = parquet({"x": range(1000)}, write_page_checksum=True).read_bytes()
+    for damaged in (
+        data[:-6],
+        data[:500] + b"oops" + data[504:],
+        data[:-30] + bytes(26) + data[-4:],
+    ):
+        with pytest.raises(DataError, match="a.parquet is cut, damaged"):
+            read(write(damaged, "a.parquet"), ["x"])
+    with pytest.raises(DataError, match="no rows"):
+        read(parquet({"x": pa.array([], pa.int64())}), ["x"])

@@ -1,0 +1,107 @@
+import datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from beam_jobs.errors import JobError
+
+TIME = {"dtype": "timestamp"}
+
+
+def micros(*fields):
+    return (datetime.datetime(*fields) - datetime.datetime(1970, 1, 1)) // datetime.timedelta(
+        0, 0, 1
+    )
+
+
+DAY, MINUTE = micros(2020, 2, 14), micros(2020, 2, 14, 15, 4)
+SPELLINGS = {
+    **dict.fromkeys(["2020-02-14", "2020/2/14", "20200214", "14.02.2020", "2/14/20"], DAY),
+    **dict.fromkeys(["Feb 14 2020", "14-FEB-20", "Friday, February 14th, 2020", "14Feb2020"], DAY),
+    **dict.fromkeys(
+        ["2020-02-14T15:04Z", "2020-02-14 16:34:00+01:30", "2/14/2020 3:04 PM"], MINUTE
+    ),
+    **dict.fromkeys(["Fri, 14 Feb 2020 10:04:00 -0500", "2020-02-14 15:04:00 UTC"], MINUTE),
+    **dict.fromkeys(["Fri Feb 14 07:04:00 PST 2020", "20200214T150400Z"], MINUTE),
+    "2020-02-14T15:04:00.123456789": MINUTE + 123456,
+    "14/2/2020 12:00 am": DAY,
+    "2020-02": micros(2020, 2, 1),
+    "1969-12-31 23:59:59.5": -500_000,
+}
+
+
+@pytest.mark.parametrize("text", SPELLINGS)
+def test_spellings(read_cells, text):
+    assert read_cells([text], TIME).good("x") == [SPELLINGS[text]]
+
+
+@pytest.mark.parametrize(
+    "text", ["2020-02-30", "2021-02-29T00:00:00", "Feb 30 2020", "2020-13-01", "2020-01-01 24:30"]
+)
+def test_times_that_do_not_exist_are_bad(read_cells, text):
+    assert read_cells(["2020-02-14", text], TIME).good("x") == [DAY]
+
+
+def test_a_given_format_is_strict(read_cells):
+    result = read_cells(["14/02/2020", "30/02/2020", "2020-02-14"], TIME | {"format": "%d/%m/%Y"})
+    assert result.good("x") == [DAY]
+    with pytest.raises(JobError, match="%M the minute"):
+        read_cells(["2020"], TIME | {"format": "%Y-%m-%d %H:%m"})
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.datetimes(datetime.datetime(1000, 1, 1)), min_size=1, max_size=5),
+    st.sampled_from(["%d/%m/%Y %H:%M:%S.%f", "%y%m%d", "%A %d %B %Y %I%p", "%Y年%j", "%H:%M +0"]),
+)
+def test_formats_agree_with_strptime(read, tmp_path_factory, moments, spelling):
+    path = tmp_path_factory.getbasetemp() / "times.csv"
+    cells = [moment.strftime(spelling) for moment in moments]
+    path.write_text("x\n" + "\n".join(cells), encoding="utf-8")
+    parsed = [datetime.datetime.strptime(cell, spelling) for cell in cells]
+    expected = [micros(*moment.timetuple()[:6], moment.microsecond) for moment in parsed]
+    assert read(path, {"x": TIME | {"format": spelling}}).good("x") == expected
+
+
+def test_dates_order_as_times(read_cells):
+    result = read_cells(["Feb 1 2000", "Apr 1 2000"], None)
+    assert result["order/0"] == [[micros(2000, 2, 1), 0], [micros(2000, 4, 1), 0]]
+    assert result.source.columns[-1].dtype == "time"
+
+
+def test_nanoseconds_order_too(read_cells):
+    earlier, later = read_cells([f"2020-02-14 00:00:00.00000000{n}" for n in (1, 2)], None)[
+        "order/0"
+    ]
+    assert earlier < later
+
+
+@pytest.mark.parametrize("cells", [["03/04/2020", "05/05/2020"], ["20-03-14", "20-03-15"]])
+def test_a_doubtful_order_is_asked_for(read_cells, cells):
+    with pytest.raises(JobError, match="`format`"):
+        read_cells(cells, None)
+
+
+@pytest.mark.parametrize(("last", "month", "day"), [("13/04/2020", 4, 3), ("04/13/2020", 3, 4)])
+def test_a_row_of_a_later_file_settles_the_order(read, write, last, month, day):
+    paths = [write("x\n" + "03/04/2020\n" * 60_000, "a.csv"), write(f"x\n{last}\n", "b.csv")]
+    result = read(paths, {"x": TIME})
+    assert set(result["x"]) == {micros(2020, month, day), micros(2020, 4, 13)}
+
+
+def test_a_date_in_the_other_order_is_bad(read_cells):
+    result = read_cells(["14/02/2020", "15/02/2020", "02/16/2020"], TIME)
+    assert list(result.bad) == [2] and "day first" in result.reason(2)
+    assert result.source.detected["time_formats"] == {"x": "%d/%m/%Y"}
+
+
+def test_counts_since_1970(read_cells):
+    result = read_cells(["1700000000.1", "1700000001"], TIME)
+    assert result["x"] == [1700000000100000, 1700000001000000]
+    assert "format: s" in result.warnings.pop()
+    assert read_cells([DAY + 1], TIME)["x"] == [DAY + 1]
+    assert read_cells([DAY * 1000 + 1999], TIME)["x"] == [DAY + 1]
+    assert read_cells([5, -1.5, "1e18"], TIME | {"format": "ms"}).good("x") == [5000, -1500]
+    with pytest.raises(JobError, match="s, ms, us or ns"):
+        read_cells([5], TIME)
