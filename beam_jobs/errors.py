@@ -1,4 +1,4 @@
-"""The two kinds of failure that a retry will not mend, and helpers for wording them."""
+"""The kinds of failure that have a short message, and a helper for wording them."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,10 @@ class JobError(ValueError):
 
 class DataError(ValueError):
     """The input is bad, or a dataset is damaged. The command exits with 3."""
+
+
+class RunError(RuntimeError):
+    """The run failed for a known reason that may pass. The command exits with 1."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

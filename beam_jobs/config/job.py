@@ -1,6 +1,7 @@
 """The job file's top level, and the rules that hold between its sections."""
 
 import codecs
+import re
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
@@ -168,6 +169,7 @@ class Job(Section):
             if name in seen:
                 raise ValueError(f"two features, flags or targets are named {name!r}")
             seen.add(name)
+        self._check_serving_names()
         sources = [*self.features, *self.flag_names]
         for name, target in self.targets.items():
             # The outputs of a preprocessing_fn are known only once it has been traced.
@@ -176,6 +178,25 @@ class Job(Section):
                     f"targets.{name}: there is no feature {target.feature!r}. "
                     + suggest(target.feature, sources)
                 )
+
+    def _check_serving_names(self) -> None:
+        """TensorFlow turns a signature's input names into Python identifiers."""
+        flagged = [
+            name
+            for name, feature in self.features.items()
+            if feature.value_dtype == "string"
+            or feature.decode
+            or (feature.fill is not None and not feature.value_dtype.startswith("float"))
+        ]
+        taken = {"self": "self"}
+        for name in (*(f"{name}_missing" for name in flagged), *self.features):
+            identifier = re.sub(r"\W", "_", name)
+            if identifier in taken:
+                raise ValueError(
+                    f"features.{name}: the serving model could not tell this input from "
+                    f"{taken[identifier]!r}; rename the feature and give its column as `from`"
+                )
+            taken[identifier] = name
 
     def _check_split(self) -> None:
         if self.split is None:

@@ -1,5 +1,6 @@
 """Files by path or URL, with one promise on every store: a file appears whole or not at all."""
 
+import contextlib
 import functools
 import os
 import re
@@ -72,6 +73,11 @@ def walk(folder: str) -> list[FileInfo]:
     return _store(folder).walk(folder)
 
 
+def list_names(folder: str) -> list[str]:
+    """The files and folders directly in `folder`."""
+    return _store(folder).list_names(folder)
+
+
 def open_file(path: str) -> IO[bytes]:
     """A buffered, seekable reader."""
     return _store(path).open(path)
@@ -104,6 +110,14 @@ def delete(paths: Iterable[str]) -> None:
 
 def delete_folder(folder: str) -> None:
     _store(folder).delete_folder(folder)
+
+
+def delete_empty_folders(folder: str) -> None:
+    """Removes `folder` and those below it, as far as they hold no file."""
+    if is_local(folder):
+        for parent, _, _ in os.walk(folder, topdown=False):
+            with contextlib.suppress(OSError):
+                os.rmdir(parent)
 
 
 def copy_folder(source: str, target: str, durable: bool = False) -> None:

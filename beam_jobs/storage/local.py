@@ -19,7 +19,8 @@ class LocalStore(Store):
             return None
         if not stat.S_ISREG(status.st_mode):
             return None
-        return FileInfo(path, status.st_size, str(status.st_mtime_ns))
+        # A copy can keep the modification time, but nothing can keep the change time.
+        return FileInfo(path, status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}")
 
     def walk(self, folder: str) -> list[FileInfo]:
         return list(self._walk(folder, frozenset()))
@@ -37,6 +38,9 @@ class LocalStore(Store):
                 yield from self._walk(entry.path, ancestors | {real})
             elif info := self.stat(entry.path):
                 yield info
+
+    def list_names(self, folder: str) -> list[str]:
+        return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 
     def open(self, path: str) -> IO[bytes]:
         return open(path, "rb")

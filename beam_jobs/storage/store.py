@@ -14,7 +14,7 @@ from typing import IO, Any
 class FileInfo:
     path: str
     size: int
-    stamp: str  # changes whenever the file is written: a modification time or an ETag
+    stamp: str  # changes whenever the file is written: its times, or an ETag
 
 
 class Store(ABC):
@@ -34,6 +34,10 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, path: str) -> None: ...
+
+    def list_names(self, folder: str) -> list[str]:
+        below = (info.path[len(folder) :].lstrip("/") for info in self.walk(folder))
+        return sorted({path.partition("/")[0] for path in below})
 
     def delete_folder(self, folder: str) -> None:
         for info in self.walk(folder):

@@ -1,0 +1,93 @@
+"""`beam-jobs run`."""
+
+import argparse
+import difflib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from beam_jobs import driver
+from beam_jobs.cli.noise import hushed
+from beam_jobs.cli.overrides import overrides_of
+from beam_jobs.cli.progress import show_progress
+from beam_jobs.cli.text import byte_size, counted, printable
+from beam_jobs.errors import JobError
+
+_OWN_FLAGS = (
+    "--input",
+    "--output",
+    "--set",
+    "--workers",
+    "--overwrite",
+    "--after",
+    "--json",
+    "--verbose",
+)
+_FEATURES_SHOWN = 8
+
+# The process is ours, and it already has a thread per core. It has no use for a GPU's memory.
+_TENSORFLOW_SETTINGS = {
+    "TF_NUM_INTRAOP_THREADS": "1",
+    "TF_NUM_INTEROP_THREADS": "-1",
+    "OMP_NUM_THREADS": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    _refuse_near_misses(arguments.beam_args)
+    for name, value in _TENSORFLOW_SETTINGS.items():
+        os.environ.setdefault(name, value)
+    with hushed(arguments.verbose) as terminal, show_progress(terminal) as listener:
+        summary = driver.drive(
+            arguments.job,
+            overrides=overrides_of(arguments),
+            overwrite=arguments.overwrite,
+            after=arguments.after,
+            workers=arguments.workers,
+            beam_args=arguments.beam_args,
+            listener=listener,
+        )
+    for warning in summary["warnings"]:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+    print(json.dumps(summary) if arguments.json else "\n".join(map(printable, _lines(summary))))
+
+
+def _refuse_near_misses(beam_args: list[str]) -> None:
+    """Beam knows its own flags, but takes seconds to import."""
+    if beam_args and not beam_args[0].startswith("-"):
+        raise JobError(f"Unexpected argument {beam_args[0]!r}. Quote a glob, or repeat --input.")
+    for flag in (argument.partition("=")[0] for argument in beam_args if argument.startswith("-")):
+        for nearest in difflib.get_close_matches(flag, _OWN_FLAGS, n=1, cutoff=0.85):
+            raise JobError(f"Unknown option {flag}. Did you mean {nearest}?")
+
+
+def _lines(summary: dict[str, Any]) -> Iterator[str]:
+    output, rows = summary["output"], summary["rows"]
+    if summary["status"] == "written":
+        yield f"Wrote {output} in {summary['seconds']:.1f} s"
+    else:
+        yield f"{output} is up to date"
+    if detected := summary["detected"]:
+        yield "  input  " + ", ".join(f"{key} {value!r}" for key, value in detected.items())
+    yield (
+        f"  rows   {rows['read']:,} read = {rows['written']:,} written + "
+        f"{rows['rejected']:,} rejected + {rows['dropped']:,} dropped"
+    )
+    if rows["rejected"]:
+        yield f"         the rejected ones are in {output}/{summary['run']}/rejected.jsonl"
+    yield f"  ids    {summary['ids']['start']} to {summary['ids']['next'] - 1}"
+    for name, split in summary["splits"].items():
+        sizes = (counted(split[key + "s"], key) for key in ("row", "record", "shard"))
+        yield f"  {name:<6} {', '.join(sizes)}, {byte_size(split['bytes'])}"
+        for key, label in (("missing", "missing"), ("out_of_vocabulary", "out of vocabulary")):
+            found = [
+                f"{n} {v['rows']:,} ({v['rate']:.1%})" for n, v in split[key].items() if v["rows"]
+            ]
+            if found:
+                more = ", ..." if len(found) > _FEATURES_SHOWN else ""
+                yield f"         {label}: {', '.join(found[:_FEATURES_SHOWN])}{more}"
+    first = next(iter(summary["splits"]))
+    yield f"Load it: beam_jobs.load({output!r}{'' if first == 'train' else f', {first!r}'})"

@@ -1,0 +1,1 @@
+"""The output contract: what a dataset's files are, and how to write and read them. No Beam."""

@@ -1,0 +1,212 @@
+"""manifest.json: the one file that says what a dataset is, and whose writing commits it."""
+
+import dataclasses
+import functools
+import json
+import math
+import os
+import types
+import typing
+from dataclasses import dataclass, field
+from typing import Any
+
+from beam_jobs import storage
+from beam_jobs.errors import DataError, JobError, suggest
+
+FORMAT_VERSION = 1
+FILE_NAME = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One row's value as it lies in a record."""
+
+    dtype: str  # float32, int64, string, uint8 or float64
+    shape: tuple[int, ...]
+    depth: int | None = None  # for indices: the value that means "nothing here"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One row's value as `load` gives it."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    stored: Stored
+    encoding: str | None = None
+    vocabulary_size: int | None = None  # without the buckets for unknown values
+    target_of: str | None = None
+    shift: int | None = None
+
+    @property
+    def is_stored_as_index(self) -> bool:
+        """Whether loading expands it to a one-hot."""
+        return self.stored.depth is not None and self.encoding != "index"
+
+
+@dataclass(frozen=True)
+class Shard:
+    path: str
+    records: int
+    bytes: int
+    sha256: str
+    tail: str  # the last bytes, in hex: they hold a CRC, so they tell shards apart at once
+    index: str
+    index_sha256: str
+    min_id: int
+    max_id: int
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: int  # includes the dropped ones
+    records: int
+    dropped: int
+    positions: int  # length of the stream: the rows, and the padding of `align_series`
+    inter_cursor_space: int | None
+    steps: int | None  # per lane
+    missing: dict[str, int]  # written rows that lack a value, by feature
+    out_of_vocabulary: dict[str, int]
+    shards: tuple[Shard, ...]
+
+
+@dataclass(frozen=True)
+class Windows:
+    batch_size: int
+    time_depth: int
+    end: str
+    align_series: bool
+
+
+@dataclass(frozen=True)
+class Ids:
+    start: int
+    next: int
+
+
+@dataclass(frozen=True)
+class Rows:
+    read: int
+    written: int
+    rejected: int
+    dropped: int
+
+
+@dataclass(frozen=True)
+class Inputs:
+    count: int
+    bytes: int
+    first: tuple[str, ...]  # the first few paths, for people
+    path: str  # the list of all
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Its paths are relative to the dataset's folder."""
+
+    format_version: int
+    run: str
+    created: str
+    compression: str
+    ids: Ids
+    rows: Rows
+    windows: Windows | None
+    features: dict[str, Feature]
+    splits: dict[str, Split]
+    transform: str
+    serving: str
+    rejected: str
+    statistics: str
+    files: dict[str, str]  # the SHA-256 of each file beside the shards and their indices
+    inputs: Inputs
+    job: dict[str, Any]
+    job_sha256: str  # of all that decides the output, apart from the input files
+    transform_sha256: str
+    versions: dict[str, str]
+    detected: dict[str, Any] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    preprocessing_fn_sha256: str | None = None
+    previous_run: str | None = None  # the replaced run, whose files are kept for its readers
+
+    def split(self, name: str) -> Split:
+        if name not in self.splits:
+            raise JobError(f"The dataset has no split {name!r}. {suggest(name, self.splits)}")
+        return self.splits[name]
+
+    @property
+    def cell_shape(self) -> tuple[int, ...]:
+        """The axes that a record has before those of a feature."""
+        return (self.windows.time_depth, self.windows.batch_size) if self.windows else ()
+
+    @property
+    def cell_features(self) -> dict[str, Feature]:
+        """The features, and the id and flags that each row of a record has beside them."""
+        has_targets = any(feature.target_of for feature in self.features.values())
+        return companions(self.windows is not None, has_targets) | self.features
+
+    def to_json(self) -> bytes:
+        return json.dumps(dataclasses.asdict(self), indent=1).encode() + b"\n"
+
+
+def companions(has_windows: bool, has_targets: bool) -> dict[str, Feature]:
+    stored = Stored("int64", ())
+    result = {"example_id": Feature("int64", (), stored)}
+    if has_windows:
+        result["reset"] = Feature("bool", (), stored)
+    if has_windows or has_targets:
+        result["valid"] = Feature("bool", (), stored)
+    return result
+
+
+def describe(path: str | os.PathLike[str]) -> Manifest:
+    """The manifest of the dataset at `path`."""
+    folder = storage.absolute(path)
+    manifest = find(folder)
+    if manifest is None:
+        raise JobError(f"{folder} holds no dataset: it has no {FILE_NAME}.")
+    return manifest
+
+
+def find(folder: str) -> Manifest | None:
+    path = storage.join(folder, FILE_NAME)
+    return parse(storage.read(path), path) if storage.stat(path) else None
+
+
+def parse(content: bytes, path: str) -> Manifest:
+    try:
+        document = json.loads(content)
+        version = document["format_version"]
+        if version <= FORMAT_VERSION:
+            return build(Manifest, document)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DataError(f"{path} is damaged, or not from beam-jobs ({error!r}).") from None
+    raise JobError(
+        f"{path} has format_version {version}, but this release reads up to {FORMAT_VERSION}. "
+        "Upgrade beam-jobs."
+    )
+
+
+def build(kind: Any, value: Any) -> Any:
+    """`value` from JSON as the type `kind`. Keys that a later release has added are passed over."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return None if value is None else build(arguments[0], value)
+    if origin is tuple:
+        return tuple(build(arguments[0], item) for item in value)
+    if origin is dict:
+        return {key: build(arguments[1], item) for key, item in value.items()}
+    if kind in (int, str, bool):
+        if not isinstance(value, kind):
+            raise TypeError(f"{value!r:.40} is no {kind.__name__}")
+        return value
+    if kind is Any:
+        return value
+    fields = _fields(kind)
+    return kind(**{key: build(fields[key], item) for key, item in value.items() if key in fields})
+
+
+_fields = functools.cache(typing.get_type_hints)

@@ -1,0 +1,138 @@
+"""Learns from the train split: moments, vocabularies, and what the user's own function asks for."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+
+from beam_jobs.config.arrangement import TRAIN
+from beam_jobs.errors import DataError, JobError
+from beam_jobs.formats import feature_column
+from beam_jobs.work import blocks
+from beam_jobs.work.analysis import Analysis, Input
+from beam_jobs.work.blocks import Block, Streams
+from beam_jobs.work.run import Run
+from beam_jobs.work.steps import Stage
+from beam_jobs.work.tallies import Learned
+from transforms import extension, moments, tokens, vocabulary
+from transforms.cursors import ceil_div
+from transforms.moments import Moments
+from transforms.preprocessing import Tensors
+from transforms.specs import FeatureSpec
+
+STAGE = "analyze"
+_MOST_SUMMARIES = 1024  # bounds what one worker has to merge
+_TOKEN_INPUTS = {"token": Input("token", pa.large_binary()), "count": Input("count", pa.int64())}
+
+Summary = tuple[int, dict[str, Moments], list[Block]]  # its number, moments, and token counts
+
+
+class Analyze(Stage):
+    """Streams to one `Learned`."""
+
+    def expand(self, streams: beam.PCollection) -> beam.PCollection:
+        run = self.run
+        summaries = self.each(self.spread(streams, group_blocks), summarize)
+        learned = self.gather(merge_moments, summaries)
+        if any(spec.learns_vocabulary for spec in run.specs):
+            analysis = Analysis(run, "Vocabularies", vocabulary.rank_tokens, _TOKEN_INPUTS)
+            ranking = self.each(summaries, token_blocks) | analysis
+            learned = self.each(learned, add_ranking, ranking)
+        if run.user_function:
+            inputs = {spec.name: _raw_input(spec) for spec in run.specs}
+            analysis = Analysis(run, "UserFunction", functools.partial(_call_user, run), inputs)
+            fitted = self.each(streams, train_blocks) | analysis
+            learned = self.each(learned, add_user_function, fitted)
+        return learned
+
+
+def train_blocks(run: Run, streams: Streams) -> list[Block]:
+    if TRAIN not in run.job.split_names:
+        return []
+    if not (own := streams.of_split(0)):
+        raise DataError("The split 'train' has no rows.")
+    return own
+
+
+def group_blocks(run: Run, streams: Streams) -> Iterator[tuple[int, list[Block]]]:
+    own = train_blocks(run, streams)
+    run.expect(STAGE, sum(block.rows for block in own))
+    step = max(1, ceil_div(len(own), _MOST_SUMMARIES))
+    return ((start, own[start : start + step]) for start in range(0, len(own), step))
+
+
+def summarize(run: Run, task: tuple[int, list[Block]]) -> Iterator[Summary]:
+    first, own = task
+    measured = [spec for spec in run.specs if spec.needs_moments]
+    counted = [(n, spec) for n, spec in enumerate(run.specs) if spec.learns_vocabulary]
+    names = [feature_column(spec.name) for spec in (*measured, *(spec for _, spec in counted))]
+    merged: dict[str, Moments] = {}
+    counts = []
+    for number, block in enumerate(own, first):
+        table = blocks.read_block(run, block, names)
+        new = {
+            s.name: moments.measure(*blocks.numbers(table, feature_column(s.name)))
+            for s in measured
+        }
+        merged = _merge(merged, new)
+        parts = [tokens.count_tokens(_tokens(table, spec), n) for n, spec in counted]
+        if any(part.num_rows for part in parts):
+            counts.append(blocks.write_block(run, "tokens", 0, (number,), pa.concat_tables(parts)))
+        run.advance(STAGE, block.rows)
+    yield first, merged, counts
+
+
+def merge_moments(run: Run, summaries: Sequence[Summary]) -> Iterator[Learned]:
+    # In a fixed order, so that rounding does not depend on which worker finished first.
+    ordered = sorted(summaries, key=lambda summary: summary[0])
+    merged: dict[str, Moments] = functools.reduce(_merge, (summary[1] for summary in ordered), {})
+    for name, found in merged.items():
+        if not found.count.all():
+            raise DataError(
+                f"features.{name} has no value in any row of the train split, so there is nothing "
+                "to take its mean or range from."
+            )
+        if not np.isfinite([found.mean, found.squares]).all():
+            raise DataError(
+                f"features.{name} has values too large to take their spread in float64."
+            )
+    yield Learned(merged)
+
+
+def token_blocks(run: Run, summary: Summary) -> list[Block]:
+    return summary[2]
+
+
+def add_ranking(run: Run, learned: Learned, archive: str) -> Iterator[Learned]:
+    yield Learned(learned.moments, archive, learned.user_function)
+
+
+def add_user_function(run: Run, learned: Learned, archive: str) -> Iterator[Learned]:
+    yield Learned(learned.moments, learned.ranking, archive)
+
+
+def _tokens(table: pa.Table, spec: FeatureSpec) -> pa.Array:
+    text = blocks.elements(table, feature_column(spec.name))
+    return tokens.split_tokens(text, spec.separator)[0] if spec.encode == "multi_hot" else text
+
+
+def _merge(earlier: dict[str, Moments], later: dict[str, Moments]) -> dict[str, Moments]:
+    return {name: earlier[name].merge(new) if earlier else new for name, new in later.items()}
+
+
+def _raw_input(spec: FeatureSpec) -> Input:
+    dtype = extension.carried_dtype(spec)
+    element_type = pa.large_binary() if dtype == "string" else pa.from_numpy_dtype(dtype)
+    return Input(feature_column(spec.name), element_type, spec.raw_shape)
+
+
+def _call_user(run: Run, inputs: Tensors) -> Tensors:
+    assert run.user_function
+    try:
+        return extension.call_user(inputs, run.specs, run.user_function.load())
+    except JobError:
+        raise
+    except Exception as error:
+        raise run.user_function.blame(error) from error

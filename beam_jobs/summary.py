@@ -1,0 +1,44 @@
+"""The summary of a run: what `run` returns, and what `--json` prints."""
+
+import dataclasses
+from typing import Any
+
+from beam_jobs.dataset.manifest import Manifest, Split
+
+
+def summarize(
+    folder: str, manifest: Manifest, was_up_to_date: bool, seconds: float
+) -> dict[str, Any]:
+    return {
+        "status": "up to date" if was_up_to_date else "written",
+        "output": folder,
+        "run": manifest.run,
+        "seconds": round(seconds, 2),
+        "rows": dataclasses.asdict(manifest.rows),
+        "ids": dataclasses.asdict(manifest.ids),
+        "splits": {name: _summarize_split(split) for name, split in manifest.splits.items()},
+        "features": {
+            name: {"dtype": feature.dtype, "shape": [*manifest.cell_shape, *feature.shape]}
+            for name, feature in manifest.features.items()
+        },
+        "detected": manifest.detected,
+        "warnings": list(manifest.warnings),
+    }
+
+
+def _summarize_split(split: Split) -> dict[str, Any]:
+    written = max(split.rows - split.dropped, 1)
+    return {
+        "rows": split.rows,
+        "records": split.records,
+        "dropped": split.dropped,
+        "shards": len(split.shards),
+        "bytes": sum(shard.bytes for shard in split.shards),
+        "missing": {
+            n: {"rows": count, "rate": count / written} for n, count in split.missing.items()
+        },
+        "out_of_vocabulary": {
+            n: {"rows": count, "rate": count / written}
+            for n, count in split.out_of_vocabulary.items()
+        },
+    }

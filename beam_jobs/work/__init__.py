@@ -1,0 +1,1 @@
+"""What the stages share: a run's description, its scratch files, and how steps reach workers."""

@@ -1,0 +1,40 @@
+"""The run's list of input files, and the rows of them that were rejected."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from beam_jobs.formats import InputFile
+from beam_jobs.work import blocks, notes
+from beam_jobs.work.blocks import ID, Block
+from beam_jobs.work.run import Run
+from transforms.ranges import offsets
+
+_FILES = "files"
+
+# Stands for the file of rows that came from none.
+COLLECTION = InputFile(number=0, split="train", path="<PCollection>", size=0, stamp="")
+
+
+def save_files(run: Run, files: Sequence[InputFile]) -> None:
+    """Through the work folder, since a million paths do not fit into a pipeline's description."""
+    notes.save(run, _FILES, list(files))
+
+
+def load_files(run: Run) -> list[InputFile]:
+    return notes.load(run, _FILES)
+
+
+def rejected_rows(
+    run: Run, rejects: Sequence[Block], file_rows: Sequence[int]
+) -> Iterator[dict[str, Any]]:
+    """The `file`, `row`, `column`, `value` and `reason` of each, in input order."""
+    files = load_files(run) if rejects else []
+    first_ids = offsets(list(file_rows), run.job.ids.start)
+    for block in rejects:
+        for reject in blocks.read_block(run, block).to_pylist():
+            example_id = reject.pop(ID)
+            number = int(np.searchsorted(first_ids, example_id, side="right")) - 1
+            row = example_id - int(first_ids[number]) + 1 if run.source else None
+            yield {"file": files[number].path, "row": row, **reject}

@@ -1,0 +1,69 @@
+"""The line between a driver and the steps that run in its own process: progress, failure, stop."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+Listener = Callable[[str, int, int], None]  # stage, done, total
+
+_SECONDS_TO_STOP = 20
+
+
+class CancelledError(RuntimeError):
+    pass
+
+
+class Monitor:
+    def __init__(self, listener: Listener | None = None) -> None:
+        self._listener = listener
+        self._changed = threading.Condition()
+        self._progress: dict[str, tuple[int, int]] = {}
+        self._running = 0
+        self._is_cancelled = False
+        self.failure: BaseException | None = None  # the first, before Beam wraps it
+
+    def report(self, stage: str, done: int = 0, total: int = 0) -> None:
+        with self._changed:
+            self._stop_if_cancelled()
+            done_before, total_before = self._progress.get(stage, (0, 0))
+            self._progress[stage] = (done_before + done, max(total_before, total))
+            if self._listener:
+                self._listener(stage, *self._progress[stage])
+
+    @contextlib.contextmanager
+    def step(self) -> Iterator[None]:
+        with self._changed:
+            self._stop_if_cancelled()
+            self._running += 1
+        try:
+            yield
+        except Exception as error:
+            self.failure = self.failure or error
+            raise
+        finally:
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
+
+    def cancel(self) -> None:
+        """Stops the steps and waits for them, so that none writes into a folder being removed."""
+        with self._changed:
+            self._is_cancelled = True
+            self._changed.wait_for(lambda: not self._running, _SECONDS_TO_STOP)
+
+    def _stop_if_cancelled(self) -> None:
+        if self._is_cancelled:
+            raise CancelledError("The run has been stopped.")
+
+
+_monitors: dict[str, Monitor] = {}
+
+
+def watch(run: str, listener: Listener | None) -> Monitor:
+    # Entries stay, so that a step which starts late still finds that its run was stopped.
+    _monitors[run] = Monitor(listener)
+    return _monitors[run]
+
+
+def of(run: str) -> Monitor:
+    return _monitors.get(run) or Monitor()

@@ -1,0 +1,69 @@
+"""Gets this package to workers that lack it, through the work folder, on any runner."""
+
+import io
+import pickle
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+
+import beam_jobs
+import transforms
+from beam_jobs import storage
+from beam_jobs.work.failures import mark, unreachable
+from beam_jobs.work.run import Run
+
+_ARCHIVE = "code.zip"
+
+
+def upload_code(run: Run) -> None:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for package in (beam_jobs, transforms):
+            root = Path(package.__path__[0])
+            for path in sorted(root.rglob("*.py")):
+                archive.write(path, path.relative_to(root.parent))
+    storage.write(run.scratch(_ARCHIVE), buffer.getvalue())
+
+
+class Shipped(beam.DoFn):
+    """A function whose unpickling first installs the package that defines it."""
+
+    def __init__(self, run: Run, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self._run, self._function = run, function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
+
+    def process(self, element, *sides):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN002, ANN201
+        # Beam would turn annotations into type hints and coders.
+        return self._function(element, *sides)
+
+    def __reduce__(self) -> tuple:
+        run = self._run
+        if not run.ships_code:
+            return Shipped, (run, self._function)
+
+        # Nested and self-contained, so that Beam pickles its code instead of its name.
+        def restore(archive: str, complaint: str, payload: bytes) -> Any:
+            import pickle
+            import sys
+            import tempfile
+
+            from apache_beam.io.filesystems import FileSystems
+
+            if "beam_jobs" not in sys.modules:
+                if not FileSystems.exists(archive):
+                    raise RuntimeError(complaint)
+                with tempfile.NamedTemporaryFile(suffix=".zip", delete=False) as copy:
+                    copy.write(FileSystems.open(archive).read())
+                sys.path.insert(0, copy.name)
+            from beam_jobs.work.shipping import Shipped
+
+            return Shipped(*pickle.loads(payload))
+
+        payload = pickle.dumps((run, self._function))
+        return restore, (run.scratch(_ARCHIVE), mark(unreachable(run.work)), payload)

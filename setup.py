@@ -1,0 +1,37 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "beam_jobs/__init__.py").read_text())[0]
+
+setup(
+    name="beam-jobs",
+    version=VERSION,
+    description="Raw data to training-ready TFRecords: global ids, one-hot strings, cursor windows",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    packages=find_packages(include=["beam_jobs*", "transforms*"]),
+    python_requires=">=3.10,<3.14",
+    # constraints.txt has the exact versions that the tests run with.
+    install_requires=[
+        "apache-beam>=2.77,<2.78",
+        "tensorflow>=2.21,<2.22",
+        "tensorflow-transform>=1.21,<1.22",
+        "tfx-bsl>=1.21,<1.22",
+        "numpy>=2.2,<3",
+        "pyarrow>=21,<26",
+        "google-crc32c>=1.7,<2",
+        "pydantic>=2.11,<3",
+        "pyyaml>=6,<7",
+        "rich>=13",
+    ],
+    extras_require={
+        "s3": ["boto3>=1.34,<2"],
+        "test": ["boto3>=1.34,<2", "chess", "hypothesis", "jsonschema", "pillow", "pytest"],
+        "lint": ["import-linter", "mypy", "ruff", "types-PyYAML"],
+    },
+    entry_points={"console_scripts": ["beam-jobs = beam_jobs.cli.main:main_and_exit"]},
+)

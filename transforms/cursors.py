@@ -1,0 +1,124 @@
+"""Where each cell of each window lies in a split's stream.
+
+Cell `[t, b]` of window `k` is position `b*S + k*T + t`. Lane `b` is the cells of one cursor, and
+`k*T + t` is its step.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+PADDING = -1
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+@dataclass(frozen=True)
+class Layout:
+    length: int  # N, positions in the stream
+    batch_size: int  # B
+    time_depth: int  # T
+    spacing: int  # S
+    steps: int  # per lane; later cells are padding
+    windows: int
+    wraps: bool = False
+
+    def positions(self, first: int, stop: int) -> np.ndarray:
+        """The `[windows, T, B]` positions of windows `first` to `stop`.
+
+        >>> lay_out(7, batch_size=2, time_depth=3).positions(0, 2).tolist()
+        [[[0, 4], [1, 5], [2, 6]], [[3, -1], [-1, -1], [-1, -1]]]
+        """
+        steps = np.arange(first * self.time_depth, stop * self.time_depth)[:, None]
+        positions = steps + self._lane_starts()
+        if self.wraps:
+            positions %= max(self.length, 1)
+        else:
+            positions[(positions >= self.length) | (steps >= self.steps)] = PADDING
+        return positions.reshape(stop - first, self.time_depth, self.batch_size)
+
+    def lane_lengths(self) -> np.ndarray:
+        """How many cells of each lane are not padding."""
+        if self.wraps:
+            return np.full(self.batch_size, self.steps)
+        return np.clip(self.length - self._lane_starts(), 0, self.steps)
+
+    def owned_steps(self) -> np.ndarray:
+        """How many steps each lane takes before it reaches the start of another.
+
+        Those cells hold each position that the layout covers exactly once.
+
+        >>> lay_out(21, batch_size=4, time_depth=3, spacing=5).owned_steps().tolist()
+        [5, 5, 5, 6]
+        """
+        starts = self._lane_starts()
+        # Of lanes that start together the first must own, so it is ordered last.
+        order = np.lexsort((-np.arange(self.batch_size), starts))
+        ends = np.append(starts[order][1:], self.length)
+        room = np.empty(self.batch_size, np.int64)
+        room[order] = np.maximum(ends - starts[order], 0)
+        return np.minimum(room, self.lane_lengths())
+
+    def times_held(self, positions: np.ndarray) -> np.ndarray:
+        """How many cells hold each of `positions`."""
+        laps, rest = divmod(self.steps, self.length) if self.wraps else (0, self.steps)
+        starts = np.sort(self._lane_starts())
+        if self.wraps:
+            starts = np.concatenate([starts - self.length, starts])
+        begun, ended = (np.searchsorted(starts, p, "right") for p in (positions, positions - rest))
+        return laps * self.batch_size + begun - ended
+
+    @property
+    def dropped(self) -> int:
+        """Positions that no cell holds."""
+        return self.length - int(self.owned_steps().sum())
+
+    @property
+    def repeated(self) -> int:
+        """Cells that hold a position a second time."""
+        return int((self.lane_lengths() - self.owned_steps()).sum())
+
+    @property
+    def padding(self) -> int:
+        return self.windows * self.time_depth * self.batch_size - int(self.lane_lengths().sum())
+
+    def _lane_starts(self) -> np.ndarray:
+        starts = np.arange(self.batch_size) * self.spacing
+        return starts % max(self.length, 1) if self.wraps else starts
+
+
+def lay_out(
+    length: int,
+    batch_size: int,
+    time_depth: int,
+    spacing: int | None = None,
+    end: str = "pad",
+    count: int | None = None,
+    aligned: bool = False,
+) -> Layout:
+    """The layout of a stream of `length` positions. If `aligned`, spacing is a multiple of T.
+
+    >>> lay_out(7, batch_size=2, time_depth=3, end="drop").positions(0, 1).tolist()
+    [[[0, 3], [1, 4], [2, 5]]]
+    """
+    unit = time_depth if aligned else 1
+    if end == "drop":
+        chosen = (spacing or length // batch_size) // unit * unit
+        steps = chosen if spacing is None else max(length - (batch_size - 1) * chosen, 0)
+        windows = steps // time_depth
+        return Layout(length, batch_size, time_depth, chosen, windows * time_depth, windows)
+
+    chosen = ceil_div(spacing or ceil_div(length, batch_size), unit) * unit
+    steps = min(length, max(chosen, length - (batch_size - 1) * chosen))
+    windows = ceil_div(steps, time_depth)
+    if end == "pad":
+        return Layout(length, batch_size, time_depth, chosen, steps, windows)
+    windows = (count or windows) if length else 0
+    return Layout(length, batch_size, time_depth, chosen, windows * time_depth, windows, wraps=True)
+
+
+def lay_out_rows(length: int) -> Layout:
+    """A dataset without windows: one lane, one step per record."""
+    return lay_out(length, batch_size=1, time_depth=1)

@@ -1,0 +1,71 @@
+"""Compares rows by several keys at once. Keys are a table of numbers and bytes, without nulls."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_CODE_SPAN = 2**63
+
+
+def order_codes(keys: pa.Table) -> np.ndarray:
+    """One integer per row that compares as the row's keys do, first column first.
+
+    Sorting one integer is several times faster than sorting by columns.
+
+    >>> order_codes(pa.table({"a": [b"y", b"x", b"y"], "b": [0.5, 2.5, 0.25]})).tolist()
+    [4, 2, 3]
+    """
+    codes, span = np.zeros(keys.num_rows, np.int64), 1
+    if not keys.num_rows:
+        return codes
+    for column in keys.columns:
+        digits, base = _digits(column.combine_chunks())
+        if base == 1:
+            continue
+        if span * base >= _CODE_SPAN:
+            codes, span = _ranks(codes)
+        if span * base >= _CODE_SPAN:
+            digits, base = _ranks(digits)
+        codes, span = codes * base + digits, span * base
+    return codes
+
+
+def is_sorted(keys: pa.Table) -> bool:
+    codes = order_codes(keys)
+    return bool((codes[:-1] <= codes[1:]).all())
+
+
+def range_numbers(keys: pa.Table, cuts: pa.Table) -> np.ndarray:
+    """For each row, how many of the sorted `cuts` it has reached."""
+    codes = order_codes(pa.concat_tables([cuts, keys]))
+    return np.searchsorted(codes[: cuts.num_rows], codes[cuts.num_rows :], side="right")
+
+
+def choose_cuts(samples: pa.Table, weights: np.ndarray, ranges: int) -> pa.Table:
+    """The `ranges - 1` keys that divide weighted samples into equal parts."""
+    order = np.argsort(order_codes(samples))
+    reached = np.cumsum(weights[order])
+    picks = np.searchsorted(reached, np.arange(1, ranges) * (reached[-1] / ranges), side="right")
+    return samples.take(order[np.minimum(picks, len(order) - 1)])
+
+
+def _digits(column: pa.Array) -> tuple[np.ndarray, int]:
+    """Integers from 0 that compare as the column does, and a bound on them."""
+    if pa.types.is_large_binary(column.type) or pa.types.is_binary(column.type):
+        encoded = column.dictionary_encode()
+        ranks = pc.rank(encoded.dictionary).to_numpy().astype(np.int64) - 1
+        return ranks[encoded.indices.to_numpy()], len(ranks)
+    values = column.to_numpy()
+    low, high = values.min().item(), values.max().item()
+    if low == high:
+        return values, 1
+    if max(-low, high) < 2**61:
+        whole = values.astype(np.int64, copy=False)
+        if whole is values or (whole == values).all():
+            return whole - int(low), int(high) - int(low) + 1
+    return _ranks(values)
+
+
+def _ranks(values: np.ndarray) -> tuple[np.ndarray, int]:
+    distinct, ranks = np.unique(values, return_inverse=True)
+    return ranks, len(distinct)
