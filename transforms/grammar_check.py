@@ -10,16 +10,23 @@ import pyarrow.compute as pc
 from transforms.grammar import Grammar
 from transforms.text import flat_bytes
 
-_WORTH_A_PATTERN = 8192  # strings; compiling one takes a few milliseconds
+_WORTH_A_PATTERN = 16384  # strings; compiling one takes a few milliseconds
 _SLICE_BYTES = 1 << 17  # keeps the per-character arrays in the CPU's cache
 
 
 def find_bad(grammar: Grammar, text: pa.Array) -> np.ndarray:
     """True for each string that the encoder would refuse. A null is missing, not bad."""
     text = text.cast(pa.large_binary())
-    if len(text) >= _WORTH_A_PATTERN and (pattern := _board_pattern(grammar)):
-        is_bad = pc.invert(pc.match_substring_regex(text, pattern))
-        return is_bad.fill_null(False).to_numpy(zero_copy_only=False)
+    pattern = _board_pattern(grammar) if len(text) >= _WORTH_A_PATTERN else None
+    if pattern is None:
+        return _find_in_slices(grammar, text)
+    is_doubtful = pc.invert(pc.match_substring_regex(text, pattern)).fill_null(False)
+    bad = is_doubtful.to_numpy(zero_copy_only=False, writable=True)
+    bad[bad.copy()] = _find_in_slices(grammar, text.filter(is_doubtful))
+    return bad
+
+
+def _find_in_slices(grammar: Grammar, text: pa.Array) -> np.ndarray:
     step = max(1, len(text) * _SLICE_BYTES // max(text.nbytes, 1))
     parts = [_find_bad(grammar, text[start : start + step]) for start in range(0, len(text), step)]
     bad = np.concatenate([np.zeros(0, bool), *parts])
@@ -28,7 +35,7 @@ def find_bad(grammar: Grammar, text: pa.Array) -> np.ndarray:
 
 @functools.cache
 def _board_pattern(grammar: Grammar) -> str | None:
-    """The good strings of a small board as a regular expression, which RE2 runs at a byte a step.
+    """A regular expression for the usual good strings of a small board, which RE2 checks faster.
 
     It spells out every way to fill a row, so it doubles with each square of the width.
     """
@@ -46,13 +53,12 @@ def _board_pattern(grammar: Grammar) -> str | None:
     for character, step in grammar.widths.items():
         if character != separator:
             moving.setdefault(step, []).append(character)
-    still = any_of(moving.pop(0)) + "*" if 0 in moving else ""
-    fills = [still]
+    fills = [""]
     for left in range(1, width + 1):
-        ways = (any_of(moving[step]) + fills[left - step] for step in moving if step <= left)
-        fills.append(f"{still}(?:{'|'.join(ways)})")
+        ways = (any_of(moving[step]) + fills[left - step] for step in moving if 0 < step <= left)
+        fills.append(f"(?:{'|'.join(ways)})")
     end = f"(?:$|{any_of(grammar.stop)})" if grammar.stop else "$"
-    return "^" + any_of(separator).join([fills[width]] * rows) + end
+    return f"^(?:{fills[width]}{any_of(separator)}){{{rows - 1}}}{fills[width]}{end}"
 
 
 def _find_bad(grammar: Grammar, text: pa.Array) -> np.ndarray:

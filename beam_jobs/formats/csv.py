@@ -115,7 +115,12 @@ def parse(request: Request, file: Layout, chunk: Chunk) -> Raw:
     columns = {name: whole(table[str(place)]) for name, place in places.items()}
     if dialect.is_padded:
         columns = {name: _trim(cells) for name, cells in columns.items()}
-    spelling = Spelling(file.decimal, request.options.missing_values or (), file.encoding)
+    spelling = Spelling(
+        file.decimal,
+        request.options.missing_values or (),
+        may_group_by_points=file.decimal is None and dialect.delimiter == ";",
+        encoding=file.encoding,
+    )
     detected = {**dialect.describe(), "decimal": file.decimal or ".", "encoding": file.encoding}
     return Raw(table.num_rows, columns, spelling, faults, detected)
 
@@ -132,12 +137,8 @@ def _parse_cells(
     data = _unpad(chunk.data, dialect)
     if len(dialect.names) == 1 and chunk.is_last:
         data = data.rstrip(b"\r\n")
-    if b'"' in data and (position := Quotes(data, dialect.delimiter).runaway()) is not None:
-        line = chunk.lines_before + data.count(dialect.newline, 0, position) + 1
-        raise DataError(
-            f"{file.path}, line {line:,}: a quote opens a field and is not closed at the field's "
-            'end. The file is cut, or a quote in the text is not doubled ("").'
-        )
+    if b'"' in data:
+        _check_quotes(file, data, chunk.lines_before)
     if len(data) <= limits.FIELD_BYTES and not dialect.spare_fields:
         try:
             table = _parse_rows(data, dialect, places)
@@ -149,10 +150,22 @@ def _parse_cells(
     return _parse_untidy(file, data, chunk.lines_before, places)
 
 
+def _check_quotes(file: Layout, data: bytes, lines_before: int) -> None:
+    position = Quotes(data, file.dialect.delimiter).misquoted()
+    if position is not None:
+        line = lines_before + data.count(file.dialect.newline, 0, position) + 1
+        raise DataError(
+            f"{file.path}, line {line:,}: a quote opens a field and is not closed at the field's "
+            'end. The file is cut, or a quote in the text is not doubled ("", never \\").'
+        )
+
+
 def _parse_rows(data: bytes | np.ndarray, dialect: Dialect, places: list[int]) -> pa.Table:
     wanted, width = list(map(str, places)), len(dialect.names)
     if not len(data):
         return pa.table(dict.fromkeys(wanted, pa.nulls(0, pa.binary())))
+    if bytes(data[:3]) == BOM_UTF8:  # Arrow drops one, which would make a value depend on the cut
+        data = BOM_UTF8 + bytes(data)
     return arrow_csv.read_csv(
         pa.BufferReader(pa.py_buffer(data)),
         arrow_csv.ReadOptions(

@@ -22,10 +22,10 @@ def detect_decimal(text: str, dialect: Dialect, request: Request, path: str) -> 
     """The decimal mark that the numbers in `text` show, if they show one."""
     if request.options.decimal:
         return request.options.decimal
-    if dialect.delimiter == "," and '"' not in text:
-        return None
     # A file with another delimiter comes from another program, or another country.
     inherited = request.decimal if dialect.delimiter == request.delimiter else None
+    if "." not in text and ('"' if dialect.delimiter == "," else ",") not in text:
+        return inherited
     rows = sample_rows(text, dialect.delimiter, len(dialect.preamble))
     numeric = [name for name, use in (request.wanted or {}).items() if use != "text"]
     places = set(match_names(numeric, dialect.names).values())

@@ -87,6 +87,8 @@ def detect_dialect(text: str, is_whole: bool, request: Request, path: str) -> Di
         start = ends[-1].end() if len(ends) == options.skip_rows else len(text)
     elif hint := _SEP_LINE.match(text, start):
         start, delimiters = hint.end(), options.delimiter or hint[1]
+    if delimiters == _DELIMITERS and _has_header(request) and (request.wanted or request.hints):
+        delimiters += " " * (not any(delimiter in text for delimiter in delimiters))
     readings = {}
     for delimiter in delimiters:
         if delimiter == delimiters[0] or delimiter in text:
@@ -113,6 +115,7 @@ def _is_lone_fraction(rows: list[_Row], delimiter: str, request: Request) -> boo
         is_lone, rows = len(rows[0].cells) == 1, rows[1:]
     else:
         is_lone = request.options.decimal == "," or len(request.options.columns or ()) == 1
+    is_lone &= 2 * sum(len(row.cells) == 2 for row in rows) > len(rows)
     return is_lone and all(_NUMBER.fullmatch(",".join(row.cells)) for row in rows)
 
 
@@ -148,8 +151,7 @@ def _choose_delimiter(readings: dict[str, list[_Row]], request: Request, path: s
             is_table,
             has_header and not any(map(_is_value, rows[header].cells)),
             round(fitting / len(rows), 1) if width > 1 else 0,
-            # A true delimiter does not leave others in the cells, except as decimal commas.
-            -sum(not set(cell).isdisjoint('";\t|') for cell in cells) if width > 1 else 0,
+            -sum(map(_has_delimiter, cells)) if width > 1 else 0,
             width,
         )
 
@@ -161,6 +163,11 @@ def _choose_delimiter(readings: dict[str, list[_Row]], request: Request, path: s
             "Set `input.delimiter`."
         )
     return best
+
+
+def _has_delimiter(cell: str) -> bool:
+    """The true delimiter leaves no other in the cells, except for commas in numbers and prose."""
+    return bool(re.search(r'[";\t|]|,\S', cell)) and not re.fullmatch(r"[-+\d.,eE ]+", cell)
 
 
 def _is_value(cell: str) -> bool:
@@ -236,6 +243,8 @@ def _dialect(text: str, delimiter: str, rows: list[_Row], request: Request, path
             f"{path}, line {line}: the header has the column {repeated[0]!r} twice. Rename one, or "
             "give `input.columns` with `header: true`; without a header, set `header: false`."
         )
+    if body and not names[-1] and all(len(row.cells) == len(names) - 1 for row in body):
+        names.pop()  # only the header ends with a delimiter
     has_spare = bool(body) and all(
         len(row.cells) == len(names) + 1 and not row.cells[-1].strip() for row in body
     )

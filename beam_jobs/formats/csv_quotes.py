@@ -51,10 +51,11 @@ class Quotes:
         offsets = np.concatenate([[0], self._outside(np.flatnonzero(ends | lone_returns)) + 1])
         return offsets if offsets[-1] == len(ends) else np.append(offsets, len(ends))
 
-    def runaway(self) -> int | None:
-        """Where a quote opens that swallows the lines after it.
+    def misquoted(self) -> int | None:
+        """Where a quote opens that swallows the lines after it, or would garble its field.
 
-        It is either never closed, or closed by what is really the opening quote of another field.
+        It is never closed, or closed by what is really the opening quote of another field, or by
+        one that was meant to be escaped with a backslash.
         """
         opening = np.flatnonzero(self._is_inside[1:-1])
         following = self.codes.take(self._stops[opening + 1], mode="clip")
@@ -64,8 +65,8 @@ class Quotes:
             breaks = np.flatnonzero((self.codes == _LF) | (self.codes == _CR))
             starts, stops = self._starts[suspects], self._starts[suspects + 1]
             spans_lines = np.searchsorted(breaks, starts) < np.searchsorted(breaks, stops)
-            if spans_lines.any():
-                return int(starts[spans_lines.argmax()])
+            if (is_wrong := spans_lines | (self.codes[stops - 1] == ord("\\"))).any():
+                return int(starts[is_wrong.argmax()])
         return int(self._starts[-1]) if self.ends_inside else None
 
 

@@ -91,7 +91,7 @@ class _Run:
         offsets = quotes.row_offsets()
         stops = np.cumsum(list(map(len, self._bodies)))
         ends = np.searchsorted(offsets, stops)
-        if quotes.runaway() is not None or (offsets[ends] != stops).any():
+        if quotes.misquoted() is not None or (offsets[ends] != stops).any():
             return None
         text = layout.dialect.preamble + data[:SAMPLE_BYTES].decode(errors="ignore")
         decimal = detect_decimal(text, layout.dialect, self._request, layout.path)

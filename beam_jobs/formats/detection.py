@@ -44,8 +44,12 @@ def format_of(options: Input, file: InputFile) -> str | None:
     name = file.path.rpartition("/")[2].lower()
     if options.format == "images" or (not options.format and name.endswith(IMAGE_SUFFIXES)):
         return "images"
+    if not file.size:
+        if options.format in ("parquet", "npz") or name.endswith((".parquet", ".npz")):
+            raise DataError(f"{file.path} is cut: it has 0 bytes, and not even a list of columns.")
+        return None
     if options.format:
-        return options.format if file.size else None
+        return options.format
     head = streams.read_head(file.path, 512)
     if not head:
         return None

@@ -62,7 +62,9 @@ def split(request: Request, path: str, task_bytes: int) -> list[Part]:
 
 def read(request: Request, path: str, part: Part) -> Iterator[Raw]:
     encoding = _encoding(request, path)
-    spelling = Spelling(request.options.decimal, request.options.missing_values or (), encoding)
+    spelling = Spelling(
+        request.options.decimal, request.options.missing_values or (), encoding=encoding
+    )
     blocks = streams.to_utf8(streams.read_blocks(path, request.batch_bytes, part), encoding, path)
     for chunk in _chunks(blocks, path, part.before):
         lines, numbers = _lines(chunk, path)

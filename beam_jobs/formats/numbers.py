@@ -11,6 +11,7 @@ from transforms import exact
 from transforms.text import flat_bytes, from_flat_bytes
 
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_EITHER_MARK = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPACES = "' \u00a0\u202f\u2009\u2019"
 _RANGES = {"int64": (-(2**63), 2**63 - 1), "uint8": (0, 255)}
 _USUAL_MISSING = ("NA", "N/A", "null", "NULL", "None", "")
@@ -31,15 +32,21 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
 
 def _canonical(text: pa.Array, spelling: Spelling) -> Parsed:
     """Tidy text in the one spelling that Arrow reads; null where it is no number."""
-    if spelling.decimal != "," and _cast(text, pa.float64()) is not None:
+    original = text
+    if spelling.may_group_by_points:
+        text = without(text, mask(pc.match_substring_regex(text, _EITHER_MARK)))
+        text = pc.replace_substring_regex(text, r"^([-+]?\d*),(\d+)$", r"\1.\2")
+    elif spelling.decimal != "," and _cast(text, pa.float64()) is not None:
         return Parsed(text, [])
     point, group = (",", ".") if spelling.decimal == "," else (".", ",")
-    groups = _SPACES + (group if spelling.decimal else "")
-    original = text = pc.replace_substring(text, "\u2212", "-")
-    is_grouped = pc.match_substring_regex(
-        text, rf"^[-+]?[1-9]\d{{0,2}}([{groups}]\d{{3}})+([{point}]\d*)?$"
+    groups = _SPACES + group
+    text = pc.replace_substring(text, "\u2212", "-")
+    is_grouped = mask(
+        pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}([{groups}]\d{{3}})+([{point}]\d*)?$")
     )
-    if is_grouped.true_count:
+    if spelling.decimal is None:
+        is_grouped = is_grouped & ~mask(pc.match_substring_regex(text, _EITHER_MARK))
+    if is_grouped.any():
         text = pc.if_else(is_grouped, pc.replace_substring_regex(text, f"[{groups}]", ""), text)
     if point == ",":
         text = pc.replace_substring(without(text, pc.match_substring(text, ".")), ",", ".")
@@ -52,8 +59,9 @@ def _canonical(text: pa.Array, spelling: Spelling) -> Parsed:
         is_word = mask(pc.equal(original, word))
         text, bad = pc.if_else(is_word, pa.scalar(digit, text.type), text), bad & ~is_word
     has_mark = mask(pc.match_substring_regex(original, r"^[-+]?[\d.,]*\d[.,]\d+$"))
+    mark = f"the decimal mark {spelling.decimal!r}" if spelling.decimal else "a known decimal mark"
     problems = [
-        (bad & has_mark, f"is not a number with the decimal mark {point!r}; see `input.decimal`"),
+        (bad & has_mark, f"is not a number with {mark}; see `input.decimal`"),
         (bad, "is not a number; if it means missing, list it in `input.missing_values`"),
     ]
     return Parsed(text, problems)
@@ -95,9 +103,9 @@ def _plain_floats(text: pa.Array, spelling: Spelling) -> pa.Array | None:
     """The quick way, for text that needs no tidying beyond the commonest missing values."""
     if any(parse_number(value) is None for value in spelling.missing_values):
         text = _without_words(text, spelling.missing_values)
-    if spelling.decimal == ",":
+    if spelling.decimal == "," or spelling.may_group_by_points:
         codes, offsets = flat_bytes(text)
-        if (codes == ord(".")).any():
+        if (codes == ord(".")).any() or (not spelling.decimal and (codes == ord(",")).any()):
             return None
         points = from_flat_bytes(codes + (codes == ord(",")) * np.uint8(2), offsets)
         text = without(points, text.is_null()) if text.null_count else points

@@ -23,6 +23,7 @@ class Spelling:
 
     decimal: str | None = None  # None where nothing shows it: 1.5 is then a number, 1,500 is not
     missing_values: tuple[str, ...] = ()
+    may_group_by_points: bool = False  # so that without a known mark, 1.500 is no number either
     encoding: str | None = None  # of a text file, whose values must then be valid text
 
 

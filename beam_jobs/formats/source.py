@@ -1,5 +1,6 @@
 """The input as a job sees it, settled once on the driver from a sample."""
 
+import heapq
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -65,6 +66,8 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     if resolver.time_formats:
         detected["time_formats"] = resolver.time_formats
     warnings = [*resolver.warnings, *_twin_warnings(files)]
+    if format == "csv":
+        warnings += _header_only_warnings(request, files)
     if detected.pop("header_seems_absent", False):
         warnings.append(
             f"The first row of {path} is taken as the header, but looks like data. If it is, set "
@@ -93,12 +96,9 @@ def first_rows(request: Request, files: Sequence[InputFile]) -> tuple[Raw, str]:
             if raw.rows:
                 return raw, file.path
             if raw.detected.get("header") and header is None:
-                header = f"{file.path}, line {raw.detected['skip_rows'] + 1}"
+                header = _header_only(raw, file.path)
     if header:
-        raise DataError(
-            f"{header}: there is a header, but no rows below it. If that line is data, set "
-            "`input.header: false`."
-        )
+        raise DataError(f"{header} If that line is data, set `input.header: false`.")
     others = f", nor in the {len(files) - 1:,} other input files" if len(files) > 1 else ""
     raise DataError(f"There are no rows in {files[0].path}{others}.")
 
@@ -191,6 +191,21 @@ def _later_names(
     return names
 
 
+def _header_only_warnings(request: Request, files: Sequence[InputFile]) -> Iterator[str]:
+    """One such file among others is no error, but may be a failed export. It would be small."""
+    small = (file for file in files if 0 < file.size < SAMPLE_BYTES)
+    for file in heapq.nsmallest(3, small, lambda file: file.size):
+        raws = read_raw(request, file, Part())
+        first = next(raws, None)
+        if first and first.detected.get("header") and not first.rows and next(raws, None) is None:
+            yield _header_only(first, file.path)
+
+
+def _header_only(raw: Raw, path: str) -> str:
+    line = raw.detected["skip_rows"] + 1
+    return f"{path}, line {line}: there is a header, but no rows below it."
+
+
 def _twin_warnings(files: Sequence[InputFile]) -> list[str]:
     """A link to another input file, or a compressed copy of one, doubles its rows."""
     seen: dict[str, str] = {}
@@ -205,5 +220,11 @@ def _twin_warnings(files: Sequence[InputFile]) -> list[str]:
 def _as_image(column: Column) -> Column:
     """Numbers from an image file can only be its pixels."""
     if column.sources == (images.IMAGE,) and column.dtype != "string" and not column.decode:
+        shape = column.shape
+        if shape is not None and (len(shape) < 2 or shape[2:] not in ((), (1,), (3,), (4,))):
+            raise JobError(
+                f"{column.setting}: an image's shape is [height, width] or [height, width, 1|3|4], "
+                f"not {list(shape)}."
+            )
         return replace(column, decode="image")
     return column

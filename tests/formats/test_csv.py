@@ -48,6 +48,7 @@ SPELLINGS = {
     "padding and quotes": 'n, "city", "mean temp"\n1, "Zürich", 1.5\n2000, "São Paulo", -20.25\n',
     "trailing delimiters": CLEAN.replace("\n", ",,\n"),
     "trailing delimiter below the header": CLEAN.replace("1\n", "1,\n").replace("0\n", "0,\n"),
+    "trailing delimiter in the header": CLEAN.replace("n\n", "n,\n"),
     "index column": ",city,mean temp,n\n0,Zürich,1.5,1\n1,São Paulo,-20.25,2000\n",
     "end-of-file mark": CLEAN + "\x1a",
     "gzip": gzip.compress(CLEAN.encode()),
@@ -163,6 +164,7 @@ def test_in_one_column_an_empty_line_between_values_is_missing(read, write, task
 
 def test_one_column_with_marks_inside(read, write):
     assert read(write("x\n1,5\n2\n3,25\n"), ["x"])["x"] == [1.5, 2, 3.25]
+    assert read(write("x\n1\n2,3\n4\n"), ["x"]).good("x") == [1, 4]
     assert read(write("x\na|b\nc|d\n"), {"x": TEXT})["x"] == [b"a|b", b"c|d"]
 
 
@@ -188,6 +190,7 @@ def test_a_row_is_blank_only_if_its_unused_cells_are_too(read, write):
         ("a,b,a\n1,2,3\n", "data.csv, line 1: the header has the column 'a' twice"),
         ('a,b\n1,x\n2,"cut\n3,y\n', "data.csv, line 3: a quote opens"),
         ('a,b\n1,"open\n2,y\n3,"z"\n', "data.csv, line 2: a quote opens"),
+        ('a,b\n1,"say \\"hi\\""\n', "data.csv, line 2: .*not doubled"),
         (gzip.compress(b"a,b\n" + b"1,2\n" * 99)[:-6], "data.csv: the gzip data is cut.*line 101"),
         ("a,b\n1,2\n".encode("utf-16")[:-1], "not utf-16 text"),
         (bytes(range(9)) * 9, "is not text"),
@@ -205,6 +208,34 @@ def test_a_doubtful_decimal_mark_is_asked_for(read, write, content):
         read(write(content), ["a"])
     values = {read(write(content), ["a"], decimal=mark)["a"][0] for mark in ".,"}
     assert sorted(values) == pytest.approx([1.234, 1234])
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "first", "later"),
+    [
+        (";", "1", {"1.000": None, "1,000": None, "1,5": 1.5, "0.125": 0.125}),
+        (",", "1", {"1.000": 1, "1,000": None, "1,5": None, "1,000.5": 1000.5}),
+        (",", "0.5", {"1.000": 1, "1,000": 1000, "1,5": None}),
+    ],
+)
+def test_marks_that_appear_after_the_sample(read, write, delimiter, first, later):
+    lines = ["a b", *[f"{first} {'x' * 99}"] * 3000, *(f'"{text}" x' for text in later)]
+    result = read(write("\n".join(lines).replace(" ", delimiter)), ["a"])
+    values = [None if row in result.bad else value for row, value in enumerate(result["a"])]
+    assert values[3000:] == list(later.values())
+
+
+def test_delimiters_that_only_the_cells_show(read, write):
+    assert read(write("a b\n1 2.5\n"), ["b"])["b"] == [2.5]
+    assert read(write("x|y,1,2\nz|w,3,4\n"), ["c1"], header=False)["c1"] == [1, 3]
+    assert read(write("1,5;2\n3,5;4\n"), ["c0"], header=False)["c0"] == [1.5, 3.5]
+    assert read(write("Doe, J\t2\nRoe, R\t4\n"), ["c1"], header=False)["c1"] == [2, 4]
+
+
+def test_a_header_only_file_among_others_draws_a_warning(read, write):
+    result = read([write("x,y\n1,2\n", "a.csv"), write("x,y\n", "b.csv")], ["x"])
+    assert result["x"] == [1]
+    assert "b.csv, line 1: there is a header, but no rows" in result.warnings.pop()
 
 
 def test_a_doubtful_delimiter_is_asked_for(read, write):

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from beam_jobs.errors import DataError
+from beam_jobs.errors import DataError, JobError
 from beam_jobs.formats.image_header import image_shape
 
 
@@ -55,6 +55,11 @@ def test_images_in_a_column(read, tmp_path):
     assert result["x"][0] == np.asarray(Image.open(io.BytesIO(grey))).ravel().tolist()
     assert result.reason(2000) == "is missing"
     assert "in colour" in result.reason(2001)
+
+
+def test_a_flat_shape_is_no_image_shape(read, write):
+    with pytest.raises(JobError, match="height, width"):
+        read(write(picture("L", 7), "a/1.png"), {"image": {"shape": [6]}})
 
 
 def test_no_image_at_all(read, write):

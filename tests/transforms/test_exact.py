@@ -55,9 +55,9 @@ def test_long_and_short_arrays_agree_with_the_explanation(skips, stop):
         (
             "/".join(chance.choices(rows, k=chance.choice([1, 2, 2, 2, 3]))) + chance.choice(tails)
         ).encode()
-        for _ in range(10_000)
+        for _ in range(20_000)
     ]
     expected = [grammar.explain(value) is not None for value in values]
-    assert 50 < expected.count(False) < 9000
+    assert 50 < expected.count(False) < 19_000
     assert find_bad(grammar, pa.array([*values, None])).tolist() == [*expected, False]
     assert find_bad(grammar, pa.array(values[:999])).tolist() == expected[:999]
