@@ -62,6 +62,7 @@ def drive(
         raise JobError(f"--workers must be at least 1, not {workers}.")
     s3_options = _s3_options(beam_args)
     s3.configure(s3_options)
+    storage.use_beam_options(beam_args)
     request = preparation.make_request(read_job(source, overrides), after)
     job = request.job
     job_file = storage.absolute(source) if isinstance(source, str | os.PathLike) else None
@@ -90,7 +91,8 @@ def drive(
     with frameworks.importing():
         from beam_jobs import runners
 
-    pipeline = runners.make_pipeline(beam_args, workers)
+    paths = (*(file.path for file in files), output.path, planned.work)
+    pipeline = runners.make_pipeline(beam_args, workers, paths)
     with output.lock():
         if existing := current_if_up_to_date():  # another run has finished meanwhile
             return summarize(output.path, existing, True, time.monotonic() - started)

@@ -1,6 +1,7 @@
 """Sets up a run's folders, and takes its pipeline to the draft of a manifest."""
 
 import dataclasses
+import errno
 from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
@@ -17,19 +18,26 @@ from beam_jobs.work.run import Run
 from beam_jobs.work.steps import PROBE, Stage
 
 _DRAFT = "draft.json"
+_LASTING_ERRORS = (
+    errno.EEXIST,
+    errno.ENOTDIR,
+    errno.ENOENT,
+    errno.EACCES,
+    errno.EPERM,
+    errno.EROFS,
+)
 
 
 def begin(run: Run, pipeline: beam.Pipeline, files: Sequence[InputFile]) -> Run:
     """Writes what the workers need to find; they check first of all that they do."""
-    if "dataflow" in runners.runner_name(pipeline.options):
-        for path in (run.work, run.folder, *(file.path for file in files[:1] if run.source)):
-            if storage.is_local(path):
-                raise JobError(f"Dataflow's workers cannot reach {path}; use a gs:// path.")
+    runners.refuse_local_paths(type(pipeline.runner).__name__, (run.folder, run.work))
     run = dataclasses.replace(run, ships_code=not runners.is_in_process(pipeline))
     OutputFolder(run.job.output.path).begin(run.name, run.work)
     try:
         storage.write(run.scratch(PROBE), b"")
-    except (FileExistsError, NotADirectoryError, FileNotFoundError, PermissionError) as error:
+    except OSError as error:
+        if error.errno not in _LASTING_ERRORS:
+            raise
         raise JobError(f"Cannot write to the work folder {run.work}: {error.strerror}.") from None
     inputs.save_files(run, files)
     if run.ships_code:

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import IO
 
@@ -15,6 +15,7 @@ from beam_jobs.storage.store import FileInfo, Store
 __all__ = ["FileInfo"]
 
 _SCHEME = re.compile(r"([a-zA-Z][-+.\w]*)://")
+_BEAM_STORE_FLAGS = ("--hdfs_", "--azure_", "--blob_")
 
 
 def scheme(path: str) -> str:
@@ -39,6 +40,14 @@ def absolute(path: "str | os.PathLike[str]", base: str = "") -> str:
 
 def join(folder: str, *names: str) -> str:
     return "/".join([folder.rstrip("/"), *names])
+
+
+def use_beam_options(arguments: Sequence[str]) -> None:
+    """Gives Beam's own file systems their options, such as `--hdfs_host`, before any pipeline."""
+    if any(argument.startswith(_BEAM_STORE_FLAGS) for argument in arguments):
+        from beam_jobs.storage import beam
+
+        beam.configure(arguments)
 
 
 @functools.cache

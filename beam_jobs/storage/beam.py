@@ -1,13 +1,19 @@
 """Any other file system that Beam knows, such as hdfs:// and azfs://."""
 
 import shutil
+from collections.abc import Sequence
 from typing import IO
 
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_jobs.errors import JobError
 from beam_jobs.storage.store import FileInfo, RemoteStore
+
+
+def configure(arguments: Sequence[str]) -> None:
+    FileSystems.set_options(PipelineOptions(list(arguments)))
 
 
 class BeamStore(RemoteStore):
@@ -32,6 +38,8 @@ class BeamStore(RemoteStore):
         ]
 
     def open(self, path: str) -> IO[bytes]:
+        if not FileSystems.exists(path):  # each file system has an error of its own for this
+            raise FileNotFoundError(f"No such object: {path}")
         return FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
 
     def upload(self, file: IO[bytes], path: str) -> None:

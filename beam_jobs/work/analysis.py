@@ -9,6 +9,7 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import tensorflow_transform.beam as tft_beam
+from apache_beam.io.filesystems import FileSystems
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 
@@ -110,7 +111,10 @@ def analyze_here(run: Run, listed: Sequence[Block], recipe: _Recipe) -> Iterator
     """tf.Transform cannot reach this work folder, so one worker runs it on a folder of its own."""
 
     def analyze(folder: str) -> None:
+        # A new pipeline sets the options of Beam's file systems for the whole process.
+        options = FileSystems._pipeline_options
         pipeline = runners.make_pipeline()
+        FileSystems.set_options(options)
         archive = pipeline | beam.Create(listed, reshuffle=False) | _Analyze(run, recipe, folder)
         archive | beam.Map(lambda path: storage.write(f"{folder}/result", path.encode()))
         pipeline.run().wait_until_finish()
