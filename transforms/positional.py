@@ -1,7 +1,8 @@
 """The positional encoder as graph code.
 
 A batch becomes one flat array of characters. A running sum of their widths gives every letter its
-position, and one scatter sets the channels; nothing loops over rows or characters.
+position, and one scatter sets the channels; nothing loops over rows or characters. A gather or a
+running sum costs as much as forty elementwise operations, so there are as few as can be.
 """
 
 import numpy as np
@@ -10,9 +11,15 @@ import tensorflow as tf
 from transforms.grammar import DIGITS, Grammar
 from transforms.specs import MISSING_TEXT
 
-# Characters are replaced by classes. These come first; the letters follow.
-_END, _SEPARATOR, _UNKNOWN, _FIRST_DIGIT = 0, 1, 2, 3
-_FIRST_LETTER = _FIRST_DIGIT + len(DIGITS)
+# All that is known of a character is packed into one int64: its width, two flags, and what it adds
+# to a cell that starts out as "nothing here".
+_WIDTH = (1 << 30) - 1
+_ENDS_ROW = 1 << 30
+_IS_DIGIT = 1 << 31
+_CHANGE_SHIFT = 32
+
+_STRINGS_SHOWN = 3
+_BYTES_SHOWN = 300
 
 
 def encode(text: tf.Tensor, grammar: Grammar, name: str = "text") -> tf.Tensor:
@@ -20,88 +27,99 @@ def encode(text: tf.Tensor, grammar: Grammar, name: str = "text") -> tf.Tensor:
 
     A string that breaks the grammar raises an error that shows it.
     """
-    is_missing = text == MISSING_TEXT
-    codes, ends = _characters(tf.where(is_missing, b"", text), grammar)
-    classes = _classify(codes, grammar)
-    classes = tf.tensor_scatter_nd_update(classes, ends[:, None], tf.fill(tf.shape(ends), _END))
-    widths = _widths(classes, grammar)
-    reached = tf.cumsum(widths)
-    spans = _steps(tf.gather(reached, ends))
+    codes, ends = _characters(text, grammar)
+    traits = tf.gather_nd(_traits(grammar), codes[:, None])
+    traits = _put(traits, ends, tf.fill(tf.shape(ends), np.int64(_ENDS_ROW)))
+    widths = _widths(traits, grammar)
 
-    is_bad = _find_bad(classes, reached, ends, spans, grammar) & ~is_missing
-    message = f"{name}: a string must {_rules(grammar)}. These do not:"
-    check = tf.raw_ops.Assert(
-        condition=~tf.reduce_any(is_bad), data=[message, tf.gather(text, tf.where(is_bad)[:, 0])]
-    )
-    with tf.control_dependencies([check]):
-        # Each end mark takes up the rest of its row, so the sum runs through the whole batch.
-        rest = tf.cast(grammar.positions, spans.dtype) - spans
-    cells = tf.cumsum(tf.tensor_scatter_nd_update(widths, ends[:, None], rest), exclusive=True)
-    # Only letters differ from "nothing"; all other characters add zero to the cell they are on.
-    letters = [channel - grammar.depth for _, channel in grammar.channels]
-    changes = tf.gather(np.array([0] * _FIRST_LETTER + letters, np.int32), classes)
-    size = tf.size(text, cells.dtype) * grammar.positions
-    board = tf.math.unsorted_segment_sum(changes, cells, size + 1)[:-1] + grammar.depth
-    return tf.reshape(tf.cast(board, tf.int64), [-1, grammar.positions])
+    # Each end mark takes up what its string leaves of the positions, so that one sum runs through
+    # the whole batch. Missing text is so many unknown characters; its end mark takes those back.
+    is_missing = text == MISSING_TEXT
+    unwinding = grammar.positions - len(MISSING_TEXT) * (grammar.positions + 1)
+    widths = _put(widths, ends, tf.cast(is_missing, tf.int64) * unwinding)
+    reached = tf.cumsum(widths)
+    rests = grammar.positions - _steps(tf.gather(reached, ends))
+    if grammar.row_width is None:
+        is_bad = rests < 0
+        reached = tf.cumsum(tf.tensor_scatter_nd_add(widths, ends[:, None], rests))
+    else:
+        is_bad = (rests != 0) | _has_wrong_row(traits, reached, ends, grammar.row_width)
+
+    size = tf.size(text, tf.int64) * grammar.positions
+    with tf.control_dependencies([_refuse(text, is_bad & ~is_missing, grammar, name)]):
+        cells = tf.minimum(reached, size) - 1  # a letter stands just before what it has reached
+    changes = tf.bitwise.right_shift(traits, _CHANGE_SHIFT)
+    board = tf.math.unsorted_segment_sum(changes, cells, size) + grammar.depth
+    return tf.reshape(board, [-1, grammar.positions])
 
 
 def _characters(text: tf.Tensor, grammar: Grammar) -> tuple[tf.Tensor, tf.Tensor]:
     """The codes of all strings, each followed by one more as its end mark, and where those are."""
     if grammar.stop is not None:
-        text = tf.strings.regex_replace(
-            text, rf"\x{{{ord(grammar.stop):x}}}\C*", "", replace_global=False
-        )
+        rest = rf"\x{{{ord(grammar.stop):x}}}\C*"
+        text = tf.strings.regex_replace(text, rest, "", replace_global=False)
     if grammar.is_ascii:
-        joined = tf.strings.reduce_join(tf.concat([text, [b""]], 0), separator=" ")
-        codes = tf.cast(tf.io.decode_raw(joined, tf.uint8), tf.int32)
-        return codes, tf.cumsum(tf.strings.length(text) + 1) - 1
+        joined = tf.io.decode_raw(tf.strings.reduce_join(text, separator=" "), tf.uint8)
+        codes = tf.pad(tf.cast(joined, tf.int32), [[0, tf.minimum(tf.size(text), 1)]])
+        return codes, tf.cumsum(tf.cast(tf.strings.length(text), tf.int64) + 1) - 1
+    # Invalid bytes become a surrogate, which no alphabet holds.
     decoded = tf.raw_ops.UnicodeDecode(
-        input=text + b" ", input_encoding="UTF-8", replacement_char=0xD800, Tsplits=tf.int32
+        input=text + b" ", input_encoding="UTF-8", replacement_char=0xD800
     )
-    return decoded.char_values, decoded.row_splits[1:] - 1
+    return tf.minimum(decoded.char_values, _codes(grammar) - 1), decoded.row_splits[1:] - 1
 
 
-def _classify(codes: tf.Tensor, grammar: Grammar) -> tf.Tensor:
-    known = {letter: _FIRST_LETTER + n for n, (letter, _) in enumerate(grammar.channels)}
-    if grammar.skips != "none":
-        known |= {digit: _FIRST_DIGIT + int(digit) for digit in DIGITS}
-    if grammar.row_separator is not None:
-        known[grammar.row_separator] = _SEPARATOR
-    table = np.full(max(256, ord(max(known)) + 2), _UNKNOWN, np.int32)
-    table[[ord(character) for character in known]] = list(known.values())
-    return tf.gather(table, codes if grammar.is_ascii else tf.minimum(codes, len(table) - 1))
+def _codes(grammar: Grammar) -> int:
+    """The size of the table of characters; its last entry stands for all later ones."""
+    return max(256, ord(max(grammar.widths)) + 2)
 
 
-def _widths(classes: tf.Tensor, grammar: Grammar) -> tf.Tensor:
+def _traits(grammar: Grammar) -> np.ndarray:
     """An unknown character is wider than the whole string may be, so one check finds both."""
-    too_wide = grammar.positions + 1
-    table = np.array([0, 0, too_wide, *range(10), *[1] * len(grammar.channels)], np.int64)
-    widths = tf.gather(table, classes)
+    table = np.full(_codes(grammar), grammar.positions + 1, np.int64)
+    for letter, channel in grammar.channels:
+        table[ord(letter)] = (channel - grammar.depth) << _CHANGE_SHIFT | 1
+    for digit in DIGITS if grammar.skips != "none" else "":
+        table[ord(digit)] = _IS_DIGIT | int(digit)
+    if grammar.row_separator is not None:
+        table[ord(grammar.row_separator)] = _ENDS_ROW
+    return table
+
+
+def _widths(traits: tf.Tensor, grammar: Grammar) -> tf.Tensor:
+    widths = tf.bitwise.bitwise_and(traits, _WIDTH)
     if grammar.skips != "numbers":
         return widths
-    is_digit = (classes >= _FIRST_DIGIT) & (classes < _FIRST_LETTER)
-    has_more_digits = is_digit
+    is_digit = has_more_digits = tf.bitwise.bitwise_and(traits, _IS_DIGIT) > 0
     for _ in range(grammar.skip_digits):
-        has_more_digits = is_digit & tf.roll(has_more_digits, -1, 0)
+        has_more_digits = is_digit & tf.pad(has_more_digits, [[0, 1]])[1:]
         widths = tf.where(has_more_digits, widths * 10, widths)
-    return tf.minimum(widths, too_wide)
+    return tf.minimum(widths, grammar.positions + 1)
 
 
-def _find_bad(
-    classes: tf.Tensor, reached: tf.Tensor, ends: tf.Tensor, spans: tf.Tensor, grammar: Grammar
-) -> tf.Tensor:
-    if grammar.row_width is None:
-        return spans > grammar.positions
-    row_ends = tf.where(classes <= _SEPARATOR)[:, 0]
-    is_wrong = _steps(tf.gather(reached, row_ends)) != grammar.row_width
-    culprits = tf.gather(row_ends, tf.where(is_wrong)[:, 0])
-    strings = tf.searchsorted(tf.cast(ends, tf.int64), culprits)
-    wrong_rows = tf.math.unsorted_segment_sum(tf.ones_like(strings), strings, tf.size(ends))
-    return (spans != grammar.positions) | (wrong_rows > 0)
+def _has_wrong_row(traits: tf.Tensor, reached: tf.Tensor, ends: tf.Tensor, width: int) -> tf.Tensor:
+    row_ends = tf.where(tf.bitwise.bitwise_and(traits, _ENDS_ROW) > 0)
+    wrong_rows = tf.where(_steps(tf.gather_nd(reached, row_ends)) != width)
+    strings = tf.searchsorted(ends, tf.gather_nd(row_ends[:, 0], wrong_rows))
+    return tf.math.unsorted_segment_sum(tf.ones_like(strings), strings, tf.size(ends)) > 0
+
+
+def _put(values: tf.Tensor, places: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
+    return tf.tensor_scatter_nd_update(values, places[:, None], updates)
 
 
 def _steps(running_sum: tf.Tensor) -> tf.Tensor:
     return running_sum - tf.pad(running_sum, [[1, 0]])[:-1]
+
+
+def _refuse(text: tf.Tensor, is_bad: tf.Tensor, grammar: Grammar, name: str) -> tf.Operation:
+    first_bad = tf.gather_nd(text, tf.where(is_bad)[:_STRINGS_SHOWN])
+    # Python cannot raise an error whose message is not UTF-8.
+    shown = tf.strings.unicode_transcode(
+        tf.strings.substr(first_bad, 0, _BYTES_SHOWN), "UTF-8", "UTF-8"
+    )
+    message = f"{name}: a string must {_rules(grammar)}. These do not:"
+    return tf.raw_ops.Assert(condition=~tf.reduce_any(is_bad), data=[message, shown])
 
 
 def _rules(grammar: Grammar) -> str:

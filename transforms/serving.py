@@ -12,7 +12,9 @@ from transforms.specs import MISSING_TEXT, FeatureSpec, flag_name
 
 def signatures(specs: Sequence[FeatureSpec]) -> dict[str, dict[str, tf.TensorSpec]]:
     """The inputs of each serving signature."""
-    values, text_flags, integer_flags = {}, {}, {}
+    values: dict[str, tf.TensorSpec] = {}
+    text_flags: dict[str, tf.TensorSpec] = {}
+    integer_flags: dict[str, tf.TensorSpec] = {}
     for spec in specs:
         shape = [None] if spec.decode else [None, *spec.raw_shape]
         dtype = "string" if spec.decode else spec.raw_dtype

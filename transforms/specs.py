@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from transforms.grammar import Grammar
 from transforms.moments import Moments
 
-# A string tensor has no null, so missing text travels as bytes that are not UTF-8.
-MISSING_TEXT = b"\xff\x00missing"
+# A string tensor has no null, so missing text travels as bytes that never occur in UTF-8.
+MISSING_TEXT = b"\xff\xfe\xfd\xfc\xfb\xfa\xf9\xf8"
 
 
 def flag_name(feature: str) -> str:

@@ -83,7 +83,7 @@ class OutputFolder:
             storage.write(self._in(run, _SCRATCH_NOTE), work.encode())
         storage.write(self._in(run, LIVE), b"")
 
-    def commit(self, manifest: Manifest, may_replace: Callable[[Manifest], None]) -> Manifest:
+    def commit(self, manifest: Manifest, may_replace: Callable[[Manifest], object]) -> Manifest:
         """Makes `manifest` the dataset. `may_replace` raises if the present one must stay."""
         run = manifest.run
         self._remove_scratch(run)

@@ -46,7 +46,7 @@ def export(run: Run, learned: Learned) -> Iterator[Fitted]:
         if learned.user_function:
             archives.unpack(learned.user_function, user_folder)
             user = SavedTransform(user_folder)
-        described = features.describe_features(run.job, specs, user and _features_of(user))
+        described = features.describe_features(run.job, specs, _features_of(user) if user else {})
         transform = saving.save_transform(os.path.join(folder, TRANSFORM), specs, user)
         run.advance(STAGE, 1)
         saving.save_serving(os.path.join(folder, SERVING), specs, transform)

@@ -20,7 +20,7 @@ def specs_of(job: Job, columns: Sequence[Column]) -> tuple[FeatureSpec, ...]:
     specs = []
     for name, feature in job.features.items():
         column = by_name[feature_column(name)]
-        fixed = feature.vocabulary and tuple(token.encode() for token in feature.vocabulary)
+        fixed = tuple(token.encode() for token in feature.vocabulary or ())
         specs.append(
             FeatureSpec(
                 name=name,

@@ -70,7 +70,7 @@ def collect(run: Run, blocks: Sequence[Block]) -> Iterator[Streams]:
 
 
 def _label(step: Step) -> str:
-    return str(getattr(step, "func", step).__name__)  # type: ignore[union-attr]
+    return str(getattr(step, "func", step).__name__)
 
 
 def _call(run: Run, step: Step, *arguments: Any) -> Iterator[Any]:
