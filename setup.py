@@ -14,10 +14,12 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     packages=find_packages(include=["beam_jobs*", "transforms*"]),
+    package_data={"": ["*.css", "*.html", "*.js"]},
     python_requires=">=3.10,<3.14",
     # constraints.txt has the exact versions that the tests run with.
     install_requires=[
-        "apache-beam>=2.77,<2.78",
+        "apache-beam>=2.77,<2.78; python_version >= '3.11'",
+        "apache-beam>=2.75,<2.76; python_version < '3.11'",
         "tensorflow>=2.21,<2.22",
         "tensorflow-transform>=1.21,<1.22",
         "tfx-bsl>=1.21,<1.22",
