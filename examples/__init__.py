@@ -1,0 +1,1 @@
+"""The bundled examples. `./run_local.sh` runs their jobs."""
