@@ -1,0 +1,1 @@
+"""Runs each baseline beside the product and prints the ratios: `python -m benchmarks`."""

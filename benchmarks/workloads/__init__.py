@@ -1,0 +1,1 @@
+"""Seeded inputs, each with the job that reads it."""
