@@ -1,0 +1,18 @@
+"""The comparisons and their targets. Each group yields a result as soon as it is known."""
+
+from collections.abc import Callable, Iterator
+
+from benchmarks.bench import Bench
+from benchmarks.groups import encoder, growth, reading, shapes, speed
+from benchmarks.results import Result
+
+GROUPS: dict[str, Callable[[Bench], Iterator[Result]]] = {
+    "small": speed.small_job,
+    "table": speed.large_job,
+    "sort": growth.sorting,
+    "scale": growth.scaling,
+    "load": reading.throughput,
+    "first_batch": reading.first_batch,
+    "encoder": encoder.against_loop,
+    "shapes": shapes.rates,
+}

@@ -1,0 +1,32 @@
+"""How large each measurement is, in rows unless named otherwise."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sizes:
+    small: int = 2_048  # the run whose time is the fixed cost
+    table: int = 4_000_000
+    row_wise: int = 100_000
+    scale_from: int = 2_000_000
+    scale_to: int = 20_000_000
+    robot: int = 32_768
+    long_robot: int = 2_097_152
+    shapes: int = 131_072
+    encoder_batch: int = 16_000
+    loop_batch: int = 500
+    probe_seconds: float = 3
+
+
+FULL = Sizes()
+QUICK = Sizes(
+    table=200_000,
+    row_wise=20_000,
+    scale_from=20_000,
+    scale_to=200_000,
+    robot=2_048,
+    long_robot=32_768,
+    shapes=8_192,
+    loop_batch=100,
+    probe_seconds=0.5,
+)
