@@ -37,6 +37,7 @@ def _job_difference(existing: Manifest, request: Request) -> str | None:
     if existing.job_sha256 == request.sha256:
         return None
     job = request.job.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    job["output"] |= {"path": existing.job["output"]["path"]}  # a dataset may have been moved
     changed = [key for key in {**existing.job, **job} if existing.job.get(key) != job.get(key)]
     return f"the job differs in {', '.join(changed) or 'its preprocessing_fn or reused transform'}"
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.formats import feature_column
-from beam_jobs.work import blocks
+from beam_jobs.work import blocks, tracing
 from beam_jobs.work.analysis import Analysis, Input
 from beam_jobs.work.blocks import Block, Streams
 from beam_jobs.work.run import Run
@@ -28,6 +28,8 @@ _TOKEN_INPUTS = {"token": Input("token", pa.large_binary()), "count": Input("cou
 
 Summary = tuple[int, dict[str, Moments], list[Block]]  # its number, moments, and token counts
 
+tracing.guard_analysis()
+
 
 class Analyze(Stage):
     """Streams to one `Learned`."""
@@ -37,7 +39,7 @@ class Analyze(Stage):
         summaries = self.each(self.spread(streams, group_blocks), summarize)
         learned = self.gather(merge_moments, summaries)
         if any(spec.learns_vocabulary for spec in run.specs):
-            analysis = Analysis(run, "Vocabularies", vocabulary.rank_tokens, _TOKEN_INPUTS)
+            analysis = Analysis(run, "Vocabularies", _rank_tokens, _TOKEN_INPUTS)
             ranking = self.each(summaries, token_blocks) | analysis
             learned = self.each(learned, add_ranking, ranking)
         if run.user_function:
@@ -126,6 +128,11 @@ def _raw_input(spec: FeatureSpec) -> Input:
     dtype = extension.carried_dtype(spec)
     element_type = pa.large_binary() if dtype == "string" else pa.from_numpy_dtype(dtype)
     return Input(feature_column(spec.name), element_type, spec.raw_shape)
+
+
+def _rank_tokens(inputs: Tensors) -> Tensors:
+    """Defined here, so that a worker which unpickles it imports this module and its guard."""
+    return vocabulary.rank_tokens(inputs)
 
 
 def _call_user(run: Run, inputs: Tensors) -> Tensors:

@@ -13,7 +13,7 @@ from beam_jobs.dataset import statistics
 from beam_jobs.dataset.manifest import Feature, Stored, describe
 from beam_jobs.dataset.statistics import Statistics
 from beam_jobs.errors import DataError, RunError
-from beam_jobs.work import archives, features, graph, reuse, saving
+from beam_jobs.work import archives, features, graph, reuse, saving, tracing
 from beam_jobs.work.graph import SERVING, TRANSFORM, SavedTransform
 from beam_jobs.work.run import Run
 from beam_jobs.work.steps import Stage
@@ -41,7 +41,12 @@ def export(run: Run, learned: Learned) -> Iterator[Fitted]:
     counted = _vocabularies(run, learned)
     specs = [_fit(spec, learned, counted) for spec in run.specs]
     warnings = features.check_widths(specs)
-    with run.local_folder() as folder, run.local_folder() as user_folder, tf.device("CPU"):
+    with (
+        tracing.LOCK,
+        run.local_folder() as folder,
+        run.local_folder() as user_folder,
+        tf.device("CPU"),
+    ):
         user = None
         if learned.user_function:
             archives.unpack(learned.user_function, user_folder)

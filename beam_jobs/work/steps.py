@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.typehints.decorators import IOTypeHints
 
 from beam_jobs import storage
 from beam_jobs.dataset.folder import LIVE
@@ -34,6 +35,10 @@ class Stage(beam.PTransform):
     def __init__(self, run: Run, label: str | None = None) -> None:
         super().__init__(label)
         self.run = run
+
+    def default_type_hints(self) -> IOTypeHints:
+        """Beam would read them from `expand`, and warn that they name no element type."""
+        return IOTypeHints.empty()
 
     def each(
         self, items: beam.PCollection, step: Step, *sides: beam.PCollection

@@ -1,0 +1,79 @@
+"""Runs the command in a forked process, with a fault at the first write to a matching path.
+
+The fork server has imported TensorFlow already, which saves most of each run's time.
+"""
+
+import contextlib
+import errno
+import multiprocessing
+import os
+import re
+import signal
+import sys
+import time
+
+from beam_jobs import frameworks
+from beam_jobs.cli.main import main_and_exit
+from beam_jobs.storage.local import LocalStore
+from tests.support import ROOT
+
+
+def start(arguments, log, fault=None, at=None):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "tensorflow_transform.beam", "beam_jobs.launch"])
+    process = context.Process(target=_run, args=(list(map(str, arguments)), str(log), fault, at))
+    with contextlib.ExitStack() as stack:  # the server looks for this module in its own directory
+        stack.callback(os.chdir, os.getcwd())
+        os.chdir(ROOT)
+        process.start()
+    return process
+
+
+def finish(process):
+    process.join(120)
+    if process.is_alive():
+        process.kill()
+        raise AssertionError("the command hangs")
+    return process.exitcode
+
+
+def _strike(fault, log):
+    if fault == "full disk":
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    if fault == "failing write":
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+    if fault == "pause":
+        with open(f"{log}.paused", "w"):
+            pass
+        while os.path.exists(f"{log}.paused"):
+            time.sleep(0.05)
+    else:
+        os.kill(os.getpid(), signal.Signals[fault])
+        time.sleep(0.3)
+
+
+def _run(arguments, log, fault, at):
+    frameworks.import_transform()
+    descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    create, delete, struck = LocalStore.create, LocalStore.delete, []
+
+    def maybe_strike(event):
+        if at and re.search(at, event) and (not struck or fault == "full disk"):
+            struck.append(event)
+            _strike(fault, log)
+
+    @contextlib.contextmanager
+    def faulty_create(store, path, durable):
+        with create(store, path, durable) as file:
+            yield file
+            maybe_strike(f"write {path}")
+
+    def faulty_delete(store, path):
+        maybe_strike(f"delete {path}")
+        delete(store, path)
+
+    LocalStore.create, LocalStore.delete = faulty_create, faulty_delete
+    sys.argv = ["beam-jobs", *arguments]
+    main_and_exit()
