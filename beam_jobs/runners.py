@@ -14,10 +14,9 @@ import apache_beam as beam
 import grpc
 from apache_beam.options import pipeline_options
 from apache_beam.portability.api import beam_provision_api_pb2
-from apache_beam.runners.job import utils as job_utils
 from apache_beam.runners.portability import local_job_service
 from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
-from apache_beam.runners.portability.portable_runner import PortableRunner
+from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
 from apache_beam.runners.runner import PipelineState
 from apache_beam.runners.worker import worker_pool_main
 
@@ -137,12 +136,8 @@ def _direct_pipeline(
         direct.direct_num_workers = workers or _usable_cores()
     # It warns that in-memory workers do not run in parallel, which holds for pure Python only.
     logging.getLogger(fn_runner.__name__).addFilter(_is_not_about_parallelism)
-    known = {
-        f"beam:option:{k}:v1": v for k, v in options.get_all_options().items() if v is not None
-    }
-    provision = beam_provision_api_pb2.ProvisionInfo(
-        pipeline_options=job_utils.dict_to_struct(known)
-    )
+    encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
+    provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
     runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
     return beam.Pipeline(runner, options)
 
@@ -156,7 +151,7 @@ def _usable_cores() -> int:
 
 
 def execute(pipeline: beam.Pipeline) -> None:
-    """Runs it to its end. If this is interrupted, a job on a cluster is cancelled."""
+    """Runs it to its end. If this is interrupted, a cluster is asked to cancel the job."""
     if isinstance(pipeline.runner, fn_runner.FnApiRunner):
         _execute_here(pipeline)
     else:

@@ -1,5 +1,6 @@
 """Any other file system that Beam knows, such as hdfs:// and azfs://."""
 
+import re
 import shutil
 from collections.abc import Sequence
 from typing import IO
@@ -30,11 +31,13 @@ class BeamStore(RemoteStore):
         return FileInfo(path, found.size_in_bytes, str(found.last_updated_in_seconds))
 
     def walk(self, folder: str) -> list[FileInfo]:
-        (match,) = FileSystems.match([folder.rstrip("/") + "/**"])
+        # Beam lists by pattern only, and has no way to escape a wildcard in a name.
+        prefix = folder.rstrip("/") + "/"
+        (match,) = FileSystems.match([re.sub(r"[*[]", "?", prefix) + "**"])
         return [
             FileInfo(found.path, found.size_in_bytes, str(found.last_updated_in_seconds))
             for found in match.metadata_list
-            if not found.path.endswith("/")
+            if found.path.startswith(prefix) and not found.path.endswith("/")
         ]
 
     def open(self, path: str) -> IO[bytes]:
