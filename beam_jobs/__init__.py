@@ -5,6 +5,7 @@ that `load` costs TensorFlow alone and `lookup` not even that.
 """
 
 import importlib
+import sys
 from typing import Any
 
 __version__ = "1.0.0"
@@ -25,7 +26,15 @@ __all__ = ["DataError", "JobError", "WriteDataset", "describe", "load", "lookup"
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    try:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    except ImportError as error:
+        if (error.name or "").partition(".")[0] != "transforms":
+            raise
+        raise ImportError(
+            f"beam-jobs has a top-level package `transforms`, and {sys.modules.get('transforms')} "
+            "hides it. Rename yours, or run the job with the `beam-jobs` command."
+        ) from error
 
 
 def __dir__() -> list[str]:

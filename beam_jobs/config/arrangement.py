@@ -51,14 +51,14 @@ class Sequence(Section):
     ] = ()
     """Columns that order the rows of a series."""
     max_gap: Text | None = None
-    """A larger step in `order_by`, such as 1h or 5, starts a new series."""
+    """A larger step in the first `order_by` column, such as 1h or 5, starts a new series."""
 
     @model_validator(mode="after")
     def _check_gap(self) -> "Sequence":
         if self.max_gap is None:
             return self
-        if len(self.order_by) != 1 or self.order_by[0].dtype == "string":
-            raise ValueError("`max_gap` needs exactly one `order_by` column, of numbers or times")
+        if not self.order_by or self.order_by[0].dtype == "string":
+            raise ValueError("`max_gap` needs an `order_by` that starts with numbers or times")
         gap = parse_duration(self.max_gap) or parse_number(self.max_gap)
         if gap is None or gap < 0:
             raise ValueError(

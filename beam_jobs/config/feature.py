@@ -104,6 +104,11 @@ class Feature(Section):
         return "string" if self.encode else self.dtype or "float32"
 
     @property
+    def is_dense(self) -> bool:
+        """Whether a one-hot is stored as such. multi_hot and index have only one form."""
+        return self.store == "dense" and self.encode in ("one_hot", "positional")
+
+    @property
     def grammar(self) -> Grammar | None:
         if self.alphabet is None or self.positions is None:
             return None
@@ -153,7 +158,8 @@ class Feature(Section):
         for key in ("scale", "decode", "fill", "format", "resize"):
             if self._is_set(key):
                 raise ValueError(f"`{key}` does not go with `encode`, which reads text")
-        if self.dtype not in (None, "string"):
+        # These may describe the column or the result; either way they change nothing.
+        if self.dtype not in (None, "string", "int64", "float32"):
             raise ValueError(f"`encode` reads the column as text; remove `dtype: {self.dtype}`")
 
     def _check_positional(self) -> None:
@@ -174,10 +180,6 @@ class Feature(Section):
             )
 
     def _check_vocabulary(self) -> None:
-        if self.encode == "multi_hot" and self.store == "index":
-            raise ValueError("multi_hot is always stored dense; remove `store`")
-        if self.encode == "index" and self.store == "dense":
-            raise ValueError("`encode: index` has no dense form; use `encode: one_hot`")
         if self.oov_buckets > limits.ONE_HOT_WIDTH and self.encode != "index":
             raise ValueError(f"the limit on a one-hot's width is {limits.ONE_HOT_WIDTH:,}")
         if self.vocabulary is None:

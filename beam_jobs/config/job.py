@@ -75,7 +75,7 @@ class Input(Section):
 class Output(Section):
     path: Name
     compression: Literal["none", "gzip"] = "none"
-    shard_mb: Annotated[float, Field(gt=0, le=100_000, allow_inf_nan=False)] = 64
+    shard_mb: Annotated[float, Field(gt=0, le=100_000, allow_inf_nan=False)] = 32
     """Size of a shard before compression, in MiB. A shard holds at least one record."""
     work_dir: Name | None = None
     """Scratch space that all workers reach; inside `path` by default."""

@@ -34,7 +34,7 @@ def specs_of(job: Job, columns: Sequence[Column]) -> tuple[FeatureSpec, ...]:
                 fill=feature.fill_value,
                 flag_missing=feature.flag_missing,
                 encode=feature.encode,
-                is_dense=feature.store == "dense",
+                is_dense=feature.is_dense,
                 separator=feature.separator,
                 oov_buckets=feature.oov_buckets,
                 grammar=feature.grammar,

@@ -37,7 +37,7 @@ def definition_of(job: Job, spec: FeatureSpec) -> dict[str, Any]:
         "raw_shape": list(spec.raw_shape) or None,
         "shape": spec.shape and list(spec.shape),
         "decode": spec.decode,
-        "store": "dense" if spec.is_dense and spec.encode != "multi_hot" else None,
+        "store": "dense" if spec.is_dense else None,
         "fill": None if spec.fill is None else str(spec.fill),
         "alphabet": spec.grammar and dict(spec.grammar.channels),
         "depth": spec.grammar and spec.grammar.depth,

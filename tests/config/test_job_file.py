@@ -137,10 +137,10 @@ def test_help_and_mistakes_answer_without_beam_or_tensorflow(tmp_path):
     script = """
 import sys
 from beam_jobs.cli.main import main
-big = ["--set", "features.x.shape=[256,256,3]", "--set", "windows={batch_size: 64, time_depth: 128}"]
-extras = [["--set", "features.x.scal=1"], ["--set", "features=[xx]"], ["--overwite"], ["--workers=0"], big]
+big = ["--set=features.x.shape=[256,256,3]", "--set=windows={batch_size: 64, time_depth: 128}"]
+extras = [["--set=features.x.scal=1"], ["--set=features=[xx]"], ["--overwite"], ["--workers=0"]]
 assert main(["--help"]) == 0
-assert [main(["run", "job.yaml", *extra]) for extra in extras] == [2] * 5
+assert [main(["run", "job.yaml", *extra]) for extra in [*extras, big]] == [2] * 5
 assert not {"tensorflow", "apache_beam"} & set(sys.modules)
 """
     done = subprocess.run(
