@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Sizes:
     small: int = 2_048  # the run whose time is the fixed cost
     table: int = 4_000_000
-    row_wise: int = 100_000
+    row_wise: int = 250_000  # enough that the extra time outweighs the noise in the fixed cost
     scale_from: int = 2_000_000
     scale_to: int = 20_000_000
     robot: int = 32_768
