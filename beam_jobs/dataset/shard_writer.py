@@ -11,7 +11,6 @@ import pyarrow as pa
 from beam_jobs.dataset import framing, serializing
 from beam_jobs.dataset.index import ShardIndex
 from beam_jobs.dataset.shards import TAIL_BYTES
-from transforms.ranges import consecutive_runs
 from transforms.text import flat_bytes
 
 _SEEK_INTERVAL = 1 << 16
@@ -66,14 +65,16 @@ class ShardWriter:
 
     def add_ids(self, ids: np.ndarray, cells: np.ndarray) -> None:
         """Notes which cells hold these ids."""
-        starts = np.union1d(consecutive_runs(ids)[0], consecutive_runs(cells)[0])
+        is_start = np.ones(len(ids), bool)
+        is_start[1:] = (np.diff(ids) != 1) | (np.diff(cells) != 1)
+        starts = np.flatnonzero(is_start)
         self._runs.append(np.stack([ids[starts], cells[starts], np.diff(starts, append=len(ids))]))
 
     def finish(self) -> ShardIndex:
         if self._deflate:
             self._emit(self._deflate.flush() + struct.pack("<II", self._crc, self._offset % 2**32))
         runs = np.hstack(self._runs)
-        return ShardIndex(np.array(self._seek_points), *runs[:, np.argsort(runs[0])])
+        return ShardIndex(np.array(self._seek_points), *runs.take(np.argsort(runs[0]), axis=1))
 
     def _compress(self, data: np.ndarray, flush: int) -> None:
         assert self._deflate

@@ -104,7 +104,7 @@ def _windows_per_chunk(run: Run, task: Task, streams: Streams) -> int:
     cell_bytes = sample.size // sample.rows + _BOOKKEEPING_BYTES_PER_CELL
     size = max(task.record_bytes, cell_bytes * layouts.cells_per_record(run.job))
     # Each chunk costs a remote store a request or two per lane.
-    budget = run.tuning.chunk_bytes * (1 if storage.is_local(run.work) else 4)
+    budget = run.tuning.chunk_bytes * (1 if storage.is_local(run.work) else 2)
     return max(1, budget // size)
 
 

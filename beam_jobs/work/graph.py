@@ -15,6 +15,7 @@ from beam_jobs.formats import feature_column
 from beam_jobs.work import archives, blocks
 from beam_jobs.work.run import Run
 from transforms.specs import MISSING_TEXT, FeatureSpec, flag_name
+from transforms.text import flat_bytes
 
 TRANSFORM = "transform"
 SERVING = "serving"
@@ -54,28 +55,33 @@ class Graph:
     def apply(self, table: pa.Table, specs: Sequence[FeatureSpec]) -> dict[str, tf.Tensor]:
         """Transforms the features in `specs`. The others get no rows, and so cost nothing."""
         with tf.device("CPU"):
-            fed = {name: tf.convert_to_tensor(v) for name, v in raw_arrays(table, specs).items()}
-            return self._transform(self._no_rows | fed)
+            return self._transform(self._no_rows | _raw_tensors(table, specs))
 
     @functools.cache  # noqa: B019  there is one graph per process
     def vocabulary(self, feature: str) -> pa.Array:
         return pa.array(self._statistics[feature].tokens, pa.large_binary())
 
 
-def raw_arrays(table: pa.Table, specs: Sequence[FeatureSpec]) -> dict[str, np.ndarray]:
-    arrays = {}
+def _raw_tensors(table: pa.Table, specs: Sequence[FeatureSpec]) -> dict[str, tf.Tensor]:
+    tensors = {}
     for spec in specs:
         name, shape = feature_column(spec.name), (table.num_rows, *spec.raw_shape)
         if spec.raw_dtype == "string":
-            text = blocks.elements(table, name).fill_null(MISSING_TEXT)
-            arrays[spec.name] = text.to_numpy(zero_copy_only=False).reshape(shape)
+            tensors[spec.name] = _text_tensor(blocks.elements(table, name), shape)
             continue
         values, missing = blocks.numbers(table, name)
-        arrays[spec.name] = values.reshape(shape)
+        tensors[spec.name] = tf.constant(values.reshape(shape))
         if spec.takes_flag:
             flags = np.zeros(shape, bool) if missing is None else missing.reshape(shape)
-            arrays[flag_name(spec.name)] = flags
-    return arrays
+            tensors[flag_name(spec.name)] = tf.constant(flags)
+    return tensors
+
+
+def _text_tensor(text: pa.Array, shape: tuple[int, ...]) -> tf.Tensor:
+    """Cut from one long string, since a Python object for each value would hold the GIL."""
+    data, bounds = flat_bytes(text.fill_null(MISSING_TEXT) if text.null_count else text)
+    values = tf.raw_ops.Substr(input=data.tobytes(), pos=bounds[:-1], len=np.diff(bounds))
+    return values if len(shape) == 1 else tf.reshape(values, shape)
 
 
 _lock = threading.Lock()

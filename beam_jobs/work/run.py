@@ -21,7 +21,7 @@ class Tuning:
     """Sizes that change how the work is cut up, and never the rows that come out."""
 
     block_bytes: int = 16 << 20
-    chunk_bytes: int = 8 << 20  # of records that a writer builds at once
+    chunk_bytes: int = 16 << 20  # of records that a writer builds at once
     fan_out: int = 256  # the most ranges that a sort divides a block among in one round
 
 
