@@ -1,0 +1,10 @@
+"""`beam-jobs schema`."""
+
+import argparse
+import json
+
+from beam_jobs.job_schema import job_schema
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    print(json.dumps(job_schema(), indent=2))

@@ -1,0 +1,62 @@
+"""Python source that reads a split as `load` does, with TensorFlow alone."""
+
+from collections.abc import Iterator
+
+from beam_jobs import storage
+from beam_jobs.dataset.manifest import Feature, Manifest
+
+_PACKED = ("uint8", "float64")
+_FILES_LISTED = 8
+
+
+def write_snippet(folder: str, manifest: Manifest, split: str) -> str:
+    return "\n".join(_lines(folder, manifest, split))
+
+
+def _lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
+    info, cells, features = manifest.split(split), manifest.cell_shape, manifest.cell_features
+    yield "import tensorflow as tf"
+    yield ""
+    yield "# The order of the files is the order of the records."
+    yield from _files([storage.join(folder, shard.path) for shard in info.shards])
+    yield "spec = {"
+    for name, feature in features.items():
+        stored = feature.stored
+        shape, dtype = [*cells, *stored.shape], stored.dtype
+        arguments = "[], tf.string" if dtype in _PACKED else f"{shape}, tf.{dtype}"
+        yield f"    {name!r}: tf.io.FixedLenFeature({arguments}),"
+    if cells:
+        yield "    'window': tf.io.FixedLenFeature([], tf.int64),"
+    yield from ("}", "", "")
+    yield "@tf.autograph.experimental.do_not_convert"
+    yield "def parse(record):"
+    yield "    x = tf.io.parse_single_example(record, spec)"
+    for name, feature in features.items():
+        if decoding := _decoding(f"x[{name!r}]", feature, cells):
+            yield f"    x[{name!r}] = {decoding}"
+    yield from ("    return x", "", "")
+    compression = ", compression_type='GZIP'" if manifest.compression == "gzip" else ""
+    yield f"dataset = tf.data.TFRecordDataset(files{compression}).map(parse)"
+    yield f"dataset = dataset.apply(tf.data.experimental.assert_cardinality({info.records}))"
+
+
+def _files(paths: list[str]) -> Iterator[str]:
+    if not paths:
+        yield "files = tf.zeros([0], tf.string)"
+    elif len(paths) <= _FILES_LISTED:
+        yield from ("files = [", *(f"    {path!r}," for path in paths), "]")
+    else:
+        stem, number, _, end = paths[0].rsplit("-", 3)
+        yield f"stem = {stem!r}"
+        yield f"files = [f'{{stem}}-{{n:0{len(number)}}}-of-{end}' for n in range({len(paths)})]"
+
+
+def _decoding(value: str, feature: Feature, cells: tuple[int, ...]) -> str | None:
+    stored, shape = feature.stored, [*cells, *feature.shape]
+    if stored.dtype in _PACKED:
+        return f"tf.reshape(tf.io.decode_raw({value}, tf.{stored.dtype}), {shape})"
+    if feature.is_stored_as_index:
+        one_hot = f"tf.one_hot({value}, {stored.depth})"
+        is_reshaped = feature.shape != (*stored.shape, stored.depth)
+        return f"tf.reshape({one_hot}, {shape})" if is_reshaped else one_hot
+    return f"tf.cast({value}, tf.bool)" if feature.dtype == "bool" else None
