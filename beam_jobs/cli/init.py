@@ -1,0 +1,9 @@
+"""`beam-jobs init`."""
+
+import argparse
+
+from beam_jobs.inference import infer_job
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    print(infer_job(arguments.data), end="")

@@ -1,0 +1,59 @@
+"""From data to a job file that runs as it is."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from beam_jobs import formats
+from beam_jobs.config import read_job
+from beam_jobs.config.arrangement import TRAIN
+from beam_jobs.config.job import Input
+from beam_jobs.errors import DataError
+from beam_jobs.forecast import NO_OUTPUT
+from beam_jobs.formats import InputFile, Sample
+from beam_jobs.inference.columns import guess_columns
+from beam_jobs.inference.draft import Draft
+from beam_jobs.inference.job_file import write_job_file
+
+_PEEK_ROWS = 200
+_SAMPLE_ROWS = 100_000
+_SAMPLE_IMAGES = 1000
+
+
+def infer_job(paths: Sequence[str]) -> str:
+    options = read_job({"input": list(paths), "features": ["any"], "output": NO_OUTPUT}).input
+    files = formats.find_files(options)
+    absolute = options.path[TRAIN]
+    section: dict[str, Any] = {"path": absolute[0] if len(absolute) == 1 else list(absolute)}
+    peek = formats.sample_input(options, files, _PEEK_ROWS)
+    if peek.format == "csv" and (peek.header_seems_absent or _header_recurs(options, files)):
+        section["header"] = False
+    draft = Draft(section, _sample(Input.model_validate(section), files, peek.format))
+    if not draft.sample.table.num_rows:
+        raise DataError(f"{files[0].path} has no row that can be read, or no named column.")
+    for guess in guess_columns(draft.sample):
+        draft.add(guess)
+    draft.try_out(files)
+    return write_job_file(draft)
+
+
+def _header_recurs(options: Input, files: Sequence[InputFile]) -> bool:
+    """Whether most of the first row comes again in its own columns, as categories do."""
+    headless = options.model_copy(update={"header": False})
+    table = formats.sample_input(headless, files, _PEEK_ROWS).table
+    if table.num_rows < 2:
+        return False
+    cells = np.array([column.to_pylist() for column in table.columns], object)
+    is_again = cells[:, 1:] == cells[:, :1]
+    # A whole row may be the header once more, where two files were joined.
+    is_partly = is_again[:, ~is_again.all(axis=0)] & cells[:, :1].astype(bool)
+    return 2 * int(is_partly.any(axis=1).sum()) > len(cells)
+
+
+def _sample(options: Input, files: Sequence[InputFile], format: str) -> Sample:
+    if format != "images" or len(files) <= _SAMPLE_IMAGES:
+        return formats.sample_input(options, files, _SAMPLE_ROWS)
+    # From all folders. One row less than is offered marks the sample as a part.
+    spread = files[:: len(files) // _SAMPLE_IMAGES + 1]
+    return formats.sample_input(options, spread, len(spread) - 1)

@@ -1,0 +1,51 @@
+"""What is made of one column, and what its name lets on."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+FEW_ROWS = 20  # below this, that all values differ shows nothing
+MOST_ONE_HOT = 100
+
+_IDENTIFIERS = {"id", "uuid", "guid", "uid", "key", "idx", "index"}
+
+
+@dataclass
+class Guess:
+    column: str
+    settings: dict[str, Any]  # of its feature
+    remark: str
+    is_kept: bool = True  # if not, the settings are how to use it after all
+    kind: str = ""  # number, category, flag or time, where a row has one such value
+    keys: pa.Array | None = None  # the sampled values, if they may name or order a series
+    distinct: int = 0  # numbers among those sampled
+    unreadable: int = 0  # sampled rows that are bad for a reason that only decoding would show
+    missing_words: list[str] = field(default_factory=list)  # for `input.missing_values`
+
+    def left_out(self, reason: str) -> "Guess":
+        self.is_kept, self.remark = False, reason
+        return self
+
+
+def words_of(name: str) -> list[str]:
+    """
+    >>> words_of("userID"), words_of("Body Mass (g)")
+    (['user', 'id'], ['body', 'mass', 'g'])
+    """
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def is_named_as_identifier(name: str) -> bool:
+    words = words_of(name)
+    if len(words) > 1 and words[-1] in ("index", "key"):  # heat_index measures something
+        return False
+    return bool(words) and (words[-1] in _IDENTIFIERS or words[0] in ("id", "unnamed"))
+
+
+def shown(values: pa.Array, most: int = 3) -> str:
+    distinct = values.drop_null().unique()
+    texts = [str(value) for value in distinct[:most].to_pylist()]
+    short = [text if len(text) <= 20 else f"{text[:17]}..." for text in texts]
+    return ", ".join(short) + ", ..." * (len(distinct) > most)
