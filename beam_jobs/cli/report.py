@@ -1,0 +1,19 @@
+"""`beam-jobs report`."""
+
+import argparse
+
+from beam_jobs import storage
+from beam_jobs.cli.text import byte_size, print_lines
+from beam_jobs.dataset.manifest import describe
+from beam_jobs.errors import JobError
+from beam_jobs.report import render_report
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    folder, path = storage.absolute(arguments.output), storage.absolute(arguments.html)
+    page = render_report(folder, describe(folder)).encode()
+    try:
+        storage.write(path, page)
+    except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError) as error:
+        raise JobError(f"--html: cannot write {path}: {error.strerror}.") from None
+    print_lines([f"Wrote {path} ({byte_size(len(page))})"])
