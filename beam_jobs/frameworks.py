@@ -1,14 +1,34 @@
-"""Imports TensorFlow and tf.Transform without their side effects on the rest of the process."""
+"""Imports TensorFlow and tf.Transform quickly, and without their side effects."""
 
 import contextlib
 import gc
 import importlib
 import os
+import sys
 import threading
 from collections.abc import Iterator
 
 _LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
+
+# A job already has a thread per core, and no use for a GPU's memory.
+_OWN_PROCESS_SETTINGS = {
+    "TF_NUM_INTRAOP_THREADS": "1",
+    "TF_NUM_INTEROP_THREADS": "-1",
+    "OMP_NUM_THREADS": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
 _lock = threading.RLock()
+_is_own_process = False
+
+
+def take_over_process() -> None:
+    """For the command, which may tune what `run` must leave to its caller."""
+    global _is_own_process
+    if "tensorflow" not in sys.modules:
+        _is_own_process = True
+        for name, value in _OWN_PROCESS_SETTINGS.items():
+            os.environ.setdefault(name, value)
 
 
 @contextlib.contextmanager
@@ -26,6 +46,8 @@ def importing() -> Iterator[None]:
         finally:
             if before is None:
                 os.environ.pop(_LEGACY_KERAS, None)
+            if _is_own_process:
+                gc.freeze()
             if was_collecting:
                 gc.enable()
 

@@ -3,12 +3,11 @@
 import argparse
 import difflib
 import json
-import os
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-from beam_jobs import driver
+from beam_jobs import driver, frameworks
 from beam_jobs.cli.noise import hushed
 from beam_jobs.cli.overrides import overrides_of
 from beam_jobs.cli.progress import show_progress
@@ -27,19 +26,10 @@ _OWN_FLAGS = (
 )
 _FEATURES_SHOWN = 8
 
-# The process is ours, and it already has a thread per core. It has no use for a GPU's memory.
-_TENSORFLOW_SETTINGS = {
-    "TF_NUM_INTRAOP_THREADS": "1",
-    "TF_NUM_INTEROP_THREADS": "-1",
-    "OMP_NUM_THREADS": "1",
-    "CUDA_VISIBLE_DEVICES": "",
-}
-
 
 def execute(arguments: argparse.Namespace) -> None:
     _refuse_near_misses(arguments.beam_args)
-    for name, value in _TENSORFLOW_SETTINGS.items():
-        os.environ.setdefault(name, value)
+    frameworks.take_over_process()
     with hushed(arguments.verbose) as terminal, show_progress(terminal) as listener:
         summary = driver.drive(
             arguments.job,
