@@ -59,7 +59,7 @@ def _tables(run: Run, elements: Sequence[Any]) -> Iterator[pa.Table]:
                 f"WriteDataset takes dicts or RecordBatches, not {type(element).__name__}."
             )
     if dicts:
-        names = [source for column in run.columns for source in column.sources]  # type: ignore[union-attr]
+        names = [source for column in run.columns for source in column.source_names]
         yield formats.rows_to_table(dicts, list(dict.fromkeys(names)))
 
 
