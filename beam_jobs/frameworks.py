@@ -16,7 +16,10 @@ _OWN_PROCESS_SETTINGS = {
     "TF_NUM_INTEROP_THREADS": "-1",
     "OMP_NUM_THREADS": "1",
     "CUDA_VISIBLE_DEVICES": "",
+    _LEGACY_KERAS: "1",  # tf.Transform needs Keras 2, so Keras 3 need not be imported as well
 }
+# Beam and TensorFlow import these for optional connectors, and do without them where they fail.
+_UNUSED_CLIENTS = ("google.cloud.bigquery", "google.cloud.pubsub", "googleapiclient", "pymongo")
 
 _lock = threading.RLock()
 _is_own_process = False
@@ -41,9 +44,13 @@ def importing() -> Iterator[None]:
     with _lock:
         before, was_collecting = os.environ.get(_LEGACY_KERAS), gc.isenabled()
         gc.disable()
+        hidden = [name for name in _UNUSED_CLIENTS if _is_own_process and name not in sys.modules]
+        sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
         try:
             yield
         finally:
+            for name in hidden:
+                del sys.modules[name]
             if before is None:
                 os.environ.pop(_LEGACY_KERAS, None)
             if _is_own_process:
@@ -57,3 +64,5 @@ def import_transform() -> None:
         tensorflow = importlib.import_module("tensorflow")
         tensorflow.keras.layers  # noqa: B018  binds tf.keras before tf.Transform can choose for it
         importlib.import_module("tensorflow_transform.beam")
+        if _is_own_process:
+            importlib.import_module("beam_jobs.beam_caches").install()
