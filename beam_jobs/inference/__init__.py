@@ -18,6 +18,7 @@ from beam_jobs.inference.job_file import write_job_file
 
 _PEEK_ROWS = 200
 _SAMPLE_ROWS = 100_000
+_SPARSE_SAMPLE_ROWS = 1_000_000
 _SAMPLE_IMAGES = 1000
 
 
@@ -30,7 +31,7 @@ def infer_job(paths: Sequence[str]) -> str:
     if peek.format == "csv" and (peek.header_seems_absent or _header_recurs(options, files)):
         section["header"] = False
     draft = Draft(section, _sample(Input.model_validate(section), files, peek.format))
-    if not draft.sample.table.num_rows:
+    if not draft.sample.table.num_rows or not any(draft.sample.table.column_names):
         raise DataError(f"{files[0].path} has no row that can be read, or no named column.")
     for guess in guess_columns(draft.sample):
         draft.add(guess)
@@ -53,7 +54,11 @@ def _header_recurs(options: Input, files: Sequence[InputFile]) -> bool:
 
 def _sample(options: Input, files: Sequence[InputFile], format: str) -> Sample:
     if format != "images" or len(files) <= _SAMPLE_IMAGES:
-        return formats.sample_input(options, files, _SAMPLE_ROWS)
+        sample = formats.sample_input(options, files, _SAMPLE_ROWS)
+        starts_blank = any(column.null_count == len(column) for column in sample.table.columns)
+        if starts_blank and sample.table.num_rows == _SAMPLE_ROWS:
+            return formats.sample_input(options, files, _SPARSE_SAMPLE_ROWS)
+        return sample
     # From all folders. One row less than is offered marks the sample as a part.
     spread = files[:: len(files) // _SAMPLE_IMAGES + 1]
     return formats.sample_input(options, spread, len(spread) - 1)

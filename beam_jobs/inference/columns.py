@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.formats import Sample, lists, times
-from beam_jobs.formats.cells import plain, tidy
+from beam_jobs.formats.cells import invalid_utf8, plain, tidy, without
 from beam_jobs.formats.files import natural_key
 from beam_jobs.formats.raw import is_list, is_text
 from beam_jobs.inference import binary, numeric, textual
@@ -24,7 +24,7 @@ _SEPARATORS = (",", "|", ";", "\x1f")
 
 
 def guess_columns(sample: Sample) -> list[Guess]:
-    names = sample.table.column_names
+    names = list(filter(None, sample.table.column_names))
     if sample.format == "tfrecord":  # whose features have no order; a span goes by this one
         names.sort(key=natural_key)
     cells = {name: _cells(sample, name) for name in names}
@@ -52,7 +52,7 @@ def _cells(sample: Sample, name: str) -> pa.Array:
 def _scalar_numbers(sample: Sample, cells: pa.Array) -> Numbers | None:
     if is_list(cells.type) or cells.type == pa.bool_() or sample.format == "images":
         return None
-    if is_text(cells.type) and sample.format != "csv" and binary.is_binary(cells):
+    if is_text(cells.type) and not sample.spelling.encoding and binary.is_binary(cells):
         return None
     found = numeric.read_numbers(cells, sample)
     # A format that has integers would have used them, unless these are codes.
@@ -122,11 +122,16 @@ def _guess_column(name: str, cells: pa.Array, sample: Sample) -> Guess:
     if kind == pa.bool_():
         return textual.guess_flags(name, cells, has_nulls, sample.is_whole)
     if times.is_time_type(kind):
-        return textual.guess_times(name, cells, has_nulls, sample.is_whole)
+        guess = textual.guess_times(name, cells, has_nulls, sample.is_whole)
+        if pa.types.is_duration(kind) or pa.types.is_time(kind):
+            guess.remark, guess.keys = "microseconds, as int64", None
+        return guess
     if not is_text(kind):
         return Guess(name, {}, "").left_out(f"{kind} values cannot be read")
-    if binary.is_binary(cells):
+    if not sample.spelling.encoding and binary.is_binary(cells):
         return binary.guess_bytes(name, cells, sample.is_whole)
+    if (invalid := invalid_utf8(cells)) is not None:  # in a text file, these are bad rows
+        cells = without(cells, invalid)
     cells = cells.cast(pa.large_string())
     if tidy(cells, sample.spelling).null_count == len(cells) and len(cells.unique()) < 3:
         return _empty(name)
@@ -158,4 +163,5 @@ def _guess_lists(name: str, cells: pa.Array, sample: Sample) -> Guess:
             return textual.guess_tags(name, len(values.unique()), next(free, _SEPARATORS[-1]))
     elif is_text(values.type):
         return Guess(name, {"dtype": "string"}, "").left_out("lists of bytes")
-    return Guess(name, {"encode": "multi_hot"}, "").left_out("lists of varying length")
+    reason = f"lists of {values.type}" if is_fixed else "lists of varying length"
+    return Guess(name, {"encode": "multi_hot"}, "").left_out(reason)

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from beam_jobs.inference.draft import Draft
-from beam_jobs.inference.guess import words_of
+from beam_jobs.inference.guess import FEW_ROWS, words_of
 from beam_jobs.inference.series import suggest_sequence
 
 _PLAIN = re.compile(r"[A-Za-z_/]([\w./ ()-]*[\w)])?", re.ASCII)
@@ -93,7 +93,7 @@ def _suggestions(draft: Draft) -> Iterator[str]:
     rows = draft.sample.table.num_rows
     lanes = 16 if rows >= 10_000 else 4 if rows >= 100 else 1
     sections: dict[str, Any] = {"sequence": sequence} if sequence else {}
-    if rows > 1:
+    if rows >= FEW_ROWS:
         sections["split"] = {"by": "time", "fractions": {"train": 0.8, "eval": 0.2}}
     ordering = sequence.get("order_by", ())
     measured = {

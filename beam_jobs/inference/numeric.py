@@ -87,6 +87,8 @@ def guess_numbers(name: str, found: Numbers, shape: Sequence[int], is_whole: boo
     is_missing = np.isnan(values)
     known = values[~is_missing]
     settings, reason = _typed(name, found, known, math.prod(shape))
+    if is_missing.all(axis=0).any():  # an element without values has no mean to scale by
+        settings.pop("scale", None)
     if shape:
         settings["shape"] = list(shape)
     if is_missing.any() or not is_whole:
@@ -124,7 +126,8 @@ def _typed(name: str, found: Numbers, known: np.ndarray, size: int) -> tuple[dic
         return {"dtype": "int64"}, "too many digits for float32"
     if largest > float(np.finfo(np.float32).max):
         return {"dtype": "float64"}, "too large for float32"
-    if not is_float32 and numbers.collapses(pa.array(finite)):
+    is_past_int64 = largest >= 2**63 and not pa.types.is_floating(found.stored_type)
+    if is_past_int64 or not is_float32 and numbers.collapses(pa.array(finite)):
         return {"dtype": "float64"}, "too many digits for float32"
     if len(finite) < len(known):
         return {}, "not scaled, as some are infinite"

@@ -151,7 +151,7 @@ def _category(name: str, cells: pa.Array, some: list[str]) -> Guess:
     guess.kind, guess.keys = "category", None if cells.null_count else cells
     is_unique = rows >= FEW_ROWS and distinct > 0.9 * rows
     if is_unique or is_named_as_identifier(name) and (is_varied or distinct > MOST_ONE_HOT):
-        return guess.left_out("an identifier")
+        return guess.left_out(f"an identifier, with {distinct:,} values in {rows:,} rows")
     guess.settings = {"encode": "one_hot" if distinct <= MOST_ONE_HOT else "index"}
     guess.remark = f"{distinct:,} value{'s' * (distinct > 1)}: {shown(cells)}"
     if distinct > _TOP_K:

@@ -72,6 +72,7 @@ def _strings(decoder: Decoder, stored: np.ndarray) -> str:
 
 
 def _histogram(decoder: Decoder, raw: np.ndarray) -> str:
+    raw = raw.astype(bool) if decoder.feature.dtype == "bool" else raw
     values = raw.ravel().astype(np.float64)
     is_finite = np.isfinite(values)
     values = values[is_finite]

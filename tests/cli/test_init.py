@@ -110,6 +110,8 @@ def test_rows_beyond_the_sample_are_allowed_for(tmp_path, init, monkeypatch):
     assert job["features"]["x"] == {"scale": "z_score", "fill": "mean"}
     assert list(left_out(job)) == ["turns"]
     assert job["bad_rows"] == {"max": 1}
+    late = init(write_csv(tmp_path / "late.csv", {"y": NOISE, "late": [""] * 40 + [*NOISE[40:]]}))
+    assert late["features"]["late"] == {"scale": "z_score", "fill": "mean"}
 
 
 @pytest.mark.parametrize("label_first", [False, True])
@@ -163,6 +165,7 @@ def test_parquet(tmp_path, init):
         "day": [datetime.date(2020, 1, 1) + datetime.timedelta(n) for n in range(ROWS)],
         "big": [None, *range(2**60, 2**60 + ROWS - 1)],
         "huge": pa.array([2**64 - 1] * ROWS, pa.uint64()),
+        "half": [[1.5, None]] * ROWS,
         "nothing": pa.nulls(ROWS, pa.int64()),
         "records": [[{"a": 1}]] * ROWS,
     }
@@ -170,6 +173,8 @@ def test_parquet(tmp_path, init):
     job = init(tmp_path / "a.parquet")
     assert job["features"]["zip"] == {"encode": "one_hot"}
     assert job["features"]["big"] == {"dtype": "int64", "fill": 0, "flag_missing": True}
+    assert job["features"]["huge"] == {"dtype": "float64"}
+    assert job["features"]["half"] == {"shape": [2], "fill": 0}
     assert job["sequence"] == {"order_by": ["day"]}
     assert list(left_out(job)) == ["nothing", "records"]
 
