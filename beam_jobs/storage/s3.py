@@ -118,7 +118,7 @@ class S3Store(RemoteStore):
 
     def list_names(self, folder: str) -> list[str]:
         """Without listing what lies below, which can be a run's hundred thousand blocks."""
-        keys = []
+        keys: list[str] = []
         for page in _pages(folder, Delimiter="/"):
             keys += (item["Key"] for item in page.get("Contents", ()))
             keys += (item["Prefix"][:-1] for item in page.get("CommonPrefixes", ()))

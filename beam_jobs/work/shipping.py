@@ -12,6 +12,7 @@ import apache_beam as beam
 import beam_jobs
 import transforms
 from beam_jobs import storage
+from beam_jobs.errors import JobError
 from beam_jobs.work.failures import mark, unreachable
 from beam_jobs.work.run import Run
 
@@ -48,22 +49,39 @@ class Shipped(beam.DoFn):
             return Shipped, (run, self._function)
 
         # Nested and self-contained, so that Beam pickles its code instead of its name.
-        def restore(archive: str, complaint: str, payload: bytes) -> Any:
+        def restore(archive: str, no_archive: str, no_module: str, payload: bytes) -> Any:
             import pickle
             import sys
             import tempfile
+            from urllib.parse import quote
 
+            import apache_beam
             from apache_beam.io.filesystems import FileSystems
 
+            # If unpickling itself fails, Beam's Java side waits three minutes and loses the reason.
+            def failing(complaint: str) -> Any:
+                class Failing(apache_beam.DoFn):
+                    def process(self, element, *sides):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN002, ANN202
+                        raise RuntimeError(complaint)
+
+                return Failing()
+
             if "beam_jobs" not in sys.modules:
-                if not FileSystems.exists(archive):
-                    raise RuntimeError(complaint)
+                try:
+                    with FileSystems.open(archive) as file:
+                        content = file.read()
+                except Exception as error:  # each file system has its own
+                    return failing(f"{error!r}\n{no_archive}")
                 with tempfile.NamedTemporaryFile(suffix=".zip", delete=False) as copy:
-                    copy.write(FileSystems.open(archive).read())
+                    copy.write(content)
                 sys.path.insert(0, copy.name)
-            from beam_jobs.work.shipping import Shipped
+            try:
+                from beam_jobs.work.shipping import Shipped
 
-            return Shipped(*pickle.loads(payload))
+                return Shipped(*pickle.loads(payload))
+            except ModuleNotFoundError as error:
+                return failing(no_module.replace("MODULE", quote(str(error.name))))
 
+        lacking = JobError("A worker has no module MODULE. Install beam-jobs' dependencies there.")
         payload = pickle.dumps((run, self._function))
-        return restore, (run.scratch(_ARCHIVE), mark(unreachable(run.work)), payload)
+        return restore, (run.scratch(_ARCHIVE), mark(unreachable(run.work)), mark(lacking), payload)
