@@ -1,28 +1,58 @@
 """Real clusters on loopback, for the tests marked ``cluster``.
 
 Each fixture yields the JSON that ``cluster/cluster.sh start`` prints, as attributes. They last for
-a module, so that idle JVMs do not pile up. Workers use ``BEAM_JOBS_WORKER_PYTHON`` if it is set,
-and otherwise the Python that runs the tests; one job can choose another with
-``--environment_options=process_variables=BEAM_JOBS_WORKER_PYTHON=PATH``.
+a module, so that idle JVMs do not pile up. Workers run a Python that has our dependencies
+but not our packages, so every job here depends on its code being shipped.
 """
 
 import json
 import os
 import subprocess
 import sys
+import sysconfig
+import venv
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from tests.runners import jobs
+
 SCRIPT = Path(__file__).resolve().parents[2] / "cluster" / "cluster.sh"
 
 
+@pytest.fixture(scope="session")
+def worker_python(tmp_path_factory):
+    return python_without(tmp_path_factory.mktemp("worker-python"))
+
+
+@pytest.fixture
+def python_without_pydantic(tmp_path_factory):
+    return python_without(tmp_path_factory.mktemp("lacking-python"), "pydantic")
+
+
+def python_without(home, *names):
+    """An environment with all that ours has, except for our own packages and those named."""
+    left_out = ("transforms", "easy-install.pth", *names)
+    venv.create(home, symlinks=True)
+    (packages,) = home.glob("lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "beam_jobs" not in entry.name and entry.name not in left_out:
+            (packages / entry.name).symlink_to(entry)
+    return home / "bin" / "python"
+
+
+@pytest.fixture(scope="session")
+def windowed_locally(tmp_path_factory):
+    return jobs.run_locally(tmp_path_factory.mktemp("local"), jobs.WINDOWED)
+
+
 @contextmanager
-def running(service, tmp_path_factory):
+def running(service, tmp_path_factory, worker_python=sys.executable):
     state = tmp_path_factory.mktemp(service)
     env = {**os.environ, "BEAM_JOBS_CLUSTER_DIR": str(state), "BEAM_JOBS_PYTHON": sys.executable}
+    env["BEAM_JOBS_WORKER_PYTHON"] = str(worker_python)
 
     def call(command):
         done = subprocess.run([SCRIPT, command, service], env=env, capture_output=True, text=True)
@@ -37,21 +67,21 @@ def running(service, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def flink(tmp_path_factory):
+def flink(tmp_path_factory, worker_python):
     """Has ``beam_options``, ``job_endpoint``, ``rest_url``, ``logs`` and ``pids``.
 
     The keys of ``pids`` are jobmanager, taskmanager-1, taskmanager-2 and job-server. A TaskManager
     has the same name in Flink's REST API, and ``os.killpg`` on its pid ends its workers too. A
     killed one does not come back, so such a test should be alone in its module or the last in it.
     """
-    with running("flink", tmp_path_factory) as cluster:
+    with running("flink", tmp_path_factory, worker_python) as cluster:
         yield cluster
 
 
 @pytest.fixture(scope="module")
-def spark(tmp_path_factory):
+def spark(tmp_path_factory, worker_python):
     """Has ``beam_options``, ``job_endpoint``, ``logs`` and ``pids``."""
-    with running("spark", tmp_path_factory) as cluster:
+    with running("spark", tmp_path_factory, worker_python) as cluster:
         yield cluster
 
 

@@ -1,0 +1,100 @@
+"""A JobManager and two TaskManagers. One is killed at the end, so the order of tests matters."""
+
+import collections
+import json
+import os
+import signal
+import subprocess
+import urllib.request
+
+import pytest
+
+from beam_jobs import storage
+from tests.runners import jobs
+from tests.support import ROOT, command
+
+pytestmark = pytest.mark.cluster
+
+TASK_MANAGERS = {"taskmanager-1", "taskmanager-2"}
+
+
+def ask(flink, path):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        flink.rest_url + path, timeout=60
+    ) as reply:
+        return json.load(reply)
+
+
+def last_job(flink):
+    newest = max(ask(flink, "/jobs/overview")["jobs"], key=lambda job: job["start-time"])
+    return ask(flink, f"/jobs/{newest['jid']}")
+
+
+def results_by_task_manager(flink, step):
+    job, results = last_job(flink), collections.Counter()
+    for vertex in job["vertices"]:
+        if vertex["name"].startswith("CHAIN MapPartition") and step in vertex["name"]:
+            for task in ask(flink, f"/jobs/{job['jid']}/vertices/{vertex['id']}")["subtasks"]:
+                results[task["taskmanager-id"]] += task["metrics"]["write-records"]
+    return +results
+
+
+@pytest.mark.parametrize("package", ["beam_jobs", "transforms"])
+def test_the_workers_python_lacks_our_packages(worker_python, package):
+    arguments = [worker_python, "-I", "-c", f"import pyarrow, {package}"]
+    result = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert f"No module named '{package}'" in result.stderr
+
+
+def test_all_stages_on_both_task_managers(flink, tmp_path, windowed_locally):
+    process = jobs.start(jobs.write_job(tmp_path, jobs.WINDOWED), *flink.beam_options)
+    # No worker has started yet, and none will find the user's function on disk.
+    jobs.wait_for(lambda: list(tmp_path.glob("out/*/work/code.zip")), process)
+    (tmp_path / "function.py").unlink()
+    jobs.assert_succeeds(process)
+
+    jobs.assert_same_dataset(tmp_path / "out", windowed_locally)
+    shards = results_by_task_manager(flink, "write_shard")
+    assert shards.keys() == TASK_MANAGERS
+    assert shards.total() == len(list(tmp_path.glob("out/*/*.tfrecord")))
+
+
+def test_the_largest_pipeline(flink, tmp_path):
+    expected = jobs.run_locally(tmp_path / "local", jobs.SHUFFLED)
+    jobs.assert_succeeds(jobs.start(jobs.write_job(tmp_path, jobs.SHUFFLED), *flink.beam_options))
+    jobs.assert_same_dataset(tmp_path / "out", expected)
+
+
+def test_bad_data_exits_with_3(flink, tmp_path):
+    job = jobs.write_job(tmp_path, jobs.PLAIN)
+    (tmp_path / "data/part-4.csv").write_text("temp,step\n1.5,1\nwärm,2\n", encoding="utf-8")
+    result = command("run", job, *flink.beam_options)
+    jobs.assert_fails_briefly(result, 3, "part-4.csv, row 2, column 'temp', value 'wärm'")
+    assert not jobs.files_in(tmp_path / "out")
+
+
+def test_everything_on_s3(flink, s3, tmp_path):
+    """The cluster started without AWS variables, so its workers depend on the options."""
+    expected = jobs.run_locally(tmp_path, jobs.ANALYZED)
+    root = f"s3://{s3.bucket}/flink"
+    storage.copy_folder(str(tmp_path / "data"), f"{root}/data")
+    places = ["--input", f"{root}/data", "--output", f"{root}/out"]
+    places += ["--set", f"output.work_dir={root}/work"]
+    job = tmp_path / "job.yaml"
+    jobs.assert_succeeds(jobs.start(job, *places, *flink.beam_options, *s3.beam_options))
+    jobs.assert_same_dataset(f"{root}/out", expected)
+    assert not storage.walk(f"{root}/work")
+
+
+def test_a_task_manager_is_killed_in_mid_job(flink, tmp_path):
+    settings = jobs.PLAIN | {"sequence": {"order_by": ["step"]}}
+    expected = jobs.run_locally(tmp_path / "local", settings)
+    process = jobs.start(jobs.write_job(tmp_path, settings), *flink.beam_options)
+    jobs.wait_for(lambda: list(tmp_path.glob("out/*/work/read/*.arrow")), process)
+    os.killpg(flink.pids["taskmanager-2"], signal.SIGKILL)
+    assert not (tmp_path / "out/manifest.json").exists()
+
+    # Flink is set to retry, and runs again whatever was lost on the TaskManager that is left.
+    jobs.assert_succeeds(process)
+    jobs.assert_same_dataset(tmp_path / "out", expected)
+    assert results_by_task_manager(flink, "write_shard").keys() == {"taskmanager-1"}
