@@ -1,6 +1,5 @@
 """`load`: a dataset as a tf.data pipeline. It needs TensorFlow and NumPy, and nothing else."""
 
-import functools
 import os
 import shutil
 import tempfile
@@ -18,6 +17,7 @@ from beam_jobs.errors import JobError, suggest
 _NATIVE_SCHEMES = ("", "gs")  # those that TensorFlow reads by itself
 _READ_BUFFER_BYTES = 1 << 20
 _PARSE_BYTES = 1 << 20  # small records are parsed in groups of about this size
+_FEWEST_PARSED_TOGETHER = 4  # below this, grouping's copies cost more than it saves
 _MOST_PARSED_TOGETHER = 256
 
 
@@ -57,13 +57,16 @@ def load(
         records = records.shard(shard[1], shard[0])
         count = len(range(shard[0], count, shard[1]))
 
-    parse = functools.partial(
-        _parse, manifest=manifest, selected=selected, lanes=lanes, batch_major=batch_major
-    )
-    groups = records.batch(_group_size(manifest, selected)).map(
-        tf.autograph.experimental.do_not_convert(lambda group: parse(group))
-    )
-    return groups.prefetch(1).unbatch().apply(tf.data.experimental.assert_cardinality(count))
+    @tf.autograph.experimental.do_not_convert
+    def parse(serialized: tf.Tensor) -> dict[str, tf.Tensor]:
+        return _parse(serialized, manifest, selected, lanes, batch_major)
+
+    together = _group_size(manifest, selected)
+    if together < _FEWEST_PARSED_TOGETHER:
+        parsed = records.map(parse).prefetch(2)
+    else:
+        parsed = records.batch(together).map(parse).prefetch(1).unbatch()
+    return parsed.apply(tf.data.experimental.assert_cardinality(count))
 
 
 def _lanes(manifest: Manifest, worker: int, workers: int) -> slice:
@@ -141,13 +144,15 @@ def _local_copies(paths: Sequence[str], offsets: np.ndarray) -> Iterator[tuple[s
 
 
 def _parse(
-    group: tf.Tensor,
+    serialized: tf.Tensor,
     manifest: Manifest,
     selected: dict[str, Feature],
     lanes: slice,
     batch_major: bool,
 ) -> dict[str, tf.Tensor]:
-    cells = manifest.cell_shape
+    """Parses one record, or a group of them."""
+    cells, group = manifest.cell_shape, [-1] * serialized.shape.rank
+    time = len(group)  # the number of the time axis
     spec = {}
     for name, feature in selected.items():
         if feature.stored.dtype in ("uint8", "float64"):
@@ -156,17 +161,20 @@ def _parse(
             spec[name] = tf.io.FixedLenFeature(cells + feature.stored.shape, feature.stored.dtype)
     if manifest.windows:
         spec["window"] = tf.io.FixedLenFeature([], tf.int64)
-    parsed = tf.io.parse_example(group, spec)
+    parsed = tf.io.parse_example(serialized, spec)
     for name, feature in selected.items():
         values, stored = parsed[name], feature.stored
         if stored.dtype in ("uint8", "float64"):
-            values = tf.reshape(tf.io.decode_raw(values, stored.dtype), (-1, *cells, *stored.shape))
+            values = tf.reshape(
+                tf.io.decode_raw(values, stored.dtype), (*group, *cells, *stored.shape)
+            )
         if lanes != slice(None):
-            values = values[:, :, lanes]
+            values = values[(slice(None),) * (time + 1) + (lanes,)]
         if batch_major and cells:
-            values = tf.transpose(values, [0, 2, 1, *range(3, values.shape.rank)])
+            axes = [*range(time), time + 1, time, *range(time + 2, values.shape.rank)]
+            values = tf.transpose(values, axes)
         if feature.is_stored_as_index:  # last, so that only what is kept is expanded
-            leading = values.shape[1 : 1 + len(cells)]
-            values = tf.reshape(tf.one_hot(values, stored.depth), (-1, *leading, *feature.shape))
+            leading = (*group, *values.shape[time : time + len(cells)])
+            values = tf.reshape(tf.one_hot(values, stored.depth), (*leading, *feature.shape))
         parsed[name] = tf.cast(values, tf.bool) if feature.dtype == "bool" else values
     return parsed
