@@ -92,7 +92,8 @@ def test_each_kind_of_column(tmp_path, init):
 
 def test_awkward_names_and_paths_run(tmp_path, init):
     names = ["valid", "self", "a b", "a-b", "x", "x_missing", "no", "1", "é: #[\"']", "a\nb", "<<"]
-    columns = {name: ["", *NOISE[1:]] if name == "valid" else ["p", "q\nr"] * 30 for name in names}
+    columns = {name: ["", *NOISE[1:]] if name == "valid" else NOISE for name in names}
+    columns["x"] = ["", *["yes"] * (ROWS - 1)]  # gets the flag x_missing
     job = init(write_csv(tmp_path / "it's [a]: #1" / "*.csv", columns))
     assert [settings.get("from", name) for name, settings in job["features"].items()] == names
     (tmp_path / "elsewhere" / "job.yaml").write_text(job["text"] + "output: ../out\n", "utf-8")

@@ -41,6 +41,7 @@ FEATURES = {
     "flag": {"dtype": "bool"},
     ODD: {"from": "kind", "dtype": "string"},
 }
+PLAIN = ("big", "exact", "board", "bytes", "flag", ODD)
 
 
 def build(folder, **sections):
@@ -65,7 +66,8 @@ def windowed(tmp_path_factory):
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inspect")
-    return build(folder, output={"path": folder / "out", "shard_mb": 0.0001})
+    features = {name: FEATURES[name] for name in PLAIN}
+    return build(folder, features=features, output={"path": folder / "out", "shard_mb": 0.0001})
 
 
 @pytest.fixture
@@ -124,7 +126,7 @@ def test_json_of_an_example_is_strict_and_as_lookup_gives_it(inspect, plain):
     (expected,) = beam_jobs.lookup(plain, [0])
     expected["features"] = {name: expected["features"][name].tolist() for name in first["features"]}
     assert first == expected
-    assert len(first["features"]) == len(FEATURES) - 2
+    assert len(first["features"]) == len(PLAIN) - 2
 
 
 def test_a_window_is_a_grid(inspect, windowed):

@@ -32,8 +32,10 @@ JOBS = {
         "split": {"by": "series", "fractions": {"train": 0.6, "eval": 0.4}},
         "windows": {"batch_size": 4, "time_depth": 5, "inter_cursor_space": 70, "end": "wrap"},
         "ids": {"start": 1000},
+        "features": {"x": {}},
     },
     "dated": {
+        "features": {"x": {}, "step": {"dtype": "float64"}},
         "sequence": {"order_by": "step", "series_per_file": True},
         "split": {"by": "time", "starts": {"test": 500, "eval": 300}},
         "windows": {"batch_size": 4, "time_depth": 3, "inter_cursor_space": 40},
@@ -90,7 +92,7 @@ def grids(text):
 def test_the_plan_is_what_the_run_writes(tmp_path, plan, name):
     out = tmp_path / "out"
     job = {"input": write_series(tmp_path / "in"), "features": FEATURES, **JOBS[name]}
-    job |= {"bad_rows": {"max": 0.2}, "output": {"path": str(out), "shard_mb": 0.01}}
+    job |= {"bad_rows": {"max": 0.2}, "output": {"path": str(out), "shard_mb": 0.004}}
     text, errors = plan(job)
     summary = beam_jobs.run(job)
 
