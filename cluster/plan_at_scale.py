@@ -8,6 +8,7 @@ made up: unsorted rows of 120 bytes, in 1 GiB files, with a thousand series and 
 
 import argparse
 import functools
+import gc
 import json
 import pickle
 import resource
@@ -54,9 +55,14 @@ class Meter:
         self.figures: dict[str, float] = defaultdict(int)
 
     def step(self, name: str, call: Callable[[], Iterable[Any]]) -> list[Any]:
-        started = time.process_time()
-        results = list(call())
-        self.figures[f"{name}, CPU s"] += time.process_time() - started
+        # A full collection would charge one step for scanning all the made-up input of the others.
+        gc.disable()
+        try:
+            started = time.process_time()
+            results = list(call())
+            self.figures[f"{name}, CPU s"] += time.process_time() - started
+        finally:
+            gc.enable()
         return results
 
 
