@@ -60,8 +60,7 @@ def forecast(request: Request, files: Sequence[InputFile]) -> Forecast:
     warnings = [*source.warnings, *reading.warnings]
 
     if request.reused:
-        own = {name: f for name, f in request.reused.features.items() if f.target_of is None}
-        described = features.with_targets(job, own)
+        described = features.reused_features(job, request.reused)
     else:
         specs = fitting.fit(run, _train_rows(run, reading, streams), reading.is_whole)
         warnings += features.check_widths(specs)

@@ -13,7 +13,7 @@ from beam_jobs import formats, limits
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.forecast.extent import estimate_rows
 from beam_jobs.formats import START, Batch, InputFile, ReadTask, feature_column
-from beam_jobs.work import blocks
+from beam_jobs.work import blocks, inputs
 from beam_jobs.work.blocks import ID, ORIGIN
 from beam_jobs.work.run import Run
 
@@ -21,7 +21,6 @@ PATH_SPLIT = "path_split"  # the number of the entry of `input.path` that a row 
 
 _MOST_ROWS = 4_000_000
 _MOST_BYTES = 400 * limits.MIB
-_REJECTS_KEPT = 5
 _INTEGERS_MEASURED = 4096  # of each batch
 _VARINT_STEPS = np.uint64(1) << np.arange(7, 64, 7, dtype=np.uint64)
 
@@ -128,12 +127,9 @@ class _Collector:
     def _note_rejects(self, batch: Batch, row_numbers: np.ndarray) -> None:
         kept = self.reading.first_rejects
         self.reading.rejected.update(batch.bad["column"].to_pylist())
-        for bad in batch.bad[: _REJECTS_KEPT - len(kept)].to_pylist():
-            index, column = bad["index"], bad["column"] and f"column {bad['column']!r}, "
-            kept.append(
-                f"{self._files[batch.files[index]].path}, row {row_numbers[index]}, "
-                f"{column or ''}value {bad['value']!r}: {bad['reason']}"
-            )
+        for bad in batch.bad[: inputs.REJECTS_SHOWN - len(kept)].to_pylist():
+            file, row = self._files[batch.files[bad["index"]]], row_numbers[bad["index"]]
+            kept.append(inputs.describe_reject(bad | {"file": file.path, "row": row}))
 
     def _measure(self, table: pa.Table) -> None:
         for spec in self._run.specs:
@@ -157,11 +153,6 @@ def check_rejects(run: Run, reading: Reading) -> None:
     count, limit = reading.rejected.total(), run.job.bad_rows
     if count > limit.allowed(round(reading.rows * max(reading.factors))):
         scope = f"{'' if reading.is_whole else 'the first '}{reading.rows:,} rows"
-        rejects = "".join(f"  {reject}\n" for reject in reading.first_rejects)
-        raise DataError(
-            f"{count:,} of {scope} {'is' if count == 1 else 'are'} bad, and bad_rows.max is "
-            f"{limit.max}:\n{rejects}"
-            "Mend them, or raise bad_rows.max to set such rows aside in rejected.jsonl."
-        )
+        raise inputs.too_many_rejects(run, count, scope, reading.first_rejects)
     if not reading.table.num_rows:
         raise DataError("The input has no rows that are not bad.")

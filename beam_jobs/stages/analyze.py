@@ -4,19 +4,18 @@ import functools
 from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
-import numpy as np
 import pyarrow as pa
 
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.formats import feature_column
-from beam_jobs.work import blocks, tracing
+from beam_jobs.work import blocks, learning, tracing
 from beam_jobs.work.analysis import Analysis, Input
 from beam_jobs.work.blocks import Block, Streams
 from beam_jobs.work.run import Run
 from beam_jobs.work.steps import Stage
 from beam_jobs.work.tallies import Learned
-from transforms import extension, moments, tokens, vocabulary
+from transforms import extension, tokens, vocabulary
 from transforms.cursors import ceil_div
 from transforms.moments import Moments
 from transforms.preprocessing import Tensors
@@ -74,12 +73,8 @@ def summarize(run: Run, task: tuple[int, list[Block]]) -> Iterator[Summary]:
     counts = []
     for number, block in enumerate(own, first):
         table = blocks.read_block(run, block, names)
-        new = {
-            s.name: moments.measure(*blocks.numbers(table, feature_column(s.name)))
-            for s in measured
-        }
-        merged = _merge(merged, new)
-        parts = [tokens.count_tokens(_tokens(table, spec), n) for n, spec in counted]
+        merged = _merge(merged, {spec.name: learning.measure(table, spec) for spec in measured})
+        parts = [tokens.count_tokens(learning.tokens_of(table, spec), n) for n, spec in counted]
         if any(part.num_rows for part in parts):
             counts.append(blocks.write_block(run, "tokens", 0, (number,), pa.concat_tables(parts)))
         run.advance(STAGE, block.rows)
@@ -91,15 +86,7 @@ def merge_moments(run: Run, summaries: Sequence[Summary]) -> Iterator[Learned]:
     ordered = sorted(summaries, key=lambda summary: summary[0])
     merged: dict[str, Moments] = functools.reduce(_merge, (summary[1] for summary in ordered), {})
     for name, found in merged.items():
-        if not found.count.all():
-            raise DataError(
-                f"features.{name} has no value in any row of the train split, so there is nothing "
-                "to take its mean or range from."
-            )
-        if not np.isfinite([found.mean, found.squares]).all():
-            raise DataError(
-                f"features.{name} has values too large to take their spread in float64."
-            )
+        learning.check_moments(name, found)
     yield Learned(merged)
 
 
@@ -113,11 +100,6 @@ def add_ranking(run: Run, learned: Learned, archive: str) -> Iterator[Learned]:
 
 def add_user_function(run: Run, learned: Learned, archive: str) -> Iterator[Learned]:
     yield Learned(learned.moments, learned.ranking, archive)
-
-
-def _tokens(table: pa.Table, spec: FeatureSpec) -> pa.Array:
-    text = blocks.elements(table, feature_column(spec.name))
-    return tokens.split_tokens(text, spec.separator)[0] if spec.encode == "multi_hot" else text
 
 
 def _merge(earlier: dict[str, Moments], later: dict[str, Moments]) -> dict[str, Moments]:

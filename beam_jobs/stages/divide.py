@@ -3,18 +3,17 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from beam_jobs.work import blocks, keys, thresholds
-from beam_jobs.work.blocks import ID, ORIGIN, SEGMENT, Block, Streams
+from beam_jobs.work import blocks, keys, splitting, thresholds
+from beam_jobs.work.blocks import ID, SEGMENT, Block, Streams
 from beam_jobs.work.run import Run
 from beam_jobs.work.steps import Stage, collect
 from beam_jobs.work.thresholds import ORDER_COLUMN
-from transforms import exact, hashing, ordering, series, splits
+from transforms import exact, series
 from transforms.series import Beyond, Ends
 
 STAGE = "divide"
@@ -53,8 +52,8 @@ def survey(run: Run, block: Block) -> Iterator[Survey]:
     table = blocks.read_block(run, block, names)
     key_columns = keys.series_keys(run, table)
     changes = series.key_changes(key_columns, table.num_rows)
-    order_ends = _order_values(table)[[0, -1]] if has_gaps else None
-    breaks = int(_breaks(run, table, changes).sum())
+    order_ends = splitting.order_values(table)[[0, -1]] if has_gaps else None
+    breaks = int(splitting.breaks(run, table, changes).sum())
     yield Survey(block, series.ends_of(key_columns, changes), breaks, order_ends)
 
 
@@ -76,9 +75,11 @@ def divide(run: Run, task: Task) -> Iterator[Block]:
     changes = series.key_changes(keys.series_keys(run, table), block.rows)
     kept = table.select([ID, *run.columns_named("feature/")])
     if run.has_segments:
-        segments = task.first_segment + np.cumsum(_breaks(run, table, changes))
+        segments = task.first_segment + np.cumsum(splitting.breaks(run, table, changes))
         kept = kept.append_column(SEGMENT, pa.array(segments))
-    numbers = _split_numbers(run, table, changes, task)
+    numbers = np.full(block.rows, block.split)
+    if run.job.split:
+        numbers = splitting.split_numbers(run, table, changes, task.beyond)
     for split in np.flatnonzero(np.bincount(numbers)).tolist():
         is_own = numbers == split
         own = kept if is_own.all() else kept.filter(is_own)
@@ -86,40 +87,7 @@ def divide(run: Run, task: Task) -> Iterator[Block]:
     run.advance(STAGE, block.rows)
 
 
-def _order_values(table: pa.Table) -> np.ndarray:
-    return exact.from_arrow(blocks.column(table, ORDER_COLUMN))
-
-
-def _breaks(run: Run, table: pa.Table, changes: np.ndarray) -> np.ndarray:
-    gap = thresholds.max_gap(run.job, run.columns)
-    if gap is None:
-        return changes
-    return changes | np.append(False, exact.steps_exceed(_order_values(table), gap))
-
-
 def _is_gap(left: Survey, right: Survey, gap: float | None) -> bool:
     if gap is None or left.order_ends is None or right.order_ends is None:
         return False
     return bool(exact.steps_exceed(np.stack([left.order_ends[1], right.order_ends[0]]), gap)[0])
-
-
-def _split_numbers(run: Run, table: pa.Table, changes: np.ndarray, task: Task) -> np.ndarray:
-    rule = run.job.split
-    if rule is None:
-        return np.full(table.num_rows, task.block.split)
-    if (starts := thresholds.split_starts(run.job, run.columns)) is not None:
-        cuts = keys.as_table(keys.order_keys(starts, ORDER_COLUMN))
-        by_value = np.argsort(ordering.order_codes(cuts))
-        values = keys.as_table(keys.order_keys(table, ORDER_COLUMN))
-        return np.append(0, by_value + 1)[ordering.range_numbers(values, cuts.take(by_value))]
-    fractions = [Fraction(share) for share in (rule.fractions or {}).values()]
-    if rule.by == "time":
-        return splits.by_rank(*series.ranks_and_lengths(changes, task.beyond), fractions)
-    if rule.by == "row":
-        return splits.by_hash(hashing.mix(blocks.column(table, ID).to_numpy()), fractions)
-    hashes = np.zeros(table.num_rows, np.uint64)
-    for name in keys.series_columns(run):
-        key = blocks.column(table, name)
-        own = hashing.mix(key.to_numpy()) if name == ORIGIN else hashing.hash_keys(key)
-        hashes = hashing.mix(hashes ^ own)
-    return splits.by_hash(hashes, fractions)

@@ -6,14 +6,15 @@ import os
 from collections.abc import Iterator, Mapping
 
 import apache_beam as beam
+import numpy as np
 import tensorflow as tf
 
 from beam_jobs import storage
 from beam_jobs.dataset import statistics
 from beam_jobs.dataset.manifest import Feature, Stored, describe
 from beam_jobs.dataset.statistics import Statistics
-from beam_jobs.errors import DataError, RunError
-from beam_jobs.work import archives, features, graph, reuse, saving, tracing
+from beam_jobs.errors import RunError
+from beam_jobs.work import archives, features, graph, learning, reuse, saving, tracing
 from beam_jobs.work.graph import SERVING, TRANSFORM, SavedTransform
 from beam_jobs.work.run import Run
 from beam_jobs.work.steps import Stage
@@ -76,8 +77,7 @@ def take_over(run: Run, _: object) -> Iterator[Fitted]:
         content = storage.read(storage.join(earlier_folder, earlier.statistics))
         storage.write(os.path.join(folder, statistics.FILE_NAME), content)
         archive = archives.pack(run, folder)
-    untargeted = {name: f for name, f in earlier.features.items() if f.target_of is None}
-    yield Fitted(archive, earlier.transform_sha256, features.with_targets(run.job, untargeted))
+    yield Fitted(archive, earlier.transform_sha256, features.reused_features(run.job, earlier))
 
 
 def _vocabularies(run: Run, learned: Learned) -> dict[str, Counted]:
@@ -88,21 +88,11 @@ def _vocabularies(run: Run, learned: Learned) -> dict[str, Counted]:
         ranked = vocabulary.read_ranking(os.path.join(folder, "assets", name))
     result = {}
     for number, spec in enumerate(run.specs):
-        if not spec.learns_vocabulary:
-            continue
-        feature, seen = run.job.features[spec.name], ranked.get(tokens.prefix(number))
-        if not seen:
-            raise DataError(
-                f"features.{spec.name} is empty in every row of the train split, so it has no "
-                "vocabulary. Leave it out, or give it a fixed `vocabulary`."
-            )
-        kept = [entry for entry in seen[: feature.top_k] if entry[1] >= (feature.min_count or 0)]
-        if not kept:
-            raise DataError(
-                f"features.{spec.name}: no value occurs min_count={feature.min_count} times in the "
-                f"train split; the most frequent occurs {seen[0][1]} times."
-            )
-        result[spec.name] = kept
+        if spec.learns_vocabulary:
+            seen = ranked.get(tokens.prefix(number), [])
+            counts = np.array([count for _, count in seen])
+            learning.check_vocabulary(run.job, spec.name, counts)
+            result[spec.name] = seen[: learning.vocabulary_size(run.job, spec.name, counts)]
     return result
 
 

@@ -14,8 +14,6 @@ from beam_jobs.work.run import Run
 from beam_jobs.work.steps import Stage
 from beam_jobs.work.tallies import Census, Portion
 
-_BAD_ROWS_SHOWN = 5
-
 
 class Number(Stage):
     def expand(self, portions: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
@@ -70,22 +68,10 @@ def streams_of(run: Run, census: Census) -> Iterator[Streams]:
 
 
 def _check_rejects(run: Run, rejects: Sequence[Block], file_rows: list[int], is_all: bool) -> None:
-    count, limit = sum(block.rows for block in rejects), run.job.bad_rows
-    if count <= limit.allowed(sum(file_rows)):
-        return
-    lines = []
-    for reject in itertools.islice(inputs.rejected_rows(run, rejects, file_rows), _BAD_ROWS_SHOWN):
-        place = [reject["file"], reject["row"] and f"row {reject['row']}"]
-        place.append(reject["column"] and f"column {reject['column']!r}")
-        place.append(reject["value"] is not None and f"value {reject['value']!r}")
-        lines.append(f"  {', '.join(filter(None, place))}: {reject['reason']}")
-    found = f"{count:,} of {sum(file_rows):,} rows" if is_all else f"At least {count:,} of the rows"
-    raise DataError(
-        "\n".join(
-            [
-                f"{found} {'is' if count == 1 else 'are'} bad, and bad_rows.max is {limit.max}:",
-                *lines,
-                "Mend them, or raise bad_rows.max to set such rows aside in rejected.jsonl.",
-            ]
+    count, rows = sum(block.rows for block in rejects), sum(file_rows)
+    if count > run.job.bad_rows.allowed(rows):
+        first = itertools.islice(
+            inputs.rejected_rows(run, rejects, file_rows), inputs.REJECTS_SHOWN
         )
-    )
+        among = f"{'' if is_all else 'the first '}{rows:,} rows"
+        raise inputs.too_many_rejects(run, count, among, map(inputs.describe_reject, first))

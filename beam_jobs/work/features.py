@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from beam_jobs import limits
 from beam_jobs.config import Job
 from beam_jobs.config.job import RESERVED_NAMES
-from beam_jobs.dataset.manifest import Feature, Stored
+from beam_jobs.dataset.manifest import Feature, Manifest, Stored
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.formats.columns import Column, feature_column
 from transforms.specs import FeatureSpec, flag_name
@@ -59,17 +59,22 @@ def describe_features(
                 f"preprocessing_fn returns {name!r}, a name that the output already has."
             )
         features[name] = feature
-    return with_targets(job, features)
+    return _with_targets(job, features)
 
 
 def foresee_features(job: Job, specs: Sequence[FeatureSpec]) -> dict[str, Feature]:
     """`describe_features` as far as it is known without tracing the user's function."""
     features = _own_features(specs)
     known = {name: target for name, target in job.targets.items() if target.feature in features}
-    return with_targets(job.model_copy(update={"targets": known}), features)
+    return _with_targets(job.model_copy(update={"targets": known}), features)
 
 
-def with_targets(job: Job, sources: Mapping[str, Feature]) -> dict[str, Feature]:
+def reused_features(job: Job, earlier: Manifest) -> dict[str, Feature]:
+    own = {name: feature for name, feature in earlier.features.items() if not feature.target_of}
+    return _with_targets(job, own)
+
+
+def _with_targets(job: Job, sources: Mapping[str, Feature]) -> dict[str, Feature]:
     features = dict(sources)
     for name, target in job.targets.items():
         if name in sources:

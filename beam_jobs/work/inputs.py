@@ -1,16 +1,18 @@
 """The run's list of input files, and the rows of them that were rejected."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from beam_jobs.errors import DataError
 from beam_jobs.formats import InputFile
 from beam_jobs.work import blocks, notes
 from beam_jobs.work.blocks import ID, Block
 from beam_jobs.work.run import Run
 from transforms.ranges import offsets
 
+REJECTS_SHOWN = 5
 _FILES = "files"
 
 # Stands for the file of rows that came from none.
@@ -38,3 +40,19 @@ def rejected_rows(
             number = int(np.searchsorted(first_ids, example_id, side="right")) - 1
             row = example_id - int(first_ids[number]) + 1 if run.source else None
             yield {"file": files[number].path, "row": row, **reject}
+
+
+def describe_reject(reject: Mapping[str, Any]) -> str:
+    place = [reject["file"], reject["row"] and f"row {reject['row']}"]
+    place.append(reject["column"] and f"column {reject['column']!r}")
+    place.append(reject["value"] is not None and f"value {reject['value']!r}")
+    return f"{', '.join(filter(None, place))}: {reject['reason']}"
+
+
+def too_many_rejects(run: Run, count: int, among: str, first: Iterable[str]) -> DataError:
+    listed = "".join(f"  {line}\n" for line in first)
+    return DataError(
+        f"{count:,} of {among} {'is' if count == 1 else 'are'} bad, and bad_rows.max is "
+        f"{run.job.bad_rows.max}:\n{listed}"
+        "Mend them, or raise bad_rows.max to set such rows aside in rejected.jsonl."
+    )

@@ -17,11 +17,15 @@ def series_columns(run: Run) -> list[str]:
     return [ORIGIN] * run.has_origin + run.columns_named("key/")
 
 
-def series_keys(run: Run, table: pa.Table) -> list[pa.Array]:
+def are_numbers(keys: pa.Array | pa.ChunkedArray) -> bool:
+    return not np.isnan(exact.from_text(keys.unique())[:, 0]).any()
+
+
+def series_keys(run: Run, table: pa.Table, numeric: Sequence[bool] | None = None) -> list[pa.Array]:
+    """`numeric` says which columns compare as numbers; in a pipeline, the census has noted that."""
     keys = [blocks.column(table, ORIGIN)] if run.has_origin else []
-    for name, is_numeric in zip(
-        run.columns_named("key/"), notes.load(run, NUMERIC_KEYS), strict=True
-    ):
+    numeric = notes.load(run, NUMERIC_KEYS) if numeric is None else numeric
+    for name, is_numeric in zip(run.columns_named("key/"), numeric, strict=True):
         text = blocks.column(table, name)
         if is_numeric:
             encoded = text.dictionary_encode()

@@ -7,11 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.formats import START, Batch, feature_column
-from beam_jobs.work import blocks
+from beam_jobs.work import blocks, keys
 from beam_jobs.work.blocks import ID, ORIGIN, Block
 from beam_jobs.work.run import Run
 from beam_jobs.work.tallies import FileRows, Portion
-from transforms import exact
 
 
 class PortionWriter:
@@ -90,9 +89,7 @@ class PortionWriter:
 
     def _note_keys_and_text(self, table: pa.Table) -> None:
         for name, was_numeric in self._numeric_keys.items():
-            if was_numeric:
-                numbers = exact.from_text(table.column(name).unique())
-                self._numeric_keys[name] = not np.isnan(numbers[:, 0]).any()
+            self._numeric_keys[name] = was_numeric and keys.are_numbers(table.column(name))
         for spec in self._run.specs:
             if spec.loaded_dtype == "string":
                 lengths = pc.binary_length(blocks.elements(table, feature_column(spec.name)))
