@@ -37,7 +37,7 @@ def test_it_verifies_loads_and_looks_up(name, tmp_path):
     loaded = load_all(out)
     ids = loaded["example_id"]
     assert sorted(ids[ids >= 0]) == [100, 101, 103]
-    assert {key: loaded[key][ids == 100][0].tolist() for key in ROW_100} == ROW_100
+    assert {key: loaded[key][ids == 100].tolist()[0] for key in ROW_100} == ROW_100
     assert load_all(out, start=1)["example_id"].tolist() == ids[1:].tolist()
     first, last = beam_jobs.lookup(out, [100, 104])
     assert {key: np.asarray(value).tolist() for key, value in first["features"].items()} == ROW_100
