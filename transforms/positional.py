@@ -2,7 +2,7 @@
 
 A batch becomes one flat array of characters. A running sum of their widths gives every letter its
 position, and one scatter sets the channels; nothing loops over rows or characters. A gather or a
-running sum costs as much as forty elementwise operations, so there are as few as can be.
+scatter costs as much as thirty elementwise operations, so there are as few as can be.
 """
 
 import numpy as np
@@ -11,12 +11,13 @@ import tensorflow as tf
 from transforms.grammar import DIGITS, Grammar
 from transforms.specs import MISSING_TEXT
 
-# All that is known of a character is packed into one int64: its width, two flags, and what it adds
-# to a cell that starts out as "nothing here".
-_WIDTH = (1 << 30) - 1
-_ENDS_ROW = 1 << 30
-_IS_DIGIT = 1 << 31
-_CHANGE_SHIFT = 32
+# All that is known of a character is packed into one int32: its width, three flags, and what it
+# adds to a cell that starts out as "nothing here".
+_WIDTH = 15
+_ENDS_ROW = 16
+_IS_DIGIT = 32
+_IS_UNKNOWN = 64
+_CHANGE_SHIFT = 7
 
 _STRINGS_SHOWN = 3
 _BYTES_SHOWN = 300
@@ -29,28 +30,27 @@ def encode(text: tf.Tensor, grammar: Grammar, name: str = "text") -> tf.Tensor:
     """
     codes, ends = _characters(text, grammar)
     traits = tf.gather_nd(_traits(grammar), codes[:, None])
-    traits = _put(traits, ends, tf.fill(tf.shape(ends), np.int64(_ENDS_ROW)))
+    traits = _put(traits, ends, tf.fill(tf.shape(ends), _ENDS_ROW))
     widths = _widths(traits, grammar)
 
     # Each end mark takes up what its string leaves of the positions, so that one sum runs through
-    # the whole batch. Missing text is so many unknown characters; its end mark takes those back.
+    # the whole batch. Missing text is a few unknown characters, which have no width.
     is_missing = text == MISSING_TEXT
-    unwinding = grammar.positions - len(MISSING_TEXT) * (grammar.positions + 1)
-    widths = _put(widths, ends, tf.cast(is_missing, tf.int64) * unwinding)
+    widths = _put(widths, ends, tf.cast(is_missing, widths.dtype) * grammar.positions)
     reached = tf.cumsum(widths)
     rests = grammar.positions - _steps(tf.gather(reached, ends))
+    is_bad = _has_fault(traits, reached, ends, grammar.row_width)
     if grammar.row_width is None:
-        is_bad = rests < 0
+        is_bad |= rests < 0
         reached = tf.cumsum(tf.tensor_scatter_nd_add(widths, ends[:, None], rests))
     else:
-        is_bad = (rests != 0) | _has_wrong_row(traits, reached, ends, grammar.row_width)
+        is_bad |= rests != 0
 
-    size = tf.size(text, tf.int64) * grammar.positions
     with tf.control_dependencies([_refuse(text, is_bad & ~is_missing, grammar, name)]):
-        cells = tf.minimum(reached, size) - 1  # a letter stands just before what it has reached
+        cells = reached - 1  # a letter stands just before what it has reached
     changes = tf.bitwise.right_shift(traits, _CHANGE_SHIFT)
-    board = tf.math.unsorted_segment_sum(changes, cells, size) + grammar.depth
-    return tf.reshape(board, [-1, grammar.positions])
+    board = tf.math.unsorted_segment_sum(changes, cells, tf.size(text) * grammar.positions)
+    return tf.reshape(tf.cast(board + grammar.depth, tf.int64), [-1, grammar.positions])
 
 
 def _characters(text: tf.Tensor, grammar: Grammar) -> tuple[tf.Tensor, tf.Tensor]:
@@ -60,7 +60,7 @@ def _characters(text: tf.Tensor, grammar: Grammar) -> tuple[tf.Tensor, tf.Tensor
         text = tf.strings.regex_replace(text, rest, "", replace_global=False)
     if grammar.is_ascii:
         joined = tf.io.decode_raw(tf.strings.reduce_join(text, separator=" "), tf.uint8)
-        codes = tf.pad(tf.cast(joined, tf.int32), [[0, tf.minimum(tf.size(text), 1)]])
+        codes = tf.cast(_append_zeros(joined, tf.minimum(tf.size(text), 1)), tf.int32)
         return codes, tf.cumsum(tf.cast(tf.strings.length(text), tf.int64) + 1) - 1
     # Invalid bytes become a surrogate, which no alphabet holds.
     decoded = tf.raw_ops.UnicodeDecode(
@@ -75,8 +75,7 @@ def _codes(grammar: Grammar) -> int:
 
 
 def _traits(grammar: Grammar) -> np.ndarray:
-    """An unknown character is wider than the whole string may be, so one check finds both."""
-    table = np.full(_codes(grammar), grammar.positions + 1, np.int64)
+    table = np.full(_codes(grammar), _IS_UNKNOWN, np.int32)
     for letter, channel in grammar.channels:
         table[ord(letter)] = (channel - grammar.depth) << _CHANGE_SHIFT | 1
     for digit in DIGITS if grammar.skips != "none" else "":
@@ -90,17 +89,24 @@ def _widths(traits: tf.Tensor, grammar: Grammar) -> tf.Tensor:
     widths = tf.bitwise.bitwise_and(traits, _WIDTH)
     if grammar.skips != "numbers":
         return widths
+    widths = tf.cast(widths, tf.int64)  # many large skips could overflow
     is_digit = has_more_digits = tf.bitwise.bitwise_and(traits, _IS_DIGIT) > 0
     for _ in range(grammar.skip_digits):
-        has_more_digits = is_digit & tf.pad(has_more_digits, [[0, 1]])[1:]
+        has_more_digits = is_digit & _append_zeros(has_more_digits, 1)[1:]
         widths = tf.where(has_more_digits, widths * 10, widths)
     return tf.minimum(widths, grammar.positions + 1)
 
 
-def _has_wrong_row(traits: tf.Tensor, reached: tf.Tensor, ends: tf.Tensor, width: int) -> tf.Tensor:
-    row_ends = tf.where(tf.bitwise.bitwise_and(traits, _ENDS_ROW) > 0)
-    wrong_rows = tf.where(_steps(tf.gather_nd(reached, row_ends)) != width)
-    strings = tf.searchsorted(ends, tf.gather_nd(row_ends[:, 0], wrong_rows))
+def _has_fault(
+    traits: tf.Tensor, reached: tf.Tensor, ends: tf.Tensor, row_width: int | None
+) -> tf.Tensor:
+    """Whether each string has an unknown character, or a row of another width."""
+    faults = tf.where(tf.bitwise.bitwise_and(traits, _IS_UNKNOWN) > 0)[:, 0]
+    if row_width is not None:
+        row_ends = tf.where(tf.bitwise.bitwise_and(traits, _ENDS_ROW) > 0)
+        wrong_rows = tf.where(_steps(tf.gather_nd(reached, row_ends)) != row_width)
+        faults = tf.concat([faults, tf.gather_nd(row_ends, wrong_rows)[:, 0]], 0)
+    strings = tf.searchsorted(ends, faults)
     return tf.math.unsorted_segment_sum(tf.ones_like(strings), strings, tf.size(ends)) > 0
 
 
@@ -108,8 +114,13 @@ def _put(values: tf.Tensor, places: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
     return tf.tensor_scatter_nd_update(values, places[:, None], updates)
 
 
+def _append_zeros(values: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
+    """Several times faster than `tf.pad`."""
+    return tf.concat([values, tf.zeros([count], values.dtype)], 0)
+
+
 def _steps(running_sum: tf.Tensor) -> tf.Tensor:
-    return running_sum - tf.pad(running_sum, [[1, 0]])[:-1]
+    return running_sum - tf.concat([tf.zeros([1], running_sum.dtype), running_sum], 0)[:-1]
 
 
 def _refuse(text: tf.Tensor, is_bad: tf.Tensor, grammar: Grammar, name: str) -> tf.Operation:

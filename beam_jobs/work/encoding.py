@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import tensorflow as tf
 
 from beam_jobs.dataset.manifest import Feature
 from beam_jobs.errors import JobError
@@ -60,16 +61,16 @@ def _transform(
     run: Run, archive: str, table: pa.Table, features: Mapping[str, Feature]
 ) -> dict[str, np.ndarray | pa.Array]:
     graph = load_graph(run, archive)
-    # The user's function may read any raw feature.
     fed = [spec for spec in run.specs if run.user_function or not spec.is_copied]
     arrays = {n: np.empty((table.num_rows, f.stored.size), _dtype(f)) for n, f in features.items()}
     widest = max(*(f.stored.size for f in features.values()), *(spec.raw_size for spec in fed))
     step = max(1, _GRAPH_BATCH_VALUES // widest)
     for start in range(0, table.num_rows, step):
         part = table.slice(start, step)
-        outputs = graph.apply(part, fed)
+        with tf.device("CPU"):
+            outputs = graph.apply(run, part)
         for name, array in arrays.items():
-            result = np.asarray(outputs[name])
+            result = outputs[name]
             if len(result) != part.num_rows:
                 raise JobError(
                     f"preprocessing_fn: {name!r} has {len(result)} values for {part.num_rows} rows."

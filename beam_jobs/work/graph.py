@@ -39,8 +39,7 @@ class SavedTransform:
         return dict(self._function.structured_outputs)
 
     def __call__(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        # A restored function knows its inputs by their place alone: in the order of their names.
-        return dict(self._function(*(inputs[name] for name in sorted(inputs))))
+        return dict(self._function(dict(inputs)))
 
 
 class Graph:
@@ -52,10 +51,29 @@ class Graph:
         }
         self._statistics = statistics.read_statistics(os.path.join(folder, statistics.FILE_NAME))
 
-    def apply(self, table: pa.Table, specs: Sequence[FeatureSpec]) -> dict[str, tf.Tensor]:
-        """Transforms the features in `specs`. The others get no rows, and so cost nothing."""
-        with tf.device("CPU"):
-            return self._transform(self._no_rows | _raw_tensors(table, specs))
+    def apply(self, run: Run, table: pa.Table) -> dict[str, np.ndarray]:
+        if run.user_function:  # it may read any feature, and use any kind of operation
+            return self._call(_raw_tensors(table, run.specs), executor=None)
+        # Our own features are independent of each other, so each may have rows of its own: none
+        # if it is merely copied, and for a vocabulary only the distinct values.
+        tensors, rows = dict(self._no_rows), {}
+        for spec in run.specs:
+            if spec.has_vocabulary and not spec.raw_shape:
+                distinct = blocks.column(table, feature_column(spec.name)).dictionary_encode(
+                    "encode"
+                )
+                tensors[spec.name] = _text_tensor(distinct.dictionary, (-1,))
+                names = [spec.name, *[flag_name(spec.name)] * spec.flag_missing]
+                rows |= dict.fromkeys(names, distinct.indices.to_numpy())
+            elif not spec.is_copied:
+                tensors |= _raw_tensors(table, [spec])
+        # Each worker has a core already, so handing operations to other threads only costs time.
+        outputs = self._call(tensors, executor="SINGLE_THREADED_EXECUTOR")
+        return outputs | {name: outputs[name].take(each, axis=0) for name, each in rows.items()}
+
+    def _call(self, inputs: Mapping[str, tf.Tensor], executor: str | None) -> dict[str, np.ndarray]:
+        with tf.experimental.function_executor_type(executor):
+            return {name: np.asarray(value) for name, value in self._transform(inputs).items()}
 
     @functools.cache  # noqa: B019  there is one graph per process
     def vocabulary(self, feature: str) -> pa.Array:
