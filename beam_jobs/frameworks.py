@@ -65,4 +65,4 @@ def import_transform() -> None:
         tensorflow.keras.layers  # noqa: B018  binds tf.keras before tf.Transform can choose for it
         importlib.import_module("tensorflow_transform.beam")
         if _is_own_process:
-            importlib.import_module("beam_jobs.beam_caches").install()
+            importlib.import_module("beam_jobs.beam_shortcuts").install()

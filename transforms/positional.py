@@ -19,6 +19,8 @@ _IS_DIGIT = 32
 _IS_UNKNOWN = 64
 _CHANGE_SHIFT = 7
 
+_SUM_BLOCK = 32
+_EXACT_IN_ANY_MATMUL = 256  # even where a processor multiplies float32 as bfloat16
 _STRINGS_SHOWN = 3
 _BYTES_SHOWN = 300
 
@@ -37,12 +39,12 @@ def encode(text: tf.Tensor, grammar: Grammar, name: str = "text") -> tf.Tensor:
     # the whole batch. Missing text is a few unknown characters, which have no width.
     is_missing = text == MISSING_TEXT
     widths = _put(widths, ends, tf.cast(is_missing, widths.dtype) * grammar.positions)
-    reached = tf.cumsum(widths)
+    reached = _running_sum(widths, grammar)
     rests = grammar.positions - _steps(tf.gather(reached, ends))
     is_bad = _has_fault(traits, reached, ends, grammar.row_width)
     if grammar.row_width is None:
         is_bad |= rests < 0
-        reached = tf.cumsum(tf.tensor_scatter_nd_add(widths, ends[:, None], rests))
+        reached = _running_sum(tf.tensor_scatter_nd_add(widths, ends[:, None], rests), grammar)
     else:
         is_bad |= rests != 0
 
@@ -112,6 +114,17 @@ def _has_fault(
 
 def _put(values: tf.Tensor, places: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
     return tf.tensor_scatter_nd_update(values, places[:, None], updates)
+
+
+def _running_sum(widths: tf.Tensor, grammar: Grammar) -> tf.Tensor:
+    """`tf.cumsum`, which is slow; for small widths a triangular matrix sums up within blocks."""
+    if grammar.positions >= _EXACT_IN_ANY_MATMUL:
+        return tf.cumsum(widths)
+    count = tf.size(widths)
+    padded = _append_zeros(tf.cast(widths, tf.float32), -count % _SUM_BLOCK)
+    triangle = np.triu(np.ones((_SUM_BLOCK, _SUM_BLOCK), np.float32))
+    within = tf.cast(tf.matmul(tf.reshape(padded, [-1, _SUM_BLOCK]), triangle), widths.dtype)
+    return tf.reshape(within + tf.cumsum(within[:, -1:], exclusive=True), [-1])[:count]
 
 
 def _append_zeros(values: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:

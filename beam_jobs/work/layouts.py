@@ -112,4 +112,6 @@ def check_record_size(job: Job, size: int) -> None:
 
 def count_shards(job: Job, records: int, size: int) -> int:
     fitting = min(int(job.output.shard_mb * 2**20 / size), MAX_CELLS // cells_per_record(job))
-    return cursors.ceil_div(records, max(fitting, 1))
+    count = cursors.ceil_div(records, max(fitting, 1))
+    # Workers take equal numbers of shards, and come in even numbers.
+    return count if count <= 2 else min(count + count % 2, records)

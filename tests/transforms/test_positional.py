@@ -15,7 +15,7 @@ from transforms.specs import MISSING_TEXT
 AB = (("a", 1), ("b", 2))
 GRAMMARS = [
     Grammar(AB, 10, 100),
-    Grammar(AB, 120, 3, skips="numbers"),
+    Grammar(AB, 1200, 3, skips="numbers"),
     Grammar((("1", 0), ("a", 1), ("b", 1)), 5, 2, skips="none", stop="/"),
     Grammar(AB, 4, 3, row_separator="/", row_width=2, stop=" "),
     Grammar((("a", 0), ("é", 1), ("♞", 2), ("😀", 3)), 12, 4, skips="numbers", stop="§"),
@@ -38,7 +38,7 @@ def oracle(grammar, value):
             if part in letters:
                 cells.append(letters[part])
             elif grammar.skips != "none" and part[0] in "0123456789":
-                cells += [grammar.depth] * min(int(part), 1000)
+                cells += [grammar.depth] * min(int(part), 2000)
             else:
                 return None
         if grammar.row_width and len(cells) != grammar.row_width:

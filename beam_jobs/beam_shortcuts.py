@@ -1,10 +1,13 @@
-"""Caches two pure look-ups that Beam repeats for every transform of a pipeline."""
+"""Spares Beam work that it repeats for every transform, which slows a small job."""
 
+import bz2
 import functools
 import inspect
+import types
 import weakref
 from typing import Any
 
+from apache_beam.internal import cloudpickle_pickler
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.transforms import core
 
@@ -13,6 +16,7 @@ from apache_beam.transforms import core
 def install() -> None:
     _cache_method_signatures()
     _cache_option_views()
+    _compress_pickles_lightly()
 
 
 def _cache_method_signatures() -> None:
@@ -43,3 +47,10 @@ def _cache_option_views() -> None:
         return views[kind]
 
     PipelineOptions.view_as = view_once
+
+
+def _compress_pickles_lightly() -> None:
+    """Level 9 sets up 8 MB of tables for each pickle. Ours fit one block of level 1 anyway."""
+    cloudpickle_pickler.bz2 = types.SimpleNamespace(
+        compress=lambda data, **_: bz2.compress(data, 1), decompress=bz2.decompress
+    )
