@@ -14,6 +14,7 @@ import apache_beam as beam
 import grpc
 from apache_beam.options import pipeline_options
 from apache_beam.portability.api import beam_provision_api_pb2
+from apache_beam.runners import common
 from apache_beam.runners.portability import local_job_service
 from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
 from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
@@ -22,6 +23,7 @@ from apache_beam.runners.worker import worker_pool_main
 
 from beam_jobs import local_workers, storage
 from beam_jobs.errors import JobError, RunError, suggest
+from beam_jobs.work import failures
 
 _DIRECT_NAMES = ("", "direct", "switchingdirect", "fnapi")
 _JOB_SERVER_ARTIFACTS = {"flink": "flink-1.20", "spark": "spark-3"}
@@ -136,6 +138,7 @@ def _direct_pipeline(
         direct.direct_num_workers = workers or _usable_cores()
     # It warns that in-memory workers do not run in parallel, which holds for pure Python only.
     logging.getLogger(fn_runner.__name__).addFilter(_is_not_about_parallelism)
+    logging.getLogger(common.__name__).addFilter(_is_not_explained)
     encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
     provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
     runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
@@ -144,6 +147,11 @@ def _direct_pipeline(
 
 def _is_not_about_parallelism(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith("If direct_num_workers is not equal to 1")
+
+
+def _is_not_explained(record: logging.LogRecord) -> bool:
+    """Beam logs a traceback for each failed step, also where the caller gets a short error."""
+    return not (record.exc_info and isinstance(record.exc_info[1], failures.KINDS))
 
 
 def _usable_cores() -> int:

@@ -5,7 +5,7 @@ import os
 import shutil
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import astuple
 from pathlib import Path
@@ -23,8 +23,19 @@ class Bench:
         self.data = data
         self.sizes = sizes
         self._repeat = repeat
-        self._usages: dict[str, Usage] = {}
+        self._usages: dict[str, list[Usage]] = {}
+        self._turn: int | None = None
         self._kept: set[Path] = set()
+
+    def take_turns(self, *jobs: Callable[[], object]) -> None:
+        """Repeats jobs alternately, so that a slow spell of the machine hits all alike."""
+        try:
+            for turn in range(1, self._repeat + 1):
+                self._turn = turn
+                for job in jobs:
+                    job()
+        finally:
+            self._turn = None
 
     def product(self, workload: Workload) -> Usage:
         output = workload.output(self.data)
@@ -86,21 +97,19 @@ class Bench:
         if not self._usages:
             # Otherwise the first job alone would fetch the libraries from disk.
             run_python("-c", "import tensorflow_transform.beam, beam_jobs.pipeline")
-        if output.name not in self._usages:
-            usages = []
-            for _ in range(runs):
-                _delete(output)
-                _cache(workload.input_file(self.data))
-                os.sync()  # so that no job pays for the writes of an earlier one
-                usage, _ = run_python(*command)
-                usages.append(astuple(usage))
-                print(
-                    f"  {output.name}: {usage.seconds:.2f} s, {usage.cpu_seconds:.2f} s of CPU, "
-                    f"{usage.peak_bytes / 1e9:.2f} GB",
-                    file=sys.stderr,
-                )
-            self._usages[output.name] = Usage(*_median(usages))
-        return self._usages[output.name]
+        usages = self._usages.setdefault(output.name, [])
+        while len(usages) < (self._turn or runs):
+            _delete(output)
+            _cache(workload.input_file(self.data))
+            os.sync()  # so that no job pays for the writes of an earlier one
+            usage, _ = run_python(*command)
+            usages.append(usage)
+            print(
+                f"  {output.name}: {usage.seconds:.2f} s, {usage.cpu_seconds:.2f} s of CPU, "
+                f"{usage.peak_bytes / 1e9:.2f} GB",
+                file=sys.stderr,
+            )
+        return Usage(*_median([astuple(usage) for usage in usages]))
 
 
 def _median(results: list[Any]) -> Any:

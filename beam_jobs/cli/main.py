@@ -13,6 +13,7 @@ from typing import NoReturn
 import beam_jobs
 from beam_jobs.cli.text import printable
 from beam_jobs.errors import DataError, JobError, RunError
+from beam_jobs.work import monitor
 
 _EXIT_CODES = """exit codes:
   0  done
@@ -151,4 +152,5 @@ def _interrupt(_number: int, _frame: object) -> None:
         signal.SIGTERM,
     ):  # a second signal must not cut the clean-up short
         signal.signal(number, signal.SIG_IGN)
+    monitor.interrupt()  # in case a library that is being imported swallows the exception
     raise KeyboardInterrupt

@@ -1,6 +1,5 @@
 """The fitted tf.Transform graph on a worker: loaded once, and fed from blocks."""
 
-import functools
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -49,6 +48,7 @@ class Graph:
             name: tf.zeros([0, *spec.shape[1:]], spec.dtype)
             for name, spec in self._transform.inputs.items()
         }
+        self._vocabularies: dict[str, pa.Array] = {}
         self._statistics = statistics.read_statistics(os.path.join(folder, statistics.FILE_NAME))
 
     def apply(self, run: Run, table: pa.Table) -> dict[str, np.ndarray]:
@@ -75,9 +75,11 @@ class Graph:
         with tf.experimental.function_executor_type(executor):
             return {name: np.asarray(value) for name, value in self._transform(inputs).items()}
 
-    @functools.cache  # noqa: B019  there is one graph per process
     def vocabulary(self, feature: str) -> pa.Array:
-        return pa.array(self._statistics[feature].tokens, pa.large_binary())
+        if feature not in self._vocabularies:
+            tokens = self._statistics[feature].tokens
+            self._vocabularies[feature] = pa.array(tokens, pa.large_binary())
+        return self._vocabularies[feature]
 
 
 def _raw_tensors(table: pa.Table, specs: Sequence[FeatureSpec]) -> dict[str, tf.Tensor]:

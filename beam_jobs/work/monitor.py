@@ -4,13 +4,11 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
+from beam_jobs.errors import RunError
+
 Listener = Callable[[str, int, int], None]  # stage, done, total
 
 _SECONDS_TO_STOP = 20
-
-
-class CancelledError(RuntimeError):
-    pass
 
 
 class Monitor:
@@ -52,11 +50,18 @@ class Monitor:
             self._changed.wait_for(lambda: not self._running, _SECONDS_TO_STOP)
 
     def _stop_if_cancelled(self) -> None:
-        if self._is_cancelled:
-            raise CancelledError("The run has been stopped.")
+        if self._is_cancelled or _is_interrupted:
+            raise RunError("The run has been stopped.")
 
 
 _monitors: dict[str, Monitor] = {}
+_is_interrupted = False
+
+
+def interrupt() -> None:
+    """Stops every run of this process at its next report. Safe in a signal handler."""
+    global _is_interrupted
+    _is_interrupted = True
 
 
 def watch(run: str, listener: Listener | None) -> Monitor:

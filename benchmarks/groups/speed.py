@@ -1,6 +1,7 @@
 """The `table` job against row-wise Beam and the in-memory script."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from benchmarks.bench import Bench
 from benchmarks.process import Usage
@@ -11,6 +12,7 @@ from benchmarks.workloads.workload import Workload
 
 def small_job(bench: Bench) -> Iterator[Result]:
     workload = table(bench.sizes.small)
+    bench.take_turns(partial(bench.product, workload), partial(bench.row_wise, workload))
     ours, theirs = bench.product(workload).seconds, bench.row_wise(workload).seconds
     yield Result(
         f"`table`, {workload.rows:,} rows: wall time against row-wise Beam",
@@ -28,9 +30,12 @@ def large_job(bench: Bench) -> Iterator[Result]:
         value = marginal(workload.rows - small.rows, whole, fixed)
         return value, f"{number(value)} rows/s ({number(whole)} s - {number(fixed)} s)"
 
+    fewer = table(bench.sizes.row_wise)
+    runs = ((bench.product, large), (bench.script, large), (bench.row_wise, fewer))
+    bench.take_turns(*(partial(run, each) for run, big in runs for each in (small, big)))
     title = f"`table`, {large.rows:,} rows"
     ours, our_figures = rate(bench.product, large)
-    row_wise, figures = rate(bench.row_wise, table(bench.sizes.row_wise))
+    row_wise, figures = rate(bench.row_wise, fewer)
     yield Result(
         f"{title}: marginal rate against row-wise Beam's at {bench.sizes.row_wise:,} rows",
         f"{our_figures} against {figures}",
