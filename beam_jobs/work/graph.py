@@ -56,7 +56,8 @@ class Graph:
             return self._call(_raw_tensors(table, run.specs), executor=None)
         # Our own features are independent of each other, so each may have rows of its own: none
         # if it is merely copied, and for a vocabulary only the distinct values.
-        tensors, rows = dict(self._no_rows), {}
+        tensors = dict(self._no_rows)
+        rows: dict[str, np.ndarray] = {}
         for spec in run.specs:
             if spec.has_vocabulary and not spec.raw_shape:
                 distinct = blocks.column(table, feature_column(spec.name)).dictionary_encode(
