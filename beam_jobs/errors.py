@@ -1,4 +1,4 @@
-"""The kinds of failure that have a short message, and a helper for wording them."""
+"""The kinds of failure that have a short message, and a way to word them."""
 
 import difflib
 from collections.abc import Iterable
