@@ -29,7 +29,9 @@ class Document:
             root = yaml.compose(text, _Loader)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise JobError(f"{source}, line {line}: not valid YAML: {_explain(error)}") from None
+            raise JobError(
+                f"{source}, line {line}: not valid YAML: {_explain(error, text)}"
+            ) from None
         except (yaml.YAMLError, ValueError) as error:
             if isinstance(error, JobError):
                 raise
@@ -86,8 +88,11 @@ class Document:
         return merged | own
 
 
-def _explain(error: yaml.MarkedYAMLError) -> str:
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     problem = " ".join(filter(None, [error.problem, error.context]))
     if "alias" in problem or "cannot start any token" in problem:
         return f"{problem}. Quote a value that starts with * or %, and indent with spaces."
+    if (place := text.find("\u00a0")) >= 0:
+        line = text.count("\n", 0, place) + 1
+        return f"{problem}. Line {line} has a no-break space, which YAML does not take for a space."
     return problem

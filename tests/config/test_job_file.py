@@ -77,6 +77,7 @@ POSITIONAL = "encode: positional, positions: 4"
         ("features: {x: {scale: zscore}}", "Did you mean 'z_score'"),
         ("features:\n  x: {}\n  x: {}", "line 5: the key 'x' is repeated; it is on line 4"),
         ("features: [x", "not valid YAML"),
+        ("features:\u00a0[x]\nids: {}", "Line 3 has a no-break space"),
         ("", "features: this key is required"),
         ("features: [reset]", "taken by the output"),
         ("features: [a-b, a_b]", "serving model could not tell"),
