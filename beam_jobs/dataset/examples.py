@@ -10,7 +10,7 @@ import numpy as np
 
 from beam_jobs import storage
 from beam_jobs.dataset import shards
-from beam_jobs.dataset.index import read_index
+from beam_jobs.dataset.index import place_in_shard, read_index
 from beam_jobs.dataset.manifest import Manifest, Shard, describe
 from beam_jobs.dataset.parsing import expand, parse_record
 from beam_jobs.dataset.sources import read_sources
@@ -78,13 +78,10 @@ def _find_in_shard(
     folder: str, manifest: Manifest, shard: Shard, ids: np.ndarray
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     cells = read_index(storage.join(folder, shard.index)).cells_of(ids)
-    depth = manifest.windows.time_depth if manifest.windows else 1
-    by_record = defaultdict(list)
+    by_record: dict[int, list[tuple[int, Any]]] = defaultdict(list)
     for example_id, cell in zip(ids[cells >= 0].tolist(), cells[cells >= 0].tolist(), strict=True):
-        lane, step = divmod(cell, shard.records * depth)
-        by_record[step // depth].append(
-            (example_id, (step % depth, lane) if manifest.windows else ())
-        )
+        record, place = place_in_shard(manifest, shard, cell)
+        by_record[record].append((example_id, place))
     for record, places in by_record.items():
         stored = _read(folder, manifest, shard, record)
         for example_id, place in places:

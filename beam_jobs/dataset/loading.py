@@ -14,7 +14,6 @@ from beam_jobs.dataset.index import read_index
 from beam_jobs.dataset.manifest import Feature, Manifest, Shard, describe
 from beam_jobs.errors import JobError, suggest
 
-_NATIVE_SCHEMES = ("", "gs")  # those that TensorFlow reads by itself
 _READ_BUFFER_BYTES = 1 << 20
 _PARSE_BYTES = 1 << 20  # small records are parsed in groups of about this size
 _FEWEST_PARSED_TOGETHER = 4  # below this, grouping's copies cost more than it saves
@@ -110,7 +109,7 @@ def _records(folder: str, listed: Sequence[Shard], compression: str, start: int)
     if record:
         point = read_index(storage.join(folder, listed[first].index)).seek_point(record)
         offsets[0], record = point.offset, record - point.record
-    if storage.scheme(folder) in _NATIVE_SCHEMES:
+    if storage.is_known_to_tensorflow(folder):
         files = tf.data.Dataset.from_tensor_slices((paths, offsets))
     else:
         signature = (tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64))

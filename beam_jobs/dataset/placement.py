@@ -3,7 +3,7 @@
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.dataset.index import read_index
+from beam_jobs.dataset.index import place_in_shard, read_index
 from beam_jobs.dataset.manifest import Manifest
 from transforms.cursors import Layout, lay_out_rows
 
@@ -27,13 +27,12 @@ def place_of(
     folder: str, manifest: Manifest, split: str, example_id: int
 ) -> tuple[int, tuple[int, ...]]:
     """The record that holds an id of the split, and with windows its `(t, b)` in there."""
-    depth = manifest.windows.time_depth if manifest.windows else 1
     before = 0
     for shard in manifest.split(split).shards:
         if shard.min_id <= example_id <= shard.max_id:
             index = read_index(storage.join(folder, shard.index))
             if (cell := int(index.cells_of(np.array([example_id]))[0])) >= 0:
-                lane, step = divmod(cell, shard.records * depth)
-                return before + step // depth, (step % depth, lane) if manifest.windows else ()
+                record, place = place_in_shard(manifest, shard, cell)
+                return before + record, place
         before += shard.records
     raise KeyError(example_id)

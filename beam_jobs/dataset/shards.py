@@ -99,9 +99,9 @@ def _read_frame(stream: IO[bytes]) -> tuple[bytes, bytes]:
 
 def _checked(data: bytes, crc: bytes) -> bytes:
     # Imported here because `load` uses this module, and must get by without google-crc32c.
-    from beam_jobs.dataset import framing
+    from beam_jobs.checksums import masked_crc
 
-    if framing.checksums([data]).tobytes() != crc:
+    if masked_crc(data) != int.from_bytes(crc, "little"):
         raise ValueError("its checksum is wrong")
     return data
 

@@ -46,7 +46,6 @@ class Column:
     shape: tuple[int, ...] | None = ()
     may_be_missing: bool = False  # a null if so, else a bad row
     must_be_finite: bool = False
-    is_scaled: bool = False
     time_format: str | None = None
     decode: str | None = None
     packed_dtype: str | None = None  # of the values inside `decode: raw` bytes
@@ -123,7 +122,6 @@ def _of_feature(name: str, feature: Feature) -> Column:
         shape=shape,
         may_be_missing=dtype == "string" or feature.fill is not None,
         must_be_finite=feature.scale is not None or feature.fill == "mean",
-        is_scaled=feature.scale is not None,
         time_format=feature.format,
         decode=feature.decode,
         packed_dtype=feature.dtype if feature.decode == "raw" else None,

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from beam_jobs.checksums import starts_with_record
 from beam_jobs.config.job import Input
 from beam_jobs.errors import DataError
 from beam_jobs.formats import csv, csv_small, images, jsonl, npz, parquet, streams, tfrecord
-from beam_jobs.formats.checksums import starts_with_record
 from beam_jobs.formats.files import IMAGE_SUFFIXES, InputFile
 from beam_jobs.formats.image_header import is_image
 from beam_jobs.formats.raw import Part, Raw, Request

@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import storage
+from beam_jobs.checksums import starts_with_record
 from beam_jobs.errors import DataError, JobError
-from beam_jobs.formats.checksums import starts_with_record
 from beam_jobs.formats.raw import Part
 
 _COMPRESSIONS = {

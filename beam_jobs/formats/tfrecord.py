@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_jobs import limits
+from beam_jobs.checksums import masked_crcs, starts_with_record
 from beam_jobs.errors import DataError
 from beam_jobs.formats import examples, streams
-from beam_jobs.formats.checksums import masked_crcs, starts_with_record
 from beam_jobs.formats.raw import Part, Raw, Request, Spelling
 
 _HEADER, _FOOTER = 12, 4

@@ -18,6 +18,11 @@ _SCHEME = re.compile(r"([a-zA-Z][-+.\w]*)://")
 _BEAM_STORE_FLAGS = ("--hdfs_", "--azure_", "--blob_")
 
 
+def is_known_to_tensorflow(path: str) -> bool:
+    """Whether TensorFlow can read and write `path` by itself."""
+    return scheme(path) in ("", "gs")
+
+
 def scheme(path: str) -> str:
     """The URL scheme of `path`; empty for a local one."""
     match = _SCHEME.match(path)

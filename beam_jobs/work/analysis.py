@@ -21,7 +21,6 @@ from beam_jobs.work.shipping import Shipped
 from beam_jobs.work.steps import Stage
 
 _BATCH_BYTES = 2 << 20
-_TENSORFLOW_SCHEMES = ("", "gs")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Analysis(Stage):
         self._recipe = _Recipe(label, function, dict(inputs))
 
     def expand(self, listed: beam.PCollection) -> beam.PCollection:
-        if storage.scheme(self.run.work) in _TENSORFLOW_SCHEMES:
+        if storage.is_known_to_tensorflow(self.run.work):
             return listed | _Analyze(self.run, self._recipe, self.run.work)
         return self.gather(functools.partial(analyze_here, recipe=self._recipe), listed)
 

@@ -13,7 +13,7 @@ def masked_crc(data: bytes) -> int:
     return (((crc >> 15) | (crc << 17)) + _MASK_DELTA) & 0xFFFFFFFF
 
 
-def masked_crcs(values: Sequence[bytes]) -> np.ndarray:
+def masked_crcs(values: Sequence[bytes] | np.ndarray) -> np.ndarray:
     crcs = np.fromiter(map(google_crc32c.value, values), np.uint32, len(values))
     return ((crcs >> 15) | (crcs << 17)) + np.uint32(_MASK_DELTA)
 
