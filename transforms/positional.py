@@ -32,13 +32,16 @@ def encode(text: tf.Tensor, grammar: Grammar, name: str = "text") -> tf.Tensor:
     """
     codes, ends = _characters(text, grammar)
     traits = tf.gather_nd(_traits(grammar), codes[:, None])
-    traits = _put(traits, ends, tf.fill(tf.shape(ends), _ENDS_ROW))
+    if grammar.row_separator is None:
+        traits = tf.tensor_scatter_nd_update(traits, ends[:, None], tf.zeros_like(ends, tf.int32))
     widths = _widths(traits, grammar)
 
     # Each end mark takes up what its string leaves of the positions, so that one sum runs through
     # the whole batch. Missing text is a few unknown characters, which have no width.
     is_missing = text == MISSING_TEXT
-    widths = _put(widths, ends, tf.cast(is_missing, widths.dtype) * grammar.positions)
+    missing_ends = tf.gather(ends, tf.where(is_missing))
+    whole = tf.fill(tf.shape(missing_ends)[:1], tf.constant(grammar.positions, widths.dtype))
+    widths = tf.tensor_scatter_nd_update(widths, missing_ends, whole)
     reached = _running_sum(widths, grammar)
     rests = grammar.positions - _steps(tf.gather(reached, ends))
     is_bad = _has_fault(traits, reached, ends, grammar.row_width)
@@ -56,17 +59,22 @@ def encode(text: tf.Tensor, grammar: Grammar, name: str = "text") -> tf.Tensor:
 
 
 def _characters(text: tf.Tensor, grammar: Grammar) -> tuple[tf.Tensor, tf.Tensor]:
-    """The codes of all strings, each followed by one more as its end mark, and where those are."""
+    """The codes of all strings, each followed by an end mark, and where those are.
+
+    A board's end mark is its row separator, and so ends its last row.
+    """
+    mark = grammar.row_separator or " "
     if grammar.stop is not None:
         rest = rf"\x{{{ord(grammar.stop):x}}}\C*"
         text = tf.strings.regex_replace(text, rest, "", replace_global=False)
     if grammar.is_ascii:
-        joined = tf.io.decode_raw(tf.strings.reduce_join(text, separator=" "), tf.uint8)
-        codes = tf.cast(_append_zeros(joined, tf.minimum(tf.size(text), 1)), tf.int32)
+        joined = tf.io.decode_raw(tf.strings.reduce_join(text, separator=mark), tf.uint8)
+        last = tf.fill([tf.minimum(tf.size(text), 1)], np.uint8(ord(mark)))
+        codes = tf.cast(tf.concat([joined, last], 0), tf.int32)
         return codes, tf.cumsum(tf.cast(tf.strings.length(text), tf.int64) + 1) - 1
     # Invalid bytes become a surrogate, which no alphabet holds.
     decoded = tf.raw_ops.UnicodeDecode(
-        input=text + b" ", input_encoding="UTF-8", replacement_char=0xD800
+        input=text + mark, input_encoding="UTF-8", replacement_char=0xD800
     )
     return tf.minimum(decoded.char_values, _codes(grammar) - 1), decoded.row_splits[1:] - 1
 
@@ -110,10 +118,6 @@ def _has_fault(
         faults = tf.concat([faults, tf.gather_nd(row_ends, wrong_rows)[:, 0]], 0)
     strings = tf.searchsorted(ends, faults)
     return tf.math.unsorted_segment_sum(tf.ones_like(strings), strings, tf.size(ends)) > 0
-
-
-def _put(values: tf.Tensor, places: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
-    return tf.tensor_scatter_nd_update(values, places[:, None], updates)
 
 
 def _running_sum(widths: tf.Tensor, grammar: Grammar) -> tf.Tensor:
