@@ -166,13 +166,17 @@ def _parse_rows(data: bytes | np.ndarray, dialect: Dialect, places: list[int]) -
         return pa.table(dict.fromkeys(wanted, pa.nulls(0, pa.binary())))
     if bytes(data[:3]) == BOM_UTF8:  # Arrow drops one, which would make a value depend on the cut
         data = BOM_UTF8 + bytes(data)
+    may_have_quotes = not isinstance(data, bytes) or b'"' in data  # Arrow is faster without
     return arrow_csv.read_csv(
         pa.BufferReader(pa.py_buffer(data)),
         arrow_csv.ReadOptions(
             column_names=list(map(str, range(width))), use_threads=False, block_size=len(data) + 1
         ),
         arrow_csv.ParseOptions(
-            delimiter=dialect.delimiter, newlines_in_values=True, ignore_empty_lines=width > 1
+            delimiter=dialect.delimiter,
+            quote_char=may_have_quotes and '"',
+            newlines_in_values=True,
+            ignore_empty_lines=width > 1,
         ),
         arrow_csv.ConvertOptions(
             column_types=dict.fromkeys(wanted, pa.binary()),

@@ -3,6 +3,7 @@
 import numpy as np
 
 _QUOTE, _LF, _CR = b'"\n\r'
+_TAIL_BYTES = 64
 
 
 class Quotes:
@@ -72,7 +73,9 @@ class Quotes:
 
 def last_row_start(data: bytes, delimiter: str) -> int:
     """Where the last row that is not empty starts, so that empty lines at the end stay with it."""
-    end = len(data.rstrip(b"\r\n"))
+    tail = data[-_TAIL_BYTES:]  # stripping all of it would copy all of it
+    kept = len(tail.rstrip(b"\r\n"))
+    end = len(data) - len(tail) + kept if kept else len(data.rstrip(b"\r\n"))
     start = data.rfind(b"\n", 0, end) + 1
     start = max(start, data.rfind(b"\r", start, end) + 1)
     if not start or data.find(b'"', 0, start) < 0:
