@@ -3,22 +3,27 @@
 import argparse
 import contextlib
 import dataclasses
+import functools
 import os
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from beam_jobs import formats, frameworks, freshness, preparation, storage
 from beam_jobs.config import read_job
 from beam_jobs.config.reading import JobSource
+from beam_jobs.cores import usable_cores
 from beam_jobs.dataset.folder import OutputFolder
 from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.errors import JobError, RunError
 from beam_jobs.formats import InputFile
 from beam_jobs.storage import s3
 from beam_jobs.summary import summarize
-from beam_jobs.work import monitor
+from beam_jobs.work import folders, head_start, monitor
 from beam_jobs.work.run import Run
+
+if TYPE_CHECKING:
+    import apache_beam as beam
 
 _START = "start"  # the stage of importing Beam and TensorFlow
 
@@ -88,22 +93,28 @@ def drive(
     )
     monitor.watch(planned.name, listener)
     planned.expect(_START, 1)
-    with frameworks.importing():
-        from beam_jobs import runners
 
-    paths = (*(file.path for file in files), output.path, planned.work)
-    pipeline = runners.make_pipeline(beam_args, workers, paths)
+    @functools.cache
+    def pipeline() -> "beam.Pipeline":
+        with frameworks.importing():
+            from beam_jobs import runners
+
+        paths = (*(file.path for file in files), output.path, planned.work)
+        return runners.make_pipeline(beam_args, workers, paths)
+
+    if beam_args:
+        pipeline()  # wrong options are refused before anything is written
+    has_spare_core = not beam_args and (workers or usable_cores()) > 1
+    reads_ahead = has_spare_core and head_start.is_worthwhile(planned, files)
     with output.lock():
         if existing := current_if_up_to_date():  # another run has finished meanwhile
             return summarize(output.path, existing, True, time.monotonic() - started)
         output.sweep_if_alone()
         with _cleaning_up(output, planned):
-            frameworks.import_transform()
-            from beam_jobs import launch
-
-            planned.advance(_START, 1)
+            folders.set_up(planned, files)
             try:
-                draft = launch.run_pipeline(planned, pipeline, files)
+                with head_start.reading_ahead(planned) if reads_ahead else contextlib.nullcontext():
+                    draft = _launch(planned, pipeline())
             except Exception:
                 _check_unchanged(files)  # a file that was being written explains most errors
                 raise
@@ -112,6 +123,14 @@ def drive(
                 draft, lambda other: freshness.is_up_to_date(other, request, files, overwrite)
             )
     return summarize(output.path, manifest, False, time.monotonic() - started)
+
+
+def _launch(run: Run, pipeline: "beam.Pipeline") -> Manifest:
+    frameworks.import_transform()
+    from beam_jobs import launch
+
+    run.advance(_START, 1)
+    return launch.run_pipeline(run, pipeline)
 
 
 def _s3_options(beam_args: Sequence[str]) -> dict[str, str]:

@@ -16,6 +16,7 @@ _OWN_PROCESS_SETTINGS = {
     "TF_NUM_INTEROP_THREADS": "-1",
     "OMP_NUM_THREADS": "1",
     "CUDA_VISIBLE_DEVICES": "",
+    "MIMALLOC_PURGE_DELAY": "5000",  # ms; Arrow would hand back pages that the next batch needs
     _LEGACY_KERAS: "1",  # tf.Transform needs Keras 2, so Keras 3 need not be imported as well
 }
 # Beam and TensorFlow import these for optional connectors, and do without them where they fail.
@@ -26,7 +27,10 @@ _is_own_process = False
 
 
 def take_over_process() -> None:
-    """For the command, which may tune what `run` must leave to its caller."""
+    """For the command, which may tune what `run` must leave to its caller.
+
+    NumPy and Arrow read their settings as they are imported, so this comes first.
+    """
     global _is_own_process
     if "tensorflow" not in sys.modules:
         _is_own_process = True

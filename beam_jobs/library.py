@@ -17,7 +17,7 @@ from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.errors import JobError
 from beam_jobs.storage import s3
 from beam_jobs.summary import summarize
-from beam_jobs.work import inputs
+from beam_jobs.work import folders, inputs
 from beam_jobs.work.run import Run
 from beam_jobs.work.steps import Stage
 
@@ -64,7 +64,9 @@ class WriteDataset(beam.PTransform):
         frameworks.import_transform()
         from beam_jobs import launch, pipeline
 
-        run = launch.begin(run, rows.pipeline, [inputs.COLLECTION])
+        runners.refuse_local_paths(type(rows.pipeline.runner).__name__, (run.folder, run.work))
+        folders.set_up(run, [inputs.COLLECTION])
+        run = launch.equip(run, rows.pipeline)
         unwindowed = rows | beam.WindowInto(beam.window.GlobalWindows())
         draft = pipeline.build(run, rows.pipeline | beam.Impulse(), unwindowed)
         return draft | _Commit(run, self._overwrite)

@@ -22,6 +22,7 @@ from apache_beam.runners.runner import PipelineState
 from apache_beam.runners.worker import worker_pool_main
 
 from beam_jobs import local_workers, storage
+from beam_jobs.cores import usable_cores
 from beam_jobs.errors import JobError, RunError, suggest
 from beam_jobs.work import failures
 
@@ -135,7 +136,7 @@ def _direct_pipeline(
     direct = options.view_as(pipeline_options.DirectOptions)
     is_given = any(flag.startswith("--direct_num_workers") for flag in options._flags)
     if workers or not is_given:
-        direct.direct_num_workers = workers or _usable_cores()
+        direct.direct_num_workers = workers or usable_cores()
     # It warns that in-memory workers do not run in parallel, which holds for pure Python only.
     logging.getLogger(fn_runner.__name__).addFilter(_is_not_about_parallelism)
     logging.getLogger(common.__name__).addFilter(_is_not_explained)
@@ -152,10 +153,6 @@ def _is_not_about_parallelism(record: logging.LogRecord) -> bool:
 def _is_not_explained(record: logging.LogRecord) -> bool:
     """Beam logs a traceback for each failed step, also where the caller gets a short error."""
     return not (record.exc_info and isinstance(record.exc_info[1], failures.KINDS))
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def execute(pipeline: beam.Pipeline) -> None:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from beam_jobs import driver, frameworks
+from beam_jobs import frameworks
 from beam_jobs.cli.noise import hushed
 from beam_jobs.cli.overrides import overrides_of
 from beam_jobs.cli.progress import show_progress
@@ -30,6 +30,8 @@ _FEATURES_SHOWN = 8
 def execute(arguments: argparse.Namespace) -> None:
     _refuse_near_misses(arguments.beam_args)
     frameworks.take_over_process()
+    from beam_jobs import driver
+
     with hushed(arguments.verbose) as terminal, show_progress(terminal) as listener:
         summary = driver.drive(
             arguments.job,

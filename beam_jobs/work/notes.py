@@ -13,7 +13,7 @@ def save(run: Run, name: str, value: Any) -> None:
 
 
 def load(run: Run, name: str) -> Any:
-    """Call it only from a step that depends on the one that saved the note."""
+    """Call it only once the step that saves the note has ended."""
     return _load(run.scratch(f"notes/{name}"))
 
 

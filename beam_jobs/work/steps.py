@@ -15,18 +15,13 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.typehints.decorators import IOTypeHints
 
-from beam_jobs import storage
-from beam_jobs.dataset.folder import LIVE
 from beam_jobs.storage import s3
-from beam_jobs.work import failures, monitor
+from beam_jobs.work import failures, folders, monitor
 from beam_jobs.work.blocks import Block, Streams
 from beam_jobs.work.run import Run
 from beam_jobs.work.shipping import Shipped
 
 Step = Callable[..., Iterable[Any]]
-
-PROBE = "probe"
-_reached: set[str] = set()
 
 
 class Stage(beam.PTransform):
@@ -81,7 +76,8 @@ def _label(step: Step) -> str:
 def _call(run: Run, step: Step, *arguments: Any) -> Iterator[Any]:
     try:
         with monitor.of(run.name).step():
-            _reach(run)
+            s3.configure(run.s3_options)
+            folders.check_reach(run)
             yield from step(run, *arguments)
     except failures.KINDS as error:
         raise type(error)(failures.mark(error)) from None
@@ -98,13 +94,3 @@ def _keyed(task: Any) -> Iterator[tuple[int, Any]]:
 
 def _values(group: tuple[Any, Iterable[Any]]) -> Iterable[Any]:
     return group[1]
-
-
-def _reach(run: Run) -> None:
-    """Checks, once per process, that this worker shares the run's folders with the driver."""
-    s3.configure(run.s3_options)
-    if run.name not in _reached:
-        for folder, name in ((run.work, PROBE), (run.folder, LIVE)):
-            if not storage.stat(storage.join(folder, name)):
-                raise failures.unreachable(folder)
-        _reached.add(run.name)
