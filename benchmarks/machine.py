@@ -7,17 +7,17 @@ import subprocess
 from importlib import metadata
 from pathlib import Path
 
+from beam_jobs.cores import usable_cores
 from benchmarks.process import ROOT
 
 _PACKAGES = ("apache-beam", "tensorflow", "tensorflow-transform", "tfx-bsl", "pyarrow", "numpy")
 
 
 def describe() -> str:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES)
     return (
-        f"- Hardware: {_processor()}, {cores} cores, {memory / 1e9:.0f} GB; "
+        f"- Hardware: {_processor()}, {usable_cores()} cores, {memory / 1e9:.0f} GB; "
         f"load average {os.getloadavg()[0]:.1f} at the start\n"
         f"- Software: {platform.system()} {platform.machine()}, "
         f"Python {platform.python_version()}, beam-jobs at {_commit()}, {versions}"

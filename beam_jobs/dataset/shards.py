@@ -17,6 +17,7 @@ from beam_jobs.errors import DataError
 TAIL_BYTES = 8
 _HEADER = struct.Struct("<QI")
 _FOOTER_BYTES = 4
+FRAME_BYTES = _HEADER.size + _FOOTER_BYTES  # what TFRecord adds to the data of each record
 _REMOTE_CHECKS_AT_ONCE = 16
 
 

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from numpy.lib import format as npy
 
 from beam_jobs import limits, storage
+from beam_jobs.dataset.shards import FRAME_BYTES
 from beam_jobs.formats import InputFile, streams
 from beam_jobs.formats.detection import format_of, read_raw
 from beam_jobs.formats.raw import STEP_START, Part, Request, match_names
@@ -23,7 +24,6 @@ _FILES_MEASURED = 8
 _PLACES_MEASURED = 16
 _HEAD_BYTES = 8 * limits.MIB
 _PLACE_BYTES = limits.MIB // 8
-_FRAME_BYTES = 16
 _OPENERS: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
 
 
@@ -81,10 +81,10 @@ def _content_bytes(file: InputFile, head: bytes) -> float:
 
 def _records_per_byte(head: bytes) -> float:
     records = place = 0
-    while place + _FRAME_BYTES <= len(head):
+    while place + FRAME_BYTES <= len(head):
         records, place = (
             records + 1,
-            place + struct.unpack_from("<Q", head, place)[0] + _FRAME_BYTES,
+            place + struct.unpack_from("<Q", head, place)[0] + FRAME_BYTES,
         )
     return records / max(place, 1)
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from beam_jobs.config import Job
 from beam_jobs.dataset.manifest import Feature, companions
+from beam_jobs.dataset.shards import FRAME_BYTES
 from beam_jobs.forecast.reading import Reading, varint_bytes
 from beam_jobs.work import layouts
 
 _FIXED_BYTES = {"float32": 4, "float64": 8, "uint8": 1}
-_FRAME_BYTES = 16
 _PADDING_ID_BYTES = 10
 
 
@@ -33,7 +33,7 @@ def record_bytes(job: Job, features: Mapping[str, Feature], reading: Reading, fi
             width = _FIXED_BYTES.get(stored.dtype) or _varint(stored.depth or 0)
             values = _field(cells * stored.size * width)
         entries += _entry(name, values)
-    return round(_field(entries)) + _FRAME_BYTES
+    return round(_field(entries)) + FRAME_BYTES
 
 
 def _varint(number: float) -> int:

@@ -7,6 +7,7 @@ from beam_jobs.config import Job
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.dataset.index import MAX_CELLS
 from beam_jobs.dataset.manifest import Feature, Stored
+from beam_jobs.dataset.shards import FRAME_BYTES
 from beam_jobs.errors import DataError, JobError
 from transforms import cursors
 from transforms.cursors import Layout
@@ -15,7 +16,6 @@ _VALUE_BYTES = {"float32": 4, "float64": 8, "uint8": 1}
 _USUAL_INTEGER_BYTES = 3
 _STRING_OVERHEAD_BYTES = 2
 _ENTRY_OVERHEAD_BYTES = 11  # tags and lengths around each feature of a record
-_FRAME_BYTES = 16
 _NOTABLE_OUTPUT_BYTES = 100_000
 _NOTABLE_GROWTH = 20
 
@@ -90,7 +90,7 @@ def record_bytes(
         if feature.dtype == "string":
             row += (text_bytes or {}).get(feature.target_of or name, 0)
     names = sum(len(name) + _ENTRY_OVERHEAD_BYTES for name in (*features, "example_id"))
-    return int(row * cells_per_record(job)) + names + _FRAME_BYTES
+    return int(row * cells_per_record(job)) + names + FRAME_BYTES
 
 
 def _value_bytes(stored: Stored, loaded_dtype: str) -> int:
