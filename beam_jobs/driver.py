@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any
 from beam_jobs import formats, frameworks, freshness, preparation, storage
 from beam_jobs.config import read_job
 from beam_jobs.config.reading import JobSource
-from beam_jobs.cores import usable_cores
 from beam_jobs.dataset.folder import OutputFolder
 from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.errors import JobError, RunError
 from beam_jobs.formats import InputFile
 from beam_jobs.storage import s3
 from beam_jobs.summary import summarize
-from beam_jobs.work import folders, head_start, monitor
+from beam_jobs.work import folders, monitor
 from beam_jobs.work.run import Run
 
 if TYPE_CHECKING:
@@ -104,8 +103,6 @@ def drive(
 
     if beam_args:
         pipeline()  # wrong options are refused before anything is written
-    has_spare_core = not beam_args and (workers or usable_cores()) > 1
-    reads_ahead = has_spare_core and head_start.is_worthwhile(planned, files)
     with output.lock():
         if existing := current_if_up_to_date():  # another run has finished meanwhile
             return summarize(output.path, existing, True, time.monotonic() - started)
@@ -113,8 +110,7 @@ def drive(
         with _cleaning_up(output, planned):
             folders.set_up(planned, files)
             try:
-                with head_start.reading_ahead(planned) if reads_ahead else contextlib.nullcontext():
-                    draft = _launch(planned, pipeline())
+                draft = _launch(planned, pipeline())
             except Exception:
                 _check_unchanged(files)  # a file that was being written explains most errors
                 raise

@@ -68,5 +68,3 @@ def import_transform() -> None:
         tensorflow = importlib.import_module("tensorflow")
         tensorflow.keras.layers  # noqa: B018  binds tf.keras before tf.Transform can choose for it
         importlib.import_module("tensorflow_transform.beam")
-        if _is_own_process:
-            importlib.import_module("beam_jobs.beam_shortcuts").install()

@@ -10,8 +10,8 @@ import random
 from beam_jobs import formats, preparation
 from beam_jobs.config import read_job
 from beam_jobs.dataset.folder import OutputFolder
-from beam_jobs.stages import align, attach, divide, finish, number, order, write
-from beam_jobs.work import archives, features, folders, reading
+from beam_jobs.stages import align, attach, divide, finish, number, order, read, write
+from beam_jobs.work import archives, features, folders
 from beam_jobs.work.blocks import Streams
 from beam_jobs.work.keys import SequenceOrder, ShuffledOrder
 from beam_jobs.work.run import Tuning
@@ -37,8 +37,8 @@ class Direct:
         return results
 
     def census(self):
-        tasks = self.each(reading.cut_files, reading.group_files(self.run, None))
-        return next(number.take_census(self.run, self.each(reading.read_portion, tasks)))
+        tasks = self.each(read.cut_files, read.group_files(self.run, None))
+        return next(number.take_census(self.run, self.each(read.read_portion, tasks)))
 
     def sort(self, streams, by):
         tasks = list(order.plan_sort(self.run, self.each(order.survey, streams.blocks, by), by))
