@@ -143,9 +143,9 @@ install() {
 
 # Importing writes the bytecode of just the modules in use, a small part of all that is installed.
 compile_imports() {
-  env -u PYTHONDONTWRITEBYTECODE "$venv/bin/python" -c 'import beam_jobs.frameworks
-beam_jobs.frameworks.import_transform()
-import beam_jobs.cli.run, beam_jobs.dataset.loading, beam_jobs.launch' >"$state/import.log" 2>&1 ||
+  env -u PYTHONDONTWRITEBYTECODE "$venv/bin/python" -c 'import beam_jobs.runtime.frameworks
+beam_jobs.runtime.frameworks.import_transform()
+import beam_jobs.cli.run, beam_jobs.dataset.read.loading, beam_jobs.api.launch' >"$state/import.log" 2>&1 ||
     die "the packages are installed, but do not load on this machine:" \
       "$(tail -n 1 "$state/import.log") (all of it is in $state/import.log)"
 }

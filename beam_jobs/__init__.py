@@ -11,11 +11,11 @@ from typing import Any
 __version__ = "1.0.0"
 
 _HOMES = {
-    "run": "beam_jobs.driver",
-    "load": "beam_jobs.dataset.loading",
-    "lookup": "beam_jobs.dataset.examples",
+    "run": "beam_jobs.api.driver",
+    "load": "beam_jobs.dataset.read.loading",
+    "lookup": "beam_jobs.dataset.read.lookup",
     "describe": "beam_jobs.dataset.manifest",
-    "WriteDataset": "beam_jobs.library",
+    "WriteDataset": "beam_jobs.api.write_dataset",
     "JobError": "beam_jobs.errors",
     "DataError": "beam_jobs.errors",
 }

@@ -96,7 +96,7 @@ class Bench:
     ) -> Usage:
         if not self._usages:
             # Otherwise the first job alone would fetch the libraries from disk.
-            run_python("-c", "import tensorflow_transform.beam, beam_jobs.pipeline")
+            run_python("-c", "import tensorflow_transform.beam, beam_jobs.pipeline.wiring")
         usages = self._usages.setdefault(output.name, [])
         while len(usages) < (self._turn or runs):
             _delete(output)

@@ -14,11 +14,11 @@ from beam_jobs.cli.grid import grid
 from beam_jobs.cli.tables import feature_table
 from beam_jobs.cli.text import byte_size, counted, print_lines, table
 from beam_jobs.config.arrangement import TRAIN
-from beam_jobs.dataset.examples import lookup, read_record
 from beam_jobs.dataset.manifest import Manifest, describe
-from beam_jobs.dataset.placement import place_of, written_layout
-from beam_jobs.dataset.readable import Decoder, read_decoders, time_text
-from beam_jobs.dataset.snippet import write_snippet
+from beam_jobs.dataset.read.lookup import lookup, read_record
+from beam_jobs.dataset.read.placement import place_of, written_layout
+from beam_jobs.dataset.read.readable import Decoder, read_decoders, time_text
+from beam_jobs.dataset.read.snippet import write_snippet
 from beam_jobs.errors import JobError
 
 _VALUES_SHOWN = 12

@@ -13,7 +13,7 @@ from typing import NoReturn
 import beam_jobs
 from beam_jobs.cli.text import printable
 from beam_jobs.errors import DataError, JobError, RunError
-from beam_jobs.work import monitor
+from beam_jobs.job import monitor
 
 _EXIT_CODES = """exit codes:
   0  done

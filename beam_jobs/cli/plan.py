@@ -5,15 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from beam_jobs import preparation, storage
+from beam_jobs import storage
 from beam_jobs.cli.grid import grid
 from beam_jobs.cli.overrides import overrides_of
 from beam_jobs.cli.tables import feature_table
 from beam_jobs.cli.text import byte_size, counted, print_lines, print_warnings, table
 from beam_jobs.config import Job, read_job
 from beam_jobs.errors import JobError
-from beam_jobs.forecast import NO_OUTPUT, Forecast, SplitForecast, forecast
-from beam_jobs.formats import InputFile
+from beam_jobs.inputs import InputFile
+from beam_jobs.job import preparation
+from beam_jobs.tools.preview import NO_OUTPUT, Forecast, SplitForecast, forecast
 
 _WINDOWS_SHOWN = 2
 _STEPS_SHOWN = 10

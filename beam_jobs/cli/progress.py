@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import TextIO
 
-from beam_jobs.work.monitor import Listener
+from beam_jobs.job.monitor import Listener
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -6,7 +6,7 @@ from beam_jobs import storage
 from beam_jobs.cli.text import byte_size, print_lines
 from beam_jobs.dataset.manifest import describe
 from beam_jobs.errors import JobError
-from beam_jobs.report import render_report
+from beam_jobs.tools.report import render_report
 
 
 def execute(arguments: argparse.Namespace) -> None:

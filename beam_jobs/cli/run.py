@@ -7,12 +7,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from beam_jobs import frameworks
 from beam_jobs.cli.noise import hushed
 from beam_jobs.cli.overrides import overrides_of
 from beam_jobs.cli.progress import show_progress
 from beam_jobs.cli.text import byte_size, counted, printable
 from beam_jobs.errors import JobError
+from beam_jobs.runtime import frameworks
 
 _OWN_FLAGS = (
     "--input",
@@ -30,7 +30,7 @@ _FEATURES_SHOWN = 8
 def execute(arguments: argparse.Namespace) -> None:
     _refuse_near_misses(arguments.beam_args)
     frameworks.take_over_process()
-    from beam_jobs import driver
+    from beam_jobs.api import driver
 
     with hushed(arguments.verbose) as terminal, show_progress(terminal) as listener:
         summary = driver.drive(

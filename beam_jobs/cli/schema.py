@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from beam_jobs.job_schema import job_schema
+from beam_jobs.config.schema import job_schema
 
 
 def execute(arguments: argparse.Namespace) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from beam_jobs.cli.text import table
 from beam_jobs.dataset.manifest import Feature, companions
-from beam_jobs.dataset.readable import describe_feature
+from beam_jobs.dataset.read.readable import describe_feature
 
 
 def feature_table(features: Mapping[str, Feature], cell_shape: tuple[int, ...]) -> list[str]:

@@ -4,7 +4,7 @@ import argparse
 
 from beam_jobs import storage
 from beam_jobs.cli.text import counted, printable
-from beam_jobs.dataset.verification import verify
+from beam_jobs.dataset.read.verification import verify
 
 
 def execute(arguments: argparse.Namespace) -> None:

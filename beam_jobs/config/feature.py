@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 from beam_jobs import limits
 from beam_jobs.config.scalars import parse_value
 from beam_jobs.config.section import Character, Count, Name, Names, Positive, Section, Text, as_list
-from transforms.grammar import Grammar
+from transforms.features.grammar import Grammar
 
 Dtype = Literal["float32", "float64", "int64", "uint8", "bool", "string", "timestamp"]
 

@@ -24,7 +24,7 @@ from tfx_bsl.public import tfxio
 from benchmarks import tfrecords
 from benchmarks.workloads import layouts
 from benchmarks.workloads.layouts import BOARD, TABLE_DEPTH, TABLE_LANES, TABLE_NUMBERS
-from transforms import positional
+from transforms.features import positional
 
 Cell = tuple[int, bytes, int, bytes]  # step, numbers, category, board
 

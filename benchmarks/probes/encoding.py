@@ -8,7 +8,7 @@ from benchmarks.probes.timing import rates
 from benchmarks.workloads.boards import boards
 from benchmarks.workloads.layouts import BOARD
 from benchmarks.workloads.text import POOL_SIZE
-from transforms import positional
+from transforms.features import positional
 
 
 def measure(rows: int, loop_rows: int, seconds: float) -> dict[str, dict[str, float]]:

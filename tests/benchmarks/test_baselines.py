@@ -13,7 +13,7 @@ from benchmarks.workloads.boards import boards
 from benchmarks.workloads.layouts import BOARD
 from benchmarks.workloads.robot import robot
 from benchmarks.workloads.table import table
-from transforms import positional
+from transforms.features import positional
 
 # Several Arrow batches and windows; the last lane and the last window both end in padding.
 TABLE = table(9_001)

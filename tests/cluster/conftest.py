@@ -17,7 +17,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.runners import jobs
+from tests.runtime import jobs
 
 SCRIPT = Path(__file__).resolve().parents[2] / "cluster" / "cluster.sh"
 

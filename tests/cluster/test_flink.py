@@ -10,7 +10,7 @@ import urllib.request
 import pytest
 
 from beam_jobs import storage
-from tests.runners import jobs
+from tests.runtime import jobs
 from tests.support import ROOT, command
 
 pytestmark = pytest.mark.cluster

@@ -14,7 +14,7 @@ import pytest
 import beam_jobs
 from beam_jobs import storage
 from beam_jobs.errors import JobError
-from tests.runners import jobs
+from tests.runtime import jobs
 from tests.storage.contract import StoreContract
 from tests.support import command, load_all
 

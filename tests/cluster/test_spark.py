@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tests.runners import jobs
+from tests.runtime import jobs
 from tests.support import command
 
 pytestmark = pytest.mark.cluster

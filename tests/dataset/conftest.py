@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.stages.direct import Direct
+from tests.pipeline.direct import Direct
 from tests.support import write_csv
 
 

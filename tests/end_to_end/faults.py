@@ -12,15 +12,15 @@ import signal
 import sys
 import time
 
-from beam_jobs import frameworks
 from beam_jobs.cli.main import main_and_exit
+from beam_jobs.runtime import frameworks
 from beam_jobs.storage.local import LocalStore
 from tests.support import ROOT
 
 
 def start(arguments, log, fault=None, at=None):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "tensorflow_transform.beam", "beam_jobs.launch"])
+    context.set_forkserver_preload([__name__, "tensorflow_transform.beam", "beam_jobs.api.launch"])
     process = context.Process(target=_run, args=(list(map(str, arguments)), str(log), fault, at))
     with contextlib.ExitStack() as stack:  # the server looks for this module in its own directory
         stack.callback(os.chdir, os.getcwd())

@@ -11,7 +11,7 @@ import pytest
 
 import beam_jobs
 from beam_jobs.cli.main import main
-from beam_jobs.work import steps
+from beam_jobs.runtime import steps
 from tests.end_to_end import faults
 from tests.support import shard_bytes, write_csv
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 from PIL import Image
 
 import beam_jobs
-from beam_jobs.dataset.verification import verify
+from beam_jobs.dataset.read.verification import verify
 from tests.support import load_all
 
 NAN = math.nan

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import beam_jobs
-from tests.formats import test_round_trip as forms
-from tests.stages.direct import Direct
+from tests.inputs import test_round_trip as forms
+from tests.pipeline.direct import Direct
 from tests.support import load_all, write_csv
 
 WRITERS = [

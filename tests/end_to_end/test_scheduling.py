@@ -123,7 +123,7 @@ def test_shards_are_the_same_bytes_for_any_workers_and_block_size(tmp_path, monk
     }
     output = {"compression": "gzip", "shard_mb": 0.02}
     beam_jobs.run(job | {"output": output | {"path": tmp_path / "one"}}, workers=1)
-    monkeypatch.setattr("beam_jobs.preparation.Run", with_tiny_blocks)
+    monkeypatch.setattr("beam_jobs.job.preparation.Run", with_tiny_blocks)
     job["transform"] = {"reuse": tmp_path / "one"}
     beam_jobs.run(job | {"output": output | {"path": tmp_path / "three"}}, workers=3)
     assert len(shard_bytes(tmp_path / "one")) > 3
@@ -133,7 +133,7 @@ def test_shards_are_the_same_bytes_for_any_workers_and_block_size(tmp_path, monk
 
 
 def with_tiny_blocks(**fields):
-    from beam_jobs.work.run import Run, Tuning
+    from beam_jobs.job.run import Run, Tuning
 
     return Run(**fields, tuning=Tuning(block_bytes=2000, chunk_bytes=3000, fan_out=4))
 

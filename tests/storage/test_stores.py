@@ -5,7 +5,7 @@ import beam_jobs
 from beam_jobs import storage
 from beam_jobs.errors import JobError
 from beam_jobs.storage.gfile import GFileStore
-from tests.runners import jobs
+from tests.runtime import jobs
 from tests.storage.contract import StoreContract
 from tests.storage.memory import MemoryFileSystem
 from tests.support import load_all

@@ -12,7 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transforms import hashing, moments, ordering, ranges, splits
+from transforms.arrays import hashing, ranges
+from transforms.features import moments
+from transforms.sequence import ordering, splits
 
 int64s = st.integers(-(2**63), 2**63 - 1) | st.integers(-2, 2)
 keys = st.tuples(st.binary(max_size=2), st.floats(allow_nan=False) | st.just(1.0), int64s, int64s)

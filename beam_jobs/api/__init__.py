@@ -1,0 +1,1 @@
+"""What Python calls to write a dataset: `run` and `WriteDataset`."""

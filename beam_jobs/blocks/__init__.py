@@ -1,0 +1,143 @@
+"""Blocks: Arrow files of some MB in the work folder. Beam moves their descriptors, never rows."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_jobs import storage
+from beam_jobs.job.run import Run
+from transforms.arrays.ranges import offsets
+
+ID = "id"  # -1 in the padding of `align_series`
+ORIGIN = "origin"  # for series without a key: the id of the series' first row
+SEGMENT = "segment"  # equal in neighbouring rows of a stream if and only if they are one series
+
+_PAGE_BYTES = 1 << 19  # the least that is fetched from a remote block
+_PAGE_BYTES_PER_COLUMN = 1 << 14
+_PAGE_ROWS = b"page_rows"
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    name: str
+    split: int
+    place: tuple[int, ...]  # sorts the blocks of a split into stream order
+    rows: int
+    size: int
+    # Blocks are written before the rows ahead of them are counted, so these complete them on
+    # reading: ids count from `first_id`, and an origin of -1 is `earlier_origin`.
+    first_id: int | None = None
+    earlier_origin: int = 0
+
+    @property
+    def order(self) -> tuple[int, tuple[int, ...]]:
+        return self.split, self.place
+
+
+def write_block(run: Run, stage: str, split: int, place: tuple[int, ...], table: pa.Table) -> Block:
+    """The name follows from the place, so a step that runs twice writes the same file twice."""
+    name = f"{stage}/{split}-{'-'.join(map(str, place))}.arrow"
+    size = table.nbytes
+    page_bytes = max(_PAGE_BYTES, _PAGE_BYTES_PER_COLUMN * table.num_columns)
+    page_rows = max(1, table.num_rows * page_bytes // max(size, 1))
+    table = table.combine_chunks().replace_schema_metadata({_PAGE_ROWS: str(page_rows)})
+    with storage.create(run.scratch(name)) as file, pa.ipc.new_file(file, table.schema) as writer:
+        writer.write_table(table, max_chunksize=page_rows)
+    return Block(name, split, place, table.num_rows, size)
+
+
+class BlockReader:
+    def __init__(self, run: Run, block: Block) -> None:
+        self._block = block
+        path = run.scratch(block.name)
+        source = pa.memory_map(path) if storage.is_local(path) else storage.open_file(path)
+        self._file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
+        self._page_rows = int(self._file.schema.metadata[_PAGE_ROWS])
+
+    def pages(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+        """Rows `start` to `stop`, touching only the pages that hold them."""
+        for number in range(start // self._page_rows, -(-stop // self._page_rows)):
+            first = number * self._page_rows
+            page = self._file.get_batch(number)
+            if start > first or stop < first + page.num_rows:
+                page = page[max(start - first, 0) : stop - first]
+            yield self._completed(page)
+
+    def _completed(self, page: pa.RecordBatch) -> pa.RecordBatch:
+        block = self._block
+        if block.first_id is None:
+            return page
+        for name in (ID, ORIGIN):
+            if (number := page.schema.get_field_index(name)) >= 0:
+                local = page.column(number).to_numpy()
+                values = np.where(local < 0, block.earlier_origin, local + block.first_id)
+                page = page.set_column(number, name, pa.array(values))
+        return page
+
+
+def to_table(pages: Iterable[pa.RecordBatch], columns: Sequence[str] | None = None) -> pa.Table:
+    """One chunk per column, which `column` relies on."""
+    table = pa.Table.from_batches(list(pages)).replace_schema_metadata()
+    return (table if columns is None else table.select(columns)).combine_chunks()
+
+
+def read_block(run: Run, block: Block, columns: Sequence[str] | None = None) -> pa.Table:
+    return to_table(BlockReader(run, block).pages(0, block.rows), columns)
+
+
+def column(table: pa.Table, name: str) -> pa.Array:
+    chunked = table.column(name)
+    return chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks()
+
+
+def elements(table: pa.Table, name: str) -> pa.Array:
+    """A column's values, row after row, whatever the shape of one."""
+    array = column(table, name)
+    return pc.list_flatten(array) if pa.types.is_fixed_size_list(array.type) else array
+
+
+def numbers(table: pa.Table, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """A numeric column as `[rows, elements]`, and which are missing if any is.
+
+    A missing float is NaN, and a missing integer 0.
+    """
+    array = elements(table, name)
+    missing = None
+    if array.null_count:
+        missing = array.is_null().to_numpy(zero_copy_only=False).reshape(table.num_rows, -1)
+        blank = np.nan if pa.types.is_floating(array.type) else 0
+        array = array.fill_null(pa.scalar(blank).cast(array.type))
+    return array.to_numpy(zero_copy_only=False).reshape(table.num_rows, -1), missing
+
+
+@dataclass(frozen=True)
+class Streams:
+    """All blocks, split after split, each split in stream order."""
+
+    blocks: tuple[Block, ...]
+
+    @classmethod
+    def of(cls, blocks: Iterable[Block]) -> "Streams":
+        return cls(tuple(sorted(blocks, key=lambda block: block.order)))
+
+    def of_split(self, split: int) -> list[Block]:
+        return self._by_split.get(split, [])
+
+    def starts(self, split: int) -> np.ndarray:
+        """The position of each of a split's blocks, and then the stream's length."""
+        return self._starts.get(split, offsets([]))
+
+    # Cached, as every shard asks: otherwise the work would grow as shards x blocks.
+    @functools.cached_property
+    def _by_split(self) -> dict[int, list[Block]]:
+        groups = itertools.groupby(self.blocks, key=lambda block: block.split)
+        return {split: list(own) for split, own in groups}
+
+    @functools.cached_property
+    def _starts(self) -> dict[int, np.ndarray]:
+        return {split: offsets([b.rows for b in own]) for split, own in self._by_split.items()}

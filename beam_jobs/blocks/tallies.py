@@ -1,0 +1,70 @@
+"""What the stages count, and hand on to later ones."""
+
+from dataclasses import dataclass
+
+from beam_jobs.blocks import Block, Streams
+from beam_jobs.dataset.manifest import Feature, Shard
+from transforms.features.moments import Moments
+
+
+@dataclass(frozen=True, slots=True)
+class FileRows:
+    number: int
+    rows: int
+    sha256: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Portion:
+    """What one task has read. Its rows are numbered from 0 until all portions are counted."""
+
+    key: tuple[int, ...]  # sorts portions into input order
+    files: tuple[FileRows, ...]
+    blocks: tuple[Block, ...]
+    last_origin: int  # the row that starts its last series; -1 if that starts earlier
+    rejects: tuple[Block, ...]
+    numeric_keys: tuple[bool, ...]
+    text_bytes: dict[str, int]
+    warnings: tuple[str, ...]
+    is_complete: bool  # false if it gave up, having seen too many bad rows
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+
+@dataclass(frozen=True)
+class Census:
+    """All portions added up."""
+
+    streams: Streams
+    file_rows: list[int]
+    file_sha256: list[str | None]
+    rejects: tuple[Block, ...]
+    text_bytes: dict[str, float]  # per row, by feature
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Learned:
+    moments: dict[str, Moments]
+    ranking: str | None = None  # archives of what tf.Transform has analyzed
+    user_function: str | None = None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    archive: str  # of transform/, serving/ and statistics.json
+    sha256: str
+    features: dict[str, Feature]
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class WrittenShard:
+    split: int
+    number: int
+    shard: Shard
+    rows: int  # each counted once, however many cells hold it
+    missing: dict[str, int]
+    out_of_vocabulary: dict[str, int]

@@ -1,0 +1,1 @@
+"""Reads a dataset. Only `load` needs TensorFlow."""

@@ -1,0 +1,1 @@
+"""Writes records and shards, and commits them."""

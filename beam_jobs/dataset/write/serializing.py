@@ -1,0 +1,106 @@
+"""Arrays to tf.train.Example records, a whole batch at a time.
+
+The protobuf wire format is written directly. That keeps the order of features fixed, so equal data
+gives equal bytes, and small integers are never widened to 64 bits on the way.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transforms.arrays.ranges import offsets
+from transforms.arrays.text import flat_bytes, from_flat_bytes
+
+# The first byte of a length-delimited field, by its number.
+_FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"
+_LIST_FIELDS = {"float32": _FIELD_2, "int64": _FIELD_3}  # anything else is a bytes_list
+
+# Bytes that are the same in every record, or that differ. Their total length goes likewise.
+Parts = list[bytes | pa.Array]
+Length = int | np.ndarray
+
+
+def serialize(columns: Mapping[str, tuple[str, np.ndarray | pa.Array]], records: int) -> pa.Array:
+    """One Example per record, from each feature's stored dtype and its values, record by record."""
+    parts: Parts = []
+    total: Length = 0
+    for name, (dtype, values) in columns.items():
+        value = _field(_LIST_FIELDS.get(dtype, _FIELD_1), *_value_list(dtype, values, records))
+        key_parts, key_length = _field(_FIELD_1, [name.encode()], len(name.encode()))
+        value_parts, value_length = _field(_FIELD_2, *value)
+        entry, length = _field(_FIELD_1, key_parts + value_parts, key_length + value_length)
+        parts += entry
+        total = total + length
+    return join(_field(_FIELD_1, parts, total)[0])
+
+
+def join(parts: Parts) -> pa.Array:
+    merged: Parts = []
+    for part in parts:
+        if isinstance(part, bytes) and merged and isinstance(merged[-1], bytes):
+            merged[-1] += part
+        else:
+            merged.append(part)
+    arguments = [
+        pa.scalar(part, pa.large_binary()) if isinstance(part, bytes) else part
+        for part in (*merged, b"")
+    ]
+    return pc.binary_join_element_wise(*arguments)
+
+
+def fixed_width(values: np.ndarray, records: int) -> pa.Array:
+    """The bytes of `values`, in equal shares."""
+    data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    return from_flat_bytes(data, np.arange(records + 1) * (len(data) // records))
+
+
+def _value_list(dtype: str, values: np.ndarray | pa.Array, records: int) -> tuple[Parts, Length]:
+    if dtype == "string":
+        data, bounds = flat_bytes(values)
+        each, _ = _field(_FIELD_1, [from_flat_bytes(data, bounds)], np.diff(bounds))
+        return _regroup(join(each), records)
+    if dtype != "int64":
+        little_endian = values.astype(np.dtype(dtype).newbyteorder("<"), copy=False)
+        return _field(_FIELD_1, [fixed_width(little_endian, records)], values.nbytes // records)
+    if values.dtype == bool or (values.min() >= 0 and values.max() < 128):
+        small = values.astype(np.uint8, copy=False)
+        return _field(_FIELD_1, [fixed_width(small, records)], values.size // records)
+    return _field(_FIELD_1, *_regroup(_varints(values.reshape(-1)), records))
+
+
+def _regroup(values: pa.Array, records: int) -> tuple[Parts, Length]:
+    data, bounds = flat_bytes(values)
+    bounds = np.ascontiguousarray(bounds[:: len(values) // records])
+    return [from_flat_bytes(data, bounds)], np.diff(bounds)
+
+
+def _field(tag: bytes, parts: Parts, length: Length) -> tuple[Parts, Length]:
+    if isinstance(length, np.ndarray) and length.min() < length.max():
+        prefix = _varints(length)
+        return [tag, prefix, *parts], 1 + np.diff(flat_bytes(prefix)[1]) + length
+    constant = int(np.max(length))
+    header = tag + _varint(constant)
+    return [header, *parts], len(header) + constant
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+
+
+def _varints(values: np.ndarray) -> pa.Array:
+    """Seven bits to a byte, lowest first; the high bit says that more follow."""
+    rest = values.astype(np.int64).view(np.uint64) if values.dtype.kind == "i" else values.copy()
+    width = len(_varint(int(rest.max())))
+    rest = rest.astype(np.min_scalar_type(rest.max()), copy=False)
+    groups = np.empty((len(rest), width), np.uint8)
+    lengths = np.ones(len(rest), np.uint8)
+    for place in range(width):
+        has_more = (rest > 127).view(np.uint8)
+        groups[:, place] = rest.astype(np.uint8) | (has_more << 7)
+        lengths += has_more
+        rest >>= 7
+    if lengths.min() == width:
+        return fixed_width(groups, len(groups))
+    return from_flat_bytes(groups[np.arange(width) < lengths[:, None]], offsets(lengths))

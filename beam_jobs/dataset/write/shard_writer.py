@@ -1,0 +1,97 @@
+"""Writes one TFRecord shard and collects its index."""
+
+import hashlib
+import struct
+import zlib
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from beam_jobs.dataset.index import ShardIndex
+from beam_jobs.dataset.read.shards import TAIL_BYTES
+from beam_jobs.dataset.write import serializing
+from beam_jobs.tfrecord import masked_crcs
+from transforms.arrays.text import flat_bytes
+
+_SEEK_INTERVAL = 1 << 16
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # no time or name, so that reruns give equal bytes
+_GZIP_LEVEL = 4
+
+
+class ShardWriter:
+    def __init__(self, file: IO[bytes], compression: str) -> None:
+        self._file = file
+        self._digest = hashlib.sha256()
+        self.size = 0
+        self.tail = b""
+        self._records = 0
+        self._offset = 0  # among the uncompressed bytes
+        self._last_interval = -1
+        self._crc = 0
+        self._seek_points: list[tuple[int, int, int]] = []
+        self._runs: list[np.ndarray] = []
+        self._deflate = None
+        if compression == "gzip":
+            self._deflate = zlib.compressobj(_GZIP_LEVEL, wbits=-zlib.MAX_WBITS)
+            self._emit(_GZIP_HEADER)
+
+    @property
+    def sha256(self) -> str:
+        return self._digest.hexdigest()
+
+    def add_records(self, examples: pa.Array) -> None:
+        count = len(examples)
+        headers = _headers(np.diff(flat_bytes(examples)[1]))
+        footers = masked_crcs(examples.to_numpy(zero_copy_only=False)).astype("<u4")
+        before, after = (serializing.fixed_width(part, count) for part in (headers, footers))
+        data, bounds = flat_bytes(serializing.join([before, examples, after]))
+
+        intervals = (self._offset + bounds[:-1]) // _SEEK_INTERVAL
+        written = 0
+        for record in np.flatnonzero(np.diff(intervals, prepend=self._last_interval)).tolist():
+            start = int(bounds[record])
+            file_offset = self._offset + start
+            if self._deflate:  # after a full flush, inflating can start afresh
+                self._compress(data[written:start], zlib.Z_FULL_FLUSH)
+                written, file_offset = start, self.size
+            self._seek_points.append((self._records + record, self._offset + start, file_offset))
+        if self._deflate:
+            self._compress(data[written:], zlib.Z_NO_FLUSH)
+        else:
+            self._emit(data.data)
+        self._records += count
+        self._offset += len(data)
+        self._last_interval = int(intervals[-1])
+
+    def add_ids(self, ids: np.ndarray, cells: np.ndarray) -> None:
+        """Notes which cells hold these ids."""
+        is_start = np.ones(len(ids), bool)
+        is_start[1:] = (np.diff(ids) != 1) | (np.diff(cells) != 1)
+        starts = np.flatnonzero(is_start)
+        self._runs.append(np.stack([ids[starts], cells[starts], np.diff(starts, append=len(ids))]))
+
+    def finish(self) -> ShardIndex:
+        if self._deflate:
+            self._emit(self._deflate.flush() + struct.pack("<II", self._crc, self._offset % 2**32))
+        runs = np.hstack(self._runs)
+        return ShardIndex(np.array(self._seek_points), *runs.take(np.argsort(runs[0]), axis=1))
+
+    def _compress(self, data: np.ndarray, flush: int) -> None:
+        assert self._deflate
+        self._crc = zlib.crc32(data.data, self._crc)
+        self._emit(self._deflate.compress(data.data) + self._deflate.flush(flush))
+
+    def _emit(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self._digest.update(data)
+        self.size += len(data)
+        self.tail = (self.tail + bytes(data[-TAIL_BYTES:]))[-TAIL_BYTES:]
+
+
+def _headers(lengths: np.ndarray) -> np.ndarray:
+    """The `[records, 12]` bytes that go before data of these lengths: each, and its checksum."""
+    distinct, which = np.unique(lengths, return_inverse=True)
+    packed = distinct.astype("<u8").view(np.uint8).reshape(-1, 8)
+    crcs = masked_crcs(list(map(bytes, packed))).astype("<u4").view(np.uint8).reshape(-1, 4)
+    return np.hstack([packed, crcs]).take(which, axis=0)

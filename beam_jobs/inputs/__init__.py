@@ -1,0 +1,41 @@
+"""Reads, types and validates the input, without Beam.
+
+    files = find_files(job.input)
+    source = open_source(job, files)
+    for group in group_files(files):
+        for task in plan_tasks(source, group):
+            for batch in read_task(source, task): ...
+
+Each format's module gives untyped `Raw` batches; `convert` types them all in the same way.
+"""
+
+from beam_jobs.inputs.columns import START, Column, feature_column, requested_columns
+from beam_jobs.inputs.files import InputFile, find_files, group_files
+from beam_jobs.inputs.memory import convert_table
+from beam_jobs.inputs.readers.objects import rows_to_table
+from beam_jobs.inputs.resolve import resolve_without_sample
+from beam_jobs.inputs.sample import Sample, sample_input
+from beam_jobs.inputs.source import Source, open_source
+from beam_jobs.inputs.tasks import ReadTask, plan_tasks, read_task
+from beam_jobs.inputs.values.batch import Batch
+
+__all__ = [
+    "START",
+    "Batch",
+    "Column",
+    "InputFile",
+    "ReadTask",
+    "Sample",
+    "Source",
+    "convert_table",
+    "feature_column",
+    "find_files",
+    "group_files",
+    "open_source",
+    "plan_tasks",
+    "read_task",
+    "requested_columns",
+    "resolve_without_sample",
+    "rows_to_table",
+    "sample_input",
+]

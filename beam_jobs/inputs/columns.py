@@ -1,0 +1,132 @@
+"""What the job asks of its input: typed columns, whatever the format."""
+
+import math
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from beam_jobs.config import Feature, Job
+from beam_jobs.config.feature import Span
+from transforms.arrays import exact
+from transforms.features.grammar import Grammar
+
+START = "start"  # the flag on the first row of a series that has no key
+
+_ELEMENT_TYPES = {
+    "float32": pa.float32(),
+    "float64": pa.float64(),
+    "int64": pa.int64(),
+    "uint8": pa.uint8(),
+    "bool": pa.bool_(),
+    "timestamp": pa.int64(),
+    "string": pa.large_binary(),
+    "number": exact.TYPE,
+    "time": exact.TYPE,
+    "order": exact.TYPE,
+}
+
+
+def feature_column(name: str) -> str:
+    """Features have a prefix in blocks, so that no name of theirs can clash with another."""
+    return f"feature/{name}"
+
+
+@dataclass(frozen=True)
+class Column:
+    """One typed column of a block.
+
+    As requested by `requested_columns`, `sources` may be a `Span`, `shape` None and `dtype`
+    "order". A sample of the input settles all three.
+    """
+
+    name: str
+    sources: tuple[str, ...] | Span
+    dtype: str  # a feature's dtype; or "number" or "time" for exact order keys
+    setting: str  # where the job file asks for it, such as "features.temp"
+    shape: tuple[int, ...] | None = ()
+    may_be_missing: bool = False  # a null if so, else a bad row
+    must_be_finite: bool = False
+    time_format: str | None = None
+    decode: str | None = None
+    packed_dtype: str | None = None  # of the values inside `decode: raw` bytes
+    resize: bool = False
+    is_encoded: bool = False
+    separator: str | None = None  # joins a list of tokens into the one text that is stored
+    grammar: Grammar | None = None
+    day_first: bool | None = None  # how the sample reads 03/04/2020
+    is_shape_sampled: bool = False  # an image's, so the job never asked to drop its colours
+    widths: tuple[int, ...] | None = None  # values from each source, where lists are stacked
+
+    @property
+    def source_names(self) -> tuple[str, ...]:
+        if isinstance(self.sources, Span):
+            raise TypeError(f"{self.setting} has not been resolved against the input")
+        return self.sources
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape or ())
+
+    @property
+    def stored_dtype(self) -> str:
+        """Decoded values stay in their packed type until the transform widens them."""
+        return "uint8" if self.decode == "image" else self.packed_dtype or self.dtype
+
+    @property
+    def arrow_type(self) -> pa.DataType:
+        """A shaped value is one flat list, in which only the elements can be null."""
+        element = _ELEMENT_TYPES[self.stored_dtype]
+        return pa.list_(element, self.size) if self.shape else element
+
+
+def requested_columns(job: Job) -> list[Column]:
+    columns = [_of_feature(name, feature) for name, feature in job.features.items()]
+    sequence = job.sequence
+    for number, source in enumerate(sequence.series_by):
+        columns.append(Column(f"key/{number}", (source,), "string", "sequence.series_by"))
+    for number, key in enumerate(sequence.order_by):
+        kinds = {None: "time" if key.format else "order", "timestamp": "time", "string": "string"}
+        columns.append(
+            Column(
+                f"order/{number}",
+                (key.column,),
+                kinds.get(key.dtype, "number"),
+                "sequence.order_by",
+                must_be_finite=True,
+                time_format=key.format or _format_of_feature(job, key.column),
+            )
+        )
+    if sequence.starts_when:
+        columns.append(Column(START, (sequence.starts_when,), "bool", "sequence.starts_when"))
+    return columns
+
+
+def _format_of_feature(job: Job, source: str) -> str | None:
+    """A column's spelling of times needs saying only once."""
+    for name, feature in job.features.items():
+        if feature.format and (feature.sources or (name,)) == (source,):
+            return feature.format
+    return None
+
+
+def _of_feature(name: str, feature: Feature) -> Column:
+    dtype = feature.value_dtype
+    shape = feature.shape
+    if feature.encode:  # here `shape` describes the encoding, not the text
+        shape = () if feature.encode in ("positional", "multi_hot") else None
+    return Column(
+        name=feature_column(name),
+        sources=feature.sources or (name,),
+        dtype=dtype,
+        setting=f"features.{name}",
+        shape=shape,
+        may_be_missing=dtype == "string" or feature.fill is not None,
+        must_be_finite=feature.scale is not None or feature.fill == "mean",
+        time_format=feature.format,
+        decode=feature.decode,
+        packed_dtype=feature.dtype if feature.decode == "raw" else None,
+        resize=feature.resize,
+        is_encoded=feature.encode is not None,
+        separator=feature.separator if feature.encode == "multi_hot" else None,
+        grammar=feature.grammar,
+    )

@@ -1,0 +1,1 @@
+"""Bytes to untyped columns: one reader per format."""

@@ -1,0 +1,86 @@
+"""tf.train.Example and SequenceExample records as columns, without TensorFlow."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_jobs.inputs.raw import STEP_START, Fault, Raw
+
+_STEPS = "##steps##"  # the decoder's column for the feature lists
+
+
+def _decode_batch(records: list[bytes], sequences: bool) -> pa.RecordBatch | None:
+    from tfx_bsl.coders import example_coder, sequence_example_coder
+
+    if sequences:
+        decoder = sequence_example_coder.SequenceExamplesToRecordBatchDecoder(_STEPS)
+    else:
+        decoder = example_coder.ExamplesToRecordBatchDecoder()
+    try:
+        return decoder.DecodeBatch(records)
+    except (RuntimeError, UnicodeError):
+        return None
+
+
+def are_sequences(records: list[bytes]) -> bool:
+    """A SequenceExample also parses as an Example, which silently lacks its steps."""
+    batches = (_decode_batch([record], sequences=True) for record in records[:20])
+    return any(batch is not None and _step_lists(batch) for batch in batches)
+
+
+def decode(
+    records: list[bytes], before: int, wanted: Collection[str] | None, sequences: bool
+) -> Iterator[Raw]:
+    batch = _decode_batch(records, sequences)
+    if batch is None and len(records) == 1:
+        kind = "SequenceExample" if sequences else "Example"
+        fault = Fault(None, records[0], f"record {before + 1} is not a tf.train.{kind}")
+        yield Raw(1, {STEP_START: pa.array([True])} if sequences else {}, faults={0: fault})
+    elif batch is None:  # a record is malformed, or a feature changes its kind among these
+        half = len(records) // 2
+        yield from decode(records[:half], before, wanted, sequences)
+        yield from decode(records[half:], before + half, wanted, sequences)
+    else:
+        features = {
+            name: values
+            for name, values in zip(batch.schema.names, batch.columns, strict=True)
+            if name != _STEPS and (wanted is None or name in wanted)
+        }
+        if sequences:
+            yield _steps(len(records), features, _step_lists(batch), wanted)
+        else:
+            yield Raw(len(records), features)
+
+
+def _step_lists(batch: pa.RecordBatch) -> dict[str, pa.Array]:
+    if _STEPS not in batch.schema.names:
+        return {}
+    steps = batch.column(_STEPS)
+    return dict(zip([field.name for field in steps.type], steps.flatten(), strict=True))
+
+
+def _steps(
+    records: int,
+    context: dict[str, pa.Array],
+    lists: dict[str, pa.Array],
+    wanted: Collection[str] | None,
+) -> Raw:
+    """A record has as many steps as the longest of the lists in use; shorter ones go missing."""
+    lists = {name: steps for name, steps in lists.items() if not pa.types.is_null(steps.type)}
+    lengths = {
+        name: pc.list_value_length(steps).fill_null(0).to_numpy() for name, steps in lists.items()
+    }
+    used = [name for name in lists if wanted is None or name in wanted]
+    nothing = np.zeros(records, np.int64)
+    counts = np.max([nothing, *(lengths[name] for name in used)], axis=0)
+    counts = np.where(counts > 0, counts, np.max([nothing, *lengths.values()], axis=0))
+    record = np.repeat(np.arange(records), counts)
+    step = np.arange(len(record)) - (np.cumsum(counts) - counts)[record]
+    columns = {name: values.take(record) for name, values in context.items()}
+    for name in used:
+        first = np.cumsum(lengths[name]) - lengths[name]
+        places = pa.array(first[record] + step, mask=step >= lengths[name][record])
+        columns[name] = lists[name].flatten().take(places)
+    return Raw(len(record), {**columns, STEP_START: pa.array(step == 0)})

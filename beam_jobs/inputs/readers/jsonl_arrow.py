@@ -1,0 +1,136 @@
+"""The fast way through JSON lines, for those that Arrow reads exactly as Python would."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json as arrow_json
+
+from beam_jobs import limits
+from beam_jobs.inputs.raw import Raw, whole
+from beam_jobs.inputs.readers.objects import field_of
+from transforms.arrays.text import flat_bytes
+
+_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?')
+_NUMBER = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?"
+_PROBE_LINES = 16
+_MOST_DOTS = 4  # each may be a nesting or part of a key, so the schema doubles with each
+_SPELLED = pa.large_string()  # marks a field whose numbers are put in quotes before the parse
+
+
+def is_too_deep(line: bytes) -> bool:
+    if line.count(b"[") + line.count(b"{") <= limits.NESTING:
+        return False
+    codes = np.frombuffer(_STRING.sub(b"", line), np.uint8) | 0x20  # [ becomes {, and ] becomes }
+    brackets = codes[(codes == ord("{")) | (codes == ord("}"))]
+    depths = np.cumsum(np.where(brackets == ord("{"), np.int8(1), np.int8(-1)), dtype=np.int32)
+    return bool(depths.max(initial=0) > limits.NESTING)
+
+
+def probe_types(lines: pa.Array, wanted: Mapping[str, str]) -> dict[str, pa.DataType] | None:
+    """The types that the first lines have; None if Arrow has none that loses nothing."""
+    rows: list[Any] = []
+    for line in lines[:_PROBE_LINES].to_pylist():
+        try:
+            rows.append(None if is_too_deep(line) else json.loads(line))
+        except ValueError:
+            continue
+    parents = {parent for name in wanted for parent, _ in _cuts(name)}
+    types = {}
+    for name, use in wanted.items():
+        values = [field_of(row, name) for row in rows if isinstance(row, dict)]
+        types[name] = _arrow_type(values, use)
+        if types[name] is None or name in parents or name.count(".") > _MOST_DOTS:
+            return None
+    return types
+
+
+def spelled(types: Mapping[str, pa.DataType]) -> dict[str, pa.DataType]:
+    """`types` for lines in which a field is a number here and a string there."""
+    scalars = (pa.float64(), pa.int64(), pa.string())
+    return {name: _SPELLED if kind in scalars else kind for name, kind in types.items()}
+
+
+def _arrow_type(values: list[Any], use: str) -> pa.DataType | None:
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {list}:
+        item = _arrow_type([item for value in values for item in value or ()], use)
+        return None if item is None or item == _SPELLED else pa.list_(item)
+    if use == "float" and kinds <= {int, float}:
+        return pa.float64()
+    if kinds == {int} or (not kinds and use == "integer"):
+        return pa.int64()
+    if kinds <= {str}:
+        return pa.string()
+    if kinds <= {str, int, float}:
+        return _SPELLED
+    return pa.bool_() if kinds == {bool} else None
+
+
+def _cuts(name: str) -> Iterator[tuple[str, str]]:
+    return ((name[:at], name[at + 1 :]) for at, character in enumerate(name) if character == ".")
+
+
+def _fields(types: Mapping[str, pa.DataType]) -> list[tuple[str, pa.DataType]]:
+    """Every place that a name can mean: `a.b` is a key, or the key `b` inside `a`."""
+    inner: dict[str, dict[str, pa.DataType]] = {}
+    for name, kind in types.items():
+        for parent, rest in _cuts(name):
+            inner.setdefault(parent, {})[rest] = kind
+    own = [(name, pa.string() if kind == _SPELLED else kind) for name, kind in types.items()]
+    return own + [(parent, pa.struct(_fields(fields))) for parent, fields in inner.items()]
+
+
+def _column(rows: pa.StructArray, name: str) -> pa.Array:
+    values = pc.struct_field(rows, [name])
+    for parent, rest in _cuts(name):
+        values = pc.coalesce(values, _column(pc.struct_field(rows, [parent]), rest))
+    return values
+
+
+def _quote_numbers(lines: pa.Array, names: list[str]) -> pa.Array:
+    """Arrow cannot read a number as text. No string holds the pattern, whose quotes are bare."""
+    keys = {*names, *(rest for name in names for _, rest in _cuts(name))}
+    literals = ("".join(f"\\x{byte:02x}" for byte in key.encode()) for key in sorted(keys))
+    pattern = rf'([{{,]\s*"(?:{"|".join(literals)})"\s*:\s*)({_NUMBER})'
+    return pc.replace_substring_regex(lines, pattern, r'\1"\2"')
+
+
+def _are_single_objects(lines: pa.Array) -> bool:
+    """Arrow alone would let objects span lines, and would follow any depth of nesting."""
+    codes, offsets = flat_bytes(lines)
+    last = offsets[1:] - 1
+    for blank in b"\n\r ":
+        last = last - (codes[last] == blank)
+    if (codes[offsets[:-1]] != ord("{")).any() or (codes[last] != ord("}")).any():
+        return False
+    brackets = np.diff(np.searchsorted(np.flatnonzero((codes | 0x20) == ord("{")), offsets))
+    return not any(map(is_too_deep, lines.filter(brackets > limits.NESTING).to_pylist()))
+
+
+def parse_in_arrow(lines: pa.Array, types: Mapping[str, pa.DataType]) -> Raw | None:
+    """None if a line needs a closer look."""
+    if not _are_single_objects(lines):
+        return None
+    if names := [name for name, kind in types.items() if kind == _SPELLED]:
+        lines = _quote_numbers(lines, names)
+    codes = flat_bytes(lines)[0]
+    try:
+        lines.cast(pa.large_string())
+        table = arrow_json.read_json(
+            pa.BufferReader(pa.py_buffer(codes)),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(codes) + 1),
+            arrow_json.ParseOptions(
+                explicit_schema=pa.schema(_fields(types)), unexpected_field_behavior="ignore"
+            ),
+        )
+        table.validate(full=True)
+        rows = whole(table.to_struct_array())
+        columns = {name: _column(rows, name) for name in types}
+    except pa.ArrowException:
+        return None
+    return Raw(len(lines), columns) if len(rows) == len(lines) else None

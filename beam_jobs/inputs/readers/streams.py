@@ -1,0 +1,228 @@
+"""A file's content as blocks of bytes, whatever its compression and text encoding."""
+
+import bz2
+import codecs
+import contextlib
+import errno
+import gzip
+import lzma
+import re
+import tempfile
+import zlib
+from collections.abc import Generator, Iterable, Iterator
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from beam_jobs import storage
+from beam_jobs.errors import DataError, JobError
+from beam_jobs.inputs.raw import Part
+from beam_jobs.tfrecord import starts_with_record
+
+_COMPRESSIONS = {
+    "gzip": re.compile(rb"\x1f\x8b\x08"),
+    "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P)"),
+    "zlib": re.compile(rb"\x78[\x01\x9c\xda]"),
+    "xz": re.compile(rb"\xfd7zXZ\x00"),
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
+}
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+_BYTEWISE = re.compile(r"utf-8|ascii|cp125\d|cp437|cp85\d|iso8859-\d+|mac-roman|koi8-\w")
+_CONTROL = re.compile(r"[\x00-\x08]")
+_PIECE = 1 << 18
+
+
+class BrokenStream(DataError):
+    """Compressed data that ends early or fails its checksum. Readers add how far they came."""
+
+
+def compression_of(head: bytes) -> str | None:
+    for name, magic in _COMPRESSIONS.items():
+        # A TFRecord's first length can spell any magic number.
+        if magic.match(head) and not starts_with_record(head):
+            return name
+    return None
+
+
+@contextlib.contextmanager
+def open_stored(path: str) -> Iterator[IO[bytes]]:
+    try:
+        file = storage.open_file(path)
+    except (FileNotFoundError, PermissionError) as error:
+        raise JobError(f"Cannot read the input file {path}: {error.strerror or error}") from None
+    with file:
+        yield file
+
+
+@contextlib.contextmanager
+def open_seekable(path: str) -> Iterator[IO[bytes]]:
+    """The content for a format that seeks; a compressed file is unpacked to a temporary one."""
+    with open_stored(path) as file:
+        if compression_of(file.read(12)) is None:
+            file.seek(0)
+            yield file
+            return
+    with tempfile.TemporaryFile() as unpacked:
+        unpacked.writelines(read_blocks(path, _PIECE))
+        unpacked.seek(0)
+        yield unpacked
+
+
+def is_store_failure(error: Exception) -> bool:
+    """Whether the disk or the network failed and not the data, so that a retry may help."""
+    code = getattr(error, "errno", None)
+    return code not in (None, errno.EINVAL) or isinstance(error, ConnectionError | TimeoutError)
+
+
+def is_compressed(path: str) -> bool:
+    with open_stored(path) as file:
+        return compression_of(file.read(12)) is not None
+
+
+def read_blocks(path: str, size: int, part: Part | None = None) -> Generator[bytes, None, None]:
+    """The content, decompressed, about `size` bytes at a time."""
+    part = part or Part()
+    with open_stored(path) as file:
+        compression = None if part.start else compression_of(file.read(12))
+        file.seek(part.start)
+        if compression:
+            yield from _decompress(file, compression, size, path)
+            return
+        left = (file.seek(0, 2) if part.stop is None else part.stop) - part.start
+        file.seek(part.start)
+        while left > 0:
+            block = file.read(min(size, left))
+            if not block:
+                raise DataError(f"{path} became shorter while it was being read.")
+            left -= len(block)
+            yield block
+
+
+class _Inflater:
+    """TensorFlow's ZLIB compression, for which the standard library has no file class."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._stream = file, zlib.decompressobj()
+
+    def read(self, size: int) -> bytes:
+        while not self._stream.eof:
+            data = self._stream.unconsumed_tail or self._file.read(_PIECE)
+            if piece := self._stream.decompress(data, size):
+                return piece
+            if not data:
+                raise EOFError("it ends before its end marker")
+        if self._stream.unused_data or self._file.read(1):
+            raise zlib.error("there are bytes after its end")
+        return b""
+
+
+def _decompress(file: IO[bytes], compression: str, size: int, path: str) -> Iterator[bytes]:
+    if compression == "zstd":
+        read = pa.CompressedInputStream(file, "zstd").read
+    elif compression == "zlib":
+        read = _Inflater(file).read
+    else:
+        opener = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}[compression]
+        read = opener(file).read1  # type: ignore[operator]
+    pieces: list[bytes] = []
+    held = 0
+    try:
+        while piece := read(min(size, _PIECE)):
+            pieces.append(piece)
+            held += len(piece)
+            if held >= size:
+                yield b"".join(pieces)
+                pieces, held = [], 0
+    except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+        if is_store_failure(error):
+            raise
+        if pieces:
+            yield b"".join(pieces)
+        raise BrokenStream(f"{path}: the {compression} data is cut or damaged ({error})") from None
+    if pieces:
+        yield b"".join(pieces)
+
+
+def read_head(path: str, size: int) -> bytes:
+    """At least the first `size` bytes of the content, or all of it."""
+    with contextlib.closing(read_blocks(path, size)) as blocks:
+        return next(blocks, b"")
+
+
+def detect_encoding(head: bytes, given: str | None) -> str:
+    """A byte-order mark, else what the job says, else what the bytes allow."""
+    for mark, name in _MARKS.items():
+        if head.startswith(mark):
+            return name
+    if given:
+        return {"utf-8-sig": "utf-8", "utf-16": _wide_encoding(head) or "utf-16-le"}.get(
+            given, given
+        )
+    if wide := _wide_encoding(head):
+        return wide
+    if head.isascii():
+        return "utf-8"
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(head)
+    broken = text.count("\ufffd") - head.count("\ufffd".encode())
+    sound = len(text) - len(text.encode("ascii", "ignore")) - broken
+    # Other encodings almost never form UTF-8 sequences, so a mixture is damaged UTF-8.
+    return "cp1252" if broken > 4 * sound else "utf-8"
+
+
+def check_guess(head: bytes, encoding: str, path: str) -> None:
+    """Western words have an accent here and there; whole words of them are another alphabet."""
+    if encoding != "cp1252":
+        return
+    runs = list(map(len, re.findall(rb"[\x80-\xff]+", head[:_PIECE])))
+    if 2 * sum(run for run in runs if run > 2) > sum(runs) > 3:
+        raise JobError(
+            f"{path} is neither UTF-8 nor Western European text. Set `input.encoding`, such as "
+            "cp1251, shift_jis or gbk."
+        )
+
+
+def is_binary(text: str) -> bool:
+    start = text[:1024]
+    return len(_CONTROL.findall(start)) > max(len(start) // 20, 2)
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    even, odd = head[0:512:2], head[1:512:2]
+    if odd.count(0) > len(odd) / 3 and even.count(0) <= len(even) / 20:
+        return "utf-16-le"
+    if even.count(0) > len(even) / 3 and odd.count(0) <= len(odd) / 20:
+        return "utf-16-be"
+    return None
+
+
+def is_bytewise(encoding: str) -> bool:
+    """Whether an ASCII byte always is that character, so that the file can be cut at one."""
+    return _BYTEWISE.fullmatch(encoding) is not None
+
+
+def to_utf8(blocks: Iterable[bytes], encoding: str, path: str) -> Iterator[bytes]:
+    if encoding == "utf-8":
+        yield from blocks
+        return
+    decoder = codecs.getincrementaldecoder(encoding)()
+    try:
+        for block in blocks:
+            yield decoder.decode(block).encode()
+        yield decoder.decode(b"", final=True).encode()
+    except UnicodeError as error:
+        raise DataError(
+            f"{path} is not {encoding} text throughout ({error}). If the file is whole, "
+            "set `input.encoding`."
+        ) from None
+
+
+def count_byte(data: bytes, byte: bytes) -> int:
+    """Several times faster than `bytes.count`, and it releases the GIL."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))

@@ -1,0 +1,104 @@
+"""Pieces of the input that a worker reads on its own, and the reading of one."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from beam_jobs.inputs.files import InputFile
+from beam_jobs.inputs.raw import BATCH_BYTES, Part, Raw
+from beam_jobs.inputs.readers.detection import READERS, format_of, read_numbered
+from beam_jobs.inputs.source import Source
+from beam_jobs.inputs.values.batch import Batch
+from beam_jobs.inputs.values.convert import convert
+
+_Numbered = tuple[Raw, np.ndarray]  # with the file number of each row
+_TYPED_BYTES = 8 * BATCH_BYTES  # small images and absent lists grow a lot when they are typed
+
+
+@dataclass(frozen=True)
+class ReadTask:
+    key: tuple[int, int]  # the first file's number and the part's; sorts into input order
+    split: str
+    files: tuple[InputFile, ...]
+    size: int  # input bytes
+    part: Part = Part()
+
+
+def plan_tasks(source: Source, group: Sequence[InputFile]) -> list[ReadTask]:
+    """One task for a group of small files, or several for a large file that can be cut."""
+    first = group[0]
+    task = ReadTask((first.number, 0), first.split, tuple(group), sum(file.size for file in group))
+    if len(group) > 1 or first.size <= source.task_bytes:
+        return [task]
+    format = format_of(source.request.options, first)
+    if format is None:
+        return [task]
+    even_bytes = first.size // -(-first.size // source.task_bytes) + 1
+    parts = READERS[format].split(source.request, first.path, even_bytes)
+    if len(parts) == 1:
+        return [task]
+    ends = np.cumsum([part.size for part in parts]).tolist()
+    sizes = np.diff([0, *(first.size * end // ends[-1] for end in ends)]).tolist()
+    return [
+        replace(task, key=(first.number, number), size=size, part=part)
+        for number, (part, size) in enumerate(zip(parts, sizes, strict=True))
+    ]
+
+
+def read_task(source: Source, task: ReadTask) -> Iterator[Batch]:
+    """The task's rows in input order, bad ones included, in bounded memory."""
+    raws = read_numbered(source.request, task.files, task.part)
+    row_bytes = sum(column.size * (1 if column.decode else 8) for column in source.columns)
+    most_rows = max(_TYPED_BYTES // row_bytes, 1)
+    for raw, files in _merged(raws, source.request.batch_bytes):
+        for start in range(0, raw.rows, most_rows):
+            stop = min(start + most_rows, raw.rows)
+            yield convert(source.columns, _slice(raw, start, stop), files[start:stop])
+
+
+def _slice(raw: Raw, start: int, stop: int) -> Raw:
+    if stop - start == raw.rows:
+        return raw
+    columns = {name: values[start:stop] for name, values in raw.columns.items()}
+    faults = {row - start: fault for row, fault in raw.faults.items() if start <= row < stop}
+    return replace(raw, rows=stop - start, columns=columns, faults=faults)
+
+
+def _merged(raws: Iterable[_Numbered], batch_bytes: int) -> Iterator[_Numbered]:
+    """Joins small batches that are alike, since typing has a fixed cost for each."""
+    held: list[_Numbered] = []
+    held_kind, held_bytes = None, 0
+    for raw, files in raws:
+        if not raw.rows:
+            continue
+        kind = (raw.spelling, {name: values.type for name, values in raw.columns.items()})
+        if held and kind != held_kind:
+            yield _join(held)
+            held, held_bytes = [], 0
+        held.append((raw, files))
+        held_kind = kind
+        held_bytes += files.nbytes + sum(values.nbytes + 256 for values in raw.columns.values())
+        if held_bytes >= batch_bytes // 2:
+            yield _join(held)
+            held, held_bytes = [], 0
+    if held:
+        yield _join(held)
+
+
+def _join(held: list[_Numbered]) -> _Numbered:
+    if len(held) == 1:
+        return held[0]
+    raws = [raw for raw, _ in held]
+    names = raws[0].columns
+    columns = {name: pa.concat_arrays([raw.columns[name] for raw in raws]) for name in names}
+    starts = itertools.accumulate([0, *(raw.rows for raw in raws[:-1])])
+    faults = {
+        start + row: fault
+        for start, raw in zip(starts, raws, strict=True)
+        for row, fault in raw.faults.items()
+    }
+    files = np.concatenate([numbers for _, numbers in held])
+    return replace(raws[0], rows=len(files), columns=columns, faults=faults), files

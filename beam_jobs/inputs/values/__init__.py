@@ -1,0 +1,1 @@
+"""Untyped columns to the types that the job asks for, whatever the format."""

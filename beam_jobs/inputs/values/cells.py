@@ -1,0 +1,98 @@
+"""What all typing of values shares: text, missing values and the report of what is wrong."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_jobs.inputs.raw import Spelling, is_bytes, is_text
+from transforms.arrays.text import flat_bytes
+
+# Where a number, a flag or a time is expected, in any case. In text they are ordinary values.
+_MISSING_WORDS = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none")
+_MISSING = (*_MISSING_WORDS, "\\n", "-", "--", "\u2013", "\u2014", "?", ".")
+
+
+Problems = list[tuple[np.ndarray, str]]  # which values are bad, and why
+
+
+class Parsed(NamedTuple):
+    values: pa.Array  # null where missing
+    problems: Problems
+
+
+def mask(flags: pa.Array) -> np.ndarray:
+    """A null counts as false."""
+    return (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
+
+
+def is_present(values: pa.Array) -> np.ndarray:
+    return mask(values.is_valid()) if values.null_count else np.ones(len(values), bool)
+
+
+def to_numpy(values: pa.Array) -> np.ndarray:
+    """With zeros for nulls."""
+    filled = values.fill_null(pa.scalar(0).cast(values.type)) if values.null_count else values
+    return filled.to_numpy(zero_copy_only=False)
+
+
+def without(values: pa.Array, unwanted: np.ndarray | pa.Array) -> pa.Array:
+    return pc.if_else(unwanted, pa.scalar(None, values.type), values)
+
+
+def plain(values: pa.Array) -> pa.Array:
+    """`values` without the wrappers that only concern storage."""
+    kind = values.type
+    if pa.types.is_dictionary(kind):
+        return plain(values.dictionary_decode())
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain(values.storage)
+    if pa.types.is_fixed_size_binary(kind) or kind in (pa.string_view(), pa.binary_view()):
+        return values.cast(pa.large_string() if kind == pa.string_view() else pa.large_binary())
+    return values.cast(pa.float32()) if kind == pa.float16() else values
+
+
+def invalid_utf8(text: pa.Array) -> np.ndarray | None:
+    """None if all of `text` is valid."""
+    try:
+        text.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        tail = r"[\x80-\xbf]"
+        valid = (
+            rf"^([\x00-\x7f]|[\xc2-\xdf]{tail}|(\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|[\xe1-\xec\xee\xef]"
+            rf"{tail}){tail}|(\xf0[\x90-\xbf]|\xf4[\x80-\x8f]|[\xf1-\xf3]{tail}){tail}{tail})*$"
+        )
+        return mask(pc.invert(pc.match_substring_regex(text, valid)))
+    return None
+
+
+def tidy(text: pa.Array, spelling: Spelling) -> pa.Array:
+    """Text that stands for a number, flag or time: trimmed, in lower case, and null if missing."""
+    if is_bytes(text.type) and (invalid := invalid_utf8(text)) is not None:
+        text = pc.if_else(invalid, pa.scalar("\ufffd".encode(), text.type), text)
+    text = text.cast(pa.large_string())
+    if flat_bytes(text)[0].max(initial=0) < 0x80:
+        text = pc.ascii_trim_whitespace(text)
+    else:
+        text = pc.utf8_trim(pc.utf8_trim_whitespace(text), "\ufeff\u200b\u200e")
+    if spelling.missing_values:
+        given = pa.array([value.strip() for value in spelling.missing_values], text.type)
+        text = without(text, pc.is_in(text, given))
+    text = pc.ascii_lower(text)
+    return without(text, pc.is_in(text, pa.array(_MISSING, text.type)))
+
+
+def parse_text(values: pa.Array, spelling: Spelling) -> Parsed:
+    problems = []
+    if pa.types.is_floating(values.type):
+        values = without(values, pc.is_nan(values))
+    if not is_text(values.type):
+        values = values.cast(pa.large_string())
+    elif spelling.encoding and (invalid := invalid_utf8(values)) is not None:
+        problems.append((invalid, "is not UTF-8 text; set `input.encoding`, such as cp1252"))
+    values = values.cast(pa.large_binary())
+    if spelling.missing_values:
+        given = pa.array([value.encode() for value in spelling.missing_values], values.type)
+        values = without(values, pc.is_in(values, given))
+    return Parsed(values, problems)

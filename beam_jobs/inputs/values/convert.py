@@ -1,0 +1,229 @@
+"""Raw columns to the typed, validated columns that the job asks for, whatever the format."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_jobs import limits
+from beam_jobs.errors import JobError
+from beam_jobs.inputs.columns import Column
+from beam_jobs.inputs.raw import Fault, Raw, Spelling, is_bytes, is_list, is_text
+from beam_jobs.inputs.values import lists, numbers, packed, times
+from beam_jobs.inputs.values.batch import Batch, Findings
+from beam_jobs.inputs.values.cells import Parsed, is_present, parse_text, plain, to_numpy
+from transforms.arrays import exact
+from transforms.features.grammar_check import find_bad
+
+
+def convert(columns: Sequence[Column], raw: Raw, files: np.ndarray) -> Batch:
+    findings = Findings(raw.rows, raw.faults)
+    arrays = [_convert_column(column, raw, findings) for column in columns]
+    table = pa.Table.from_arrays(arrays, [column.name for column in columns])
+    return Batch(table, files, findings.table(), tuple(dict.fromkeys(findings.warnings)))
+
+
+def _source(raw: Raw, name: str) -> pa.Array:
+    return plain(raw.columns[name]) if name in raw.columns else pa.nulls(raw.rows)
+
+
+def _convert_column(column: Column, raw: Raw, findings: Findings) -> pa.Array:
+    if column.decode:
+        values = _decode(column, raw, findings)
+    elif column.separator is not None:
+        return _tokens(column, raw, findings)
+    else:
+        values = _stack(column, raw, findings)
+    if column.dtype in ("number", "time", "order") and values.null_count:
+        return exact.to_arrow(values.values.to_numpy())
+    return pa.FixedSizeListArray.from_arrays(values, column.size) if column.shape else values
+
+
+def _stack(column: Column, raw: Raw, findings: Findings) -> pa.Array:
+    """All elements of the column, row by row."""
+    names = column.source_names
+    widths = column.widths or (column.size // len(names),) * len(names)
+    sources = [(name, _source(raw, name), width) for name, width in zip(names, widths, strict=True)]
+    pieces = []
+    # Neighbours of one type are parsed as one array, or 784 pixels would take 784 calls.
+    for (_, width), group in itertools.groupby(sources, lambda item: (item[1].type, item[2])):
+        run_names, arrays, _ = zip(*group, strict=True)
+        cells = _Cells(column, run_names, arrays, raw, findings)
+        pieces.append(cells.parse((column.shape or ()) if len(names) == 1 else (width,)))
+    values = pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
+    return values if len(names) == 1 else _by_row(values, raw.rows, widths)
+
+
+def _by_row(values: pa.Array, rows: int, widths: tuple[int, ...]) -> pa.Array:
+    """From one source after another to one row after another."""
+    if max(widths) == 1 and not values.null_count and not is_text(values.type):
+        return pa.array(to_numpy(values).reshape(len(widths), rows).T.ravel())
+    before = np.repeat(np.cumsum(widths) - widths, widths)
+    in_first_row = before * rows + np.arange(sum(widths)) - before
+    return values.take(
+        (in_first_row + np.outer(np.arange(rows), np.repeat(widths, widths))).ravel()
+    )
+
+
+class _Cells:
+    """The values of some sources of one type: all rows of the first, then of the second, ..."""
+
+    def __init__(
+        self,
+        column: Column,
+        names: Sequence[str],
+        arrays: Sequence[pa.Array],
+        raw: Raw,
+        findings: Findings,
+    ) -> None:
+        self._column, self._names, self._findings = column, names, findings
+        self._rows, self._spelling = raw.rows, raw.spelling
+        self._values = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
+
+    def _report(
+        self, flags: np.ndarray, values: pa.Array, reason: str | Callable[[int], str]
+    ) -> None:
+        """`flags` and `values` have the same number of entries for each cell."""
+        if not flags.any():
+            return
+        by_cell = flags.reshape(len(self._names), self._rows, -1)
+
+        def describe(row: int) -> Fault:
+            source, element = divmod(int(by_cell[:, row].argmax()), by_cell.shape[2])
+            place = (source * self._rows + row) * by_cell.shape[2] + element
+            why = reason if isinstance(reason, str) else reason(place)
+            return Fault(self._names[source], values[place], why)
+
+        self._findings.add_all(np.asarray(by_cell.any(axis=(0, 2))), describe)
+
+    def elements(self, shape: tuple[int, ...]) -> pa.Array:
+        values, width = self._values, math.prod(shape)
+        is_listed = is_text(values.type) and shape and self._column.dtype != "string"
+        if is_listed and (width > 1 or lists.is_bracketed(values)):
+            values = lists.split_text(values, self._spelling)
+        if not is_list(values.type) and width == 1:
+            return values
+        elements = lists.elements_of(values)
+        if not elements.sizes:
+            elements = lists.Elements(values.drop_null(), is_present(values).astype(np.int64), [])
+        flat, misfits = lists.fixed_width(elements, shape)
+        expected = " x ".join(map(str, shape or [1]))
+        is_packed = is_bytes(elements.values.type) and not self._spelling.encoding
+        keys = "`shape` and `decode`" if is_packed else "`shape`"
+        self._report(
+            misfits,
+            self._values,
+            lambda place: f"has {lists.describe_size(elements, place)}, not {expected}; see {keys}",
+        )
+        return flat
+
+    def parse(self, shape: tuple[int, ...]) -> pa.Array:
+        column = self._column
+        cells = self.elements(shape)
+        values, problems = _parse(column, self._names[0], cells, self._spelling)
+        for flags, reason in problems:
+            self._report(flags, cells, reason)
+        if values.null_count and not column.may_be_missing:
+            remedy = "; set `fill`" if column.setting.startswith("features.") else ""
+            reason = f"is missing{remedy or f', and {column.setting} needs it'}"
+            self._report(~is_present(values), cells, reason)
+        if column.dtype.startswith("float"):
+            return self._narrow(values, cells)
+        if column.is_encoded:
+            self._check_encoded(values)
+        return values
+
+    def _narrow(self, values: pa.Array, cells: pa.Array) -> pa.Array:
+        column = self._column
+        result = values.cast(pa.type_for_alias(column.dtype), safe=False)
+        wide, narrow = to_numpy(values), to_numpy(result)
+        if (is_infinite := np.isinf(narrow)).any():
+            reason = "is too large for float32; set `dtype: float64`"
+            self._report(is_infinite & np.isfinite(wide), cells, reason)
+            if column.must_be_finite:
+                self._report(is_infinite, cells, "is infinite, which would spoil the statistics")
+        if narrow.itemsize < wide.itemsize and numbers.collapses(values):
+            self._findings.warnings.append(
+                f"{column.setting}: distinct values collapse into one as float32, which keeps "
+                "about 7 digits. Set `dtype: float64` or `int64` to keep them apart."
+            )
+        return result
+
+    def _check_encoded(self, text: pa.Array) -> None:
+        if text.nbytes > limits.FIELD_BYTES:
+            reason = f"is longer than the limit of {limits.FIELD_BYTES // limits.MIB} MiB"
+            self._report(to_numpy(pc.binary_length(text)) > limits.FIELD_BYTES, text, reason)
+        if grammar := self._column.grammar:
+            self._report(
+                find_bad(grammar, text),
+                text,
+                lambda place: grammar.explain(text[place].as_py()) or "does not fit the alphabet",
+            )
+
+
+def _parse(column: Column, source: str, values: pa.Array, spelling: Spelling) -> Parsed:
+    dtype = column.dtype
+    try:
+        if dtype == "string":
+            return parse_text(values, spelling)
+        if dtype in ("timestamp", "time"):
+            return times.parse_times(
+                values, spelling, column.time_format, column.day_first, as_pairs=dtype == "time"
+            )
+        if dtype in ("number", "order"):
+            return numbers.parse_exact(values, spelling)
+        if dtype == "bool":
+            return numbers.parse_flags(values, spelling)
+        if dtype in ("int64", "uint8"):
+            return numbers.parse_integers(values, dtype, spelling)
+        return numbers.parse_floats(values, spelling)
+    except pa.ArrowNotImplementedError:
+        remedy = " Set `dtype: timestamp`." if times.is_time_type(values.type) else ""
+        raise JobError(
+            f"{column.setting}: the column {source!r} holds {values.type} values, which cannot "
+            f"be read as {dtype}.{remedy}"
+        ) from None
+
+
+def _tokens(column: Column, raw: Raw, findings: Findings) -> pa.Array:
+    """The tokens of all sources, in lists or already joined, as one text for each row."""
+    separator = column.separator or ""
+    joined = None
+    for name in column.source_names:
+        values = _source(raw, name)
+        if is_list(values.type):
+            elements = lists.elements_of(values)
+            tokens = _parse(column, name, elements.values, raw.spelling).values
+            text, is_torn = lists.join_tokens(
+                tokens, elements.counts, separator, is_present(values)
+            )
+            reason = f"has a token that holds {separator!r}; choose another `separator`"
+            findings.add_all(is_torn, lambda row: Fault(name, values[row], reason))  # noqa: B023
+            values = text
+        text = _Cells(column, [name], [values], raw, findings).parse(())
+        if joined is not None:
+            both = pc.binary_join_element_wise(
+                joined, text, pa.scalar(separator.encode(), text.type)
+            )
+            text = pc.coalesce(both, joined, text)
+        joined = text
+    return joined
+
+
+def _decode(column: Column, raw: Raw, findings: Findings) -> pa.Array:
+    name = column.source_names[0]
+    values = _Cells(column, [name], [_source(raw, name)], raw, findings).elements(())
+    if not is_text(values.type) and not pa.types.is_null(values.type):
+        raise JobError(
+            f"{column.setting}: `decode` needs bytes, but the column {name!r} holds "
+            f"{values.type} values. Remove `decode`."
+        )
+    values = values.cast(pa.large_binary())
+    findings.add_all(~is_present(values), lambda _: Fault(name, None, "is missing"))
+    if column.decode == "raw":
+        return pa.array(packed.unpack_raw(column, values, findings).reshape(-1))
+    paths = raw.columns.get("path") if raw.detected.get("format") == "images" else None
+    return pa.array(packed.decode_images(column, values, paths, findings).reshape(-1))

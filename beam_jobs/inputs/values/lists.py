@@ -1,0 +1,112 @@
+"""List values, nested or not, as a fixed number of elements for each row."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_jobs.inputs.raw import Spelling, is_list
+from beam_jobs.inputs.values.cells import is_present, mask, plain, to_numpy, without
+
+
+class Elements(NamedTuple):
+    values: pa.Array  # of all rows, one after another
+    counts: np.ndarray  # for each row
+    sizes: list[np.ndarray]  # for each level, the length of each row's lists; -1 if they differ
+
+
+def elements_of(values: pa.Array) -> Elements:
+    """A null list and an empty one both have no elements."""
+    rows = len(values)
+    counts = np.ones(rows, np.int64)
+    sizes: list[np.ndarray] = []
+    values = plain(values)
+    while is_list(values.type):
+        lengths = to_numpy(pc.list_value_length(values)).astype(np.int64, copy=False)
+        if not sizes:
+            size = counts = lengths
+        else:
+            row = np.repeat(np.arange(rows), counts)
+            size = np.zeros(rows, np.int64)
+            size[row] = lengths
+            size[row[lengths != size[row]]] = -1
+            counts = np.bincount(row, lengths, rows).astype(np.int64)
+        sizes.append(size)
+        values = plain(values.flatten())
+    return Elements(values, counts, sizes)
+
+
+def fixed_width(elements: Elements, shape: tuple[int, ...]) -> tuple[pa.Array, np.ndarray]:
+    """The elements of `shape` for each row, null where it has none; and the rows that misfit."""
+    values, counts, sizes = elements
+    width = math.prod(shape)
+    fits = counts == width
+    for level, size in enumerate(sizes):
+        # Another rank is a reshape, but 3 x 4 for 4 x 3 is a mistake that would scramble values.
+        fits &= size == shape[level] if len(sizes) == len(shape) else size >= 0
+    if fits.all():
+        return values, ~fits
+    places = (np.cumsum(counts) - counts)[:, None] + np.arange(width)
+    taken = values.take(pa.array(places.reshape(-1), mask=np.repeat(~fits, width)))
+    return taken, ~fits & (counts > 0)
+
+
+def describe_size(elements: Elements, row: int) -> str:
+    sizes = [int(size[row]) for size in elements.sizes]
+    if -1 in sizes:
+        return "lists of unequal lengths"
+    return " x ".join(map(str, sizes or [1])) + (" value" if math.prod(sizes) == 1 else " values")
+
+
+def usual_shape(values: pa.Array) -> tuple[int, ...] | None:
+    """The commonest shape among the rows that have a value; None if there are none."""
+    elements = elements_of(values)
+    if not elements.sizes:
+        return () if elements.values.null_count < len(values) else None
+    sizes = np.stack(elements.sizes, axis=1)
+    sizes = sizes[(sizes > 0).all(axis=1)]
+    if not len(sizes):
+        return None
+    shapes, first, counts = np.unique(sizes, axis=0, return_index=True, return_counts=True)
+    return tuple(shapes[np.lexsort([first, -counts])[0]].tolist())
+
+
+def vary(values: pa.Array) -> bool:
+    """Whether the rows that have elements differ in how many."""
+    return len(np.setdiff1d(elements_of(values).counts, [0])) > 1
+
+
+def split_text(text: pa.Array, spelling: Spelling) -> pa.Array:
+    """Lists as one cell spells them: [1, 2, 3], [1 2 3] or 1;2;3."""
+    inner = pc.replace_substring_regex(text, r"^[\s\[(]+|[\s\])]+$|[\[\]()]", "")
+    inner = without(inner, pc.equal(pc.binary_length(inner), 0))
+    marks = ";|" if spelling.decimal == "," else ",;|"
+    return pc.split_pattern_regex(inner, rf"\s*[{marks}]\s*|\s+")
+
+
+def is_bracketed(text: pa.Array) -> bool:
+    """Whether most of the first values are lists in brackets."""
+    first = text.drop_null()[:9]
+    return bool(2 * pc.match_substring_regex(first, r"(?s)^\s*\[.*\]\s*$").true_count > len(first))
+
+
+def join_tokens(
+    tokens: pa.Array, counts: np.ndarray, separator: str, present: np.ndarray
+) -> tuple[pa.Array, np.ndarray]:
+    """Each row's tokens as one text, and the rows in which a token holds the separator."""
+    row = np.repeat(np.arange(len(counts)), counts)
+    is_torn = np.zeros(len(counts), bool)
+    is_torn[row[mask(pc.match_substring(tokens, separator))]] = True
+    kept = np.bincount(row[is_present(tokens)], minlength=len(counts))
+    offsets = np.concatenate([[0], np.cumsum(kept)])
+    lists = pa.LargeListArray.from_arrays(offsets, tokens.drop_null(), mask=pa.array(~present))
+    joined = pc.binary_join(lists, pa.scalar(separator.encode(), tokens.type))
+    return joined, is_torn & (counts > 1)  # a lone token may be the joined text itself
+
+
+def shape_of_text(text: pa.Array, spelling: Spelling) -> tuple[int, ...]:
+    if not is_bracketed(text):
+        return ()
+    return usual_shape(split_text(text.drop_null()[:100], spelling)) or ()

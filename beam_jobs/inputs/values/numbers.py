@@ -1,0 +1,252 @@
+"""Numbers and flags from text or from any other numeric type, never rounded into another value."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_jobs.config.scalars import parse_number
+from beam_jobs.inputs.raw import Spelling, is_text
+from beam_jobs.inputs.values.cells import (
+    Parsed,
+    Problems,
+    is_present,
+    mask,
+    tidy,
+    to_numpy,
+    without,
+)
+from transforms.arrays import exact
+from transforms.arrays.text import flat_bytes, from_flat_bytes
+
+_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_EITHER_MARK = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_SPACES = "' \u00a0\u202f\u2009\u2019"
+_RANGES = {"int64": (-(2**63), 2**63 - 1), "uint8": (0, 255)}
+_USUAL_MISSING = ("NA", "N/A", "null", "NULL", "None", "")
+_TRUE = ("true", "t", "yes", "y", "on")
+_FALSE = ("false", "f", "no", "n", "off")
+
+
+def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """None if any value does not convert."""
+    try:
+        # A failing cast costs far more per value than one that works, so try a few first.
+        if len(values) > 1024:
+            values[:256].cast(kind)
+        return values.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _canonical(text: pa.Array, spelling: Spelling) -> Parsed:
+    """Tidy text in the one spelling that Arrow reads; null where it is no number."""
+    original = text
+    if spelling.may_group_by_points:
+        text = without(text, mask(pc.match_substring_regex(text, _EITHER_MARK)))
+        text = pc.replace_substring_regex(text, r"^([-+]?\d*),(\d+)$", r"\1.\2")
+    elif spelling.decimal != "," and _cast(text, pa.float64()) is not None:
+        return Parsed(text, [])
+    point, group = (",", ".") if spelling.decimal == "," else (".", ",")
+    groups = _SPACES + group
+    text = pc.replace_substring(text, "\u2212", "-")
+    is_grouped = mask(
+        pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}([{groups}]\d{{3}})+([{point}]\d*)?$")
+    )
+    if spelling.decimal is None:
+        is_grouped = is_grouped & ~mask(pc.match_substring_regex(text, _EITHER_MARK))
+    if is_grouped.any():
+        text = pc.if_else(is_grouped, pc.replace_substring_regex(text, f"[{groups}]", ""), text)
+    if point == ",":
+        text = pc.replace_substring(without(text, pc.match_substring(text, ".")), ",", ".")
+    is_number = mask(pc.match_substring_regex(text, _NUMBER))
+    bad = is_present(original) & ~is_number
+    if not bad.any():
+        return Parsed(text, [])
+    text = without(text, bad)
+    for word, digit in (("true", "1"), ("false", "0")):
+        is_word = mask(pc.equal(original, word))
+        text, bad = pc.if_else(is_word, pa.scalar(digit, text.type), text), bad & ~is_word
+    has_mark = mask(pc.match_substring_regex(original, r"^[-+]?[\d.,]*\d[.,]\d+$"))
+    mark = f"the decimal mark {spelling.decimal!r}" if spelling.decimal else "a known decimal mark"
+    problems = [
+        (bad & has_mark, f"is not a number with {mark}; see `input.decimal`"),
+        (bad, "is not a number; if it means missing, list it in `input.missing_values`"),
+    ]
+    return Parsed(text, problems)
+
+
+def _as_numbers(values: pa.Array) -> pa.Array:
+    """Text, integers or floats."""
+    kind = values.type
+    if pa.types.is_decimal(kind):
+        return values.cast(pa.large_string())
+    if pa.types.is_boolean(kind) or pa.types.is_null(kind):
+        return values.cast(pa.int64())
+    if is_text(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return values
+    raise pa.ArrowNotImplementedError(f"{kind} is not a number")
+
+
+def _spelling_for(values: pa.Array, spelling: Spelling) -> Spelling:
+    return spelling if is_text(values.type) else Spelling(".", spelling.missing_values)
+
+
+def _drop_sentinels(values: pa.Array, spelling: Spelling) -> pa.Array:
+    """A missing value of -999 also stands for -999.0."""
+    point = spelling.decimal or "."
+    for text in spelling.missing_values:
+        number = parse_number(text.replace(point, "."))
+        if number is None:
+            continue
+        if pa.types.is_floating(values.type):
+            with np.errstate(over="ignore"):
+                found = to_numpy(values) == float(number)
+        else:
+            found = (to_numpy(values) == int(number)) & (number == int(number))
+        values = without(values, found)
+    return values
+
+
+def _plain_floats(text: pa.Array, spelling: Spelling) -> pa.Array | None:
+    """The quick way, for text that needs no tidying beyond the commonest missing values."""
+    if any(parse_number(value) is None for value in spelling.missing_values):
+        text = _without_words(text, spelling.missing_values)
+    if spelling.decimal == "," or spelling.may_group_by_points:
+        codes, offsets = flat_bytes(text)
+        if (codes == ord(".")).any() or (not spelling.decimal and (codes == ord(",")).any()):
+            return None
+        points = from_flat_bytes(codes + (codes == ord(",")) * np.uint8(2), offsets)
+        text = without(points, text.is_null()) if text.null_count else points
+    floats = _cast(text, pa.float64())
+    return _cast(_without_words(text, _USUAL_MISSING), pa.float64()) if floats is None else floats
+
+
+def _without_words(text: pa.Array, words: tuple[str, ...]) -> pa.Array:
+    return without(text, pc.is_in(text, pa.array(words, pa.string()).cast(text.type)))
+
+
+def parse_floats(values: pa.Array, spelling: Spelling) -> Parsed:
+    """As float64, or as float32 if they already are. NaN is missing."""
+    spelling, values = _spelling_for(values, spelling), _as_numbers(values)
+    problems: Problems = []
+    text = None
+    if is_text(values.type):
+        text = values
+        numbers = _plain_floats(text, spelling)
+        if numbers is None:
+            text, problems = _canonical(tidy(text, spelling), spelling)
+            numbers = text.cast(pa.float64())
+        values = numbers
+    values = _drop_sentinels(values, spelling)
+    if not pa.types.is_floating(values.type):
+        return Parsed(values.cast(pa.float64(), safe=False), problems)
+    if not np.isfinite(numbers := to_numpy(values)).all():
+        values = without(values, np.isnan(numbers))
+        if text is not None:
+            has_digits = mask(pc.match_substring_regex(text, r"\d"))
+            problems.append((np.isinf(numbers) & has_digits, "is too large for a float"))
+    return Parsed(values, problems)
+
+
+def parse_integers(values: pa.Array, dtype: str, spelling: Spelling) -> Parsed:
+    spelling, values = _spelling_for(values, spelling), _as_numbers(values)
+    low, high = _RANGES[dtype]
+    outside = f"is outside the range of {dtype}, {low} to {high}"
+    problems: Problems = []
+    if is_text(values.type):
+        values, problems = _integers_of_text(values, spelling, outside)
+    values = _drop_sentinels(values, spelling)
+    if values.type == pa.type_for_alias(dtype):
+        return Parsed(values, problems)
+    numbers, present = to_numpy(values), is_present(values)
+    if numbers.dtype.kind == "f":
+        present = present & ~np.isnan(numbers)
+        problems.append((present & (numbers != np.floor(numbers)), "is not a whole number"))
+        is_outside = (numbers < float(low)) | (numbers >= float(high + 1))
+    else:
+        is_outside = (numbers < low) | (numbers > high)
+    problems.append((is_outside, outside))
+    with np.errstate(invalid="ignore"):
+        result = numbers.astype(dtype)
+    return Parsed(pa.array(result, mask=None if present.all() else ~present), problems)
+
+
+def _plain_integers(text: pa.Array) -> pa.Array | None:
+    # Arrow would read 0x10 as sixteen.
+    return _cast(text, pa.int64()) if flat_bytes(text)[0].max(initial=0) <= ord("9") else None
+
+
+def _integers_of_text(text: pa.Array, spelling: Spelling, outside: str) -> Parsed:
+    if (integers := _plain_integers(text)) is not None:
+        return Parsed(integers, [])
+    text, problems = _canonical(tidy(text, spelling), spelling)
+    if (integers := _plain_integers(text)) is not None:
+        return Parsed(integers, problems)
+    floats, present = to_numpy(text.cast(pa.float64())), is_present(text)
+    is_large = ~(np.abs(floats) < 2.0**64)
+    is_fraction = ~is_large & (floats != np.floor(floats))
+    # A float settles a short value. Long ones are rare, and only Decimal is exact for them.
+    is_sure = mask(pc.match_substring_regex(text, r"^[-+]?\d{1,15}(\.0*)?$"))
+    numbers = np.where(is_sure, floats, 0).astype(np.int64)
+    is_long = mask(pc.match_substring_regex(text, r"^-?\d{16,18}$|^-?[1-8]\d{18}$"))
+    numbers[is_long] = to_numpy(text.filter(is_long).cast(pa.int64()))
+    unsure = np.flatnonzero(present & ~(is_sure | is_long | is_large | is_fraction))
+    for place, digits in zip(unsure, text.take(unsure).to_pylist(), strict=True):
+        number = parse_number(digits)
+        if number is None or number != int(number):
+            is_fraction[place] = True
+        elif not -(2**63) <= number < 2**63:
+            is_large[place] = True
+        else:
+            numbers[place] = int(number)
+    problems += [(is_fraction, "is not a whole number"), (is_large, outside)]
+    return Parsed(pa.array(numbers, mask=~present), problems)
+
+
+def parse_flags(values: pa.Array, spelling: Spelling) -> Parsed:
+    if pa.types.is_boolean(values.type):
+        return Parsed(values, [])
+    if is_text(values.type):
+        values = tidy(values, spelling)
+        for words, digit in ((_TRUE, "1"), (_FALSE, "0")):
+            is_word = pc.is_in(values, pa.array(words, values.type))
+            values = pc.if_else(is_word, pa.scalar(digit, values.type), values)
+    floats, problems = parse_floats(values, spelling)
+    numbers = to_numpy(floats)
+    bad = np.any([(numbers != 0) & (numbers != 1), *(flags for flags, _ in problems)], axis=0)
+    return Parsed(pc.equal(floats, 1), [(bad, "is not true or false, yes or no, 1 or 0")])
+
+
+def parse_exact(values: pa.Array, spelling: Spelling) -> Parsed:
+    """As `exact` pairs, with a null for each value that is missing."""
+    floats, problems = parse_floats(values, spelling)
+    spelling, values = _spelling_for(values, spelling), _as_numbers(values)
+    problems.append((np.isinf(to_numpy(floats)), "is infinite"))
+    if pa.types.is_integer(values.type):
+        numbers = to_numpy(values)
+        pairs = exact.from_integers(numbers if numbers.itemsize == 8 else numbers.astype(np.int64))
+    elif is_text(values.type) and (pc.max(pc.binary_length(values)).as_py() or 0) > 15:
+        pairs = exact.from_text(_canonical(tidy(values, spelling), spelling).values)
+    else:
+        pairs = exact.from_floats(to_numpy(floats))
+    return Parsed(pairs_with_nulls(pairs, is_present(floats)), problems)
+
+
+def pairs_with_nulls(pairs: np.ndarray, present: np.ndarray) -> pa.Array:
+    nulls = None if present.all() else pa.array(~present)
+    return pa.FixedSizeListArray.from_arrays(pa.array(pairs.reshape(-1)), 2, mask=nulls)
+
+
+def collapses(values: pa.Array) -> bool:
+    """Whether float32 merges values that differ by a visible part of their spread.
+
+    Any dense sample of long fractions has neighbours that merge, which harms nobody.
+    """
+    wide = to_numpy(values[:2048].drop_null())
+    wide = wide[np.abs(wide) < np.finfo(np.float32).max]
+    narrow = wide.astype(np.float32)
+    error = np.abs(wide - narrow).max(initial=0)
+    if not error or (error < 0.5 and error * 1000 <= np.ptp(wide)):
+        return False
+    distinct = len(np.unique(wide))
+    return distinct - len(np.unique(narrow)) > distinct // 100

@@ -1,0 +1,1 @@
+"""A job resolved against its input. No Beam, no TensorFlow."""

@@ -1,0 +1,106 @@
+"""From a job to a `Run`: all that can be checked before Beam or TensorFlow is imported."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from beam_jobs import inputs, storage
+from beam_jobs.config import Job
+from beam_jobs.config.arrangement import TRAIN
+from beam_jobs.config.job import Ids, Transform
+from beam_jobs.dataset.manifest import Manifest, describe
+from beam_jobs.dataset.write.folder import new_run_name
+from beam_jobs.errors import JobError
+from beam_jobs.inputs import Column, InputFile, Source
+from beam_jobs.job import features, layouts, reuse, thresholds
+from beam_jobs.job.run import Run
+from beam_jobs.job.user_function import UserFunction, read_user_function
+from transforms.features.specs import FeatureSpec
+
+
+@dataclass(frozen=True)
+class Request:
+    """A job with what it refers to, apart from its input."""
+
+    job: Job
+    user_function: UserFunction | None
+    reused: Manifest | None
+
+    @property
+    def sha256(self) -> str:
+        """Equal for two requests that make the same dataset of the same files, wherever it goes."""
+        places = {"output": {"path", "work_dir"}, "transform": True, "preprocessing_fn": True}
+        identity = [
+            self.job.model_dump(mode="json", exclude_defaults=True, exclude=places),  # type: ignore[arg-type]
+            self.job.split_names,
+            self.user_function and self.user_function.sha256,
+            self.reused and self.reused.transform_sha256,
+        ]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+
+
+def make_request(job: Job, after: str | os.PathLike[str] | None = None) -> Request:
+    if after is not None:
+        previous = storage.absolute(after)
+        if previous == job.output.path:
+            raise JobError(f"--after names the output itself, {previous}; each run needs its own.")
+        ids = Ids(start=describe(previous).ids.next)
+        job = job.model_copy(update={"ids": ids, "transform": Transform(reuse=previous)})
+    _check_sizes(job, _declared_specs(job))
+    return Request(
+        job,
+        read_user_function(job.preprocessing_fn) if job.preprocessing_fn else None,
+        describe(job.transform.reuse) if job.transform.reuse else None,
+    )
+
+
+def find_input(job: Job, job_file: str | None = None) -> list[InputFile]:
+    function_file = job.preprocessing_fn and job.preprocessing_fn.rpartition(":")[0]
+    own = (job.output.path, job.output.work_dir, job_file, function_file)
+    return inputs.find_files(job.input, exclude=[path for path in own if path])
+
+
+def make_run(request: Request, columns: Sequence[Column], source: Source | None = None) -> Run:
+    job, reused = request.job, request.reused
+    specs = features.specs_of(job, columns)
+    _check_sizes(job, specs)
+    thresholds.max_gap(job, columns)
+    thresholds.split_starts(job, columns)
+    if reused:
+        reuse.check_reuse(job, specs, request.user_function, job.transform.reuse or "", reused)
+    run = Run(
+        name=new_run_name(),
+        job=job,
+        job_sha256=request.sha256,
+        columns=tuple(columns),
+        specs=specs,
+        source=source,
+        user_function=request.user_function,
+        reused_sha256=reused.transform_sha256 if reused else None,
+    )
+    if job.split and job.split.by == "series" and not run.has_series:
+        raise JobError(
+            "`split.by: series` needs series_by, series_per_file or starts_when in `sequence`."
+        )
+    learns = run.user_function or any(
+        spec.needs_moments or spec.learns_vocabulary for spec in specs
+    )
+    if learns and not reused and TRAIN not in job.split_names:
+        raise JobError(
+            "Vocabularies and statistics come from the train split, and input.path names none. "
+            "Add one, or apply an earlier output's with `transform: {reuse: OUT}`."
+        )
+    return run
+
+
+def _declared_specs(job: Job) -> Sequence[FeatureSpec]:
+    """The features at the least size that the job file allows, before any input is opened."""
+    columns = [dataclasses.replace(c, shape=c.shape or ()) for c in inputs.requested_columns(job)]
+    return features.specs_of(job, columns)
+
+
+def _check_sizes(job: Job, specs: Sequence[FeatureSpec]) -> None:
+    layouts.check_record_size(job, layouts.record_bytes(job, features.foresee_features(job, specs)))

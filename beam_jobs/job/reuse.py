@@ -1,0 +1,84 @@
+"""Whether an earlier output's fitted transform fits a job."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from beam_jobs import storage
+from beam_jobs.config import Job
+from beam_jobs.dataset.manifest import Manifest
+from beam_jobs.dataset.statistics import read_statistics
+from beam_jobs.errors import JobError
+from beam_jobs.job.user_function import UserFunction
+from transforms.features.specs import FeatureSpec
+
+_DIFFERENCES_SHOWN = 10
+
+
+def definition_of(job: Job, spec: FeatureSpec) -> dict[str, Any]:
+    """All that decides how a feature is transformed; not where or how its column is read."""
+    feature = job.features[spec.name]
+    left_out = {
+        "sources",
+        "format",
+        "dtype",
+        "shape",
+        "store",
+        "fill",
+        "alphabet",
+        "depth",
+        "decode",
+    }
+    definition = feature.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+    # These have several spellings, or come from the data.
+    settled = {
+        "dtype": None if spec.encode else feature.value_dtype,
+        "raw_dtype": spec.decode and spec.raw_dtype,
+        "raw_shape": list(spec.raw_shape) or None,
+        "shape": spec.shape and list(spec.shape),
+        "decode": spec.decode,
+        "store": "dense" if spec.is_dense else None,
+        "fill": None if spec.fill is None else str(spec.fill),
+        "alphabet": spec.grammar and dict(spec.grammar.channels),
+        "depth": spec.grammar and spec.grammar.depth,
+    }
+    return definition | {key: value for key, value in settled.items() if value is not None}
+
+
+def check_reuse(
+    job: Job,
+    specs: Sequence[FeatureSpec],
+    user_function: UserFunction | None,
+    folder: str,
+    earlier: Manifest,
+) -> None:
+    fitted = read_statistics(storage.join(folder, earlier.statistics))
+    theirs = {name: entry.definition for name, entry in fitted.items()}
+    ours = {spec.name: definition_of(job, spec) for spec in specs}
+    lines = [
+        f"  features.{name}\n    fitted:   {_show(theirs, name)}\n    this job: {_show(ours, name)}"
+        for name in {**theirs, **ours}
+        if theirs.get(name) != ours.get(name)
+    ]
+    own_function = user_function.sha256 if user_function else None
+    if own_function != earlier.preprocessing_fn_sha256:
+        lines.append(
+            "  preprocessing_fn, by the SHA-256 of its name and file\n"
+            f"    fitted:   {earlier.preprocessing_fn_sha256}\n    this job: {own_function}"
+        )
+    if lines:
+        raise JobError(
+            "\n".join(
+                [
+                    f"The features no longer match the transform of {folder}:",
+                    *lines[:_DIFFERENCES_SHOWN],
+                    "Restore them, or leave out --after and transform.reuse to fit a new one.",
+                ]
+            )
+        )
+
+
+def _show(definitions: Mapping[str, Any], name: str) -> str:
+    return (
+        json.dumps(definitions[name], ensure_ascii=False)[:400] if name in definitions else "absent"
+    )

@@ -1,0 +1,92 @@
+"""All that a worker must know about a run. It is small, and travels with every step."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from beam_jobs import storage
+from beam_jobs.config import Job
+from beam_jobs.dataset.write.folder import WORK
+from beam_jobs.inputs import Source
+from beam_jobs.inputs.columns import START, Column
+from beam_jobs.job import monitor
+from beam_jobs.job.user_function import UserFunction
+from transforms.features.specs import FeatureSpec
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Sizes that change how the work is cut up, and never the rows that come out."""
+
+    block_bytes: int = 16 << 20
+    chunk_bytes: int = 16 << 20  # of records that a writer builds at once
+    fan_out: int = 256  # the most ranges that a sort divides a block among in one round
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    job: Job
+    job_sha256: str
+    columns: tuple[Column, ...]
+    specs: tuple[FeatureSpec, ...]  # before fitting
+    source: Source | None = None  # None where the rows come from a PCollection
+    user_function: UserFunction | None = None
+    reused_sha256: str | None = None
+    s3_options: Mapping[str, str] = field(default_factory=dict, repr=False)
+    ships_code: bool = False
+    tuning: Tuning = Tuning()
+
+    @property
+    def folder(self) -> str:
+        return storage.join(self.job.output.path, self.name)
+
+    @property
+    def work(self) -> str:
+        elsewhere = self.job.output.work_dir
+        if elsewhere:
+            return storage.join(elsewhere, f"{self.name}.{WORK}")
+        return storage.join(self.folder, WORK)
+
+    def scratch(self, name: str) -> str:
+        return storage.join(self.work, name)
+
+    @contextlib.contextmanager
+    def local_folder(self) -> Iterator[str]:
+        """A temporary folder on this machine; in the work folder if it can be."""
+        parent = self.work if storage.is_local(self.work) else None
+        if parent:
+            os.makedirs(parent, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="beam-jobs-", dir=parent) as folder:
+            yield folder
+
+    def columns_named(self, prefix: str) -> list[str]:
+        return [column.name for column in self.columns if column.name.startswith(prefix)]
+
+    @property
+    def has_origin(self) -> bool:
+        return self.job.sequence.series_per_file or any(c.name == START for c in self.columns)
+
+    @property
+    def has_series(self) -> bool:
+        return self.has_origin or bool(self.job.sequence.series_by)
+
+    @property
+    def has_segments(self) -> bool:
+        """Whether anything depends on where in a stream one series ends and the next starts."""
+        has_breaks = self.has_series or self.job.sequence.max_gap is not None
+        return has_breaks and bool(self.job.windows or self.job.targets)
+
+    @property
+    def shifts(self) -> list[int]:
+        return sorted({target.shift for target in self.job.targets.values()})
+
+    def expect(self, stage: str, total: int) -> None:
+        """Announces a stage's amount of work, if the driver is in this process to show it."""
+        monitor.of(self.name).report(stage, total=total)
+
+    def advance(self, stage: str, amount: int) -> None:
+        """Reports work done. It raises once the driver has given up, which ends the step."""
+        monitor.of(self.name).report(stage, done=amount)

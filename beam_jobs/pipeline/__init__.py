@@ -1,0 +1,1 @@
+"""The data path. `wiring.py` lists the stages; a row goes through read, arrange, fit and write."""

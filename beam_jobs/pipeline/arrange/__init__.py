@@ -1,0 +1,1 @@
+"""Puts the rows in order, and divides them into series and splits."""

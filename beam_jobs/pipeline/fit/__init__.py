@@ -1,0 +1,1 @@
+"""Learns from the train split, and saves the tf.Transform graph."""

@@ -1,0 +1,1 @@
+"""Streams to shards of records, and the draft of their manifest."""

@@ -1,0 +1,112 @@
+"""Raw rows to the values that records store, through the fitted graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from beam_jobs import blocks
+from beam_jobs.dataset.manifest import Feature
+from beam_jobs.errors import JobError
+from beam_jobs.inputs import feature_column
+from beam_jobs.job.run import Run
+from beam_jobs.runtime.graph import load_graph
+from transforms.features import tokens
+from transforms.features.specs import FeatureSpec
+
+_GRAPH_BATCH_VALUES = 1 << 19  # per feature: small enough for the graph's arrays to stay in cache
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The stored values of one feature, by row."""
+
+    values: np.ndarray | pa.Array  # [rows, elements]; or for strings, rows x elements of them
+    feature: Feature
+
+    def take(self, rows: np.ndarray) -> np.ndarray | pa.Array:
+        """The values of `rows`, where a negative row is padding."""
+        is_absent = rows < 0
+        if isinstance(self.values, pa.Array):
+            size = self.feature.stored.size
+            cells = (rows[:, None] * size + np.arange(size)).reshape(-1)
+            return self.values.take(pa.array(cells, mask=np.repeat(is_absent, size)))
+        taken = self.values.take(rows, axis=0)
+        if is_absent.any():
+            taken[is_absent] = self.feature.stored.depth or 0
+        return taken
+
+
+def encode(
+    run: Run, archive: str, table: pa.Table, features: Mapping[str, Feature]
+) -> dict[str, Encoded]:
+    """Every feature but the targets, which are other rows of these."""
+    copied = {spec.name: _copy(table, spec) for spec in run.specs if spec.is_copied}
+    computed = {n: f for n, f in features.items() if n not in copied and f.target_of is None}
+    values = copied | (_transform(run, archive, table, computed) if computed else {})
+    return {name: Encoded(each, features[name]) for name, each in values.items()}
+
+
+def _copy(table: pa.Table, spec: FeatureSpec) -> np.ndarray | pa.Array:
+    name = feature_column(spec.name)
+    return (
+        blocks.elements(table, name) if spec.dtype == "string" else blocks.numbers(table, name)[0]
+    )
+
+
+def _transform(
+    run: Run, archive: str, table: pa.Table, features: Mapping[str, Feature]
+) -> dict[str, np.ndarray | pa.Array]:
+    graph = load_graph(run, archive)
+    fed = [spec for spec in run.specs if run.user_function or not spec.is_copied]
+    arrays = {n: np.empty((table.num_rows, f.stored.size), _dtype(f)) for n, f in features.items()}
+    widest = max(*(f.stored.size for f in features.values()), *(spec.raw_size for spec in fed))
+    step = max(1, _GRAPH_BATCH_VALUES // widest)
+    for start in range(0, table.num_rows, step):
+        part = table.slice(start, step)
+        with tf.device("CPU"):
+            outputs = graph.apply(run, part)
+        for name, array in arrays.items():
+            result = outputs[name]
+            if len(result) != part.num_rows:
+                raise JobError(
+                    f"preprocessing_fn: {name!r} has {len(result)} values for {part.num_rows} rows."
+                )
+            result = result.view(np.float64) if array.dtype == np.float64 else result
+            array[start : start + step] = result.reshape(part.num_rows, -1)
+    return {
+        name: pa.array(array.reshape(-1), pa.large_binary()) if array.dtype == object else array
+        for name, array in arrays.items()
+    }
+
+
+def _dtype(feature: Feature) -> np.dtype:
+    if feature.stored.depth is not None:
+        return np.min_scalar_type(feature.stored.depth)
+    return np.dtype(object if feature.dtype == "string" else feature.dtype)
+
+
+def find_missing(table: pa.Table, spec: FeatureSpec) -> np.ndarray | None:
+    """Which rows lack a value; None if none does."""
+    values = blocks.elements(table, feature_column(spec.name))
+    if not values.null_count:
+        return None
+    return values.is_null().to_numpy(zero_copy_only=False).reshape(table.num_rows, -1).any(axis=1)
+
+
+def find_unknown(
+    run: Run, table: pa.Table, spec: FeatureSpec, encoded: Encoded, archive: str
+) -> np.ndarray:
+    """Which rows have a value that is outside the vocabulary."""
+    text = blocks.elements(table, feature_column(spec.name))
+    if spec.encode == "multi_hot":
+        found, rows = tokens.split_tokens(text, spec.separator)
+        is_unknown = pc.invert(pc.is_in(found, load_graph(run, archive).vocabulary(spec.name)))
+        return np.bincount(rows.filter(is_unknown).to_numpy(), minlength=table.num_rows) > 0
+    size, slots = encoded.feature.vocabulary_size, np.asarray(encoded.values).reshape(len(text), -1)
+    is_known = slots[:, :size].any(axis=1) if spec.is_dense else slots[:, 0] < size
+    is_present = text.is_valid().to_numpy(zero_copy_only=False)
+    return (is_present & ~is_known).reshape(table.num_rows, -1).any(axis=1)

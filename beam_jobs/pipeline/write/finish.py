@@ -1,0 +1,166 @@
+"""Puts the last files in place, checks that every row is accounted for, and drafts the manifest."""
+
+import datetime
+import importlib.metadata
+import json
+import platform
+from collections.abc import Iterator, Sequence
+
+import apache_beam as beam
+
+import beam_jobs
+from beam_jobs import storage
+from beam_jobs.blocks import Streams, archives, ledger
+from beam_jobs.blocks.tallies import Census, Fitted, WrittenShard
+from beam_jobs.dataset import sources, statistics
+from beam_jobs.dataset.manifest import FORMAT_VERSION, Ids, Inputs, Manifest, Rows, Split, Windows
+from beam_jobs.dataset.sources import Sources
+from beam_jobs.job import layouts
+from beam_jobs.job.run import Run
+from beam_jobs.runtime.steps import Stage
+
+_REJECTED = "rejected.jsonl"
+_INPUTS_NAMED = 100
+_NOTABLE_UNKNOWN_SHARE = 0.1
+_LIBRARIES = ("apache-beam", "tensorflow", "tensorflow-transform", "pyarrow", "numpy")
+
+
+class Finish(Stage):
+    """`rows` are the streams before any padding, and `streams` those that were written."""
+
+    def expand(self, pcollections: tuple[beam.PCollection, ...]) -> beam.PCollection:
+        return self.gather(finish, *pcollections)
+
+
+def finish(
+    run: Run,
+    counted: Sequence[Census],
+    rows: Sequence[Streams],
+    streams: Sequence[Streams],
+    fitted: Sequence[Fitted],
+    written: Sequence[WrittenShard],
+) -> Iterator[Manifest]:
+    job, census, transform = run.job, counted[0], fitted[0]
+    ordered = sorted(written, key=lambda shard: shard.number)
+    splits, warnings = {}, [*(run.source.warnings if run.source else ()), *census.warnings]
+    for number, name in enumerate(job.split_names):
+        own = [shard for shard in ordered if shard.split == number]
+        count, length = (int(each[0].starts(number)[-1]) for each in (rows, streams))
+        splits[name] = _describe_split(run, name, count, length, own)
+        warnings += layouts.check_layout(job, name, layouts.layout_of(job, name, length))
+        warnings += _check_quality(run, name, splits[name])
+
+    models = archives.unpack(transform.archive, run.folder, durable=True)
+    listed = _write_inputs(run, census)
+    with storage.create(storage.join(run.folder, _REJECTED), durable=True) as file:
+        for reject in ledger.rejected_rows(run, census.rejects, census.file_rows):
+            file.write(json.dumps(reject).encode() + b"\n")
+    output_bytes = sum(each.shard.bytes for each in written)
+    windows = job.windows
+    yield Manifest(
+        format_version=FORMAT_VERSION,
+        run=run.name,
+        created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        compression=job.output.compression,
+        ids=Ids(job.ids.start, job.ids.start + sum(census.file_rows)),
+        rows=_account(census, splits, written),
+        windows=Windows(windows.batch_size, windows.time_depth, windows.end, windows.align_series)
+        if windows
+        else None,
+        features=transform.features,
+        splits=splits,
+        transform=f"{run.name}/transform",
+        serving=f"{run.name}/serving",
+        rejected=f"{run.name}/{_REJECTED}",
+        statistics=f"{run.name}/{statistics.FILE_NAME}",
+        files={
+            f"{run.name}/{name}": sources.sha256_of(storage.join(run.folder, name))
+            for name in (*models, sources.FILE_NAME, _REJECTED)
+        },
+        inputs=listed,
+        job=job.model_dump(mode="json", by_alias=True, exclude_defaults=True),
+        job_sha256=run.job_sha256,
+        transform_sha256=transform.sha256,
+        versions=_versions(),
+        detected=run.source.detected if run.source else {},
+        warnings=(
+            *warnings,
+            *transform.warnings,
+            *layouts.check_growth(listed.bytes, output_bytes),
+        ),
+        preprocessing_fn_sha256=run.user_function.sha256 if run.user_function else None,
+    )
+
+
+def _describe_split(
+    run: Run, name: str, rows: int, length: int, own: Sequence[WrittenShard]
+) -> Split:
+    layout = layouts.layout_of(run.job, name, length)
+    records, written = sum(each.shard.records for each in own), sum(each.rows for each in own)
+    # The layout drops positions, and with `align_series` some of those are padding.
+    is_accounted = layout.dropped - (length - rows) <= rows - written <= layout.dropped
+    if records != layout.windows or not is_accounted:
+        raise RuntimeError(
+            f"{name}: {records} records with {written} of {rows} rows, for {layout}."
+        )
+    may_miss = [s.name for s in run.specs if s.raw_dtype == "string" or s.fill is not None]
+    may_be_unknown = [spec.name for spec in run.specs if spec.has_vocabulary]
+    return Split(
+        rows=rows,
+        records=records,
+        dropped=rows - written,
+        positions=length,
+        inter_cursor_space=layout.spacing if run.job.windows else None,
+        steps=layout.steps if run.job.windows else None,
+        missing={n: sum(each.missing.get(n, 0) for each in own) for n in may_miss},
+        out_of_vocabulary={
+            n: sum(each.out_of_vocabulary.get(n, 0) for each in own) for n in may_be_unknown
+        },
+        shards=tuple(each.shard for each in own),
+    )
+
+
+def _account(census: Census, splits: dict[str, Split], written: Sequence[WrittenShard]) -> Rows:
+    rows = Rows(
+        read=sum(census.file_rows),
+        written=sum(each.rows for each in written),
+        rejected=sum(block.rows for block in census.rejects),
+        dropped=sum(split.dropped for split in splits.values()),
+    )
+    if rows.read != rows.written + rows.rejected + rows.dropped:
+        raise RuntimeError(f"The runner has lost or repeated work: {rows}.")
+    return rows
+
+
+def _check_quality(run: Run, name: str, split: Split) -> Iterator[str]:
+    rows = split.rows - split.dropped
+    for feature, count in split.out_of_vocabulary.items():
+        if count > _NOTABLE_UNKNOWN_SHARE * rows:
+            yield f"In {name!r}, {feature!r} is out of vocabulary in {count / rows:.0%} of rows."
+    for feature, count in split.missing.items():
+        if rows and count == rows:
+            yield f"In {name!r}, {feature!r} is missing in every row."
+        elif count and run.job.features[feature].encode == "positional":
+            yield f"In {name!r}, {feature!r} is missing in {count:,} rows, which are all zeros."
+
+
+def _write_inputs(run: Run, census: Census) -> Inputs:
+    files = ledger.load_files(run)
+    listed = Sources(
+        path=[file.path for file in files],
+        split=[file.split for file in files],
+        bytes=[file.size for file in files],
+        stamp=[file.stamp for file in files],
+        sha256=census.file_sha256,
+        rows=census.file_rows,
+    )
+    storage.write(
+        storage.join(run.folder, sources.FILE_NAME), listed.to_json().encode(), durable=True
+    )
+    first = tuple(listed.path[:_INPUTS_NAMED])
+    return Inputs(len(files), sum(listed.bytes), first, f"{run.name}/{sources.FILE_NAME}")
+
+
+def _versions() -> dict[str, str]:
+    versions = {"beam-jobs": beam_jobs.__version__, "python": platform.python_version()}
+    return versions | {name: importlib.metadata.version(name) for name in _LIBRARIES}

@@ -1,5 +1,0 @@
-"""One page about a dataset, which needs no network and runs no script."""
-
-from beam_jobs.report.page import render_report
-
-__all__ = ["render_report"]

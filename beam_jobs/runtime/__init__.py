@@ -1,0 +1,1 @@
+"""How a step runs on Beam, here or on a cluster."""

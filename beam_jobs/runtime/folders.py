@@ -1,0 +1,44 @@
+"""A run's folders: set up by the driver, and checked by each worker."""
+
+import errno
+from collections.abc import Sequence
+
+from beam_jobs import storage
+from beam_jobs.blocks import ledger
+from beam_jobs.dataset.write.folder import LIVE, OutputFolder
+from beam_jobs.errors import JobError
+from beam_jobs.inputs import InputFile
+from beam_jobs.job.run import Run
+from beam_jobs.runtime import failures
+
+_PROBE = "probe"
+_LASTING_ERRORS = (
+    errno.EEXIST,
+    errno.ENOTDIR,
+    errno.ENOENT,
+    errno.EACCES,
+    errno.EPERM,
+    errno.EROFS,
+)
+
+_reached: set[str] = set()
+
+
+def set_up(run: Run, files: Sequence[InputFile]) -> None:
+    OutputFolder(run.job.output.path).begin(run.name, run.work)
+    try:
+        storage.write(run.scratch(_PROBE), b"")
+    except OSError as error:
+        if error.errno not in _LASTING_ERRORS:
+            raise
+        raise JobError(f"Cannot write to the work folder {run.work}: {error.strerror}.") from None
+    ledger.save_files(run, files)
+
+
+def check_reach(run: Run) -> None:
+    """Checks, once per process, that this worker shares the run's folders with the driver."""
+    if run.name not in _reached:
+        for folder, name in ((run.work, _PROBE), (run.folder, LIVE)):
+            if not storage.stat(storage.join(folder, name)):
+                raise failures.unreachable(folder)
+        _reached.add(run.name)

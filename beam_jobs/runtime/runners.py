@@ -1,0 +1,234 @@
+"""Chooses the Beam runner, and runs a pipeline on it without hanging or reaching out."""
+
+import contextlib
+import functools
+import io
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent import futures
+from concurrent.futures import Future
+
+import apache_beam as beam
+import grpc
+from apache_beam.options import pipeline_options
+from apache_beam.portability.api import beam_provision_api_pb2
+from apache_beam.runners import common
+from apache_beam.runners.portability import local_job_service
+from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
+from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
+from apache_beam.runners.runner import PipelineState
+from apache_beam.runners.worker import worker_pool_main
+
+from beam_jobs import storage
+from beam_jobs.errors import JobError, RunError, suggest
+from beam_jobs.runtime import failures
+from beam_jobs.runtime.cores import usable_cores
+from beam_jobs.runtime.patches import local_workers
+
+_DIRECT_NAMES = ("", "direct", "switchingdirect", "fnapi")
+_JOB_SERVER_ARTIFACTS = {"flink": "flink-1.20", "spark": "spark-3"}
+_SECONDS_TO_CANCEL = 20
+
+
+def runner_name(options: pipeline_options.PipelineOptions) -> str:
+    """Such as "flink" for FlinkRunner, however it was spelled."""
+    given = options.view_as(pipeline_options.StandardOptions).runner or ""
+    return given.rpartition(".")[2].lower().removesuffix("runner")
+
+
+def refuse_unsound(name: str) -> None:
+    if "dask" in name.lower():
+        raise JobError(
+            "DaskRunner is refused: it skips steps and can corrupt side inputs without an error. "
+            "Use the default runner, Flink, Spark or Dataflow."
+        )
+
+
+def refuse_local_paths(name: str, paths: Iterable[str]) -> None:
+    if "dataflow" in name.lower():
+        for path in filter(storage.is_local, paths):
+            raise JobError(f"Dataflow's workers cannot reach {path}; use a gs:// path.")
+
+
+def make_pipeline(
+    arguments: Sequence[str] = (), workers: int | None = None, paths: Iterable[str] = ()
+) -> beam.Pipeline:
+    """`paths` are those that workers will need."""
+    options = _parse(arguments)
+    name = runner_name(options)
+    refuse_unsound(name)
+    refuse_local_paths(name, paths)  # first, as Beam calls Google when it checks Dataflow's options
+    if options.view_as(pipeline_options.StandardOptions).streaming:
+        raise JobError("This is a batch job; remove --streaming.")
+    if name in _DIRECT_NAMES:
+        _refuse_unknown(arguments)
+        return _direct_pipeline(options, workers)
+    if workers is not None:
+        raise JobError("--workers is for the DirectRunner; give this runner its own option.")
+    _require_job_server(name, options)
+    try:
+        return beam.Pipeline(options=options)
+    except (ValueError, TypeError, ImportError) as error:
+        raise JobError(f"Beam refuses these options: {str(error).strip()}") from None
+
+
+def is_in_process(pipeline: beam.Pipeline) -> bool:
+    is_local = isinstance(pipeline.runner, fn_runner.FnApiRunner)
+    return is_local and _running_mode(pipeline) != "multi_processing"
+
+
+def _running_mode(pipeline: beam.Pipeline) -> str:
+    return str(pipeline.options.view_as(pipeline_options.DirectOptions).direct_running_mode)
+
+
+def _require_job_server(name: str, options: pipeline_options.PipelineOptions) -> None:
+    """Without one, Beam would download a jar and run it, for an engine version that it guesses."""
+    given = options.get_all_options()
+    if given["job_endpoint"]:
+        return
+    if name == "portable":
+        raise JobError("PortableRunner needs --job_endpoint=HOST:PORT, that of a Beam job server.")
+    if name not in _JOB_SERVER_ARTIFACTS:
+        return
+    flag = f"{name}_job_server_jar"
+    if not (jar := given[flag]):
+        artifact = f"beam-runners-{_JOB_SERVER_ARTIFACTS[name]}-job-server:{beam.__version__}"
+        raise JobError(
+            f"{name.title()}Runner needs Beam's job server: --job_endpoint=HOST:PORT for one that "
+            f"runs, or --{flag} with the path or URL of a jar such as org.apache.beam:{artifact}."
+        )
+    if storage.is_local(jar) and not os.path.isfile(jar):
+        raise JobError(f"--{flag}: there is no file {jar}.")
+
+
+def _parse(arguments: Sequence[str]) -> pipeline_options.PipelineOptions:
+    complaint = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(complaint):
+            options = pipeline_options.PipelineOptions(list(arguments))
+            options.get_all_options()
+    except SystemExit:
+        raise JobError(complaint.getvalue().rpartition("error: ")[2].strip()) from None
+    return options
+
+
+def _refuse_unknown(arguments: Sequence[str]) -> None:
+    """Beam would pass over a misspelled flag, since other runners have flags of their own."""
+    parser = pipeline_options._BeamArgumentParser(allow_abbrev=False, conflict_handler="resolve")
+    for kind in pipeline_options.PipelineOptions.__subclasses__():
+        kind._add_argparse_args(parser)
+    _, unknown = parser.parse_known_args(list(arguments))
+    if unknown:
+        flag = unknown[0].partition("=")[0]
+        hint = suggest(flag, parser._option_string_actions)
+        raise JobError(f"Unknown option {flag}." + (f" {hint}" if hint.startswith("Did") else ""))
+
+
+def _direct_pipeline(
+    options: pipeline_options.PipelineOptions, workers: int | None
+) -> beam.Pipeline:
+    """The DirectRunner's batch engine; the runner of that name would first download Prism.
+
+    Its in-memory mode gives each worker a thread and opens no socket. Threads are enough, because
+    Arrow, NumPy and TensorFlow release the GIL.
+    """
+    direct = options.view_as(pipeline_options.DirectOptions)
+    is_given = any(flag.startswith("--direct_num_workers") for flag in options._flags)
+    if workers or not is_given:
+        direct.direct_num_workers = workers or usable_cores()
+    # It warns that in-memory workers do not run in parallel, which holds for pure Python only.
+    logging.getLogger(fn_runner.__name__).addFilter(_is_not_about_parallelism)
+    logging.getLogger(common.__name__).addFilter(_is_not_explained)
+    encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
+    provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
+    runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
+    return beam.Pipeline(runner, options)
+
+
+def _is_not_about_parallelism(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith("If direct_num_workers is not equal to 1")
+
+
+def _is_not_explained(record: logging.LogRecord) -> bool:
+    """Beam logs a traceback for each failed step, also where the caller gets a short error."""
+    return not (record.exc_info and isinstance(record.exc_info[1], failures.KINDS))
+
+
+def execute(pipeline: beam.Pipeline) -> None:
+    """Runs it to its end. If this is interrupted, a cluster is asked to cancel the job."""
+    if isinstance(pipeline.runner, fn_runner.FnApiRunner):
+        _execute_here(pipeline)
+    else:
+        _execute_elsewhere(pipeline)
+
+
+def _execute_here(pipeline: beam.Pipeline) -> None:
+    outcome: Future[object] = Future()
+    with contextlib.ExitStack() as stack:
+        if _running_mode(pipeline) != "in_memory":
+            stack.enter_context(local_workers.on_loopback(worker_handlers, local_job_service))
+            stack.enter_context(local_workers.supervised(functools.partial(_fail, outcome)))
+        _in_background(lambda: pipeline.run().wait_until_finish(), outcome).result()
+
+
+def _execute_elsewhere(pipeline: beam.Pipeline) -> None:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(local_workers.on_loopback(worker_pool_main))
+        stack.enter_context(_explaining_lost_contact(pipeline))
+        if isinstance(pipeline.runner, PortableRunner):
+            _own_job_server(pipeline.runner, stack)
+        job = pipeline.run()  # in this thread: starting a job server sets a signal handler
+        outcome = _in_background(job.wait_until_finish, Future())
+        try:
+            state = outcome.result()
+        except KeyboardInterrupt:
+            # Waits, so that no worker writes into a folder that is being removed.
+            _in_background(job.cancel, Future())
+            futures.wait([outcome], _SECONDS_TO_CANCEL)
+            raise
+    if state not in (PipelineState.DONE, None):
+        raise RunError(f"The Beam job ended in the state {state}.")
+
+
+def _own_job_server(runner: PortableRunner, stack: contextlib.ExitStack) -> None:
+    """Beam stops a job server that it started in `atexit`, which the command does not run."""
+    make = runner.default_job_server
+
+    def make_and_keep(options: pipeline_options.PipelineOptions) -> object:
+        server = make(options)
+        stack.callback(server.stop)
+        return server
+
+    runner.default_job_server = make_and_keep
+
+
+@contextlib.contextmanager
+def _explaining_lost_contact(pipeline: beam.Pipeline) -> Iterator[None]:
+    endpoint = pipeline.options.view_as(pipeline_options.PortableOptions).job_endpoint
+    server = f"The job server at {endpoint}" if endpoint else "The job server"
+    try:
+        yield
+    except grpc.FutureTimeoutError:
+        raise RunError(f"{server} does not answer.") from None
+    except grpc.RpcError as error:
+        raise RunError(f"{server} failed: {error.details() or error.code().name}") from None
+
+
+def _in_background(call: Callable[[], object], outcome: Future[object]) -> Future[object]:
+    """Keeps the calling thread free to notice a signal or a dead worker."""
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            _fail(outcome, error)
+
+    threading.Thread(target=run, name="beam-jobs", daemon=True).start()
+    return outcome
+
+
+def _fail(outcome: Future[object], error: BaseException) -> None:
+    with contextlib.suppress(futures.InvalidStateError):  # the first outcome stands
+        outcome.set_exception(error)

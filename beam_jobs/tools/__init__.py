@@ -1,0 +1,1 @@
+"""What `init`, `plan` and `report` work out. They write no dataset."""

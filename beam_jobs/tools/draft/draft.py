@@ -1,0 +1,124 @@
+"""A job in the making: its features' names, and its trial on the input."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from beam_jobs import inputs
+from beam_jobs.config import read_job
+from beam_jobs.config.job import RESERVED_NAMES
+from beam_jobs.errors import DataError, JobError
+from beam_jobs.inputs import InputFile, Sample
+from beam_jobs.job import preparation
+from beam_jobs.tools.draft.guess import FEW_ROWS, Guess
+from beam_jobs.tools.preview import NO_OUTPUT
+from beam_jobs.tools.preview.reading import Reading, read_input
+from transforms.features.specs import flag_name
+
+_TRIAL_SECONDS = 2.0
+_MOST_BAD = 0.1  # a column that spoils more of the rows costs more than it brings
+_SPARE_BAD = 0.01  # allowed for among rows that were not read
+_LONGEST_NAME = 100
+
+
+class Names:
+    """Hands out names that neither the output nor the serving model can confuse."""
+
+    def __init__(self) -> None:
+        self._taken = {*RESERVED_NAMES, "self"}
+
+    def take(self, wish: str) -> str:
+        stem = wish[:_LONGEST_NAME] or "unnamed"
+        name, number = stem, 1
+        while self._taken & (spellings := {re.sub(r"\W", "_", n) for n in (name, flag_name(name))}):
+            number += 1
+            name = f"{stem}_{number}"
+        self._taken |= spellings
+        return name
+
+
+@dataclass
+class Draft:
+    input: dict[str, Any]
+    sample: Sample
+    guesses: dict[str, Guess] = field(default_factory=dict)  # by feature name
+    names: Names = field(default_factory=Names)
+    bad_rows: float = 0
+    bad_rows_remark: str = ""
+
+    def add(self, guess: Guess) -> None:
+        name = self.names.take(guess.column)
+        if name != guess.column:
+            guess.settings = {"from": guess.column} | guess.settings
+        self.guesses[name] = guess
+        for word in guess.missing_words:
+            if word not in self.input.setdefault("missing_values", []):
+                self.input["missing_values"].append(word)
+
+    @property
+    def kept(self) -> dict[str, Guess]:
+        return {name: guess for name, guess in self.guesses.items() if guess.is_kept}
+
+    def try_out(self, files: Sequence[InputFile]) -> None:
+        """Reads the input as the job would, well past the sample, and mends what fails."""
+        images = [g for g in self.kept.values() if g.settings.get("decode") == "image"]
+        while True:
+            self._ensure_a_feature()
+            try:
+                reading = self._read(files)
+            except (JobError, DataError) as error:
+                blamed = [n for n in self.kept if str(error).startswith(f"features.{n}: ")]
+                if not blamed or not self._give_up(blamed[0], str(error).split(": ", 1)[1]):
+                    raise
+                continue
+            limit = max(_MOST_BAD * reading.rows, 1 if reading.rows < FEW_ROWS else 0)
+            spoilers = {n: reading.rejected[g.column] for n, g in self.kept.items()}
+            worst = max(spoilers, key=spoilers.__getitem__)
+            reason = f"{spoilers[worst]:,} of {reading.rows:,} rows do not fit these settings"
+            if spoilers[worst] <= limit or not self._give_up(worst, reason):
+                return self._allow_bad_rows(reading, images)
+
+    def _ensure_a_feature(self) -> None:
+        if not self.kept:
+            guess = next(iter(self.guesses.values()))
+            source = {key: value for key, value in guess.settings.items() if key == "from"}
+            guess.settings, guess.is_kept = source | {"dtype": "string"}, True
+            guess.remark += "; kept as text, since a job needs a feature"
+
+    def _give_up(self, name: str, reason: str) -> bool:
+        guess = self.guesses[name]
+        if guess.settings.get("dtype") == "string":
+            return False
+        guess.keys = None
+        guess.left_out(reason)
+        return True
+
+    def _read(self, files: Sequence[InputFile]) -> Reading:
+        features = {}
+        for name, guess in self.kept.items():
+            features[name] = guess.settings
+            if guess.settings.get("decode") == "image":  # decoding would import TensorFlow
+                features[name] = {"from": guess.column, "dtype": "string"}
+        job = read_job({"input": self.input, "features": features, "output": NO_OUTPUT})
+        source = inputs.open_source(job, files)
+        run = preparation.make_run(preparation.make_request(job), source.columns, source)
+        return read_input(run, files, _TRIAL_SECONDS)
+
+    def _allow_bad_rows(self, reading: Reading, images: Sequence[Guess]) -> None:
+        seen = reading.rejected.total()
+        unreadable = sum(guess.unreadable for guess in images) / self.sample.table.num_rows
+        remarks = [
+            f"{seen:,} of {reading.rows:,} rows are bad, such as {first}"
+            for first in reading.first_rejects[:1]
+        ]
+        self.bad_rows = seen
+        if not reading.is_whole:
+            share = _SPARE_BAD + 2 * (seen / reading.rows + unreadable)
+            self.bad_rows = min(math.ceil(share * 100) / 100, 0.99)
+            remarks.append("not all rows were read")
+        elif images:
+            self.bad_rows += math.ceil((_SPARE_BAD + unreadable) * reading.rows)
+            remarks.append("an image may turn out to be damaged")
+        self.bad_rows_remark = "; ".join(remarks)

@@ -1,0 +1,115 @@
+"""A draft as commented YAML."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from beam_jobs.tools.draft.draft import Draft
+from beam_jobs.tools.draft.guess import FEW_ROWS, words_of
+from beam_jobs.tools.draft.series import suggest_sequence
+
+_PLAIN = re.compile(r"[A-Za-z_/]([\w./ ()-]*[\w)])?", re.ASCII)
+_SPECIAL = {"null", "true", "false", "yes", "no", "on", "off", "y", "n"}
+_REMARK_COLUMN = 56
+_LINE_WIDTH = 100
+
+
+def flow(value: Any) -> str:
+    """YAML on one line, which any reader takes for the same value.
+
+    >>> print(flow({"from": "a: b", "shape": [2], "no": True}))
+    {from: "a: b", shape: [2], "no": true}
+    """
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(flow, value)) + "]"
+    if not isinstance(value, str):
+        return str(value).lower()
+    if _PLAIN.fullmatch(value) and value.lower() not in _SPECIAL:
+        return value
+    quoted = yaml.dump(value, default_style='"', allow_unicode=value.isprintable(), width=2**30)
+    return quoted.rstrip("\n")
+
+
+def write_job_file(draft: Draft) -> str:
+    return "\n".join([*_head(draft), *_features(draft), *_suggestions(draft), ""])
+
+
+def _head(draft: Draft) -> Iterator[str]:
+    sample = draft.sample
+    scope = "all" if sample.is_whole else "a sample of"
+    yield f"# Inferred from {scope} {sample.table.num_rows:,} rows. Save this as job.yaml, then:"
+    yield "#   beam-jobs plan job.yaml"
+    yield "#   beam-jobs run job.yaml --output out/"
+    yield ""
+    yield "input:"
+    remarks = {"header": "the first row looks like data; `columns: [a, b, ...]` names the columns"}
+    for key, value in draft.input.items():
+        yield from _remarked(f"  {key}: {flow(value)}", remarks.get(key, ""))
+    yield ""
+
+
+def _features(draft: Draft) -> Iterator[str]:
+    yield "features:"
+    lines = {name: f"{flow(name)}: {flow(guess.settings)}" for name, guess in draft.guesses.items()}
+    column = max(
+        (len(line) + 4 for line in lines.values() if len(line) < _REMARK_COLUMN), default=0
+    )
+    for name, guess in draft.kept.items():
+        yield from _remarked(f"  {lines[name]}".ljust(column), guess.remark)
+    for name, guess in draft.guesses.items():
+        if not guess.is_kept:
+            yield from _remarked(f"  # {lines[name]}".ljust(column), f"left out: {guess.remark}")
+    if others := draft.sample.detected.get("other_arrays"):
+        yield f"  # Left out, as they have another length or no plain values: {flow(others)}"
+    if draft.bad_rows:
+        yield ""
+        yield from _comment(
+            f"Set aside in rejected.jsonl, up to this limit: {draft.bad_rows_remark}."
+        )
+        yield f"bad_rows: {flow({'max': draft.bad_rows})}"
+
+
+def _remarked(line: str, remark: str) -> Iterator[str]:
+    yield f"{line}  # {_one_line(remark)}" if remark else line.rstrip()
+
+
+def _one_line(text: str) -> str:
+    """A line end in users' text would end the comment."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def _comment(text: str) -> list[str]:
+    lines = textwrap.wrap(_one_line(text), _LINE_WIDTH - 2, break_long_words=False)
+    return [f"# {line}" for line in lines]
+
+
+def _suggestions(draft: Draft) -> Iterator[str]:
+    sequence = suggest_sequence(list(draft.guesses.values()))
+    rows = draft.sample.table.num_rows
+    lanes = 16 if rows >= 10_000 else 4 if rows >= 100 else 1
+    sections: dict[str, Any] = {"sequence": sequence} if sequence else {}
+    if rows >= FEW_ROWS:
+        sections["split"] = {"by": "time", "fractions": {"train": 0.8, "eval": 0.2}}
+    ordering = sequence.get("order_by", ())
+    measured = {
+        name: guess.distinct
+        for name, guess in draft.kept.items()
+        if guess.settings.get("scale") and guess.column not in ordering
+    }
+    if sequence and measured:
+        feature = max(measured, key=measured.__getitem__)
+        name = draft.names.take("_".join(["next", *words_of(feature)]))
+        sections["targets"] = {name: {"feature": feature, "shift": 1}}
+    sections["windows"] = {"batch_size": lanes, "time_depth": 32 if rows >= 1000 else 4}
+    yield ""
+    if sequence:
+        yield "# The rows may be this sequence. To train on windows of it, uncomment these lines."
+    else:
+        yield "# If the rows are a sequence in this order, uncomment these lines for windows of it."
+    yield from (f"# {key}: {flow(value)}" for key, value in sections.items())
+    yield "# If they are independent, leave out the windows, and split `by: row`."

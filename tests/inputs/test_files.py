@@ -1,0 +1,112 @@
+import gzip
+import json
+
+import pytest
+
+from beam_jobs.config.job import Input
+from beam_jobs.errors import JobError
+from beam_jobs.inputs import InputFile, find_files, group_files
+
+RUN = "run-20240101T120000-0123abcd"
+MANIFEST = json.dumps({"format_version": 1, "splits": {}})
+
+
+@pytest.fixture
+def found(tmp_path, write):
+    def found(names, pattern="", exclude=()):
+        for name in names:
+            write(MANIFEST if name.endswith("manifest.json") else "x\n1\n", name)
+        files = find_files(
+            Input(path=f"{tmp_path}/{pattern}"), [str(tmp_path / e) for e in exclude]
+        )
+        assert [file.number for file in files] == list(range(len(files)))
+        return [file.path.removeprefix(f"{tmp_path}/") for file in files]
+
+    return found
+
+
+def test_matches_come_in_natural_order(found):
+    names = ["d2/s1.csv", "d10/s1.csv", "s2.csv", "s10.csv"]
+    assert found(names[::-1]) == names
+
+
+def test_identical_rows_lead_back_to_their_files(read, write, tmp_path):
+    write("x\n1\n2\n", "s10.csv")
+    write("x\n1\n", "s2.csv")
+    result = read(tmp_path, ["x"])
+    assert (result["x"], result.files) == ([1, 1, 2], [0, 1, 1])
+
+
+def test_train_comes_first_and_lists_stay_as_written(write):
+    a, b, c = (str(write("x", name)) for name in "abc")
+    files = find_files(Input(path={"dev": a, "train": [c, b]}))
+    assert [(file.split, file.path) for file in files] == [("train", c), ("train", b), ("dev", a)]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("*.csv", ["a.csv"]),
+        ("*/*.csv", ["d/b.csv"]),
+        ("**/*.csv", ["a.csv", "d/b.csv", "d/e/c.csv"]),
+        ("d/**", ["d/b.csv", "d/e/c.csv", "d/e/f.tsv"]),
+        ("[d]/e", ["d/e/c.csv", "d/e/f.tsv"]),
+    ],
+)
+def test_globs(found, pattern, expected):
+    assert found(["a.csv", "d/b.csv", "d/e/c.csv", "d/e/f.tsv"], pattern) == expected
+
+
+def test_a_path_that_exists_is_no_glob(found):
+    names = ["a[1].csv", "a1.csv", "d[1]/b.csv", "d1/b.csv"]
+    assert found(names, "a[1].csv") == ["a[1].csv"]
+    assert found(names, "d[1]") == found(names, "d[1]/*.csv") == ["d[1]/b.csv"]
+
+
+def test_litter_is_ignored_unless_named(found):
+    litter = [".DS_Store", "_SUCCESS", ".git/a.csv", "_temporary/0/a.csv", "~$a.csv", "README.md"]
+    assert found([*litter, "_a.csv"]) == found([], "*") == ["_a.csv"]
+    assert found([], ".git/a.csv") == found([], ".git") == [".git/a.csv"]
+
+
+def test_annotations_beside_images_are_ignored(found):
+    assert found(["cat/1.png", "cat/2.png", "classes.txt"]) == ["cat/1.png", "cat/2.png"]
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*", "*"])
+def test_outputs_are_never_input(found, pattern):
+    names = ["a.csv", "job.json", "out/b.csv", "old/manifest.json", "old/c.csv", f"{RUN}/d.csv"]
+    assert found(names, pattern, exclude=["out", "job.json"]) == ["a.csv"]
+
+
+def test_the_output_may_be_the_input_folder_or_above_it(found):
+    names = ["in/a.csv", "manifest.json", f"{RUN}/d.csv"]
+    assert found(names, exclude=[""]) == found(names, "in", exclude=[""]) == ["in/a.csv"]
+
+
+def test_nothing_to_read(found):
+    with pytest.raises(JobError, match="is empty"):
+        found([])
+    with pytest.raises(JobError, match=r"no file matches .*\*\.tsv"):
+        found([".hidden"], "*.tsv")
+    with pytest.raises(JobError, match="only hidden files"):
+        found([])
+
+
+def test_a_file_matched_twice_is_refused(write, tmp_path):
+    path = write("x\n1\n")
+    with pytest.raises(JobError, match="data.csv twice"):
+        find_files(Input(path={"train": str(tmp_path), "dev": str(path)}))
+
+
+def test_a_compressed_copy_draws_a_warning(read, write, tmp_path):
+    write(gzip.compress(write("x\n1\n").read_bytes()), "data.csv.gz")
+    (warning,) = read(tmp_path, ["x"]).warnings
+    assert "same data" in warning
+
+
+def test_groups_keep_splits_apart_and_large_files_alone():
+    sizes = [("a", 4), ("a", 4), ("a", 4), ("a", 50), ("a", 0), ("b", 1)]
+    files = [InputFile(n, split, "", size, "") for n, (split, size) in enumerate(sizes)]
+    groups = [[file.number for file in group] for group in group_files(files, 10)]
+    assert groups == [[0, 1], [2], [3], [4], [5]]

@@ -1,0 +1,204 @@
+import gzip
+import json
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import beam_jobs
+from beam_jobs.cli.main import main
+from beam_jobs.config import read_job
+from beam_jobs.job import preparation
+from beam_jobs.tools import preview
+from tests.support import load_all, write_csv
+
+FEATURES = {
+    "x": {"scale": "z_score"},
+    "step": {"dtype": "int64"},
+    "kind": {"encode": "one_hot", "min_count": 2},
+    "tags": {"encode": "multi_hot"},
+    "text": {"from": "tags", "dtype": "string"},
+}
+JOBS = {
+    "aligned": {
+        "sequence": {"series_by": "series", "order_by": "step", "max_gap": 4},
+        "split": {"by": "time", "fractions": {"train": 0.7, "eval": 0.3}},
+        "targets": {"next": {"feature": "kind"}},
+        "windows": {"batch_size": 3, "time_depth": 4, "align_series": True, "end": "drop"},
+    },
+    "hashed": {
+        "sequence": {"series_by": "series", "starts_when": "opens"},
+        "split": {"by": "series", "fractions": {"train": 0.6, "eval": 0.4}},
+        "windows": {"batch_size": 4, "time_depth": 5, "inter_cursor_space": 70, "end": "wrap"},
+        "ids": {"start": 1000},
+        "features": {"x": {}},
+    },
+    "dated": {
+        "features": {"x": {}, "step": {"dtype": "float64"}},
+        "sequence": {"order_by": "step", "series_per_file": True},
+        "split": {"by": "time", "starts": {"test": 500, "eval": 300}},
+        "windows": {"batch_size": 4, "time_depth": 3, "inter_cursor_space": 40},
+    },
+}
+
+
+@pytest.fixture
+def plan(tmp_path, capsys):
+    def call(job, *arguments, code=0):
+        path = tmp_path / "job.yaml"
+        path.write_text(json.dumps(job))
+        capsys.readouterr()
+        before = sorted(tmp_path.rglob("*"))
+        assert main(["plan", str(path), *arguments]) == code
+        assert sorted(tmp_path.rglob("*")) == before
+        return capsys.readouterr()
+
+    return call
+
+
+def write_series(folder):
+    random = np.random.default_rng(0)
+    for part in range(2):
+        steps = random.permutation(600)[:150]
+        columns = {
+            "series": random.choice(["7", "7.0", "10", "9"], 150, p=[0.5, 0.4, 0.05, 0.05]),
+            "step": steps,
+            "x": np.where(random.random(150) < 0.05, "bad", steps.astype(str)),
+            "opens": random.random(150) < 0.1,
+            "kind": [f"k{step // 12}" for step in steps],
+            "tags": [f"t{step // 50},u{step % 3}" for step in steps],
+        }
+        write_csv(folder / f"part-{part}.csv", columns)
+    return str(folder)
+
+
+def split_table(text):
+    lines = re.search(r"^  split .*?\n\n", text, re.MULTILINE | re.DOTALL)[0].strip().splitlines()
+    head, *rows = (re.split(r"\s\s+", line.strip()) for line in lines)
+    return {row[0]: dict(zip(head, row, strict=True)) for row in rows}
+
+
+def number(cell):
+    return float(cell.split()[0].lstrip("~").replace(",", ""))
+
+
+def grids(text):
+    blocks = text.split("Positions in window")[1:]
+    return [[row.split() for row in re.findall(r"^  t\d+(.*)", b, re.MULTILINE)] for b in blocks]
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_the_plan_is_what_the_run_writes(tmp_path, plan, name):
+    out = tmp_path / "out"
+    job = {"input": write_series(tmp_path / "in"), "features": FEATURES, **JOBS[name]}
+    job |= {"bad_rows": {"max": 0.2}, "output": {"path": str(out), "shard_mb": 0.004}}
+    text, errors = plan(job)
+    summary = beam_jobs.run(job)
+
+    rows = "{read} read = {written} written + {rejected} rejected + {dropped} dropped"
+    assert rows.format(**summary["rows"]) in text
+    for feature, loaded in summary["features"].items():
+        assert re.search(
+            rf"  {feature} +{loaded['dtype']} +{re.escape(str(loaded['shape']))}", text
+        )
+    expected = [w for w in summary["warnings"] if "out of vocabulary" not in w]
+    assert errors.splitlines() == [f"warning: {warning}" for warning in expected]
+    shown = iter(grids(text))
+    for split, planned in split_table(text).items():
+        written, records = summary["splits"][split], load_all(out, split)
+        ids = records["example_id"]
+        real = ids[ids >= 0]
+        actual = {key: written[key] for key in ("rows", "dropped", "shards")}
+        actual |= {"windows": len(ids), "padding": ids.size - real.size}
+        actual["repeated"] = real.size - len(set(real))
+        assert {key: number(planned[key]) for key in actual} == actual
+        assert number(planned["size"]) * 1000 == pytest.approx(written["bytes"], rel=0.03)
+        for window in range(min(len(ids), 2)):
+            cells = np.array(next(shown))
+            assert (np.char.startswith(cells, "*") == records["reset"][window]).all()
+            assert ((cells == ".") == (ids[window] < 0)).all()
+
+
+def counting(folder, rows, **sections):
+    source = write_csv(folder / "rows.csv", {"x": range(rows), "empty": [""] * rows})
+    return {"input": str(source), "features": ["x"], **sections}
+
+
+def test_positions_without_an_output(tmp_path, plan):
+    job = counting(tmp_path, 7, windows={"batch_size": 9, "time_depth": 3})
+    assert grids(plan(job, "--set", "windows.batch_size=2").out) == [
+        [["*0", "*4"], ["1", "5"], ["2", "6"]],
+        [["3", "."], [".", "."], [".", "."]],
+    ]
+    assert "before gzip" in plan(job | {"output": {"compression": "gzip"}}).out
+
+
+def test_splits_by_path(tmp_path, plan):
+    paths = {
+        name: str(write_csv(tmp_path / f"{name}.csv", {"kind": list(values)}))
+        for name, values in {"eval": "xyzw", "train": "aab"}.items()
+    }
+    text = plan({"input": {"path": paths}, "features": {"kind": {"encode": "one_hot"}}}).out
+    assert [(n, s["rows"]) for n, s in split_table(text).items()] == [("train", "3"), ("eval", "4")]
+    assert re.search(r"kind +float32 +\[3\]", text)
+
+
+def test_warnings_of_width_and_growth(tmp_path, plan):
+    features = {"x": {"encode": "one_hot", "store": "dense"}}
+    errors = plan(counting(tmp_path, 10_001, features=features)).err
+    assert "features.x is 10,002 wide" in errors
+    assert "times larger than the input" in errors
+
+
+@pytest.mark.parametrize(
+    ("sections", "code", "message"),
+    [
+        ({"windows": {"batch_size": 2, "time_depth": 3, "end": "drop"}}, 3, "one window needs 6"),
+        ({"features": ["empty"]}, 3, "rows.csv, row 1, column 'empty'"),
+        ({"features": {"x": {}, "empty": {"encode": "index"}}}, 3, "has no vocabulary"),
+        ({"features": {"x": {}, "empty": {"fill": "mean"}}}, 3, "has no value in any row"),
+        ({"features": ["y"]}, 2, "has no column 'y'"),
+        ({"windws": {}}, 2, "Did you mean 'windows'"),
+    ],
+)
+def test_errors(tmp_path, plan, sections, code, message):
+    assert message in plan(counting(tmp_path, 5, **sections), code=code).err
+
+
+def write_large(path, rows):
+    values = np.random.default_rng(0).random(rows)
+    if path.suffix == ".parquet":
+        pq.write_table(pa.table({"x": values}), path)
+    elif path.suffix == ".npz":
+        np.savez(path, x=values, other=np.zeros(3))
+    else:
+        lines = "".join(f'{n},{x},"two\nlines"\n' for n, x in enumerate(values))
+        content = f"n,x,text\n{lines}".encode()
+        path.write_bytes(gzip.compress(content, 1) if path.suffix == ".gz" else content)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [("a.csv", 300_000), ("a.csv.gz", 300_000), ("a.parquet", 900_000), ("a.npz", 900_000)],
+)
+def test_large_input_is_estimated(tmp_path, plan, monkeypatch, name, rows):
+    monkeypatch.setattr(preview, "SECONDS", 0)
+    write_large(tmp_path / name, rows)
+    split = {"by": "row", "fractions": {"train": 0.9, "eval": 0.1}}
+    text = plan({"input": name, "features": ["x"], "split": split}).out
+    assert "estimated from a sample" in text
+    assert number(split_table(text)["eval"]["rows"]) == pytest.approx(rows / 10, rel=0.03)
+
+
+def test_series_of_real_weather(shared_data):
+    job = {
+        "input": shared_data / "nyc_airport_weather_hourly.csv",
+        "features": ["precip"],
+        "sequence": {"series_by": "origin", "order_by": "time_hour", "max_gap": "1h"},
+        "output": "unused",
+    }
+    request = preparation.make_request(read_job(job))
+    train = preview.forecast(request, preparation.find_input(request.job)).splits["train"]
+    assert (train.rows, train.series) == (26_115, 3 + 45)

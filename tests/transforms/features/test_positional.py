@@ -1,0 +1,106 @@
+import re
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from transforms.features import positional
+from transforms.features.grammar import Grammar
+from transforms.features.grammar_check import find_bad
+from transforms.features.specs import MISSING_TEXT
+
+AB = (("a", 1), ("b", 2))
+GRAMMARS = [
+    Grammar(AB, 10, 100),
+    Grammar(AB, 1200, 3, skips="numbers"),
+    Grammar((("1", 0), ("a", 1), ("b", 1)), 5, 2, skips="none", stop="/"),
+    Grammar(AB, 4, 3, row_separator="/", row_width=2, stop=" "),
+    Grammar((("a", 0), ("é", 1), ("♞", 2), ("😀", 3)), 12, 4, skips="numbers", stop="§"),
+    Grammar((("a", 0), ("♞", 1)), 4, 2, row_separator="é", row_width=2),
+    Grammar(((" ", 0), ("a", 1), ("\0", 2)), 6, 3, skips="none"),
+]
+PIECES = [*(c.encode() for c in "aaab01129/ é♞😀§x\0\n"), b"\xff", b"\xe2\x99", b"ab", b"a1/2"]
+strings = st.lists(st.sampled_from(PIECES), max_size=7).map(b"".join)
+
+
+def oracle(grammar, value):
+    """The channel at each position, or None for a bad string."""
+    if grammar.stop:
+        value = value.split(grammar.stop.encode())[0]
+    text, letters, board = value.decode(errors="replace"), dict(grammar.channels), []
+    token = {"digits": "[0-9]|.", "numbers": "[0-9]+|.", "none": "."}[grammar.skips]
+    for row in text.split(grammar.row_separator) if grammar.row_separator else [text]:
+        cells = []
+        for part in re.findall(token, row, re.DOTALL):
+            if part in letters:
+                cells.append(letters[part])
+            elif grammar.skips != "none" and part[0] in "0123456789":
+                cells += [grammar.depth] * min(int(part), 2000)
+            else:
+                return None
+        if grammar.row_width and len(cells) != grammar.row_width:
+            return None
+        board += cells
+    if len(board) > grammar.positions or (grammar.row_width and len(board) < grammar.positions):
+        return None
+    return board + [grammar.depth] * (grammar.positions - len(board))
+
+
+@pytest.mark.parametrize("grammar", GRAMMARS)
+def test_graph_validator_and_explanation_agree_with_a_plain_loop(grammar):
+    encode = tf.function(lambda text: positional.encode(text, grammar), autograph=False)
+    encode = encode.get_concrete_function(tf.TensorSpec([None], tf.string))
+
+    @settings(max_examples=120)
+    @given(st.lists(strings, max_size=8))
+    def check(values):
+        expected = [oracle(grammar, value) for value in values]
+        is_bad = [board is None for board in expected]
+        assert find_bad(grammar, pa.array(values, pa.large_binary())).tolist() == is_bad
+        assert [grammar.explain(value) is not None for value in values] == is_bad
+        good = [value for value, board in zip(values, expected, strict=True) if board]
+        boards = encode(tf.constant([*good, MISSING_TEXT, *good])).numpy().tolist()
+        found = [board for board in expected if board]
+        assert boards == [*found, [grammar.depth] * grammar.positions, *found]
+        for bad in set(values) - set(good):
+            with pytest.raises(tf.errors.InvalidArgumentError, match="a string must"):
+                encode(tf.constant([*good, bad, *good]))
+
+    check()
+
+
+def test_a1b2b():
+    channels = positional.encode(tf.constant(["a1b2b"]), GRAMMARS[0])
+    assert np.flatnonzero(tf.one_hot(channels, 100)).tolist() == [1, 202, 502]
+
+
+FEN = Grammar(tuple(zip("PNBRQKpnbrqk", range(12), strict=True)), 64, 12, "digits", "/", 8, " ")
+
+
+def test_a_fen_sets_only_its_pieces():
+    (board,) = positional.encode(tf.constant(["k7/8/8/8/8/8/8/6QK b - - 0 1"]), FEN)
+    assert np.flatnonzero(board < 12).tolist() == [0, 62, 63]
+
+
+@pytest.mark.parametrize(
+    "fen",
+    [
+        "k6/8/8/8/8/8/8/6QK",
+        "k8/7/8/8/8/8/8/6QK",
+        "8/8/8/8/8/8/8",
+        "8/8/8/8/8/8/8/8/",
+        "88/8/8/8/8/8/8",
+        "",
+    ],
+)
+def test_the_error_shows_the_feature_and_the_string(fen):
+    assert find_bad(FEN, pa.array([fen]))[0]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=rf"board: .*\[{fen}\]"):
+        positional.encode(tf.constant(["8/8/8/8/8/8/8/8", fen]), FEN, "board")
+
+
+def test_an_empty_batch():
+    assert positional.encode(tf.constant([], tf.string), FEN).shape == (0, 64)

@@ -1,0 +1,1 @@
+"""General work on NumPy and Arrow arrays."""

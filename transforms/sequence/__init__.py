@@ -1,0 +1,1 @@
+"""Where a row goes: order, series, splits and cursors."""
