@@ -1,13 +1,13 @@
-"""The sections that say where a row goes: `sequence`, `split`, `shuffle`, `targets`, `windows`."""
+"""The sections that say where a row goes: `sequence`, `split`, `shuffle` and `targets`."""
 
 import re
 from decimal import Decimal
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from beam_jobs.config.scalars import parse_duration, parse_number
-from beam_jobs.config.section import Count, Exact, Name, Names, Positive, Section, Text, as_list
+from beam_jobs.config.section import Count, Exact, Name, Names, Section, Text, as_list
 
 TRAIN = "train"
 V = TypeVar("V")
@@ -52,6 +52,8 @@ class Sequence(Section):
     """Columns that order the rows of a series."""
     max_gap: Text | None = None
     """A larger step in the first `order_by` column, such as 1h or 5, starts a new series."""
+    every: Text | None = None
+    """The step of the first `order_by` column, such as 1h or 5. Skipped steps are inserted."""
 
     @model_validator(mode="after")
     def _check_gap(self) -> "Sequence":
@@ -106,50 +108,3 @@ class Target(Section):
     feature: Name
     shift: Count = 1
     """How many rows later, in the same series and split."""
-
-
-PerSplit = Annotated[
-    Annotated[dict[SplitName, Positive], Tag("<mapping>")] | Annotated[Positive, Tag("<plain>")],
-    Discriminator(lambda given: "<mapping>" if isinstance(given, dict) else "<plain>"),
-]
-
-
-class Windows(Section):
-    batch_size: Positive
-    """Cursors over the stream, each one lane of a window."""
-    time_depth: Positive
-    """Steps that each cursor takes per window."""
-    inter_cursor_space: PerSplit | None = None
-    """Rows between two cursors; by default they share the stream evenly."""
-    end: Literal["pad", "drop", "wrap"] = "pad"
-    """What happens where the stream ends."""
-    count: PerSplit | None = None
-    """Number of windows, for `end: wrap`."""
-    align_series: bool = False
-    """Pads each series to a multiple of time_depth, so that resets fall only on t = 0."""
-
-    def spacing_of(self, split: str) -> int | None:
-        return _of_split(self.inter_cursor_space, split)
-
-    def count_of(self, split: str) -> int | None:
-        return _of_split(self.count, split)
-
-    @model_validator(mode="after")
-    def _check(self) -> "Windows":
-        if self.count is not None and self.end != "wrap":
-            raise ValueError("`count` needs `end: wrap`")
-        given = self.inter_cursor_space
-        spacings = given.values() if isinstance(given, dict) else [given] if given else []
-        if any(spacing * self.batch_size >= 2**62 for spacing in spacings):
-            raise ValueError("batch_size x inter_cursor_space does not fit a 64-bit position")
-        rounds_down = self.align_series and self.end == "drop"
-        if rounds_down and any(spacing < self.time_depth for spacing in spacings):
-            raise ValueError(
-                "with `align_series` and `end: drop`, inter_cursor_space is rounded down to a "
-                f"multiple of time_depth; make it at least {self.time_depth}"
-            )
-        return self
-
-
-def _of_split(value: dict[str, int] | int | None, split: str) -> int | None:
-    return value.get(split) if isinstance(value, dict) else value

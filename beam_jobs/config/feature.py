@@ -10,7 +10,9 @@ from beam_jobs.config.scalars import parse_value
 from beam_jobs.config.section import Character, Count, Name, Names, Positive, Section, Text, as_list
 from transforms.features.grammar import Grammar
 
-Dtype = Literal["float32", "float64", "int64", "uint8", "bool", "string", "timestamp"]
+Dtype = Literal[
+    "float32", "float64", "int64", "int32", "uint16", "uint8", "bool", "string", "timestamp"
+]
 
 _VOCABULARY_KEYS = ("top_k", "min_count", "vocabulary", "oov_buckets")
 _POSITIONAL_KEYS = ("alphabet", "positions", "depth", "skips", "row_separator", "row_width", "stop")
@@ -59,7 +61,7 @@ class Feature(Section):
     """Shape of one row's value; taken from the data by default. Also reshapes an encoding."""
     format: Name | None = None
     """How a timestamp is spelled, such as '%d/%m/%Y'."""
-    decode: Literal["raw", "image"] | None = None
+    decode: Literal["raw", "image", "image_file", "tensor"] | None = None
     """Unpacks a bytes column: little-endian values, or PNG and JPEG."""
     resize: bool = False
     """Scales images of another size to `shape`, instead of refusing them."""
@@ -67,6 +69,12 @@ class Feature(Section):
     """Standardises, maps to 0..1, or divides by 255. The result is float32."""
     fill: Text | None = None
     """A value, or `mean`, for missing numbers, which are otherwise bad rows."""
+    scale_by: Literal["series"] | None = None
+    """Takes the statistics of `scale` and `fill: mean` for each `series_by` key."""
+    calendar: Literal["minute", "hour", "weekday", "day", "month", "day_of_year"] | None = None
+    """That part of a time, in UTC, counted from 0."""
+    max_length: Positive | None = None
+    """Cuts or pads a list to this many values, and adds the feature NAME_length."""
     flag_missing: bool = False
     """Adds the boolean feature NAME_missing."""
     encode: Literal["one_hot", "multi_hot", "index", "positional"] | None = None

@@ -1,75 +1,25 @@
 """The job file's top level, and the rules that hold between its sections."""
 
-import codecs
 import re
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from beam_jobs.config.arrangement import (
     TRAIN,
     Sequence,
     Shuffle,
     Split,
-    SplitName,
     Target,
-    Windows,
-    train_first,
 )
 from beam_jobs.config.feature import Feature
-from beam_jobs.config.section import Character, Count, Exact, Name, Names, Section, Text, as_list
+from beam_jobs.config.input import Input, Paths
+from beam_jobs.config.layouts import Samples, Windows
+from beam_jobs.config.section import Count, Exact, Name, Section
 from beam_jobs.errors import suggest
 
 RESERVED_NAMES = ("example_id", "reset", "valid", "window")
-
-Paths = Annotated[Names, Field(min_length=1)]
-
-
-def _by_split(given: Any) -> Any:
-    return given if isinstance(given, dict) else {TRAIN: given}
-
-
-class Input(Section):
-    path: Annotated[
-        dict[SplitName, Paths],
-        Field(min_length=1),
-        BeforeValidator(_by_split, json_schema_input_type=Paths | dict[str, Paths]),
-        AfterValidator(train_first),
-    ]
-    """A file, folder, glob or a list of these; or a mapping from split name to such."""
-    format: Literal["csv", "jsonl", "parquet", "tfrecord", "npz", "images"] | None = None
-    """Taken from each file's name and content by default."""
-    columns: Annotated[Names, Field(min_length=1)] | None = None
-    """Names for the columns of a CSV without a header."""
-    header: bool | None = None
-    """False for a CSV without a header; its columns are then c0, c1, ..."""
-    delimiter: Character | None = None
-    decimal: Literal[".", ","] | None = None
-    encoding: Name | None = None
-    skip_rows: Count | None = None
-    """Lines above the header."""
-    missing_values: (
-        Annotated[
-            tuple[Text, ...], BeforeValidator(as_list, json_schema_input_type=Text | list[Text])
-        ]
-        | None
-    ) = None
-    """Spellings that mean 'missing' in any column."""
-
-    @field_validator("delimiter", mode="before")
-    @classmethod
-    def _spell_tab(cls, given: Any) -> Any:
-        return "\t" if given in ("\\t", "tab") else given
-
-    @field_validator("encoding")
-    @classmethod
-    def _check_encoding(cls, name: str) -> str:
-        try:
-            b"\0\0\0\0".decode(name, "ignore")
-            return codecs.lookup(name).name
-        except (LookupError, ValueError):
-            raise ValueError(f"{name!r} is not a text encoding; try utf-8 or cp1252") from None
 
 
 class Output(Section):
@@ -140,6 +90,7 @@ class Job(Section):
     shuffle: Shuffle | None = None
     targets: dict[Name, Target] = Field(default_factory=dict)
     windows: Windows | None = None
+    samples: Samples | None = None
     bad_rows: BadRows = Field(default_factory=BadRows)
     transform: Transform = Field(default_factory=Transform)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from beam_jobs import limits, storage
-from beam_jobs.config.job import Input
+from beam_jobs.config.input import Input
 from beam_jobs.errors import JobError
 from beam_jobs.storage import FileInfo
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from beam_jobs import limits
-from beam_jobs.config.job import Input
+from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError, suggest
 
 BATCH_BYTES = 4 * limits.MIB

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import limits
-from beam_jobs.config.job import Input
+from beam_jobs.config.input import Input
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import SAMPLE_BYTES, STEP_START, Raw, Request, Spelling, is_bytes
 from beam_jobs.inputs.source import first_rows, read_files

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from beam_jobs.config.job import Input
+from beam_jobs.config.input import Input
 from beam_jobs.errors import JobError
 from beam_jobs.inputs import InputFile, find_files, group_files
 

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from beam_jobs.config.job import Input
+from beam_jobs.config.input import Input
 from beam_jobs.inputs import find_files, sample_input
 
 

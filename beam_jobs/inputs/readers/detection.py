@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from beam_jobs.config.job import Input
+from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import IMAGE_SUFFIXES, InputFile
 from beam_jobs.inputs.raw import Part, Raw, Request

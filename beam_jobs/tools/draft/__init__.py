@@ -8,7 +8,7 @@ import numpy as np
 from beam_jobs import inputs
 from beam_jobs.config import read_job
 from beam_jobs.config.arrangement import TRAIN
-from beam_jobs.config.job import Input
+from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile, Sample
 from beam_jobs.tools.draft.columns import guess_columns

@@ -1,0 +1,41 @@
+"""The keys of `input` that say how a text file spells its table."""
+
+import codecs
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from beam_jobs.config.section import Character, Count, Name, Names, Section, Text, as_list
+
+
+class Dialect(Section):
+    columns: Annotated[Names, Field(min_length=1)] | None = None
+    """Names for the columns of a CSV without a header."""
+    header: bool | None = None
+    """False for a CSV without a header; its columns are then c0, c1, ..."""
+    delimiter: Character | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: Name | None = None
+    skip_rows: Count | None = None
+    """Lines above the header."""
+    missing_values: (
+        Annotated[
+            tuple[Text, ...], BeforeValidator(as_list, json_schema_input_type=Text | list[Text])
+        ]
+        | None
+    ) = None
+    """Spellings that mean 'missing' in any column."""
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _spell_tab(cls, given: Any) -> Any:
+        return "\t" if given in ("\\t", "tab") else given
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str) -> str:
+        try:
+            b"\0\0\0\0".decode(name, "ignore")
+            return codecs.lookup(name).name
+        except (LookupError, ValueError):
+            raise ValueError(f"{name!r} is not a text encoding; try utf-8 or cp1252") from None

@@ -1,0 +1,32 @@
+"""The `input` section: which files, and in which format."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from beam_jobs.config.arrangement import (
+    TRAIN,
+    SplitName,
+    train_first,
+)
+from beam_jobs.config.dialect import Dialect
+from beam_jobs.config.rows import RowKeys
+from beam_jobs.config.section import Names
+
+Paths = Annotated[Names, Field(min_length=1)]
+
+
+def _by_split(given: Any) -> Any:
+    return given if isinstance(given, dict) else {TRAIN: given}
+
+
+class Input(Dialect, RowKeys):
+    path: Annotated[
+        dict[SplitName, Paths],
+        Field(min_length=1),
+        BeforeValidator(_by_split, json_schema_input_type=Paths | dict[str, Paths]),
+        AfterValidator(train_first),
+    ]
+    """A file, folder, glob or a list of these; or a mapping from split name to such."""
+    format: Literal["csv", "jsonl", "parquet", "tfrecord", "npz", "images"] | None = None
+    """Taken from each file's name and content by default."""

@@ -1,0 +1,71 @@
+"""The sections that say how a stream is cut: `windows` and `samples`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Discriminator, Tag, model_validator
+
+from beam_jobs.config.arrangement import SplitName
+from beam_jobs.config.section import Count, Names, Positive, Section
+
+PerSplit = Annotated[
+    Annotated[dict[SplitName, Positive], Tag("<mapping>")] | Annotated[Positive, Tag("<plain>")],
+    Discriminator(lambda given: "<mapping>" if isinstance(given, dict) else "<plain>"),
+]
+
+
+class Windows(Section):
+    batch_size: Positive
+    """Cursors over the stream, each one lane of a window."""
+    time_depth: Positive
+    """Steps that each cursor takes per window."""
+    inter_cursor_space: PerSplit | None = None
+    """Rows between two cursors; by default they share the stream evenly."""
+    end: Literal["pad", "drop", "wrap"] = "pad"
+    """What happens where the stream ends."""
+    count: PerSplit | None = None
+    """Number of windows, for `end: wrap`."""
+    align_series: bool = False
+    """Pads each series to a multiple of time_depth, so that resets fall only on t = 0."""
+
+    def spacing_of(self, split: str) -> int | None:
+        return _of_split(self.inter_cursor_space, split)
+
+    def count_of(self, split: str) -> int | None:
+        return _of_split(self.count, split)
+
+    @model_validator(mode="after")
+    def _check(self) -> "Windows":
+        if self.count is not None and self.end != "wrap":
+            raise ValueError("`count` needs `end: wrap`")
+        given = self.inter_cursor_space
+        spacings = given.values() if isinstance(given, dict) else [given] if given else []
+        if any(spacing * self.batch_size >= 2**62 for spacing in spacings):
+            raise ValueError("batch_size x inter_cursor_space does not fit a 64-bit position")
+        rounds_down = self.align_series and self.end == "drop"
+        if rounds_down and any(spacing < self.time_depth for spacing in spacings):
+            raise ValueError(
+                "with `align_series` and `end: drop`, inter_cursor_space is rounded down to a "
+                f"multiple of time_depth; make it at least {self.time_depth}"
+            )
+        return self
+
+
+def _of_split(value: dict[str, int] | int | None, split: str) -> int | None:
+    return value.get(split) if isinstance(value, dict) else value
+
+
+class Samples(Section):
+    context: Positive
+    """Rows that a model sees."""
+    horizon: Count = 0
+    """Rows that it is to predict."""
+    future: Names | None = None
+    """Features that also come as future_NAME; all of them by default."""
+    shift: Count = 1
+    """Rows from the last context row to the first future row; 0 for action chunks."""
+    stride: Positive = 1
+    """Keeps every n-th sample of each series."""
+    edges: Literal["drop", "pad", "repeat"] = "drop"
+    """What becomes of a sample that reaches past its series."""
+    across_series: bool = False
+    """Treats the whole stream of a split as one series, as language models do."""
