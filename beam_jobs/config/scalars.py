@@ -18,7 +18,12 @@ _MICROSECONDS = {
     "w": 7 * 86400 * _SECOND,
 }
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?(us|ms|min|s|m|h|d|w) ?")
-_INTEGER_RANGES = {"int64": range(-(2**63), 2**63), "uint8": range(256)}
+INTEGER_RANGES = {
+    "int64": range(-(2**63), 2**63),
+    "int32": range(-(2**31), 2**31),
+    "uint16": range(2**16),
+    "uint8": range(2**8),
+}
 _BOOLEANS = {"true": 1, "1": 1, "yes": 1, "false": 0, "0": 0, "no": 0}
 _FLOAT32_MAX = 3.4028235e38
 
@@ -72,7 +77,7 @@ def parse_value(text: str, dtype: str, spelling: str | None = None) -> float | i
         elif number is not None and abs(float(number)) < limit:
             value = float(number)
     elif number is not None and number == int(number):
-        allowed = _INTEGER_RANGES.get(dtype, _INTEGER_RANGES["int64"])
+        allowed = INTEGER_RANGES.get(dtype, INTEGER_RANGES["int64"])
         value = int(number) if int(number) in allowed else None
     if value is None:
         raise ValueError(f"{text!r} is not a {dtype} value")

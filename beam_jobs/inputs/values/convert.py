@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs import limits
+from beam_jobs.config.scalars import INTEGER_RANGES
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import Fault, Raw, Spelling, is_bytes, is_list, is_text
@@ -177,7 +178,7 @@ def _parse(column: Column, source: str, values: pa.Array, spelling: Spelling) ->
             return numbers.parse_exact(values, spelling)
         if dtype == "bool":
             return numbers.parse_flags(values, spelling)
-        if dtype in ("int64", "uint8"):
+        if dtype in INTEGER_RANGES:
             return numbers.parse_integers(values, dtype, spelling)
         return numbers.parse_floats(values, spelling)
     except pa.ArrowNotImplementedError:

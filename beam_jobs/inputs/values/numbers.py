@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs.config.scalars import parse_number
+from beam_jobs.config.scalars import INTEGER_RANGES, parse_number
 from beam_jobs.inputs.raw import Spelling, is_text
 from beam_jobs.inputs.values.cells import (
     Parsed,
@@ -21,7 +21,6 @@ from transforms.arrays.text import flat_bytes, from_flat_bytes
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _EITHER_MARK = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPACES = "' \u00a0\u202f\u2009\u2019"
-_RANGES = {"int64": (-(2**63), 2**63 - 1), "uint8": (0, 255)}
 _USUAL_MISSING = ("NA", "N/A", "null", "NULL", "None", "")
 _TRUE = ("true", "t", "yes", "y", "on")
 _FALSE = ("false", "f", "no", "n", "off")
@@ -150,7 +149,7 @@ def parse_floats(values: pa.Array, spelling: Spelling) -> Parsed:
 
 def parse_integers(values: pa.Array, dtype: str, spelling: Spelling) -> Parsed:
     spelling, values = _spelling_for(values, spelling), _as_numbers(values)
-    low, high = _RANGES[dtype]
+    low, high = INTEGER_RANGES[dtype][0], INTEGER_RANGES[dtype][-1]
     outside = f"is outside the range of {dtype}, {low} to {high}"
     problems: Problems = []
     if is_text(values.type):
