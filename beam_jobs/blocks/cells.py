@@ -1,5 +1,6 @@
 """Fetches the rows at given positions of a stream, with their resets and their target rows."""
 
+import bisect
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,11 +10,39 @@ import pyarrow as pa
 
 from beam_jobs import blocks
 from beam_jobs.blocks import ID, SEGMENT, BlockReader, Streams
+from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
 from transforms.arrays.ranges import cover
 
+SERIES_ID = "series_id"  # the series' row in the dataset's table of keys
+INSERTED = "inserted"  # by `sequence.every`; its id is -1, but unlike padding it is a row
+
 ABSENT = -1
 _OPEN_BLOCKS = 64
+
+
+def made_up_column(name: str) -> str:
+    """True for each element of the feature that `fill: previous` put there."""
+    return f"made_up/{name}"
+
+
+def find_inserted(table: pa.Table) -> np.ndarray:
+    if INSERTED not in table.column_names:
+        return np.zeros(table.num_rows, bool)
+    return blocks.column(table, INSERTED).to_numpy(zero_copy_only=False)
+
+
+def find_made_up(run: Run, table: pa.Table, name: str) -> np.ndarray:
+    """The rows in which a feature is no label: inserted, or filled by `mean` or `previous`."""
+    found = find_inserted(table)
+    feature = run.job.features.get(name)
+    if feature is None or feature.fill not in ("mean", "previous"):
+        return found
+    is_null = blocks.elements(table, feature_column(name)).is_null()
+    marks = is_null.to_numpy(zero_copy_only=False).reshape(table.num_rows, -1)
+    if feature.fill == "previous":
+        marks |= blocks.numbers(table, made_up_column(name))[0]
+    return found | marks.any(axis=1)
 
 
 class Stream:
@@ -22,11 +51,39 @@ class Stream:
     def __init__(self, run: Run, streams: Streams, split: int) -> None:
         ordered, self._starts = streams.of_split(split), streams.starts(split)
         self._open = functools.lru_cache(_OPEN_BLOCKS)(lambda n: BlockReader(run, ordered[n]))
+        self._run = run
         self.length = int(self._starts[-1])
 
     def read(self, starts: np.ndarray, stops: np.ndarray) -> pa.Table:
         ranges = zip(starts.tolist(), stops.tolist(), strict=True)
         return blocks.to_table(page for bounds in ranges for page in self._pages(*bounds))
+
+    def series_around(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The start and the stop of the series at each of the ascending `positions`.
+
+        Segments ascend along a stream, so this is a binary search among blocks and then in one.
+        """
+        if not self._run.has_segments:
+            return np.zeros_like(positions), np.full_like(positions, self.length)
+
+        @functools.cache
+        def first_segment(number: int) -> int:
+            return next(self._open(number).pages(0, 1))[SEGMENT][0].as_py()
+
+        @functools.lru_cache(4)
+        def segments(number: int) -> np.ndarray:
+            pages = self._pages(*self._starts[number : number + 2].tolist())
+            return blocks.column(blocks.to_table(pages, [SEGMENT]), SEGMENT).to_numpy()
+
+        def start_of(segment: int) -> int:
+            following = bisect.bisect_left(range(len(self._starts) - 1), segment, key=first_segment)
+            number = max(following - 1, 0)
+            return int(self._starts[number] + segments(number).searchsorted(segment))
+
+        numbers = self._starts.searchsorted(positions, side="right") - 1
+        found = map(lambda n, row: segments(n)[row], numbers, positions - self._starts[numbers])
+        bounds = np.array([(start_of(each), start_of(each + 1)) for each in found], np.int64)
+        return bounds[:, 0], bounds[:, 1]
 
     def _pages(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         number = int(self._starts.searchsorted(start, side="right")) - 1
@@ -64,7 +121,7 @@ def fetch_cells(run: Run, stream: Stream, positions: np.ndarray) -> Cells:
             return is_inside
         return is_inside & (segments[rows_at[distance]] == segments[rows_at[0]])
 
-    is_row = blocks.column(table, ID).to_numpy() >= 0
+    is_row = (blocks.column(table, ID).to_numpy() >= 0) | find_inserted(table)
     renumbered = None
     if not is_row.all():  # the padding of `align_series`
         table, renumbered = table.filter(is_row), np.where(is_row, np.cumsum(is_row) - 1, ABSENT)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_jobs import blocks
 from beam_jobs.blocks import ID, ORIGIN, notes
@@ -15,6 +16,19 @@ NUMERIC_KEYS = "numeric-keys"  # a note: for each `series_by` column, whether al
 
 def series_columns(run: Run) -> list[str]:
     return [ORIGIN] * run.has_origin + run.columns_named("key/")
+
+
+def canonical(text: pa.Array) -> pa.Array:
+    """Series keys as they are compared: tools that hold integers as floats write 7 as 7.0.
+
+    >>> canonical(pa.array([b"7.0", b"007", b"1.10", b"v1.0"])).to_pylist()
+    [b'7', b'007', b'1.10', b'v1.0']
+    """
+    if not pc.any(pc.ends_with(text, ".0")).as_py():
+        return text
+    encoded = text.dictionary_encode()
+    whole = pc.replace_substring_regex(encoded.dictionary, r"^([-+]?\d+)\.0$", r"\1")
+    return whole.take(encoded.indices)
 
 
 def are_numbers(keys: pa.Array | pa.ChunkedArray) -> bool:
