@@ -11,6 +11,7 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
+from benchmarks import peers
 from benchmarks.process import Usage, run_python
 from benchmarks.sizes import Sizes
 from benchmarks.workloads.workload import Workload
@@ -73,6 +74,13 @@ class Bench:
         os.sync()
         command = ("-m", "benchmarks.probes", name, json.dumps(arguments))
         return _median([json.loads(run_python(*command)[1]) for _ in range(self._repeat)])
+
+    def peer_probe(self, name: str, **arguments: Any) -> Any:
+        """`probe`, in the environment that has the other tools."""
+        os.sync()
+        command = ("-m", "benchmarks.probes", name, json.dumps(arguments))
+        runs = (run_python(*command, python=peers.python(self.data)) for _ in range(self._repeat))
+        return _median([json.loads(printed) for _, printed in runs])
 
     def close(self) -> None:
         for output in self._kept:

@@ -28,9 +28,9 @@ class Usage:
     peak_bytes: float
 
 
-def run_python(*arguments: object) -> tuple[Usage, str]:
+def run_python(*arguments: object, python: str = sys.executable) -> tuple[Usage, str]:
     """What it used, and its standard output."""
-    command = [sys.executable, *map(str, arguments)]
+    command = [python, *map(str, arguments)]
     has_ended = threading.Event()
     with (
         tempfile.TemporaryFile("w+") as stdout,
