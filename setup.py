@@ -5,6 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "beam_jobs/__init__.py").read_text())[0]
+S3 = ["s3fs>=2026.9", "boto3"]  # a worker fetches our code through Beam, which uses boto3
 
 setup(
     name="beam-jobs",
@@ -33,17 +34,18 @@ setup(
         "charset-normalizer>=3.4,<4",
         "pyyaml>=6,<7",
         "rich>=13",
+        "gcsfs>=2026.9",
     ],
     extras_require={
-        "s3": ["boto3>=1.34,<2"],
+        "s3": S3,
         "tokenizers": ["tokenizers>=0.20"],
         "test": [
             "tokenizers>=0.20",
-            "boto3>=1.34,<2",
+            *S3,
+            "gcp-storage-emulator",
             "chess",
             "hypothesis",
             "jsonschema",
-            "pillow",
             "pytest",
         ],
         "lint": ["import-linter", "mypy", "ruff", "types-PyYAML"],

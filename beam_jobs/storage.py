@@ -1,26 +1,55 @@
-"""Files by path or URL, with one promise on every store: a file appears whole or not at all."""
+"""Files by path or URL, with one promise on every store: a file appears whole or not at all.
+
+Object stores are reached through fsspec, which is imported only for a URL.
+"""
 
 import contextlib
 import functools
+import io
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+import tempfile
+import types
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import IO
+from dataclasses import dataclass
+from stat import S_ISREG
+from typing import IO, Any
 
-from beam_jobs.storage.local import LocalStore
-from beam_jobs.storage.store import FileInfo, Store
+from beam_jobs.errors import JobError, RunError
 
-__all__ = ["FileInfo"]
-
+# Beam's S3 options, by the names that botocore gives them.
+_S3_ARGUMENTS = {
+    "s3_access_key_id": "aws_access_key_id",
+    "s3_secret_access_key": "aws_secret_access_key",
+    "s3_session_token": "aws_session_token",
+    "s3_endpoint_url": "endpoint_url",
+    "s3_region_name": "region_name",
+    "s3_api_version": "api_version",
+    "s3_verify": "verify",
+}
+OPTION_NAMES = tuple(_S3_ARGUMENTS)
 _SCHEME = re.compile(r"([a-zA-Z][-+.\w]*)://")
-_BEAM_STORE_FLAGS = ("--hdfs_", "--azure_", "--blob_")
+_GCS_ENDPOINT = "STORAGE_EMULATOR_HOST"
+_READ_AHEAD_BYTES = 1 << 17
+_DELETED_AT_ONCE = 16
+_WRONG_SETTINGS = ("ParamValidationError", "ProfileNotFound")
+
+_options: dict[str, str] = {}
 
 
-def is_known_to_tensorflow(path: str) -> bool:
-    """Whether TensorFlow can read and write `path` by itself."""
-    return scheme(path) in ("", "gs")
+class StoreError(RunError):
+    """An object store has failed. It is no OSError, which parsers would report as damaged data."""
+
+
+@dataclass(frozen=True, slots=True)
+class FileInfo:
+    path: str
+    size: int
+    stamp: str  # changes whenever the file is written: its times, its ETag or its generation
 
 
 def scheme(path: str) -> str:
@@ -31,6 +60,11 @@ def scheme(path: str) -> str:
 
 def is_local(path: str) -> bool:
     return not scheme(path)
+
+
+def is_known_to_tensorflow(path: str) -> bool:
+    """Whether TensorFlow can reach `path` by itself. It would not go to another GCS endpoint."""
+    return is_local(path) or (scheme(path) == "gs" and not os.environ.get(_GCS_ENDPOINT))
 
 
 def absolute(path: "str | os.PathLike[str]", base: str = "") -> str:
@@ -47,54 +81,61 @@ def join(folder: str, *names: str) -> str:
     return "/".join([folder.rstrip("/"), *names])
 
 
-def use_beam_options(arguments: Sequence[str]) -> None:
-    """Gives Beam's own file systems their options, such as `--hdfs_host`, before any pipeline."""
-    if any(argument.startswith(_BEAM_STORE_FLAGS) for argument in arguments):
-        from beam_jobs.storage import beam
-
-        beam.configure(arguments)
-
-
-@functools.cache
-def _store_of(url_scheme: str) -> Store:
-    # Each remote store brings a heavy library that local users should not wait for.
-    if not url_scheme:
-        return LocalStore()
-    if url_scheme == "s3":
-        from beam_jobs.storage.s3 import S3Store
-
-        return S3Store()
-    if url_scheme == "gs":
-        from beam_jobs.storage.gfile import GFileStore
-
-        return GFileStore()
-    from beam_jobs.storage.beam import BeamStore
-
-    return BeamStore(url_scheme)
-
-
-def _store(path: str) -> Store:
-    return _store_of(scheme(path))
+def configure(options: Mapping[str, str]) -> None:
+    """Makes this process use Beam's `--s3_*` options; the rest comes from the AWS environment."""
+    global _options
+    _options = {_S3_ARGUMENTS[name]: value for name, value in options.items()}
 
 
 def stat(path: str) -> FileInfo | None:
     """The file at `path`; None if there is none, or a folder."""
-    return _store(path).stat(path)
+    try:
+        if is_local(path):
+            status = os.stat(path)
+            # A copy can keep the modification time, but nothing can keep the change time.
+            stamp = f"{status.st_mtime_ns}:{status.st_ctime_ns}"
+            return FileInfo(path, status.st_size, stamp) if S_ISREG(status.st_mode) else None
+        with _store(path) as store:
+            try:
+                return _object_info(path, store.info(path))
+            except PermissionError:  # a policy for `folder/*` does not cover the key `folder`
+                if list_names(path):
+                    return None
+                raise
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def walk(folder: str) -> list[FileInfo]:
     """Every file below `folder`, in no particular order; empty if there is no such folder."""
-    return _store(folder).walk(folder)
+    if is_local(folder):
+        return list(_walk_disk(folder, frozenset()))
+    with _store(folder) as store:
+        try:
+            entries = store.find(folder, detail=True)
+        except PermissionError:  # on finding nothing, it has tried the folder's own key
+            if list_names(folder):
+                raise
+            return []
+    infos = (_object_info(_url(folder, name), entry) for name, entry in entries.items())
+    return [info for info in infos if info and info.path.startswith(join(folder, ""))]
 
 
 def list_names(folder: str) -> list[str]:
     """The files and folders directly in `folder`."""
-    return _store(folder).list_names(folder)
+    if is_local(folder):
+        return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    with contextlib.suppress(FileNotFoundError), _store(folder) as store:
+        urls = (_url(folder, name) for name in store.ls(folder, detail=False))
+        return sorted({url[len(folder) :].strip("/") for url in urls} - {""})
+    return []
 
 
 def open_file(path: str) -> IO[bytes]:
     """A buffered, seekable reader."""
-    return _store(path).open(path)
+    if is_local(path):
+        return open(path, "rb")
+    return io.BufferedReader(_ObjectReader(path), _READ_AHEAD_BYTES)
 
 
 def read(path: str, start: int = 0, size: int = -1) -> bytes:
@@ -108,7 +149,7 @@ def create(path: str, durable: bool = False) -> AbstractContextManager[IO[bytes]
 
     Two writers of one path do not disturb each other. A `durable` file survives a power cut.
     """
-    return _store(path).create(path, durable)
+    return _create_on_disk(path, durable) if is_local(path) else _create_object(path)
 
 
 def write(path: str, content: bytes, durable: bool = False) -> None:
@@ -119,11 +160,21 @@ def write(path: str, content: bytes, durable: bool = False) -> None:
 def delete(paths: Iterable[str]) -> None:
     """Removes the files that still exist."""
     for path in paths:
-        _store(path).delete(path)
+        with contextlib.suppress(FileNotFoundError):
+            if is_local(path):
+                os.remove(path)
+            else:
+                with _store(path) as store:
+                    store.rm_file(path)
 
 
 def delete_folder(folder: str) -> None:
-    _store(folder).delete_folder(folder)
+    if is_local(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    # One by one, since fsspec's bulk removal would expand wildcards in the names.
+    with ThreadPoolExecutor(_DELETED_AT_ONCE) as pool:
+        list(pool.map(delete, ([info.path] for info in walk(folder))))
 
 
 def delete_empty_folders(folder: str) -> None:
@@ -140,3 +191,160 @@ def copy_folder(source: str, target: str, durable: bool = False) -> None:
         name = info.path[len(source) :].lstrip("/")
         with open_file(info.path) as original, create(join(target, name), durable) as copy:
             shutil.copyfileobj(original, copy, 1 << 20)
+
+
+def _walk_disk(folder: str, ancestors: frozenset[str]) -> Iterator[FileInfo]:
+    real = os.path.realpath(folder)
+    if real in ancestors:  # a link that leads back up
+        return
+    try:
+        entries = list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk_disk(entry.path, ancestors | {real})
+        elif info := stat(entry.path):
+            yield info
+
+
+@contextlib.contextmanager
+def _create_on_disk(path: str, durable: bool) -> Iterator[IO[bytes]]:
+    folder, name = os.path.split(path)
+    os.makedirs(folder, exist_ok=True)
+    partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex}.partial")
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(partial, path)
+    except BaseException:
+        delete([partial])
+        raise
+    if durable:
+        descriptor = os.open(folder, os.O_RDONLY)
+        with contextlib.suppress(OSError):  # some network file systems cannot
+            os.fsync(descriptor)
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _create_object(path: str) -> Iterator[IO[bytes]]:
+    """Through a local file, because closing a streamed upload publishes whatever it has."""
+    with tempfile.NamedTemporaryFile(prefix="beam-jobs-") as file:
+        yield file.file
+        file.flush()
+        with _store(path) as store:
+            store.put_file(file.name, path)
+
+
+class _ObjectReader(io.RawIOBase):
+    """One version of an object: were it replaced meanwhile, a reader could get parts of two."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._position = path, 0
+        with _store(path) as store:
+            # s3fs holds on to a version by itself.
+            pin = {"generation": store.info(path)["generation"]} if scheme(path) == "gs" else {}
+            self._file = store.open(path, "rb", cache_type="none", **pin)
+            self._size = self._file.size
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readall(self) -> bytes:
+        return self._next(self._size)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._next(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _next(self, count: int) -> bytes:
+        count, data = max(min(count, self._size - self._position), 0), b""
+        with contextlib.suppress(FileNotFoundError), _store(self._path):
+            self._file.seek(self._position)
+            data = self._file.read(count)
+        if len(data) != count:
+            raise StoreError(f"{self._path} was replaced or removed while it was being read.")
+        self._position += count
+        return data
+
+
+def _url(folder: str, name: str) -> str:
+    return f"{scheme(folder)}://{name.lstrip('/')}"
+
+
+def _object_info(path: str, entry: Mapping[str, Any]) -> FileInfo | None:
+    # Consoles mark a folder with an empty object, and servers backed by a disk with a type.
+    is_folder = path.endswith("/") or "directory" in (entry.get("ContentType") or "")
+    if entry["type"] != "file" or is_folder:
+        return None
+    return FileInfo(path, entry["size"], str(entry.get("ETag") or entry["generation"]))
+
+
+@contextlib.contextmanager
+def _store(path: str) -> Iterator[Any]:
+    """The file system of a URL. Its errors become a JobError where a retry would not help."""
+    # A client keeps the credentials and the endpoint that it was made with, and its process's loop.
+    variables = [(n, os.environ[n]) for n in list(os.environ) if n.startswith(("AWS_", "STORAGE_"))]
+    try:
+        yield _connect(scheme(path), tuple(_options.items()), tuple(variables), os.getpid())
+    except (JobError, StoreError):
+        raise
+    except Exception as error:  # each client library has its own
+        raise _explain(path, error) from None
+
+
+@functools.cache
+def _connect(kind: str, options: tuple[tuple[str, str], ...], *_: object) -> Any:
+    # Other processes write here too, so no listing may be remembered.
+    fresh = {"use_listings_cache": False, "skip_instance_cache": True}
+    try:
+        if kind == "s3":
+            import s3fs
+
+            store = s3fs.S3FileSystem(client_kwargs=dict(options), **fresh)
+            store.retries = 2  # each is a round of botocore's own retries
+            return store
+        if kind == "gs":
+            import gcsfs.core
+
+            # An emulator needs no credentials, whose search would ask a metadata server.
+            token = "anon" if os.environ.get(_GCS_ENDPOINT) else None
+            return gcsfs.core.GCSFileSystem(token=token, **fresh)
+    except ImportError as error:
+        raise JobError(f"{kind}:// needs {error.name}: install the [{kind}] extra.") from None
+    raise JobError(f"beam-jobs cannot reach {kind}://. Use s3://, gs://, or a mounted file system.")
+
+
+def _explain(path: str, error: Exception) -> Exception:
+    reason = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+    if "NoSuchBucket" in str(error.__cause__):
+        return JobError(f"{path}: there is no bucket {path.split('/')[2]!r}.")
+    if isinstance(error, FileNotFoundError):
+        return FileNotFoundError(f"No such object: {path}")
+    if type(error).__name__ == "FileExpired":
+        return StoreError(f"{path} was replaced or removed while it was being read.")
+    is_denied = isinstance(error, PermissionError) or reason.startswith("Forbidden")
+    if is_denied or getattr(error, "code", None) == 401 or "Credentials" in type(error).__name__:
+        return JobError(f"{path}: access is denied ({reason}). Check the store's credentials.")
+    if isinstance(error, ValueError) or type(error).__name__ in _WRONG_SETTINGS:
+        return JobError(f"{path}: the store's settings are wrong: {reason}.")
+    return StoreError(f"{path}: the store failed ({reason}). Try again later.")
+
+
+s3 = types.SimpleNamespace(configure=configure, OPTION_NAMES=OPTION_NAMES)
+
+
+def use_beam_options(arguments: object) -> None:
+    pass

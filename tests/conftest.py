@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["AWS_EC2_METADATA_DISABLED"] = os.environ["NO_GCE_CHECK"] = "true"
 
 settings.register_profile(
     "seeded",
@@ -28,3 +28,14 @@ def shared_data():
             pytest.fail(f"CI must run the tests on real data, but {folder} is absent")
         pytest.skip(f"no real data in {folder}")
     return folder
+
+
+@pytest.fixture
+def memory(monkeypatch):
+    """A folder on an object store that lives in this process."""
+    from tests.storage.memory import MemoryStore
+
+    store = MemoryStore(skip_instance_cache=True)
+    store.store, store.pseudo_dirs = {}, [""]
+    monkeypatch.setattr("beam_jobs.storage._connect", lambda *_: store)
+    return "memory://bucket/folder"

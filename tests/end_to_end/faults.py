@@ -12,9 +12,10 @@ import signal
 import sys
 import time
 
+from beam_jobs.storage.local import LocalStore
+
 from beam_jobs.cli.main import main_and_exit
 from beam_jobs.runtime import frameworks
-from beam_jobs.storage.local import LocalStore
 from tests.support import ROOT
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from beam_jobs.storage.store import FileInfo, RangeReader
 
 from beam_jobs import inputs, limits, storage
 from beam_jobs.config import Job
-from beam_jobs.storage.store import FileInfo, RangeReader
 
 
 class ObjectStore:
