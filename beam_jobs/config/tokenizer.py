@@ -1,0 +1,33 @@
+"""A tokenizer.json in Hugging Face's format: the job's, or the copy that a dataset keeps."""
+
+import functools
+from typing import Any
+
+from beam_jobs import storage
+from beam_jobs.errors import JobError
+
+
+def read(path: str) -> bytes:
+    try:
+        return storage.read(path)
+    except OSError as error:
+        raise JobError(
+            "input.tokenize.by is characters, words, bytes or the path of a tokenizer.json, and "
+            f"{path} cannot be read: {error.strerror or 'there is no such file'}."
+        ) from None
+
+
+@functools.lru_cache(2)
+def load(path: str, sha256: str | None) -> Any:
+    """Compiled once per process. `sha256` keeps a file that was replaced from seeming known."""
+    try:
+        from tokenizers import CompiledTokenizer, Tokenizer  # noqa: F401  # absent before 1.0
+    except ImportError:
+        raise JobError(f'{path} needs a library: pip install "tokenizers>=1"') from None
+    content = read(path)
+    try:
+        tokenizer = Tokenizer.from_str(content.decode("utf-8-sig"))
+        tokenizer.padding = tokenizer.truncation = None  # a model's settings would lose text
+        return tokenizer.compile()
+    except ValueError as error:
+        raise JobError(f"{path} is no tokenizer.json of Hugging Face's format: {error}") from None
