@@ -6,7 +6,7 @@
         for task in plan_tasks(source, group):
             for batch in read_task(source, task): ...
 
-Each format's module gives untyped `Raw` batches; `convert` types them all in the same way.
+Each format's `Reader` gives untyped `Raw` batches; `convert` types them all in the same way.
 """
 
 from beam_jobs.inputs.columns import START, Column, feature_column, requested_columns
@@ -15,7 +15,7 @@ from beam_jobs.inputs.memory import convert_table
 from beam_jobs.inputs.readers.objects import rows_to_table
 from beam_jobs.inputs.resolve import resolve_without_sample
 from beam_jobs.inputs.sample import Sample, sample_input
-from beam_jobs.inputs.source import Source, open_source
+from beam_jobs.inputs.source import Source, estimate_rows, open_source
 from beam_jobs.inputs.tasks import ReadTask, plan_tasks, read_task
 from beam_jobs.inputs.values.batch import Batch
 
@@ -28,6 +28,7 @@ __all__ = [
     "Sample",
     "Source",
     "convert_table",
+    "estimate_rows",
     "feature_column",
     "find_files",
     "group_files",

@@ -14,7 +14,8 @@ from beam_jobs.errors import DataError, suggest
 
 BATCH_BYTES = 4 * limits.MIB
 SAMPLE_BYTES = limits.MIB // 4
-STEP_START = "\0start"  # a raw column that is true on the first step of a SequenceExample
+SEARCH_ROWS, SEARCH_FILES = 2_000_000, 2000  # how far to look for a field's first value
+STEP_START = "\0start"  # a raw column, true where a SequenceExample or an HDF5 group begins
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class Spelling:
     missing_values: tuple[str, ...] = ()
     may_group_by_points: bool = False  # so that without a known mark, 1.500 is no number either
     encoding: str | None = None  # of a text file, whose values must then be valid text
+    wraps_values: bool = False  # whether even a single value comes as a list
+
+    @staticmethod
+    def given(options: Input) -> "Spelling":
+        return Spelling(options.decimal, options.missing_values or ())
 
 
 @dataclass(frozen=True)

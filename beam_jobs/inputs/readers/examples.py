@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs.inputs.raw import STEP_START, Fault, Raw
+from beam_jobs.inputs.raw import STEP_START, Fault, Raw, Request
+from beam_jobs.tfrecord import Bytes
 
 _STEPS = "##steps##"  # the decoder's column for the feature lists
 
 
-def _decode_batch(records: list[bytes], sequences: bool) -> pa.RecordBatch | None:
+def _decode_batch(records: list[Bytes], sequences: bool) -> pa.RecordBatch | None:
     from tfx_bsl.coders import example_coder, sequence_example_coder
 
     if sequences:
@@ -24,24 +25,22 @@ def _decode_batch(records: list[bytes], sequences: bool) -> pa.RecordBatch | Non
         return None
 
 
-def are_sequences(records: list[bytes]) -> bool:
+def are_sequences(records: list[Bytes]) -> bool:
     """A SequenceExample also parses as an Example, which silently lacks its steps."""
     batches = (_decode_batch([record], sequences=True) for record in records[:20])
     return any(batch is not None and _step_lists(batch) for batch in batches)
 
 
-def decode(
-    records: list[bytes], before: int, wanted: Collection[str] | None, sequences: bool
-) -> Iterator[Raw]:
-    batch = _decode_batch(records, sequences)
+def decode(records: list[Bytes], before: int, request: Request, sequences: bool) -> Iterator[Raw]:
+    batch, wanted = _decode_batch(records, sequences), request.wanted
     if batch is None and len(records) == 1:
         kind = "SequenceExample" if sequences else "Example"
         fault = Fault(None, records[0], f"record {before + 1} is not a tf.train.{kind}")
         yield Raw(1, {STEP_START: pa.array([True])} if sequences else {}, faults={0: fault})
     elif batch is None:  # a record is malformed, or a feature changes its kind among these
         half = len(records) // 2
-        yield from decode(records[:half], before, wanted, sequences)
-        yield from decode(records[half:], before + half, wanted, sequences)
+        yield from decode(records[:half], before, request, sequences)
+        yield from decode(records[half:], before + half, request, sequences)
     else:
         features = {
             name: values

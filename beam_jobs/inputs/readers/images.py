@@ -2,31 +2,61 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 
 from beam_jobs import limits
+from beam_jobs.errors import JobError
+from beam_jobs.inputs.columns import Column
+from beam_jobs.inputs.files import IMAGE_SUFFIXES, InputFile
 from beam_jobs.inputs.raw import Fault, Part, Raw, Request, Spelling
 from beam_jobs.inputs.readers import streams
+from beam_jobs.inputs.readers.base import Reader
+from beam_jobs.inputs.values.image_header import is_image
 
 IMAGE = "image"
 
 
-def split(request: Request, path: str, task_bytes: int) -> list[Part]:
-    return [Part()]
+class Images(Reader):
+    name = "images"
+    suffixes = "|".join(suffix[1:] for suffix in IMAGE_SUFFIXES)
+    is_row_per_file = True
+    lists_columns = False
 
+    def recognises(self, head: bytes, name: str) -> bool:
+        return is_image(head)
 
-def read(request: Request, path: str, part: Part) -> Iterator[Raw]:
-    content, faults = b"", {}
-    if request.wanted is None or IMAGE in request.wanted:
-        with streams.open_stored(path) as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(0)
-            if size > limits.INPUT_RECORD_BYTES:
-                limit = limits.INPUT_RECORD_BYTES // limits.MIB
-                faults[0] = Fault(IMAGE, path, f"the file is larger than the limit of {limit} MiB")
-            elif not (content := file.read()):
-                faults[0] = Fault(IMAGE, path, "the file is empty")
-    values = {IMAGE: content, "label": os.fsencode(path.split("/")[-2]), "path": os.fsencode(path)}
-    columns = {name: pa.array([value], pa.large_binary()) for name, value in values.items()}
-    yield Raw(1, columns, Spelling(missing_values=request.options.missing_values or ()), faults)
+    def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
+        content, faults = b"", {}
+        if request.wanted is None or IMAGE in request.wanted:
+            with streams.open_stored(path) as file:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(0)
+                if size > limits.INPUT_RECORD_BYTES:
+                    limit = limits.INPUT_RECORD_BYTES // limits.MIB
+                    faults[0] = Fault(
+                        IMAGE, path, f"the file is larger than the limit of {limit} MiB"
+                    )
+                elif not (content := file.read()):
+                    faults[0] = Fault(IMAGE, path, "the file is empty")
+        label = os.fsencode(path.split("/")[-2])
+        values = {IMAGE: content, "label": label, "path": os.fsencode(path)}
+        columns = {name: pa.array([value], pa.large_binary()) for name, value in values.items()}
+        spelling = Spelling(missing_values=request.options.missing_values or ())
+        yield Raw(1, columns, spelling, faults, {"format": self.name})
+
+    def estimate_rows(self, request: Request, file: InputFile) -> float:
+        return 1
+
+    def adapt(self, column: Column) -> Column:
+        """Numbers from an image file can only be its pixels."""
+        if column.sources != (IMAGE,) or column.dtype == "string" or column.decode:
+            return column
+        shape = column.shape
+        if shape is not None and (len(shape) < 2 or shape[2:] not in ((), (1,), (3,), (4,))):
+            raise JobError(
+                f"{column.setting}: an image's shape is [height, width] or [height, width, 1|3|4], "
+                f"not {list(shape)}."
+            )
+        return replace(column, decode="image")

@@ -5,6 +5,7 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ import pyarrow.compute as pc
 
 from beam_jobs import limits
 from beam_jobs.errors import DataError
+from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import SAMPLE_BYTES, Fault, Part, Raw, Request, Spelling
-from beam_jobs.inputs.readers import streams
+from beam_jobs.inputs.readers import extent, streams
 from beam_jobs.inputs.readers.jsonl_arrow import is_too_deep, parse_in_arrow, probe_types, spelled
 from beam_jobs.inputs.readers.lines import Chunk, cut_chunks, cut_parts, too_long
 from beam_jobs.inputs.readers.objects import field_of, to_array
+from beam_jobs.inputs.readers.records import RecordReader
 from transforms.arrays.text import from_flat_bytes
 
 _FEW_LINES = 64  # Python parses so few as fast as Arrow can be set up
@@ -45,32 +48,40 @@ def _after_last_line(data: bytes) -> int:
     return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
 
 
-def spell_name(name: str) -> list[bytes]:
-    """Bytes of which a UTF-8 file that has the field must hold one."""
-    last = name.rpartition(".")[2]
-    escaped = json.dumps(last)[1:]
-    spellings = {escaped, escaped.replace("/", "\\/"), json.dumps(last, ensure_ascii=False)[1:]}
-    return [(start + text).encode() for text in spellings for start in '".']
+class JsonLines(RecordReader):
+    name = "jsonl"
+    suffixes = "jsonl|ndjson|json"
+    keys = ("encoding",)
+    is_text = True
 
+    def resembles(self, head: bytes, encoding: str | None) -> bool:
+        text = head.decode(streams.detect_encoding(head, encoding), "ignore")
+        return re.match(r'[\s\ufeff]*(\[\s*)?\{\s*["}]', text) is not None
 
-def split(request: Request, path: str, task_bytes: int) -> list[Part]:
-    if streams.is_compressed(path) or not streams.is_bytewise(_encoding(request, path)):
-        return [Part()]
-    blocks = streams.read_blocks(path, min(task_bytes, limits.MIB))
-    return cut_parts(_chunks(blocks, path, 0), task_bytes)
+    def spellings(self, name: str) -> list[bytes]:
+        last = name.rpartition(".")[2]
+        escaped = json.dumps(last)[1:]
+        ways = {escaped, escaped.replace("/", "\\/"), json.dumps(last, ensure_ascii=False)[1:]}
+        return [(start + text).encode() for text in ways for start in '".']
 
+    def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
+        if streams.is_compressed(path) or not streams.is_bytewise(_encoding(request, path)):
+            return [Part()]
+        blocks = streams.read_blocks(path, min(task_bytes, limits.MIB))
+        return cut_parts(_chunks(blocks, path, 0), task_bytes)
 
-def read(request: Request, path: str, part: Part) -> Iterator[Raw]:
-    encoding = _encoding(request, path)
-    spelling = Spelling(
-        request.options.decimal, request.options.missing_values or (), encoding=encoding
-    )
-    blocks = streams.to_utf8(streams.read_blocks(path, request.batch_bytes, part), encoding, path)
-    for chunk in _chunks(blocks, path, part.before):
-        lines, numbers = _lines(chunk, path)
-        for raw in _parse(lines, numbers, request):
-            raw.spelling, raw.detected = spelling, {"encoding": encoding}
-            yield raw
+    def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
+        encoding = _encoding(request, path)
+        spelling = replace(Spelling.given(request.options), encoding=encoding)
+        blocks = streams.read_blocks(path, request.batch_bytes, part)
+        for chunk in _chunks(streams.to_utf8(blocks, encoding, path), path, part.before):
+            lines, numbers = _lines(chunk, path)
+            for raw in _parse(lines, numbers, request):
+                raw.spelling, raw.detected = spelling, {"encoding": encoding}
+                yield raw
+
+    def estimate_rows(self, request: Request, file: InputFile) -> float:
+        return extent.estimate_lines(file)
 
 
 def _lines(chunk: Chunk, path: str) -> tuple[pa.Array, np.ndarray]:

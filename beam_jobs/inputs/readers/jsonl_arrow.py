@@ -133,4 +133,6 @@ def parse_in_arrow(lines: pa.Array, types: Mapping[str, pa.DataType]) -> Raw | N
         columns = {name: _column(rows, name) for name in types}
     except pa.ArrowException:
         return None
+    # The type of a field that no line has is only a guess.
+    columns = {n: pa.nulls(len(v)) if v.null_count == len(v) else v for n, v in columns.items()}
     return Raw(len(lines), columns) if len(rows) == len(lines) else None

@@ -7,7 +7,7 @@ import tokenize
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 import numpy as np
@@ -16,8 +16,10 @@ from numpy.lib import format as npy
 
 from beam_jobs import limits
 from beam_jobs.errors import DataError
+from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import Part, Raw, Request, Spelling, locate
 from beam_jobs.inputs.readers import streams
+from beam_jobs.inputs.readers.base import Reader
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError)
 
@@ -90,39 +92,58 @@ def _to_arrow(values: np.ndarray) -> pa.Array:
     return pa.array(values)
 
 
-def split(request: Request, path: str, task_bytes: int) -> list[Part]:
-    return [Part()]
+class Npz(Reader):
+    name = "npz"
+    suffixes = "npz"
 
+    def recognises(self, head: bytes, name: str) -> bool:
+        return head.startswith(b"PK\x03\x04") and not name.endswith((".xlsx", ".ods"))
 
-def read(request: Request, path: str, part: Part) -> Iterator[Raw]:
-    spelling = Spelling(request.options.decimal, request.options.missing_values or ())
-    with streams.open_seekable(path) as file, contextlib.ExitStack() as stack:
-        try:
-            archive = stack.enter_context(zipfile.ZipFile(file))
-            members = [name for name in archive.namelist() if name.endswith(".npy")]
-            if not members:
-                raise DataError(f"{path} is a zip archive without NumPy arrays. Unpack it first.")
-            names = [name.removesuffix(".npy") for name in members]
-            arrays = {
-                name: _Array(stack.enter_context(archive.open(members[at])), f"{path}: {name!r}")
-                for name, at in locate(request, names, path).items()
-            }
-            arrays = _usable(arrays, path) if request.wanted else _sampled(arrays)
-            if not arrays:
-                raise DataError(f"{path} has no array of numbers or text with a value per row.")
-            length = next(iter(arrays.values())).shape[0]
-            step = max(request.batch_bytes // sum(a.row_bytes for a in arrays.values()), 1)
-            left_out = [name for name in names if name not in arrays and not request.wanted]
-            for start in range(0, length, step):
-                rows = min(step, length - start)
-                columns = {name: array.take(start, rows) for name, array in arrays.items()}
-                yield Raw(
-                    rows, columns, spelling, {}, {"other_arrays": left_out} if left_out else {}
-                )
-        except (*_DAMAGE, UnicodeError) as error:
-            if streams.is_store_failure(error):
-                raise
-            raise DataError(f"{path} is cut, damaged or not an npz archive: {error}") from None
+    def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
+        spelling = Spelling(request.options.decimal, request.options.missing_values or ())
+        with streams.open_seekable(path) as file, contextlib.ExitStack() as stack:
+            try:
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                members = [name for name in archive.namelist() if name.endswith(".npy")]
+                if not members:
+                    raise DataError(
+                        f"{path} is a zip archive without NumPy arrays. Unpack it first."
+                    )
+                names = [name.removesuffix(".npy") for name in members]
+                arrays = {
+                    name: _Array(
+                        stack.enter_context(archive.open(members[at])), f"{path}: {name!r}"
+                    )
+                    for name, at in locate(request, names, path).items()
+                }
+                arrays = _usable(arrays, path) if request.wanted else _sampled(arrays)
+                if not arrays:
+                    raise DataError(f"{path} has no array of numbers or text with a value per row.")
+                length = next(iter(arrays.values())).shape[0]
+                step = max(request.batch_bytes // sum(a.row_bytes for a in arrays.values()), 1)
+                left_out = [name for name in names if name not in arrays and not request.wanted]
+                for start in range(0, length, step):
+                    rows = min(step, length - start)
+                    columns = {name: array.take(start, rows) for name, array in arrays.items()}
+                    yield Raw(
+                        rows, columns, spelling, {}, {"other_arrays": left_out} if left_out else {}
+                    )
+            except (*_DAMAGE, UnicodeError) as error:
+                if streams.is_store_failure(error):
+                    raise
+                raise DataError(f"{path} is cut, damaged or not an npz archive: {error}") from None
+
+    def estimate_rows(self, request: Request, file: InputFile) -> float:
+        with streams.open_seekable(file.path) as opened, zipfile.ZipFile(opened) as archive:
+            members = archive.namelist()
+            names = [member.removesuffix(".npy") for member in members]
+            place = next(iter(locate(request, names, file.path).values()))
+            return int(_Array(archive.open(members[place]), file.path).shape[0])
+
+    def later_names(
+        self, request: Request, files: Sequence[InputFile], first: Raw, absent: list[str]
+    ) -> Iterable[str]:
+        return list(first.detected.get("other_arrays", ()))
 
 
 def _usable(arrays: dict[str, _Array], path: str) -> dict[str, _Array]:

@@ -11,12 +11,71 @@ import pyarrow.parquet as pq
 
 from beam_jobs import limits, storage
 from beam_jobs.errors import DataError
+from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import Part, Raw, Request, Spelling, locate, unnest
 from beam_jobs.inputs.readers import streams
+from beam_jobs.inputs.readers.base import Reader
 from beam_jobs.inputs.values.cells import plain
 
 _PROBE_ROWS = 64
 _MOST_ROWS = 1 << 16
+
+
+class Parquet(Reader):
+    name = "parquet"
+    suffixes = "parquet|parq|pq"
+
+    def recognises(self, head: bytes, name: str) -> bool:
+        return head.startswith(b"PAR1\x15")
+
+    def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
+        if streams.is_compressed(path):
+            return [Part()]
+        with _open(path) as file:
+            groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+        parts, start, size = [], 0, 0
+        for stop, group in enumerate(groups, 1):
+            size += max(group.total_byte_size, 1)
+            if size >= task_bytes or stop == len(groups):
+                parts.append(Part(start, stop, size=size))
+                start, size = stop, 0
+        return parts or [Part()]
+
+    def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
+        spelling = Spelling(request.options.decimal, request.options.missing_values or ())
+        with _open(path) as file:
+            stored = list(_dotted(file.schema_arrow))
+            constants = {k: v for k, v in _partition_values(path).items() if k not in stored}
+            names = [*stored, *constants]
+            chosen = {name: names[place] for name, place in locate(request, names, path).items()}
+            counts = Counter(stored)
+            if repeated := [name for name in chosen.values() if counts[name] > 1]:
+                raise DataError(f"{path} has the column {repeated[0]!r} twice. Rename one.")
+            groups = range(file.num_row_groups)[part.start : part.stop]
+            expected = sum(file.metadata.row_group(number).num_rows for number in groups)
+            if not expected:
+                return
+            selected = [name for name in dict.fromkeys(chosen.values()) if name not in constants]
+            selected = selected or stored[:1]
+            rows = _PROBE_ROWS
+            if expected > _PROBE_ROWS:
+                row_bytes = _row_bytes(file, groups, selected)
+                rows = min(max(2 * request.batch_bytes // row_bytes, 1), _MOST_ROWS)
+            for batch in file.iter_batches(rows, groups, selected, use_threads=False):
+                batch.validate(full=True)
+                found = unnest(zip(batch.schema.names, batch.columns, strict=True))
+                for name, value in constants.items():
+                    found[name] = pa.repeat(pa.scalar(value, pa.string()), batch.num_rows)
+                expected -= batch.num_rows
+                yield Raw(
+                    batch.num_rows, {name: found[own] for name, own in chosen.items()}, spelling
+                )
+            if expected:
+                raise DataError(f"{path} is damaged: its footer counts other rows than it holds.")
+
+    def estimate_rows(self, request: Request, file: InputFile) -> float:
+        with _open(file.path) as opened:
+            return int(opened.metadata.num_rows)
 
 
 @contextlib.contextmanager
@@ -38,20 +97,6 @@ def _open(path: str) -> Iterator[pq.ParquetFile]:
             raise DataError(f"{path} is cut, damaged or not Parquet: {error}") from None
 
 
-def split(request: Request, path: str, task_bytes: int) -> list[Part]:
-    if streams.is_compressed(path):
-        return [Part()]
-    with _open(path) as file:
-        groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-    parts, start, size = [], 0, 0
-    for stop, group in enumerate(groups, 1):
-        size += max(group.total_byte_size, 1)
-        if size >= task_bytes or stop == len(groups):
-            parts.append(Part(start, stop, size=size))
-            start, size = stop, 0
-    return parts or [Part()]
-
-
 def _dotted(fields: pa.Schema | pa.StructType, prefix: str = "") -> Iterator[str]:
     for field in fields:
         if pa.types.is_struct(field.type):
@@ -69,37 +114,6 @@ def _partition_values(path: str) -> dict[str, str | None]:
             break
         values[unquote(name)] = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
     return values
-
-
-def read(request: Request, path: str, part: Part) -> Iterator[Raw]:
-    spelling = Spelling(request.options.decimal, request.options.missing_values or ())
-    with _open(path) as file:
-        stored = list(_dotted(file.schema_arrow))
-        constants = {k: v for k, v in _partition_values(path).items() if k not in stored}
-        names = [*stored, *constants]
-        chosen = {name: names[place] for name, place in locate(request, names, path).items()}
-        counts = Counter(stored)
-        if repeated := [name for name in chosen.values() if counts[name] > 1]:
-            raise DataError(f"{path} has the column {repeated[0]!r} twice. Rename one.")
-        groups = range(file.num_row_groups)[part.start : part.stop]
-        expected = sum(file.metadata.row_group(number).num_rows for number in groups)
-        if not expected:
-            return
-        selected = [name for name in dict.fromkeys(chosen.values()) if name not in constants]
-        selected = selected or stored[:1]
-        rows = _PROBE_ROWS
-        if expected > _PROBE_ROWS:
-            row_bytes = _row_bytes(file, groups, selected)
-            rows = min(max(2 * request.batch_bytes // row_bytes, 1), _MOST_ROWS)
-        for batch in file.iter_batches(rows, groups, selected, use_threads=False):
-            batch.validate(full=True)
-            found = unnest(zip(batch.schema.names, batch.columns, strict=True))
-            for name, value in constants.items():
-                found[name] = pa.repeat(pa.scalar(value, pa.string()), batch.num_rows)
-            expected -= batch.num_rows
-            yield Raw(batch.num_rows, {name: found[own] for name, own in chosen.items()}, spelling)
-        if expected:
-            raise DataError(f"{path} is damaged: its footer counts other rows than it holds.")
 
 
 def _row_bytes(file: pq.ParquetFile, groups: range, names: list[str]) -> int:

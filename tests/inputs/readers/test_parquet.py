@@ -99,7 +99,7 @@ def test_damage(read, parquet, write):
     ):
         with pytest.raises(DataError, match="a.parquet is cut, damaged"):
             read(write(damaged, "a.parquet"), ["x"])
-    with pytest.raises(DataError, match="it has 0 bytes"):
+    with pytest.raises(DataError, match="is 0 bytes"):
         read([parquet({"x": [1]}), write(b"", "a.parquet")], ["x"])
     with pytest.raises(DataError, match="no rows"):
         read(parquet({"x": pa.array([], pa.int64())}), ["x"])

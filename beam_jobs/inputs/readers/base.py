@@ -1,0 +1,91 @@
+"""The protocol that every format follows. `registry` lists the formats."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from beam_jobs.inputs.columns import Column
+from beam_jobs.inputs.files import InputFile
+from beam_jobs.inputs.raw import Part, Raw, Request
+
+Numbered = tuple[Raw, np.ndarray]  # with the file number of each row
+
+
+class Reader(ABC):
+    """One format. It holds no state, and only `read` and `estimate_rows` have no default."""
+
+    name: str  # the value of `input.format`
+    keys: tuple[str, ...] = ()  # of `input`, that it obeys and some other format does not
+    is_text = False  # whether numbers come spelled out, and so say nothing of their type
+    is_row_per_file = False
+    lists_columns = True  # else a record names only the fields that it has
+    has_column_order = True
+
+    # Recognising a file. Each test is put to all formats before the next one is.
+
+    suffixes = ""  # a regular expression for the end of a lower-case name, after a dot
+
+    def recognises(self, head: bytes, name: str) -> bool:
+        """Whether the first decompressed bytes hold the format's signature."""
+        return False
+
+    def resembles(self, head: bytes, encoding: str | None) -> bool:
+        """The last resort, for a file with no known signature or suffix."""
+        return False
+
+    # Reading.
+
+    def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
+        """Parts of a large file that workers can read on their own."""
+        return [Part()]
+
+    @abstractmethod
+    def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
+        """All rows in file order, bad ones too, in batches of about `request.batch_bytes`."""
+
+    def read_files(
+        self, request: Request, files: Sequence[InputFile], part: Part
+    ) -> Iterator[Numbered]:
+        """Several whole files, or a part of one."""
+        for file in files:
+            for raw in self.read(request, file.path, part):
+                yield raw, np.full(raw.rows, file.number)
+
+    @abstractmethod
+    def estimate_rows(self, request: Request, file: InputFile) -> float:
+        """From a small part of the file."""
+
+    # Settling a job against its input, once. `first` is the first batch that has rows.
+
+    def adapt(self, column: Column) -> Column:
+        """The column, with whatever the format implies for it."""
+        return column
+
+    def settle(self, request: Request, first: Raw) -> Request:
+        """The request for all files, with what the first one showed."""
+        return request
+
+    def narrow(self, request: Request, name: str) -> Request:
+        """The request for a look further down one column."""
+        return replace(request, wanted={name: (request.wanted or {})[name]})
+
+    def later_names(
+        self, request: Request, files: Sequence[InputFile], first: Raw, absent: list[str]
+    ) -> Iterable[str]:
+        """Columns that the input has although `first` does not, when the job seeks `absent`."""
+        return ()
+
+    def hint(self, first: Raw) -> str:
+        """A sentence, if any, on why a column that the job names may be absent."""
+        return ""
+
+    def warnings(
+        self, request: Request, files: Sequence[InputFile], first: Raw, path: str
+    ) -> Iterable[str]:
+        return ()
+
+    def explain_empty(self, empty: Raw, path: str) -> str:
+        """A message, if any, for an input that gave only batches without rows, such as this."""
+        return ""

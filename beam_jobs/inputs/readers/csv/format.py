@@ -1,0 +1,87 @@
+"""CSV as a format among the others."""
+
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from beam_jobs.inputs.files import InputFile
+from beam_jobs.inputs.raw import SAMPLE_BYTES, Part, Raw, Request
+from beam_jobs.inputs.readers import extent
+from beam_jobs.inputs.readers.base import Numbered, Reader
+from beam_jobs.inputs.readers.csv import reader, small
+
+
+class Csv(Reader):
+    name = "csv"
+    suffixes = "csv|tsv|tab|psv"
+    keys = ("columns", "header", "delimiter", "skip_rows", "encoding")
+    is_text = True
+
+    def resembles(self, head: bytes, encoding: str | None) -> bool:
+        return True
+
+    def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
+        return reader.split(request, path, task_bytes)
+
+    def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
+        return reader.read(request, path, part)
+
+    def read_files(
+        self, request: Request, files: Sequence[InputFile], part: Part
+    ) -> Iterator[Numbered]:
+        for is_small, group in itertools.groupby(files, lambda f: f.size <= small.SMALL_BYTES):
+            if is_small and len(files) > 1:
+                yield from small.read_together(request, list(group))
+            else:
+                yield from super().read_files(request, list(group), part)
+
+    def estimate_rows(self, request: Request, file: InputFile) -> float:
+        def count(head: bytes, newline: bytes) -> int:
+            codes = np.frombuffer(head, np.uint8)
+            is_quoted = np.logical_xor.accumulate(codes == ord('"'))
+            return int(((codes == ord(newline)) & ~is_quoted).sum())
+
+        return extent.estimate_lines(file, count)
+
+    def settle(self, request: Request, first: Raw) -> Request:
+        delimiter = first.detected.get("delimiter")
+        return replace(request, decimal=first.spelling.decimal, delimiter=delimiter)
+
+    def narrow(self, request: Request, name: str) -> Request:
+        """A decimal mark is settled by all the columns that the job uses."""
+        return request
+
+    def hint(self, first: Raw) -> str:
+        if first.detected.get("header_seems_absent"):
+            return "Its first row looks like data: set `input.header: false` or `input.columns`."
+        if len(first.columns) == 1:
+            return "It reads as one column: see `input.delimiter` and `input.skip_rows`."
+        return ""
+
+    def warnings(
+        self, request: Request, files: Sequence[InputFile], first: Raw, path: str
+    ) -> Iterator[str]:
+        # A header alone among other files is no error, but may be a failed export.
+        few = (file for file in files if 0 < file.size < SAMPLE_BYTES)
+        for file in heapq.nsmallest(3, few, lambda file: file.size):
+            raws = list(self.read(request, file.path, Part()))
+            if len(raws) == 1 and raws[0].detected.get("header") and not raws[0].rows:
+                yield _header_only(raws[0], file.path)
+        if first.detected.get("header_seems_absent"):
+            yield (
+                f"The first row of {path} is taken as the header, but looks like data. If it is, "
+                "set `input.header: false`."
+            )
+
+    def explain_empty(self, empty: Raw, path: str) -> str:
+        if not empty.detected.get("header"):
+            return ""
+        return f"{_header_only(empty, path)} If that line is data, set `input.header: false`."
+
+
+def _header_only(raw: Raw, path: str) -> str:
+    line = raw.detected["skip_rows"] + 1
+    return f"{path}, line {line}: there is a header, but no rows below it."

@@ -1,0 +1,66 @@
+"""The formats, and which of them a file has: by its content, and else by its name."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+
+from beam_jobs.config.input import Input
+from beam_jobs.errors import DataError
+from beam_jobs.inputs.files import InputFile
+from beam_jobs.inputs.raw import Part, Raw, Request
+from beam_jobs.inputs.readers import streams
+from beam_jobs.inputs.readers.base import Numbered, Reader
+from beam_jobs.inputs.readers.csv.format import Csv
+from beam_jobs.inputs.readers.images import Images
+from beam_jobs.inputs.readers.jsonl import JsonLines
+from beam_jobs.inputs.readers.npz import Npz
+from beam_jobs.inputs.readers.parquet import Parquet
+from beam_jobs.inputs.readers.tfrecord import TfRecord
+
+# The first to claim a file gets it, and any text resembles a CSV.
+READERS: dict[str, Reader] = {
+    reader.name: reader for reader in (TfRecord(), Parquet(), Images(), Npz(), JsonLines(), Csv())
+}
+
+_UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
+    b"PK\x03\x04": "a workbook; save it as CSV",
+    b"\x93NUMPY": "one NumPy array; save it with numpy.savez, which names it",
+    b"\x89HDF": "an HDF5 file; save its arrays with numpy.savez",
+    b"ARROW1": "an Arrow file; save it as Parquet",
+    b"SQLite format": "a database; export the table as CSV",
+    b"%PDF-": "a PDF document; leave it out of `input.path`",
+}
+
+
+def reader_of(options: Input, file: InputFile) -> Reader:
+    if options.format:
+        return READERS[options.format]
+    name = re.sub(r"\.(gz|gzip|bz2|xz|zst)$", "", file.path.rpartition("/")[2].lower())
+    readers = READERS.values()
+    named = next(
+        (r for r in readers if r.suffixes and re.search(rf"\.({r.suffixes})$", name)), None
+    )
+    if named and named.is_row_per_file:  # too many to open twice; a wrong one is a bad row
+        return named
+    head = streams.read_head(file.path, 512) if file.size else b""
+    if signed := next((reader for reader in readers if reader.recognises(head, name)), None):
+        return signed
+    for magic, what in _UNREADABLE.items():
+        if head.startswith(magic):
+            raise DataError(f"{file.path} is {what}.")
+    return named or next(reader for reader in readers if reader.resembles(head, options.encoding))
+
+
+def read_raw(request: Request, file: InputFile, part: Part) -> Iterator[Raw]:
+    """One file's batches, which say what format they came from."""
+    reader = reader_of(request.options, file)
+    for raw in reader.read(request, file.path, part):
+        raw.detected = {"format": reader.name, **raw.detected}
+        yield raw
+
+
+def read_numbered(request: Request, files: Sequence[InputFile], part: Part) -> Iterator[Numbered]:
+    """The batches of several files, or of a part of one, with each row's file number."""
+    for reader, group in itertools.groupby(files, lambda file: reader_of(request.options, file)):
+        yield from reader.read_files(request, list(group), part)
