@@ -69,6 +69,11 @@ class Bench:
     def script(self, workload: Workload) -> Usage:
         return self._baseline("script", workload, max(self._repeat, _LEAST_SCRIPT_RUNS))
 
+    def peer(self, name: str, workload: Workload) -> Usage:
+        """A baseline that needs the environment of the other tools."""
+        python = peers.python(self.data)
+        return self._baseline(name, workload, self._repeat, workload.rows, python=python)
+
     def probe(self, name: str, **arguments: Any) -> Any:
         """What `benchmarks.probes.<name>.measure` returns; each number is a median."""
         os.sync()
@@ -90,17 +95,24 @@ class Bench:
         command = ("-m", "beam_jobs", "run", workload.job_file(self.data))
         return self._time(command, workload, workload.output(self.data), self._repeat)
 
-    def _baseline(self, name: str, workload: Workload, runs: int, *more: object) -> Usage:
+    def _baseline(
+        self, name: str, workload: Workload, runs: int, *more: object, python: str = sys.executable
+    ) -> Usage:
         source = workload.input_file(self.data)
         output = workload.output(self.data).with_name(f"{workload.name}-by-{name}")
         command = ("-m", f"benchmarks.baselines.{name}", source, output, *more)
         try:
-            return self._time(command, workload, output, runs)
+            return self._time(command, workload, output, runs, python)
         finally:
             _delete(output)
 
     def _time(
-        self, command: tuple[object, ...], workload: Workload, output: Path, runs: int
+        self,
+        command: tuple[object, ...],
+        workload: Workload,
+        output: Path,
+        runs: int,
+        python: str = sys.executable,
     ) -> Usage:
         if not self._usages:
             # Otherwise the first job alone would fetch the libraries from disk.
@@ -110,7 +122,7 @@ class Bench:
             _delete(output)
             _cache(workload.input_file(self.data))
             os.sync()  # so that no job pays for the writes of an earlier one
-            usage, _ = run_python(*command)
+            usage, _ = run_python(*command, python=python)
             usages.append(usage)
             print(
                 f"  {output.name}: {usage.seconds:.2f} s, {usage.cpu_seconds:.2f} s of CPU, "

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 import google_crc32c
 import numpy as np
 import pyarrow as pa
-from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
 
 
 def examples(columns: Mapping[str, np.ndarray]) -> list[bytes]:
     """A tf.train.Example for each index of the first axis; a uint8 row becomes one bytes value."""
+    from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder  # the peers lack it
+
     lists = {name: _lists(values) for name, values in columns.items()}
     return RecordBatchToExamplesEncoder().encode(pa.RecordBatch.from_pydict(lists))
 

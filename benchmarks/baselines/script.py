@@ -13,17 +13,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 from benchmarks import tfrecords
+from benchmarks.baselines import wire
 from benchmarks.workloads.layouts import BOARD, TABLE_DEPTH, TABLE_LANES, TABLE_NUMBERS
 
 Stream = dict[str, np.ndarray]
 
-_FLOAT_LIST, _INT64_LIST = 2, 3  # field numbers in tf.train.Feature
 _WINDOWS_AT_ONCE = 8
-
-_WIDTHS = np.zeros(256, np.intp)
-_WIDTHS[[ord(character) for character in BOARD.widths]] = list(BOARD.widths.values())
-_CHANNELS = np.full(256, BOARD.depth, np.uint8)
-_CHANNELS[[ord(piece) for piece, _ in BOARD.channels]] = [channel for _, channel in BOARD.channels]
 
 
 def run(source: str, output: Path) -> None:
@@ -36,22 +31,12 @@ def run(source: str, output: Path) -> None:
     output.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         slots = _vocabulary(batches)
-        stream, padding = _encode(batches, slots, pool), _padding(len(slots))
+        stream, padding = _encode(batches, slots, pool), wire.padding(len(slots))
         lanes = {n: v.reshape(TABLE_LANES, -1, *v.shape[1:]) for n, v in stream.items()}
         windows = -(-lanes["valid"].shape[1] // TABLE_DEPTH)
         shares = np.array_split(np.arange(windows), min(windows, pa.cpu_count()))
         paths = [output / f"train-{n:05}.tfrecord" for n in range(len(shares))]
         list(pool.map(lambda path, share: _write(path, lanes, padding, share), paths, shares))
-
-
-def _padding(categories: int) -> dict[str, np.generic]:
-    return dict.fromkeys(TABLE_NUMBERS, np.float32(0)) | {
-        "category": np.uint8(categories + 1),
-        "board": np.uint8(BOARD.depth),
-        "example_id": np.int64(-1),
-        "reset": np.False_,
-        "valid": np.False_,
-    }
 
 
 def _encode(
@@ -61,7 +46,7 @@ def _encode(
     *starts, rows = np.cumsum([0, *map(len, batches)]).tolist()
     spacing = -(-rows // TABLE_LANES)
     stream = {}
-    for name, nothing in _padding(len(slots)).items():
+    for name, nothing in wire.padding(len(slots)).items():
         shape = (BOARD.positions,) if name == "board" else ()
         stream[name] = np.empty((spacing * TABLE_LANES, *shape), nothing.dtype)
         stream[name][rows:] = nothing
@@ -77,7 +62,7 @@ def _encode(
         ids, category = np.arange(part.start, part.stop), batch["category"]
         known = np.array([slots[word] for word in category.dictionary.to_pylist()], np.uint8)
         stream["category"][part] = known.take(_view(category.indices, np.int32))
-        stream["board"][part] = _boards(batch["board"])
+        stream["board"][part] = wire.boards(batch["board"])
         stream["example_id"][part] = ids
         stream["reset"][part] = ids % spacing == 0
         stream["valid"][part] = True
@@ -102,18 +87,6 @@ def _view(column: pa.Array, dtype: type) -> np.ndarray:
     return np.frombuffer(column.buffers()[1], dtype, len(column))
 
 
-def _boards(column: pa.Array) -> np.ndarray:
-    _, bounds, data = column.buffers()
-    size = np.frombuffer(bounds, np.int32)[len(column)]
-    characters = np.frombuffer(data, np.uint8, size).astype(np.intp)
-    squares = np.full(len(column) * BOARD.positions, BOARD.depth, np.uint8)
-    channels = _CHANNELS.take(characters)
-    # A separator lands on the square of the next character, which then overwrites it.
-    squares[0] = channels[0]
-    squares[_WIDTHS.take(characters[:-1]).cumsum()] = channels[1:]
-    return squares.reshape(len(column), -1)
-
-
 def _write(path: Path, lanes: Stream, padding: dict[str, np.generic], windows: np.ndarray) -> None:
     with path.open("wb") as file:
         for start in range(0, len(windows), _WINDOWS_AT_ONCE):
@@ -122,7 +95,7 @@ def _write(path: Path, lanes: Stream, padding: dict[str, np.generic], windows: n
             # Floats and small integers are their own wire format; only these two need a coder.
             # Protobuf merges concatenated messages.
             heads = tfrecords.examples({"example_id": cells.pop("example_id"), "window": group})
-            prefixes = {name: _prefix(name, values[0]) for name, values in cells.items()}
+            prefixes = {name: wire.prefix(name, values[0]) for name, values in cells.items()}
             for n, head in enumerate(heads):
                 parts = [part for name in cells for part in (prefixes[name], cells[name][n].data)]
                 file.writelines(tfrecords.frame(b"".join([head, *parts])))
@@ -134,21 +107,6 @@ def _gather(lanes: np.ndarray, windows: np.ndarray, nothing: np.generic) -> np.n
     cells = np.empty((len(windows) * TABLE_DEPTH, *steps.shape[1:]), lanes.dtype)
     cells[: len(steps)], cells[len(steps) :] = steps, nothing
     return cells.reshape(len(windows), -1)
-
-
-def _prefix(name: str, values: np.ndarray) -> bytes:
-    """The bytes that make the raw `values` behind them an Example of one feature."""
-
-    def enclose(field: int, inner: bytes) -> bytes:
-        return bytes([field << 3 | 2]) + _varint(len(inner) + values.nbytes) + inner
-
-    feature = enclose(_FLOAT_LIST if values.dtype == np.float32 else _INT64_LIST, enclose(1, b""))
-    key = b"\x0a" + _varint(len(name)) + name.encode()
-    return enclose(1, enclose(1, key + enclose(2, feature)))
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
 
 
 if __name__ == "__main__":

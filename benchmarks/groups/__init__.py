@@ -9,6 +9,7 @@ from benchmarks.results import Result
 GROUPS: dict[str, Callable[[Bench], Iterator[Result]]] = {
     "small": speed.small_job,
     "table": speed.large_job,
+    "peers": speed.long_job,
     "sort": growth.sorting,
     "scale": growth.scaling,
     "load": reading.throughput,

@@ -1,4 +1,4 @@
-"""The `table` job against row-wise Beam and the in-memory script."""
+"""The `table` job against row-wise Beam, the in-memory script, Ray Data and PySpark."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -52,7 +52,37 @@ def large_job(bench: Bench) -> Iterator[Result]:
     both = bench.product(large), bench.script(large)
     yield Result(
         f"{title}: whole wall time against the script",
-        " against ".join(f"{number(u.seconds)} s in {number(u.peak_bytes / 1e9)} GB" for u in both),
+        _both(*both),
         both[0].seconds / both[1].seconds,
         at_most(4, 2),
+    )
+
+
+def long_job(bench: Bench) -> Iterator[Result]:
+    workload = table(bench.sizes.long_table)
+    peers = {"Ray Data": "ray_data", "PySpark": "spark"}
+    jobs = {label: partial(bench.peer, name, workload) for label, name in peers.items()}
+    bench.take_turns(
+        partial(bench.product, workload), partial(bench.script, workload), *jobs.values()
+    )
+    title, ours = f"`table`, {workload.rows:,} rows", bench.product(workload)
+    for label, job in jobs.items():
+        yield Result(
+            f"{title}: whole time of {label} over ours",
+            _both(job(), ours),
+            job().seconds / ours.seconds,
+            at_least(3, 5),
+        )
+    script = bench.script(workload)
+    yield Result(
+        f"{title}: whole time against the script",
+        _both(ours, script),
+        ours.seconds / script.seconds,
+        at_most(1.25, 1),
+    )
+
+
+def _both(*usages: Usage) -> str:
+    return " against ".join(
+        f"{number(u.seconds)} s in {number(u.peak_bytes / 1e9)} GB" for u in usages
     )

@@ -7,8 +7,9 @@ import pytest
 import tensorflow as tf
 
 import beam_jobs
+from benchmarks import peers
 from benchmarks.baselines import character_loop, live, script, tuned_live
-from benchmarks.process import run_python
+from benchmarks.process import ROOT, run_python
 from benchmarks.workloads.boards import boards
 from benchmarks.workloads.layouts import BOARD
 from benchmarks.workloads.robot import robot
@@ -71,6 +72,15 @@ def assert_same_windows(actual, expected):
 def test_script_writes_the_products_windows(data, table_windows):
     script.run(str(TABLE.input_file(data)), data / "script")
     assert_same_windows(stored_windows(data / "script"), table_windows)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("name", ["ray_data", "spark"])
+def test_peers_write_the_products_windows(data, table_windows, name):
+    arguments = (TABLE.input_file(data), data / name, TABLE.rows)
+    python = peers.python(ROOT / "benchmarks" / "data")
+    run_python("-m", f"benchmarks.baselines.{name}", *arguments, python=python)
+    assert_same_windows(stored_windows(data / name), table_windows)
 
 
 @pytest.mark.parametrize("has_images", [False, True])
