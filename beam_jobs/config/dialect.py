@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from beam_jobs.config.section import Character, Count, Name, Names, Section, Text, as_list
+from beam_jobs.config.section import Character, Count, Name, Names, Positive, Section, Text, as_list
 
 
 class Dialect(Section):
@@ -13,9 +13,17 @@ class Dialect(Section):
     """Names for the columns of a CSV without a header."""
     header: bool | None = None
     """False for a CSV without a header; its columns are then c0, c1, ..."""
+    header_rows: Positive | None = None
+    """Rows that the header takes, with those of units. The first has the names."""
     delimiter: Character | None = None
+    quoting: bool | None = None
+    """False if quotes are plain text; true if they may enclose lines that look like rows."""
     decimal: Literal[".", ","] | None = None
     encoding: Name | None = None
+    first_year: Annotated[int, Field(ge=1700, le=2100)] | None = None
+    """The earliest year that two digits stand for: with 1950, 49 is 2049 and 50 is 1950."""
+    total_row: Literal["skip", "keep"] | None = None
+    """What becomes of a file's last row if it is labelled as a total."""
     skip_rows: Count | None = None
     """Lines above the header."""
     missing_values: (
@@ -30,6 +38,13 @@ class Dialect(Section):
     @classmethod
     def _spell_tab(cls, given: Any) -> Any:
         return "\t" if given in ("\\t", "tab") else given
+
+    @field_validator("delimiter")
+    @classmethod
+    def _check_delimiter(cls, mark: str) -> str:
+        if not mark.isascii() or mark in '"\r\n\0':
+            raise ValueError(f"{mark!r} cannot separate the fields of a CSV")
+        return mark
 
     @field_validator("encoding")
     @classmethod

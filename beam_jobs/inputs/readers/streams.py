@@ -6,6 +6,7 @@ import contextlib
 import errno
 import gzip
 import lzma
+import math
 import re
 import tempfile
 import zlib
@@ -16,14 +17,15 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import storage
-from beam_jobs.errors import DataError, JobError
+from beam_jobs.errors import DataError, JobError, RunError
 from beam_jobs.inputs.raw import Part
 from beam_jobs.tfrecord import starts_with_record
 
 _COMPRESSIONS = {
     "gzip": re.compile(rb"\x1f\x8b\x08"),
     "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P)"),
-    "zlib": re.compile(rb"\x78[\x01\x9c\xda]"),
+    # The header of levels 2 to 5 spells "x^", which is text unless control bytes follow.
+    "zlib": re.compile(rb"\x78([\x01\x9c\xda]|\x5e.*[\x00-\x08\x0e-\x1f])", re.DOTALL),
     "xz": re.compile(rb"\xfd7zXZ\x00"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
 }
@@ -36,6 +38,7 @@ _MARKS = {
 }
 _BYTEWISE = re.compile(r"utf-8|ascii|cp125\d|cp437|cp85\d|iso8859-\d+|mac-roman|koi8-\w")
 _CONTROL = re.compile(r"[\x00-\x08]")
+_MAGIC_BYTES = 256
 _PIECE = 1 << 18
 
 
@@ -65,7 +68,7 @@ def open_stored(path: str) -> Iterator[IO[bytes]]:
 def open_seekable(path: str) -> Iterator[IO[bytes]]:
     """The content for a format that seeks; a compressed file is unpacked to a temporary one."""
     with open_stored(path) as file:
-        if compression_of(file.read(12)) is None:
+        if compression_of(file.read(_MAGIC_BYTES)) is None:
             file.seek(0)
             yield file
             return
@@ -76,21 +79,21 @@ def open_seekable(path: str) -> Iterator[IO[bytes]]:
 
 
 def is_store_failure(error: Exception) -> bool:
-    """Whether the disk or the network failed and not the data, so that a retry may help."""
-    code = getattr(error, "errno", None)
-    return code not in (None, errno.EINVAL) or isinstance(error, ConnectionError | TimeoutError)
+    """Whether the disk, the network or a store failed, and not the data."""
+    is_known = isinstance(error, RunError | JobError | ConnectionError | TimeoutError)
+    return is_known or getattr(error, "errno", None) not in (None, errno.EINVAL)
 
 
 def is_compressed(path: str) -> bool:
     with open_stored(path) as file:
-        return compression_of(file.read(12)) is not None
+        return compression_of(file.read(_MAGIC_BYTES)) is not None
 
 
 def read_blocks(path: str, size: int, part: Part | None = None) -> Generator[bytes, None, None]:
     """The content, decompressed, about `size` bytes at a time."""
     part = part or Part()
     with open_stored(path) as file:
-        compression = None if part.start else compression_of(file.read(12))
+        compression = None if part.start else compression_of(file.read(_MAGIC_BYTES))
         file.seek(part.start)
         if compression:
             yield from _decompress(file, compression, size, path)
@@ -157,49 +160,49 @@ def read_head(path: str, size: int) -> bytes:
 
 
 def detect_encoding(head: bytes, given: str | None) -> str:
-    """A byte-order mark, else what the job says, else what the bytes allow."""
-    for mark, name in _MARKS.items():
-        if head.startswith(mark):
-            return name
-    if given:
-        return {"utf-8-sig": "utf-8", "utf-16": _wide_encoding(head) or "utf-16-le"}.get(
-            given, given
-        )
-    if wide := _wide_encoding(head):
-        return wide
-    if head.isascii():
-        return "utf-8"
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(head)
-    broken = text.count("\ufffd") - head.count("\ufffd".encode())
-    sound = len(text) - len(text.encode("ascii", "ignore")) - broken
-    # Other encodings almost never form UTF-8 sequences, so a mixture is damaged UTF-8.
-    return "cp1252" if broken > 4 * sound else "utf-8"
+    """A byte-order mark, else what the job says, else the likeliest of those that we document."""
+    marked = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
+    if marked or given not in (None, "utf-16"):  # which leaves the byte order open
+        return marked or str(given).removesuffix("-sig")
+    import charset_normalizer
+
+    wide = ["utf_16_le", "utf_16_be"]  # in which a line end has a zero byte
+    choices = wide if given else ["utf_8", "cp1252", *wide * (b"\0" in head)]
+    best = charset_normalizer.from_bytes(
+        _whole_characters(head),
+        cp_isolation=choices,
+        threshold=math.inf,  # to its measure of disorder, a table is no text
+        preemptive_behaviour=False,
+    ).best()
+    return codecs.lookup(best.encoding).name if best else "utf-8"
+
+
+def _whole_characters(head: bytes) -> bytes:
+    """Without the last character if that may be cut, as it may where a head has a round length."""
+    ends = range(len(head), 0, -2) if len(head) % 512 == 0 else ()
+    return head[: next((end for end in ends if head[end - 2 : end].isascii()), None)]
+
+
+def encoding_doubt(head: bytes, encoding: str, given: str | None, path: str) -> str:
+    """A warning if the encoding is a guess: any bytes make some text in Windows-1252."""
+    if given or encoding.startswith("utf"):
+        return ""
+    at = int(np.argmax(np.frombuffer(head, np.uint8) >= 0x80))
+    words = re.findall(rb"[\w\x80-\xff]+", head[max(at - 20, 0) : at + 20])
+    word = next(word for word in words if not word.isascii()).decode(encoding)
+    return (
+        f"Text that is not Unicode is read as Windows-1252, such as {word!r} in {path}. If that is "
+        "wrong, set `input.encoding`, as to cp1250, cp1251 or gbk; `cp1252` says that it is right."
+    )
 
 
 def check_guess(head: bytes, encoding: str, path: str) -> None:
-    """Western words have an accent here and there; whole words of them are another alphabet."""
-    if encoding != "cp1252":
-        return
-    runs = list(map(len, re.findall(rb"[\x80-\xff]+", head[:_PIECE])))
-    if 2 * sum(run for run in runs if run > 2) > sum(runs) > 3:
-        raise JobError(
-            f"{path} is neither UTF-8 nor Western European text. Set `input.encoding`, such as "
-            "cp1251, shift_jis or gbk."
-        )
+    """Replaced by `encoding_doubt`."""
 
 
 def is_binary(text: str) -> bool:
     start = text[:1024]
     return len(_CONTROL.findall(start)) > max(len(start) // 20, 2)
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    even, odd = head[0:512:2], head[1:512:2]
-    if odd.count(0) > len(odd) / 3 and even.count(0) <= len(even) / 20:
-        return "utf-16-le"
-    if even.count(0) > len(even) / 3 and odd.count(0) <= len(odd) / 20:
-        return "utf-16-be"
-    return None
 
 
 def is_bytewise(encoding: str) -> bool:

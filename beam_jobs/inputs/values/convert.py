@@ -22,9 +22,13 @@ from transforms.features.grammar_check import find_bad
 
 def convert(columns: Sequence[Column], raw: Raw, files: np.ndarray) -> Batch:
     findings = Findings(raw.rows, raw.faults)
-    arrays = [_convert_column(column, raw, findings) for column in columns]
-    table = pa.Table.from_arrays(arrays, [column.name for column in columns])
+    table = convert_columns(columns, raw, findings)
     return Batch(table, files, findings.table(), tuple(dict.fromkeys(findings.warnings)))
+
+
+def convert_columns(columns: Sequence[Column], raw: Raw, findings: Findings) -> pa.Table:
+    arrays = [_convert_column(column, raw, findings) for column in columns]
+    return pa.Table.from_arrays(arrays, [column.name for column in columns])
 
 
 def _source(raw: Raw, name: str) -> pa.Array:
@@ -38,7 +42,7 @@ def _convert_column(column: Column, raw: Raw, findings: Findings) -> pa.Array:
         return _tokens(column, raw, findings)
     else:
         values = _stack(column, raw, findings)
-    if column.dtype in ("number", "time", "order") and values.null_count:
+    if values.type == exact.TYPE and values.null_count and not column.may_be_missing:
         return exact.to_arrow(values.values.to_numpy())
     return pa.FixedSizeListArray.from_arrays(values, column.size) if column.shape else values
 
