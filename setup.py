@@ -15,7 +15,7 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     packages=find_packages(include=["beam_jobs*", "transforms*"]),
-    package_data={"": ["*.css", "*.html", "*.js"]},
+    package_data={"": ["*.css", "py.typed"]},
     python_requires=">=3.10,<3.14",
     # constraints.txt has the exact versions that the tests run with.
     install_requires=[
@@ -38,9 +38,9 @@ setup(
     ],
     extras_require={
         "s3": S3,
-        "tokenizers": ["tokenizers>=0.20"],
+        "tokenizers": ["tokenizers>=1"],
         "test": [
-            "tokenizers>=0.20",
+            "tokenizers>=1",
             *S3,
             "gcp-storage-emulator",
             "chess",

@@ -1,0 +1,36 @@
+"""The light install: the same source, with only what reading a dataset needs."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).resolve().parent.parent
+VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "beam_jobs/__init__.py").read_text())[0]
+
+setup(
+    name="beam-jobs-reader",
+    version=VERSION,
+    description="Reads the datasets of beam-jobs as NumPy arrays, without TensorFlow or Beam",
+    license="MIT",
+    packages=find_packages(str(ROOT), include=["beam_jobs*", "transforms*"]),
+    package_dir={"beam_jobs": "../beam_jobs", "transforms": "../transforms"},
+    package_data={"": ["*.css", "py.typed"]},
+    include_package_data=False,
+    python_requires=">=3.10",
+    install_requires=[
+        "numpy>=2.2,<3",
+        "pyarrow>=21",
+        "google-crc32c>=1.7,<2",
+        "pydantic>=2.12,<3",
+        "pyyaml>=6,<7",
+        "rich>=13",
+        "pillow>=11",
+    ],
+    extras_require={
+        "s3": ["s3fs>=2026.9"],
+        "gs": ["gcsfs>=2026.9"],
+        "tokenizers": ["tokenizers>=1"],
+    },
+    entry_points={"console_scripts": ["beam-jobs = beam_jobs.cli.main:main_and_exit"]},
+)
