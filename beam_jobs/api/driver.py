@@ -21,7 +21,6 @@ from beam_jobs.inputs import InputFile
 from beam_jobs.job import monitor, preparation
 from beam_jobs.job.run import Run
 from beam_jobs.runtime import folders, frameworks
-from beam_jobs.storage import s3
 
 if TYPE_CHECKING:
     import apache_beam as beam
@@ -67,8 +66,7 @@ def drive(
     if workers is not None and workers < 1:
         raise JobError(f"--workers must be at least 1, not {workers}.")
     s3_options = _s3_options(beam_args)
-    s3.configure(s3_options)
-    storage.use_beam_options(beam_args)
+    storage.configure(s3_options)
     request = preparation.make_request(read_job(source, overrides), after)
     job = request.job
     job_file = storage.absolute(source) if isinstance(source, str | os.PathLike) else None
@@ -90,7 +88,9 @@ def drive(
 
     opened = inputs.open_source(job, files)
     planned = dataclasses.replace(
-        preparation.make_run(request, opened.columns, opened), s3_options=s3_options
+        preparation.make_run(request, opened.columns, opened),
+        s3_options=s3_options,
+        keeps_receipts=True,
     )
     monitor.watch(planned.name, listener)
     planned.expect(_START, 1)
@@ -135,7 +135,7 @@ def _s3_options(beam_args: Sequence[str]) -> dict[str, str]:
     if isinstance(beam_args, str):
         raise JobError("beam_args is a list of options, not one string.")
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in s3.OPTION_NAMES:
+    for name in storage.OPTION_NAMES:
         parser.add_argument(f"--{name}", nargs="?")
     return {k: v for k, v in vars(parser.parse_known_args(list(beam_args))[0]).items() if v}
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_jobs import inputs
+from beam_jobs import inputs, storage
 from beam_jobs.api.summary import summarize
 from beam_jobs.blocks import ledger
 from beam_jobs.config import read_job
@@ -19,9 +19,8 @@ from beam_jobs.dataset.write.folder import OutputFolder
 from beam_jobs.errors import JobError
 from beam_jobs.job import preparation
 from beam_jobs.job.run import Run
-from beam_jobs.runtime import folders, frameworks, runners
-from beam_jobs.runtime.steps import Stage
-from beam_jobs.storage import s3
+from beam_jobs.runtime import folders, frameworks, on_beam, runners, shipping
+from beam_jobs.runtime.calls import Call
 
 
 class WriteDataset(beam.PTransform):
@@ -52,8 +51,8 @@ class WriteDataset(beam.PTransform):
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         options = rows.pipeline.options.get_all_options()
-        s3_options = {name: options[name] for name in s3.OPTION_NAMES if options.get(name)}
-        s3.configure(s3_options)
+        s3_options = {name: options[name] for name in storage.OPTION_NAMES if options.get(name)}
+        storage.configure(s3_options)
         runners.refuse_unsound(type(rows.pipeline.runner).__name__)
         if not rows.is_bounded:
             raise JobError("WriteDataset needs a bounded PCollection.")
@@ -64,25 +63,19 @@ class WriteDataset(beam.PTransform):
         run = dataclasses.replace(preparation.make_run(request, columns), s3_options=s3_options)
 
         frameworks.import_transform()
-        from beam_jobs.api import launch
         from beam_jobs.pipeline import wiring
 
         runners.refuse_local_paths(type(rows.pipeline.runner).__name__, (run.folder, run.work))
         folders.set_up(run, [ledger.COLLECTION])
-        run = launch.equip(run, rows.pipeline)
+        if not runners.is_in_process(rows.pipeline):
+            run = dataclasses.replace(run, code=run.scratch(shipping.ARCHIVE))
+            storage.write(run.scratch(shipping.ARCHIVE), shipping.pack_code())
         unwindowed = rows | beam.WindowInto(beam.window.GlobalWindows())
-        draft = wiring.build(run, rows.pipeline | beam.Impulse(), unwindowed)
-        return draft | _Commit(run, self._overwrite)
-
-
-class _Commit(Stage):
-    def __init__(self, run: Run, overwrite: bool) -> None:
-        super().__init__(run, "Commit")
-        self._step = functools.partial(commit, overwrite=overwrite, started=time.time())
-
-    def expand(self, draft: beam.PCollection) -> beam.PCollection:
+        start = on_beam.start(rows.pipeline)
+        draft = wiring.build(run, start, on_beam.adopt("Rows", run, unwindowed))
+        step = functools.partial(commit, overwrite=self._overwrite, started=time.time())
         # Dealt first: were it fused to the step before, a retry would need files that it removes.
-        return self.each(self.deal(draft), self._step)
+        return draft.deal("Draft", run).values(Call(run, "Commit", step))
 
 
 def commit(run: Run, draft: Manifest, overwrite: bool, started: float) -> Iterator[dict[str, Any]]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs import storage
+from beam_jobs.job import monitor
 from beam_jobs.job.run import Run
 from transforms.arrays.ranges import offsets
 
@@ -33,6 +34,7 @@ class Block:
     # reading: ids count from `first_id`, and an origin of -1 is `earlier_origin`.
     first_id: int | None = None
     earlier_origin: int = 0
+    inserted: int = 0  # of its rows, those that `sequence.every` added
 
     @property
     def order(self) -> tuple[int, tuple[int, ...]]:
@@ -48,6 +50,7 @@ def write_block(run: Run, stage: str, split: int, place: tuple[int, ...], table:
     table = table.combine_chunks().replace_schema_metadata({_PAGE_ROWS: str(page_rows)})
     with storage.create(run.scratch(name)) as file, pa.ipc.new_file(file, table.schema) as writer:
         writer.write_table(table, max_chunksize=page_rows)
+    monitor.count("rows_written", table.num_rows)
     return Block(name, split, place, table.num_rows, size)
 
 
@@ -61,6 +64,7 @@ class BlockReader:
 
     def pages(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         """Rows `start` to `stop`, touching only the pages that hold them."""
+        monitor.count("rows_read", stop - start)
         for number in range(start // self._page_rows, -(-stop // self._page_rows)):
             first = number * self._page_rows
             page = self._file.get_batch(number)
@@ -120,6 +124,8 @@ class Streams:
     """All blocks, split after split, each split in stream order."""
 
     blocks: tuple[Block, ...]
+    numeric_keys: tuple[bool, ...] = ()  # for each `series_by` column: are all its keys numbers?
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, blocks: Iterable[Block]) -> "Streams":

@@ -2,13 +2,25 @@
 
 import contextlib
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from beam_jobs.errors import RunError
 
 Listener = Callable[[str, int, int], None]  # stage, done, total
 
 _SECONDS_TO_STOP = 20
+
+
+@dataclass
+class Journal:
+    """What one call of a step has reported."""
+
+    progress: dict[str, tuple[int, int]] = field(default_factory=dict)  # stage: done, total
+    counts: Counter[str] = field(default_factory=Counter)
+    released: list[str] = field(default_factory=list)
 
 
 class Monitor:
@@ -23,8 +35,7 @@ class Monitor:
     def report(self, stage: str, done: int = 0, total: int = 0) -> None:
         with self._changed:
             self._stop_if_cancelled()
-            done_before, total_before = self._progress.get(stage, (0, 0))
-            self._progress[stage] = (done_before + done, max(total_before, total))
+            _add(self._progress, stage, done, total)
             if self._listener:
                 self._listener(stage, *self._progress[stage])
 
@@ -56,6 +67,7 @@ class Monitor:
 
 _monitors: dict[str, Monitor] = {}
 _is_interrupted = False
+_journal: ContextVar[Journal] = ContextVar("journal")
 
 
 def interrupt() -> None:
@@ -72,3 +84,31 @@ def watch(run: str, listener: Listener | None) -> Monitor:
 
 def of(run: str) -> Monitor:
     return _monitors.get(run) or Monitor()
+
+
+def report(run: str, stage: str, done: int = 0, total: int = 0) -> None:
+    _add(journal().progress, stage, done, total)
+    of(run).report(stage, done, total)
+
+
+def count(name: str, amount: int) -> None:
+    """Adds to a Beam counter of the step that this thread is in."""
+    journal().counts[name] += amount
+
+
+def journal() -> Journal:
+    return _journal.get(None) or Journal()
+
+
+@contextlib.contextmanager
+def new_journal() -> Iterator[Journal]:
+    token = _journal.set(Journal())
+    try:
+        yield _journal.get()
+    finally:
+        _journal.reset(token)
+
+
+def _add(progress: dict[str, tuple[int, int]], stage: str, done: int, total: int) -> None:
+    done_before, total_before = progress.get(stage, (0, 0))
+    progress[stage] = (done_before + done, max(total_before, total))

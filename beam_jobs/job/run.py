@@ -36,7 +36,9 @@ class Run:
     user_function: UserFunction | None = None
     reused_sha256: str | None = None
     s3_options: Mapping[str, str] = field(default_factory=dict, repr=False)
-    ships_code: bool = False
+    allow_empty: bool = False
+    keeps_receipts: bool = False  # without them no step may be repeated, and no file is released
+    code: str | None = None  # where workers in other processes find this package
     tuning: Tuning = Tuning()
 
     @property
@@ -74,10 +76,14 @@ class Run:
         return self.has_origin or bool(self.job.sequence.series_by)
 
     @property
+    def has_series_ids(self) -> bool:
+        return bool(self.job.samples) or any(f.scale_by for f in self.job.features.values())
+
+    @property
     def has_segments(self) -> bool:
         """Whether anything depends on where in a stream one series ends and the next starts."""
         has_breaks = self.has_series or self.job.sequence.max_gap is not None
-        return has_breaks and bool(self.job.windows or self.job.targets)
+        return bool(self.job.samples or (has_breaks and (self.job.windows or self.job.targets)))
 
     @property
     def shifts(self) -> list[int]:
@@ -85,8 +91,12 @@ class Run:
 
     def expect(self, stage: str, total: int) -> None:
         """Announces a stage's amount of work, if the driver is in this process to show it."""
-        monitor.of(self.name).report(stage, total=total)
+        monitor.report(self.name, stage, total=total)
 
     def advance(self, stage: str, amount: int) -> None:
         """Reports work done. It raises once the driver has given up, which ends the step."""
-        monitor.of(self.name).report(stage, done=amount)
+        monitor.report(self.name, stage, done=amount)
+
+    def release(self, *names: str) -> None:
+        """No step after this one reads these files of the work folder. They go as it ends."""
+        monitor.journal().released += names

@@ -1,47 +1,80 @@
-"""The wiring of the stages. The whole job is one Beam pipeline, on any runner."""
+"""The wiring of the stages. The whole job is one Beam pipeline, on any runner.
 
-import apache_beam as beam
+`plan` runs `read`, `arrange` and `lay_out` eagerly, so the stages that need TensorFlow are imported
+only where they are used.
+"""
 
+from collections.abc import Iterator
+
+from beam_jobs.blocks import Streams
 from beam_jobs.blocks.keys import SequenceOrder, ShuffledOrder
+from beam_jobs.blocks.tallies import Fitted
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange.align import Align
 from beam_jobs.pipeline.arrange.attach import AttachTargets
 from beam_jobs.pipeline.arrange.divide import Divide
 from beam_jobs.pipeline.arrange.sort import Sort
-from beam_jobs.pipeline.fit.analyze import Analyze
-from beam_jobs.pipeline.fit.export import Export, Reuse
 from beam_jobs.pipeline.read.files import Read
 from beam_jobs.pipeline.read.ingest import Ingest, Renumber
 from beam_jobs.pipeline.read.number import Number
-from beam_jobs.pipeline.write.finish import Finish
-from beam_jobs.pipeline.write.records import Write
+from beam_jobs.runtime.steps import Flow, Stage
 
 
-def build(
-    run: Run, start: beam.PCollection, rows: beam.PCollection | None = None
-) -> beam.PCollection:
-    """From one element that starts it, to the draft of the manifest.
+def build(run: Run, files: Flow, rows: Flow | None = None) -> Flow:
+    """From the one list of the input's files to the draft of the manifest."""
+    from beam_jobs.pipeline.write.finish import Finish
+    from beam_jobs.pipeline.write.records import Write
 
-    The input is the job's files, or else the dicts or RecordBatches of `rows`.
-    """
-    job = run.job
-    portions = start | Read(run) if rows is None else rows | Ingest(run)
-    census, streams = portions | Number(run)
-    if job.sequence.series_by or job.sequence.order_by:
-        streams |= Sort(run, SequenceOrder())
-    if rows is not None:
-        streams |= Renumber(run)
-    if job.split or run.has_segments:
-        streams |= Divide(run)
-
-    fitted = start | Reuse(run) if job.transform.reuse else streams | Analyze(run) | Export(run)
-
-    laid_out = streams
-    if job.windows and job.windows.align_series:
-        laid_out |= Align(run)
-    if job.shuffle and job.targets:
-        laid_out |= AttachTargets(run)
-    if job.shuffle:
-        laid_out |= Sort(run, ShuffledOrder())
+    census, streams = read(run, files) if rows is None else rows | Ingest(run) | Number(run)
+    streams = arrange(run, census, streams)
+    fitted = fit(run, files, streams)
+    laid_out = lay_out(run, streams, fitted)
     written = (laid_out, fitted, census) | Write(run)
     return (census, streams, laid_out, fitted, written) | Finish(run)
+
+
+def read(run: Run, files: Flow) -> tuple[Flow, Flow]:
+    """The census, and the streams in input order."""
+    return files | Read(run) | Number(run)
+
+
+def arrange(run: Run, census: Flow, streams: Flow) -> Flow:
+    if run.job.sequence.series_by or run.job.sequence.order_by:
+        streams |= Sort(run, SequenceOrder())
+    if run.source is None:
+        streams |= Renumber(run)
+    if run.job.split or run.has_segments:
+        streams |= Divide(run)
+    return streams
+
+
+def fit(run: Run, files: Flow, streams: Flow) -> Flow:
+    from beam_jobs.pipeline.fit.analyze import Analyze
+    from beam_jobs.pipeline.fit.export import Export, Reuse
+
+    return files | Reuse(run) if run.job.transform.reuse else streams | Analyze(run) | Export(run)
+
+
+def lay_out(run: Run, streams: Flow, fitted: Flow | None = None) -> Flow:
+    """These stages release the blocks of `streams`, so they wait until `fitted` is there."""
+    job = run.job
+    is_aligned = job.windows and job.windows.align_series
+    if fitted and (is_aligned or job.shuffle):
+        streams = (streams, fitted) | _AwaitFit(run)
+    if is_aligned:
+        streams |= Align(run)
+    if job.shuffle and job.targets:
+        streams |= AttachTargets(run)
+    if job.shuffle:
+        streams |= Sort(run, ShuffledOrder())
+    return streams
+
+
+class _AwaitFit(Stage):
+    def expand(self, flows: tuple[Flow, Flow]) -> Flow:
+        streams, fitted = flows
+        return self.each(streams, _pass_on, fitted)
+
+
+def _pass_on(run: Run, streams: Streams, _: Fitted) -> Iterator[Streams]:
+    yield streams

@@ -1,8 +1,12 @@
 """A run's folders: set up by the driver, and checked by each worker."""
 
 import errno
-from collections.abc import Sequence
+import pickle
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+import beam_jobs
+import transforms
 from beam_jobs import storage
 from beam_jobs.blocks import ledger
 from beam_jobs.dataset.write.folder import LIVE, OutputFolder
@@ -11,7 +15,7 @@ from beam_jobs.inputs import InputFile
 from beam_jobs.job.run import Run
 from beam_jobs.runtime import failures
 
-_PROBE = "probe"
+_FILES = "files"  # a million paths would not fit into the description of a pipeline
 _LASTING_ERRORS = (
     errno.EEXIST,
     errno.ENOTDIR,
@@ -27,7 +31,7 @@ _reached: set[str] = set()
 def set_up(run: Run, files: Sequence[InputFile]) -> None:
     OutputFolder(run.job.output.path).begin(run.name, run.work)
     try:
-        storage.write(run.scratch(_PROBE), b"")
+        storage.write(run.scratch(_FILES), pickle.dumps(list(files)))
     except OSError as error:
         if error.errno not in _LASTING_ERRORS:
             raise
@@ -35,10 +39,21 @@ def set_up(run: Run, files: Sequence[InputFile]) -> None:
     ledger.save_files(run, files)
 
 
+def list_files(run: Run, _: object) -> Iterator[list[InputFile]]:
+    yield pickle.loads(storage.read(run.scratch(_FILES)))
+
+
+def source_files() -> Iterator[tuple[str, bytes]]:
+    for package in (beam_jobs, transforms):
+        root = Path(package.__path__[0])
+        for path in sorted(root.rglob("*.py")):
+            yield path.relative_to(root.parent).as_posix(), path.read_bytes()
+
+
 def check_reach(run: Run) -> None:
     """Checks, once per process, that this worker shares the run's folders with the driver."""
     if run.name not in _reached:
-        for folder, name in ((run.work, _PROBE), (run.folder, LIVE)):
+        for folder, name in ((run.work, _FILES), (run.folder, LIVE)):
             if not storage.stat(storage.join(folder, name)):
-                raise failures.unreachable(folder)
+                raise JobError(failures.UNREACHABLE.format(folder))
         _reached.add(run.name)

@@ -4,37 +4,34 @@ import io
 import pickle
 import zipfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
 
-import beam_jobs
-import transforms
-from beam_jobs import storage
-from beam_jobs.errors import JobError
 from beam_jobs.job.run import Run
-from beam_jobs.runtime.failures import mark, unreachable
+from beam_jobs.runtime import failures
+from beam_jobs.runtime.folders import source_files
 
-_ARCHIVE = "code.zip"
+ARCHIVE = "code.zip"
 
 
-def upload_code(run: Run) -> None:
+def pack_code() -> bytes:
     buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for package in (beam_jobs, transforms):
-            root = Path(package.__path__[0])
-            for path in sorted(root.rglob("*.py")):
-                archive.write(path, path.relative_to(root.parent))
-    storage.write(run.scratch(_ARCHIVE), buffer.getvalue())
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in source_files():
+            archive.writestr(name, content)
+    return buffer.getvalue()
 
 
 class Shipped(beam.DoFn):
-    """A function whose unpickling first installs the package that defines it."""
+    """A function whose unpickling first installs the package that defines it.
 
-    def __init__(self, run: Run, function: Callable[..., Any]) -> None:
+    That comes from `run.code`, or from `carried` for the step that puts it there.
+    """
+
+    def __init__(self, run: Run, function: Callable[..., Any], carried: bytes = b"") -> None:
         super().__init__()
-        self._run, self._function = run, function
+        self._run, self._function, self._carried = run, function, carried
 
     def __call__(self, *arguments: Any) -> Any:
         return self._function(*arguments)
@@ -45,15 +42,14 @@ class Shipped(beam.DoFn):
 
     def __reduce__(self) -> tuple:
         run = self._run
-        if not run.ships_code:
+        if not run.code:
             return Shipped, (run, self._function)
 
         # Nested and self-contained, so that Beam pickles its code instead of its name.
-        def restore(archive: str, no_archive: str, no_module: str, payload: bytes) -> Any:
+        def restore(code: str | bytes, no_archive: str, no_module: str, payload: bytes) -> Any:
             import pickle
             import sys
             import tempfile
-            from urllib.parse import quote
 
             import apache_beam
             from apache_beam.io.filesystems import FileSystems
@@ -67,21 +63,22 @@ class Shipped(beam.DoFn):
                 return Failing()
 
             if "beam_jobs" not in sys.modules:
-                try:
-                    with FileSystems.open(archive) as file:
-                        content = file.read()
-                except Exception as error:  # each file system has its own
-                    return failing(f"{error!r}\n{no_archive}")
+                if isinstance(code, str):
+                    try:
+                        with FileSystems.open(code) as file:
+                            code = bytes(file.read())
+                    except Exception as error:  # each file system has its own
+                        return failing(f"{error!r}\n{no_archive}")
                 with tempfile.NamedTemporaryFile(suffix=".zip", delete=False) as copy:
-                    copy.write(content)
+                    copy.write(code)
                 sys.path.insert(0, copy.name)
             try:
                 from beam_jobs.runtime.shipping import Shipped
 
                 return Shipped(*pickle.loads(payload))
             except ModuleNotFoundError as error:
-                return failing(no_module.replace("MODULE", quote(str(error.name))))
+                return failing(no_module.format(error.name))
 
-        lacking = JobError("A worker has no module MODULE. Install beam-jobs' dependencies there.")
         payload = pickle.dumps((run, self._function))
-        return restore, (run.scratch(_ARCHIVE), mark(unreachable(run.work)), mark(lacking), payload)
+        no_archive = failures.UNREACHABLE.format(run.work)
+        return restore, (self._carried or run.code, no_archive, failures.NO_MODULE, payload)

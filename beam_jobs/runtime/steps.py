@@ -1,68 +1,131 @@
-"""The few shapes of Beam step that every stage is made of.
+"""The few shapes of step that every stage is made of, on Beam or, eagerly, on lists.
 
-A step is a plain function `(run, element, *side values)` that yields its results, so it can be
-called and tested without a pipeline. It must give the same files and results if it runs twice.
+A step is a plain function `(run, element, *side values)` that yields small results. It may run
+twice, and must then give the same files and results.
 
 Stages form a plain chain wherever they can. Flink's planner takes exponential time over a chain of
 diamonds, in which one PCollection feeds both the next step and a later one.
 """
 
-import functools
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import abc
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
-import apache_beam as beam
-from apache_beam.typehints.decorators import IOTypeHints
-
 from beam_jobs.blocks import Block, Streams
-from beam_jobs.job import monitor
 from beam_jobs.job.run import Run
-from beam_jobs.runtime import failures, folders
-from beam_jobs.runtime.shipping import Shipped
-from beam_jobs.storage import s3
+from beam_jobs.runtime.calls import Call, Step
 
-Step = Callable[..., Iterable[Any]]
+Transform = Callable[[Any], Any]  # from one PCollection to another
+
+_expanding: ContextVar["Stage"] = ContextVar("expanding")  # whose name a stage within it extends
 
 
-class Stage(beam.PTransform):
-    """A PTransform with helpers that bind its steps to the run."""
+class Flow(abc.ABC):
+    """Values on their way between steps. `on_beam` and `eager` have a kind each."""
+
+    @abc.abstractmethod
+    def each(self, call: Call, sides: Sequence[Any]) -> "Flow": ...
+
+    @abc.abstractmethod
+    def gather(self, call: Call, others: Sequence[Any]) -> "Flow": ...
+
+    @abc.abstractmethod
+    def group(self, name: str, run: Run) -> "Flow": ...
+
+    @abc.abstractmethod
+    def deal(self, name: str, run: Run) -> "Flow": ...
+
+    @abc.abstractmethod
+    def through(self, feed: Call, transform: Transform) -> "Flow": ...
+
+
+class Stage:
+    """Steps that belong together. `flow | stage`, or a tuple of flows, applies `expand`."""
+
+    expand: Callable[[Any], Any]
 
     def __init__(self, run: Run, label: str | None = None) -> None:
-        super().__init__(label)
         self.run = run
+        self.label = label or type(self).__name__.lstrip("_")
+        self._uses: Counter[str] = Counter()
 
-    def default_type_hints(self) -> IOTypeHints:
-        """Beam would read them from `expand`, and warn that they name no element type."""
-        return IOTypeHints.empty()
+    def __ror__(self, flows: Any) -> Any:
+        if outer := _expanding.get(None):
+            self.label = outer._name(self.label)
+        token = _expanding.set(self)
+        try:
+            return self.expand(flows)
+        finally:
+            _expanding.reset(token)
 
-    def each(
-        self, items: beam.PCollection, step: Step, *sides: beam.PCollection
-    ) -> beam.PCollection:
+    def each(self, items: Flow, step: Step, *sides: Flow) -> Flow:
         """Calls `step` on each item, with the one value of each of `sides`."""
-        values = map(beam.pvalue.AsSingleton, sides)
-        return items | _label(step) >> beam.ParDo(self._bind(step), *values)
+        return items.each(self._call(step), sides)
 
-    def gather(self, step: Step, *many: beam.PCollection) -> beam.PCollection:
-        """Calls `step` once, on a list of each of `many`, even if they are empty."""
-        once = many[0].pipeline | f"{_label(step)}.once" >> beam.Impulse()
-        gathering = Shipped(self.run, functools.partial(_call_on_sides, self.run, step))
-        return once | _label(step) >> beam.ParDo(gathering, *map(beam.pvalue.AsList, many))
+    def gather(self, step: Step, items: Flow, *others: Flow) -> Flow:
+        """Calls `step` once, on a list of each flow's values, even if they are empty."""
+        return items.gather(self._call(step), others)
 
-    def deal(self, tasks: beam.PCollection, label: str = "deal") -> beam.PCollection:
+    def group(self, pairs: Flow) -> Flow:
+        """From `(key, value)` to `(key, values)`. Nothing comes out until all have gone in."""
+        return pairs.group(self._name("group"), self.run)
+
+    def deal(self, tasks: Flow) -> Flow:
         """Deals tasks out among the workers; else they would stay on the one that made them."""
-        keyed = tasks | f"{label}.key" >> beam.ParDo(Shipped(self.run, _keyed))
-        groups = keyed | f"{label}.group" >> beam.GroupByKey()
-        return groups | f"{label}.take" >> beam.ParDo(Shipped(self.run, _values))
+        return tasks.deal(self._name("deal"), self.run)
 
-    def spread(
-        self, items: beam.PCollection, step: Step, *sides: beam.PCollection
-    ) -> beam.PCollection:
+    def spread(self, items: Flow, step: Step, *sides: Flow) -> Flow:
         """`each`, for a step that yields tasks."""
-        return self.deal(self.each(items, step, *sides), _label(step))
+        return self.deal(self.each(items, step, *sides))
 
-    def _bind(self, step: Step) -> Shipped:
-        return Shipped(self.run, functools.partial(_call, self.run, step))
+    def through(self, items: Flow, feed: Step, transform: Transform, step: Step) -> Flow:
+        """Gathers into `step` what a Beam transform makes of the results of `feed`.
+
+        Those may be large, so they get no receipts: a resumed run repeats all of this or nothing.
+        """
+        call = self._call(step)
+        if call.has_gathered_outsiders():
+            return self.each(items, skip).gather(call, ())
+        return items.through(self._call(feed), transform).gather(call, ())
+
+    def _call(self, step: Step) -> Call:
+        return Call(self.run, self._name(getattr(step, "func", step).__name__), step)
+
+    def _name(self, part: str) -> str:
+        self._uses[part] += 1
+        return f"{self.label}/{part}{self._uses[part] if self._uses[part] > 1 else ''}"
+
+    # SHIM-BEGIN
+    def __rrshift__(self, label: str) -> "Stage":
+        self.label = label
+        return self
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+        if cls.__name__ != "_Analyze" or "tft_beam" not in cls.expand.__code__.co_names:
+            return super().__new__(cls)
+        if "through" in cls.expand.__code__.co_names:
+            return super().__new__(cls)
+        import apache_beam as beam
+
+        from beam_jobs.runtime import on_beam
+
+        stage = super().__new__(cls)
+        stage.__init__(*arguments)  # type: ignore[misc]
+
+        class Old(beam.PTransform):
+            def expand(self, listed: Any) -> Any:
+                def each(items: Any, step: Step) -> Any:
+                    flow = on_beam.adopt("a" + stage._name("a"), stage.run, items)
+                    return flow.values(stage._call(step))
+
+                stage.each, stage.deal = each, lambda items: items  # type: ignore
+                return stage.expand(listed)
+
+        return Old(arguments[1].name)
+
+    # SHIM-END
 
 
 def collect(run: Run, blocks: Sequence[Block]) -> Iterator[Streams]:
@@ -70,28 +133,5 @@ def collect(run: Run, blocks: Sequence[Block]) -> Iterator[Streams]:
     yield Streams.of(blocks)
 
 
-def _label(step: Step) -> str:
-    return str(getattr(step, "func", step).__name__)
-
-
-def _call(run: Run, step: Step, *arguments: Any) -> Iterator[Any]:
-    try:
-        with monitor.of(run.name).step():
-            s3.configure(run.s3_options)
-            folders.check_reach(run)
-            yield from step(run, *arguments)
-    except failures.KINDS as error:
-        raise type(error)(failures.mark(error)) from None
-
-
-def _call_on_sides(run: Run, step: Step, _: bytes, *sides: Any) -> Iterator[Any]:
-    return _call(run, step, *sides)
-
-
-def _keyed(task: Any) -> Iterator[tuple[int, Any]]:
-    # Not Reshuffle's random keys: those differ when a runner recomputes part of a shuffle.
-    yield zlib.crc32(repr(task).encode()), task
-
-
-def _values(group: tuple[Any, Iterable[Any]]) -> Iterable[Any]:
-    return group[1]
+def skip(run: Run, _: object) -> Iterator[None]:
+    return iter(())
