@@ -1,41 +1,66 @@
-"""Turn raw data into training-ready TFRecords: global ids, one-hot strings, cursor windows.
+"""Turn raw data into training-ready TFRecords: global ids, one-hot strings, windows and samples.
 
-The names in `__all__` are the whole public Python interface. Each is imported on first use, so
-that `load` costs TensorFlow alone and `lookup` not even that.
+The names in `__all__`, and `open`, are the whole public Python interface. Each is imported on first
+use, so that `load` costs TensorFlow alone and `open` not even that.
 """
 
 import importlib
+import importlib.machinery
+import importlib.util
+import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-__version__ = "1.0.0"
+from beam_jobs.errors import DataError, JobError, explain_absent
+
+__version__ = "1.1.0"
 
 _HOMES = {
     "run": "beam_jobs.api.driver",
+    "WriteDataset": "beam_jobs.api.write_dataset",
+    "open": "beam_jobs.dataset.read.opening",
     "load": "beam_jobs.dataset.read.loading",
     "lookup": "beam_jobs.dataset.read.lookup",
     "describe": "beam_jobs.dataset.manifest",
-    "WriteDataset": "beam_jobs.api.write_dataset",
-    "JobError": "beam_jobs.errors",
-    "DataError": "beam_jobs.errors",
 }
 
+# Without `open`, or `from beam_jobs import *` would hide Python's own.
 __all__ = ["DataError", "JobError", "WriteDataset", "describe", "load", "lookup", "run"]
 
+if TYPE_CHECKING:
+    from beam_jobs.api.driver import run
+    from beam_jobs.api.write_dataset import WriteDataset
+    from beam_jobs.dataset.manifest import describe
+    from beam_jobs.dataset.read.loading import load
+    from beam_jobs.dataset.read.lookup import lookup
+    from beam_jobs.dataset.read.opening import open as open
+else:
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    try:
-        return getattr(importlib.import_module(_HOMES[name]), name)
-    except ImportError as error:
-        if (error.name or "").partition(".")[0] != "transforms":
-            raise
-        raise ImportError(
-            f"beam-jobs has a top-level package `transforms`, and {sys.modules.get('transforms')} "
-            "hides it. Rename yours, or run the job with the `beam-jobs` command."
-        ) from error
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        try:
+            return getattr(importlib.import_module(_HOMES[name]), name)
+        except ModuleNotFoundError as error:
+            raise explain_absent(error, f"beam_jobs.{name}") from None
 
 
 def __dir__() -> list[str]:
-    return sorted([*globals(), *__all__])
+    return sorted([*globals(), *_HOMES])
+
+
+def _find_our_transforms() -> None:
+    """Many training scripts have a `transforms.py` beside them, which would hide our package.
+
+    We import only from its subpackages, and Python needs no parent for those that it already has.
+    """
+    ours = os.path.join(os.path.dirname(__path__[0]), "transforms")
+    found = importlib.util.find_spec("transforms")
+    if found and ours in (found.submodule_search_locations or ()):
+        return
+    for name in ("transforms.arrays", "transforms.features", "transforms.sequence"):
+        if spec := importlib.machinery.PathFinder.find_spec(name, [ours]):
+            sys.modules.setdefault(name, importlib.util.module_from_spec(spec))
+
+
+_find_our_transforms()

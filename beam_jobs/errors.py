@@ -3,6 +3,16 @@
 import difflib
 from collections.abc import Iterable
 
+_WRITING_NEEDS = (
+    "apache_beam",
+    "tensorflow",
+    "tensorflow_transform",
+    "tfx_bsl",
+    "pandas",
+    "h5py",
+    "charset_normalizer",
+)
+
 
 class JobError(ValueError):
     """The job, its flags or its output folder are at fault. The command exits with 2."""
@@ -23,8 +33,19 @@ def suggest(word: str, known: Iterable[str]) -> str:
     "Did you mean 'scale'?"
     """
     names = list(known)
-    nearest = difflib.get_close_matches(word, names, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(word, names, n=1, cutoff=0.65)
     if nearest:
         return f"Did you mean {nearest[0]!r}?"
     listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
     return f"Known: {listed}." if names else "There are none."
+
+
+def explain_absent(error: ModuleNotFoundError, what: str) -> ModuleNotFoundError:
+    """Says what to install, if the missing module is one that beam-jobs-reader leaves out."""
+    if error.name not in _WRITING_NEEDS:
+        return error
+    return ModuleNotFoundError(
+        f"{what} needs {error.name}, which beam-jobs-reader leaves out. Install all of beam-jobs "
+        "with `pip install .` in its checkout. `beam_jobs.open` reads datasets without it.",
+        name=error.name,
+    )

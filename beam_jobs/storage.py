@@ -12,9 +12,9 @@ import shutil
 import tempfile
 import types
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from stat import S_ISREG
 from typing import IO, Any
@@ -39,6 +39,8 @@ _DELETED_AT_ONCE = 16
 _WRONG_SETTINGS = ("ParamValidationError", "ProfileNotFound")
 
 _options: dict[str, str] = {}
+# Sees each file that this thread creates, and returns what to write to in its place.
+tap: ContextVar[Callable[[str, IO[bytes]], Any]] = ContextVar("tap", default=lambda _, file: file)
 
 
 class StoreError(RunError):
@@ -144,12 +146,14 @@ def read(path: str, start: int = 0, size: int = -1) -> bytes:
         return file.read(size)
 
 
-def create(path: str, durable: bool = False) -> AbstractContextManager[IO[bytes]]:
+@contextlib.contextmanager
+def create(path: str, durable: bool = False) -> Iterator[IO[bytes]]:
     """A writer whose file replaces `path` only once the block ends without an error.
 
     Two writers of one path do not disturb each other. A `durable` file survives a power cut.
     """
-    return _create_on_disk(path, durable) if is_local(path) else _create_object(path)
+    with _create_on_disk(path, durable) if is_local(path) else _create_object(path) as file:
+        yield tap.get()(path, file)
 
 
 def write(path: str, content: bytes, durable: bool = False) -> None:
@@ -185,12 +189,19 @@ def delete_empty_folders(folder: str) -> None:
                 os.rmdir(parent)
 
 
+def copy(source: str, target: str, durable: bool = True) -> None:
+    if scheme(source) == scheme(target) != "":  # the store moves the bytes itself
+        with _store(source) as store:
+            store.cp_file(source, target)
+    else:
+        with open_file(source) as original, create(target, durable) as file:
+            shutil.copyfileobj(original, file, 1 << 20)
+
+
 def copy_folder(source: str, target: str, durable: bool = False) -> None:
     """Copies file by file, since object stores cannot rename a folder."""
     for info in walk(source):
-        name = info.path[len(source) :].lstrip("/")
-        with open_file(info.path) as original, create(join(target, name), durable) as copy:
-            shutil.copyfileobj(original, copy, 1 << 20)
+        copy(info.path, join(target, info.path[len(source) :].lstrip("/")), durable)
 
 
 def _walk_disk(folder: str, ancestors: frozenset[str]) -> Iterator[FileInfo]:

@@ -1,9 +1,10 @@
 """From a path or a mapping, with command-line overrides, to a validated `Job`."""
 
 import codecs
+import functools
 import glob
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,6 +14,7 @@ from beam_jobs import limits, storage
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.document import Document, Location
 from beam_jobs.config.job import Job
+from beam_jobs.config.rows import BUILT_IN
 from beam_jobs.config.section import UnknownKeyError
 from beam_jobs.errors import JobError, suggest
 
@@ -27,6 +29,24 @@ _PATH_KEYS = (
     ("preprocessing_fn",),
 )
 _PROBLEMS_SHOWN = 5
+# By the start of pydantic's name for a problem; its own words are about Python's types.
+_WORDING = {
+    "model_": "should be a mapping such as {{key: value}}",
+    "dict_": "should be a mapping such as {{key: value}}",
+    "tuple_": "should be a list",
+    "int_": "should be a whole number",
+    "float_": "should be a number",
+    "decimal_": "should be a number of at most 40 digits",
+    "finite_": "should be a finite number",
+    "bool_": "should be true or false",
+    "string_type": "should be one value",
+    "string_too_short": "should not be empty",
+    "string_too_long": "should be one character",
+    "string_pattern": "should be written as file.py:function",
+    "too_short": "should not be empty",
+    "too_long": "should have at most {max_length} entries",
+    "greater_than_equal": "should be {ge} or more",
+}
 
 
 def read_job(
@@ -56,7 +76,9 @@ def read_job(
     try:
         return Job.model_validate(content)
     except ValidationError as error:
-        problems = [_describe(problem, name, lines) for problem in error.errors()]
+        keys = [key for key, _ in overrides]
+        place_of = functools.partial(_place, source=name, lines=lines, overridden=keys)
+        problems = [_describe(problem, place_of) for problem in error.errors()]
         raise JobError("\n".join(list(dict.fromkeys(problems))[:_PROBLEMS_SHOWN])) from None
 
 
@@ -109,6 +131,9 @@ def _anchor_paths(content: dict[str, Any], base: str) -> None:
         if isinstance(parent, dict) and key in parent:
             anchor = _anchor_input if sections == ["input"] else storage.absolute
             parent[key] = _map_paths(parent[key], lambda path, anchor=anchor: anchor(path, base))
+    match content:
+        case {"input": {"tokenize": {"by": by} as tokenize}} if by not in BUILT_IN:
+            tokenize["by"] = _map_paths(by, lambda path: storage.absolute(path, base))
 
 
 def _anchor_input(path: str, base: str) -> str:
@@ -143,7 +168,7 @@ def _override(content: dict[str, Any], dotted: str, value: Any) -> None:
     _anchor_paths(content, "")
 
 
-def _describe(problem: ErrorDetails, source: str, lines: Mapping[Location, int]) -> str:
+def _describe(problem: ErrorDetails, place_of: Callable[[Location], str]) -> str:
     location = tuple(str(part) for part in problem["loc"] if not str(part).startswith(("<", "[")))
     cause = problem.get("ctx", {}).get("error")
     given = problem["input"]
@@ -161,12 +186,23 @@ def _describe(problem: ErrorDetails, source: str, lines: Mapping[Location, int])
         message = f"{given!r:.60} is not one of {problem['ctx']['expected']}."
         if (hint := suggest(str(given), choices)).startswith("Did"):
             message += f" {hint}"
-    elif problem["type"] in ("model_type", "dict_type"):
-        message = f"should be a mapping such as {{key: value}}, not {given!r:.60}"
-    elif problem["type"] == "string_pattern_mismatch":
-        message = "should be written as file.py:function"
     else:
-        message = f"{problem['msg'].removeprefix('Input ')}; got {given!r:.60}"
+        ours = (text for start, text in _WORDING.items() if problem["type"].startswith(start))
+        wording = next(ours, problem["msg"].removeprefix("Input "))
+        message = f"{wording.format_map(problem.get('ctx', {}))}, not {given!r:.60}"
+    return ": ".join(filter(None, (place_of(location), ".".join(location), message)))
+
+
+def _place(
+    location: Location, source: str, lines: Mapping[Location, int], overridden: Sequence[str]
+) -> str:
+    """The flag or the line that a problem comes from."""
+    for key in overridden:
+        parts = tuple(key.split("."))
+        flag = f"--{parts[0]}" if key in ("input.path", "output.path") else f"--set {key}"
+        if location[: len(parts)] == parts:
+            return flag
+        if location and parts[: len(location)] == location:
+            return f"{source} with {flag}" if location in lines else flag
     known = [lines[location[:n]] for n in range(len(location), 0, -1) if location[:n] in lines]
-    place = f"{source}, line {known[0]}" if known else source
-    return f"{place}: {'.'.join(location)}: {message}" if location else f"{place}: {message}"
+    return f"{source}, line {known[0]}" if known else source

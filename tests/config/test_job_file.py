@@ -150,3 +150,26 @@ assert not {"tensorflow", "apache_beam"} & set(sys.modules)
     assert done.returncode == 0, done.stderr
     assert "6.4 GB" in done.stderr and "2 GB" in done.stderr
     assert "Traceback" not in done.stderr and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("key", ["windows.stride", "split.per", "features.temp.per"])
+def test_an_unknown_key_gets_no_far_fetched_hint_and_names_its_flag(tmp_path, key):
+    with pytest.raises(JobError, match=rf"^--set {key}: {key}: unknown key. Known: "):
+        read(tmp_path, FULL, f"{key}=2")
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("windows.batch_size=0", "should be 1 or more, not '0'"),
+        ("windows.batch_size=many", "should be a whole number, not 'many'"),
+        ("features.temp.from=[]", "should not be empty"),
+        ("features.temp.shape=[1,1,1,1,1,1,1,1,1]", "should have at most 8 entries"),
+        ("windows.align_series=2", "should be true or false"),
+    ],
+)
+def test_problems_are_in_the_job_files_terms(tmp_path, setting, message):
+    with pytest.raises(JobError) as caught:
+        read(tmp_path, FULL, setting)
+    key = setting.partition("=")[0]
+    assert str(caught.value).startswith(f"--set {key}: {key}: {message}")
