@@ -6,15 +6,19 @@ column: first id (int64), first cell (uint32), length (uint32). Runs are sorted 
 numbered lane after lane, so input that is already in order needs one run per lane.
 """
 
+import hashlib
+import os
 from dataclasses import dataclass
+from typing import IO
 
 import numpy as np
 
 from beam_jobs import storage
 from beam_jobs.dataset.manifest import Manifest, Shard
-from beam_jobs.errors import DataError
+from beam_jobs.errors import DataError, JobError
 
 MAX_CELLS = 2**32 - 1
+_HASHED_UP_TO = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -59,18 +63,20 @@ def place_in_shard(manifest: Manifest, shard: Shard, cell: int) -> tuple[int, tu
     return step // depth, (step % depth, lane) if manifest.windows else ()
 
 
-def read_index(path: str) -> ShardIndex:
+def read_index(path: str, sha256: str | None = None) -> ShardIndex:
+    """Without `sha256`, a search touches a few pages only, and must check what it finds."""
     try:
-        if storage.is_local(path):  # mapped, so that a search touches a few pages only
+        if storage.is_local(path):
             data = np.asarray(np.memmap(path, np.uint8, "r"))
         else:
             data = np.frombuffer(storage.read(path), np.uint8)
-        points, runs = data[:16].view("<i8").tolist()
-        bounds = np.cumsum([16, 24 * points, 8 * runs, 4 * runs, 4 * runs])
-        if bounds[-1] != len(data):
-            raise ValueError(f"{len(data)} bytes instead of {bounds[-1]}")
-    except (FileNotFoundError, ValueError) as error:
-        raise DataError(f"The index {path} is missing or damaged ({error}).") from None
+    except JobError:
+        raise
+    except (FileNotFoundError, ValueError):
+        raise DataError(f"The index {path} is missing or empty.") from None
+    if sha256 and hashlib.sha256(data.data).hexdigest() != sha256:
+        raise _damaged(path)
+    bounds = _bounds(data[:16].tobytes(), len(data), path)
     _, seek_points, first_ids, first_cells, lengths = np.split(data, bounds[:-1])
     return ShardIndex(
         seek_points.view("<i8").reshape(-1, 3),
@@ -78,3 +84,37 @@ def read_index(path: str) -> ShardIndex:
         first_cells.view("<u4"),
         lengths.view("<u4"),
     )
+
+
+def read_stretches(file: IO[bytes], path: str, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+    """The records from each seek point to the next, and the bounds of those in the shard's file.
+
+    Rows out of id order make an index too large to hash before a first batch. A wrong seek point
+    still shows, as records that do not fill their bounds.
+    """
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    content = file.read(min(size, _HASHED_UP_TO))
+    if size <= _HASHED_UP_TO and hashlib.sha256(content).hexdigest() != shard.index_sha256:
+        raise _damaged(path)
+    start, stop, *_ = _bounds(content, size, path)
+    content += file.read(max(stop - len(content), 0))
+    points = np.frombuffer(content[start:stop], "<i8").reshape(-1, 3)
+    edges = np.concatenate([points[:, ::2], [[shard.records, shard.bytes]]])
+    steps = edges[1:] - edges[:-1]
+    if edges[0, 0] or edges[0, 1] < 0 or steps.min() <= 0:
+        raise _damaged(path)
+    return steps[:, 0], edges[:, 1]
+
+
+def _bounds(content: bytes, size: int, path: str) -> list[int]:
+    """Where each part of the file stops."""
+    points, runs = (int.from_bytes(content[n : n + 8], "little") for n in (0, 8))
+    bounds = [16, *(16 + 24 * points + width * runs for width in (0, 8, 12, 16))]
+    if bounds[-1] != size:
+        raise _damaged(path)
+    return bounds
+
+
+def _damaged(path: str) -> DataError:
+    return DataError(f"The index {path} is damaged.")

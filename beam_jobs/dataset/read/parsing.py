@@ -1,68 +1,240 @@
-"""A record to NumPy arrays, without TensorFlow, whose import alone takes seconds."""
+"""Records to NumPy arrays, a whole batch at a time, and without TensorFlow.
+
+A record is a tf.train.Example, which nests each feature's values in four length-delimited fields:
+
+    entry { key, feature { list { values } } }
+
+The records of a dataset have their entries in one order, so all can be stepped through together.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from beam_jobs.dataset.manifest import Feature, Manifest
-from beam_jobs.errors import DataError
+from transforms.arrays.ranges import offsets
+
+_LIST_TAGS = {"float32": 0x12, "int64": 0x1A}  # all else is a bytes_list
+_BYTES_TAG = 0x0A
+_LARGE_BYTES = 1 << 16  # from here on, a step in Python for each piece costs nothing
+_LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+_WIDEST_COPIED_ONE_HOT = 64
+
+Span = tuple[np.ndarray, np.ndarray]
 
 
-def parse_record(record: bytes, manifest: Manifest) -> dict[str, np.ndarray]:
-    """The stored values of every feature, id and flag. One-hots stay indices: see `expand`."""
-    try:
-        (features,) = _fields(memoryview(record))
-        lists = {str(key, "utf-8"): value for key, value in map(_fields, _fields(features))}
-        parsed = {
-            name: _values(lists[name], feature.stored.dtype).reshape(
-                manifest.cell_shape + feature.stored.shape
-            )
-            for name, feature in manifest.cell_features.items()
-        }
-        if manifest.windows:
-            parsed["window"] = _values(lists["window"], "int64").reshape(())
-    except (ValueError, KeyError, IndexError) as error:
-        raise DataError(f"A record is not as the manifest describes it ({error!r}).") from None
-    return parsed
+def words(data: np.ndarray, dtype: str) -> np.ndarray:
+    """A view of bytes in which element `n` is the value that starts at byte `n`."""
+    return np.ndarray((len(data) - np.dtype(dtype).itemsize + 1,), dtype, data, strides=(1,))
+
+
+def gather(data: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:
+    """A copy of the `size` bytes at each of `starts`, as `[starts, size]`."""
+    if size < _LARGE_BYTES:
+        return words(data, f"V{size}")[starts].view(np.uint8).reshape(len(starts), size)
+    pieces = np.empty((len(starts), size), np.uint8)
+    for piece, start in zip(pieces, starts.tolist(), strict=True):
+        piece[:] = data[start : start + size]
+    return pieces
+
+
+class Parser:
+    """`entries` has the stored dtype and shape of each. A record that differs is a ValueError."""
+
+    def __init__(self, entries: Mapping[str, tuple[str, tuple[int, ...] | None]]) -> None:
+        self._entries = dict(entries)
+
+    def parse(
+        self,
+        data: np.ndarray,
+        starts: np.ndarray,
+        stops: np.ndarray,
+        names: Collection[str] | None = None,
+        lanes: slice | None = None,
+    ) -> dict[str, np.ndarray]:
+        """The `[records, *shape]` values of `names`. `lanes` cuts the second axis of a shape."""
+        spans, values = self.spans(data, starts, stops), {}
+        for name, (dtype, shape) in self._entries.items():
+            if shape is not None and (names is None or name in names):
+                try:
+                    values[name] = _values(data, spans[name], dtype, shape, lanes)
+                except (ValueError, IndexError):
+                    count = math.prod(shape)
+                    raise ValueError(f"a record is without {count} values of {name!r}") from None
+        return values
+
+    def spans(self, data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> dict[str, Span]:
+        """Where the values of each entry start and stop in `data`."""
+        if not len(starts):
+            return dict.fromkeys(self._entries, (starts, stops))
+        spans = {}
+        try:
+            places, _ = _enter(data, starts)
+            for _ in self._entries:
+                name, spans[name] = self._entry(data, places)
+                places = spans[name][1]
+        except (IndexError, KeyError, UnicodeError):
+            pass
+        if len(spans) != len(self._entries) or (places != stops).any():
+            raise ValueError("a record has other features")
+        return spans
+
+    def _entry(self, data: np.ndarray, places: np.ndarray) -> tuple[str, Span]:
+        view, first = data.data, int(places[0])
+        key, key_size = _field(view, _field(view, first)[0])
+        name = str(view[key : key + key_size], "utf-8")
+        dtype, _ = self._entries[name]
+        value_list, _ = _field(view, key + key_size)
+        if view[value_list] != _LIST_TAGS.get(dtype, _BYTES_TAG):
+            raise KeyError(name)
+        start, size = _field(view, value_list)
+        if dtype != "string":
+            start, size = _field(view, start)
+        if len(places) == 1 or _all_start_with(data, places, view[first:start]):
+            starts = places + (start - first)
+            return name, (starts, starts + size)
+
+        inside, _ = _enter(data, places)
+        key_field = view[int(inside[0]) : key + key_size]
+        if not _all_start_with(data, inside, key_field):
+            raise KeyError(name)
+        starts = inside + len(key_field)
+        for _ in range(2 if dtype == "string" else 3):
+            starts, sizes = _enter(data, starts)
+        return name, (starts, starts + sizes)
+
+
+def record_parser(manifest: Manifest) -> Parser:
+    """For records of rows or windows."""
+    entries = {
+        name: (feature.stored.dtype, manifest.cell_shape + feature.stored.shape)
+        for name, feature in manifest.cell_features.items()
+    }
+    return Parser(entries | ({"window": ("int64", ())} if manifest.windows else {}))
 
 
 def expand(stored: np.ndarray, feature: Feature) -> np.ndarray:
-    """Stored values, with any leading axes, as `load` gives them."""
+    """Stored values, with any leading axes, as `load` gives them. It may be `stored` itself."""
     if not feature.is_stored_as_index:
-        return stored if feature.dtype == "string" else stored.astype(feature.dtype)
+        return stored if feature.dtype == "string" else stored.astype(feature.dtype, copy=False)
     leading = stored.shape[: stored.ndim - len(feature.stored.shape)]
-    one_hot = stored[..., None] == np.arange(math.prod(feature.shape) // feature.stored.size)
-    return one_hot.astype(np.float32).reshape(leading + feature.shape)
+    depth, slots = math.prod(feature.shape) // feature.stored.size, stored.reshape(-1)
+    if depth <= _WIDEST_COPIED_ONE_HOT:
+        one_hots = np.eye(depth + 1, depth, dtype=np.float32).take(slots, axis=0)
+    else:
+        one_hots, is_set = np.zeros((len(slots), depth), np.float32), slots < depth
+        one_hots[is_set, slots[is_set]] = 1
+    return one_hots.reshape(leading + feature.shape)
 
 
-def _fields(message: memoryview) -> Iterator[memoryview]:
-    """The contents of a message's fields, all of which are length-delimited in our records."""
-    place = 0
-    while place < len(message):
-        length = shift = 0
-        while True:
-            place += 1
-            length |= (message[place] & 127) << shift
-            shift += 7
-            if message[place] < 128:
-                break
-        place += 1 + length
-        yield message[place - length : place]
+def _field(view: memoryview, place: int) -> tuple[int, int]:
+    """Where the content of the field at `place` starts, and its size."""
+    size = shift = 0
+    while True:
+        place += 1
+        size |= (view[place] & 127) << shift
+        shift += 7
+        if view[place] < 128:
+            return place + 1, size
 
 
-def _values(feature: memoryview, dtype: str) -> np.ndarray:
-    (value_list,) = _fields(feature)
-    if dtype == "string":
-        return np.array([bytes(value) for value in _fields(value_list)], object)
-    (packed,) = _fields(value_list)
-    if dtype != "int64":
-        return np.frombuffer(packed, np.dtype(dtype).newbyteorder("<"))
-    data = np.frombuffer(packed, np.uint8)
-    if data.max() < 128:
-        return data.astype(np.int64)
-    stops = np.flatnonzero(data < 128) + 1
-    lengths = np.diff(stops, prepend=0)
-    shifts = 7 * (np.arange(len(data)) - np.repeat(stops - lengths, lengths))
-    groups = (data & 127).astype(np.uint64) << shifts.astype(np.uint64)
-    return np.add.reduceat(groups, stops - lengths).view(np.int64)
+def _enter(data: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`_field`, for many."""
+    places = places + 1
+    sizes = data[places].astype(np.int64)
+    longer, shift = np.flatnonzero(sizes > 127), 7
+    while len(longer):
+        places[longer] += 1
+        more = data[places[longer]].astype(np.int64)
+        sizes[longer] += (more - 1) << shift  # less the bit that said that more follows
+        longer, shift = longer[more > 127], shift + 7
+    return places + 1, sizes
+
+
+def _all_start_with(data: np.ndarray, places: np.ndarray, head: memoryview) -> bool:
+    return gather(data, places, len(head)).tobytes() == bytes(head) * len(places)
+
+
+def _values(
+    data: np.ndarray, span: Span, dtype: str, shape: tuple[int, ...], lanes: slice | None
+) -> np.ndarray:
+    starts, count = span[0], math.prod(shape)
+    sizes, lanes = span[1] - starts, lanes if shape else None
+    is_small = dtype == "int64" and (sizes == count).all()  # each integer is one byte
+    if dtype in ("string", "int64") and not is_small:
+        decode = _strings if dtype == "string" else _integers
+        values = decode(_concatenate(data, starts, sizes), sizes, count).reshape(-1, *shape)
+        return values if lanes is None else np.ascontiguousarray(values[:, :, lanes])
+
+    kind = np.dtype(np.uint8 if is_small else dtype)
+    if not is_small and (sizes != count * kind.itemsize).any():
+        raise ValueError
+    if lanes is None:
+        values = gather(data, starts, count * kind.itemsize)
+    else:  # the others' lanes are not touched
+        depth, width, *rest = shape
+        cell, own = math.prod(rest) * kind.itemsize, range(width)[lanes]
+        steps = starts[:, None] + (np.arange(depth) * width + own.start) * cell
+        values, shape = gather(data, steps.reshape(-1), len(own) * cell), (depth, len(own), *rest)
+    values = values.view(kind).reshape(-1, *shape)
+    if is_small and values.max(initial=0) > 127:
+        raise ValueError
+    return values.astype(np.int64) if is_small else values
+
+
+def _concatenate(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    if not len(sizes):
+        return data[:0]
+    if (sizes == sizes[0]).all():
+        return gather(data, starts, int(sizes[0])).reshape(-1)
+    if sizes[0] > 64:
+        pieces = map(slice, starts.tolist(), (starts + sizes).tolist())
+        return np.concatenate(list(map(data.__getitem__, pieces)))
+    bounds = offsets(sizes)
+    return data[np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], sizes)]
+
+
+def _integers(packed: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
+    """Varints: seven bits to a byte, lowest first, and the high bit says that more follow."""
+    bounds = np.flatnonzero(np.concatenate([[True], packed < 128]))
+    if len(bounds) != len(sizes) * count + 1 or (bounds[count::count] != sizes.cumsum()).any():
+        raise ValueError
+    starts, widths = bounds[:-1], bounds[1:] - bounds[:-1]
+    wide = words(np.concatenate([packed, np.zeros(8, np.uint8)]), "<u8")
+    values = _close_up(wide[starts] & _LOW_BYTES.take(widths, mode="clip"))
+    if len(long := np.flatnonzero(widths > 8)):
+        rest = wide[starts[long] + 8] & _LOW_BYTES.take(widths[long] - 8, mode="clip")
+        values[long] |= _close_up(rest) << np.uint64(56)
+    return values.view(np.int64)
+
+
+def _close_up(values: np.ndarray) -> np.ndarray:
+    """Drops the high bit of each of a word's eight bytes, by joining ever larger halves."""
+    for gap, low in ((1, 0x007F007F007F007F), (2, 0x00003FFF00003FFF), (4, 0x000000000FFFFFFF)):
+        high = values & np.uint64(low << 8 * gap)
+        values &= np.uint64(low)
+        high >>= np.uint64(gap)
+        values |= high
+    return values
+
+
+def _strings(packed: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
+    """One by one, as each becomes a Python object."""
+    content, strings, stop = packed.tobytes(), [], 0
+    for end in sizes.cumsum().tolist():
+        for _ in range(count):
+            start, size = stop + 2, content[stop + 1]
+            if size > 127:
+                start, size = _field(packed.data, stop)
+            stop = start + size
+            strings.append(content[start:stop])
+        if stop != end:
+            raise ValueError
+    return np.array(strings, object)
+
+
+def parse_record(record: bytes, manifest: Manifest) -> dict[str, np.ndarray]:
+    data, bounds = np.frombuffer(record, np.uint8), np.array([0, len(record)])
+    parsed = record_parser(manifest).parse(data, bounds[:1], bounds[1:])
+    return {name: values[0, ...] for name, values in parsed.items()}
