@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs import storage
+from beam_jobs.blocks.views import View
 from beam_jobs.job import monitor
 from beam_jobs.job.run import Run
 from transforms.arrays.ranges import offsets
@@ -35,6 +36,7 @@ class Block:
     first_id: int | None = None
     earlier_origin: int = 0
     inserted: int = 0  # of its rows, those that `sequence.every` added
+    view: "Block | None" = None  # the runs of the stored rows that it shows; see `views`
 
     @property
     def order(self) -> tuple[int, tuple[int, ...]]:
@@ -61,10 +63,16 @@ class BlockReader:
         source = pa.memory_map(path) if storage.is_local(path) else storage.open_file(path)
         self._file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
         self._page_rows = int(self._file.schema.metadata[_PAGE_ROWS])
+        self._view = block.view and View(run, read_block(run, block.view), self._file.schema)
 
     def pages(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         """Rows `start` to `stop`, touching only the pages that hold them."""
         monitor.count("rows_read", stop - start)
+        if self._view:
+            return self._view.pages(self._stored_pages, start, stop)
+        return self._stored_pages(start, stop)
+
+    def _stored_pages(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         for number in range(start // self._page_rows, -(-stop // self._page_rows)):
             first = number * self._page_rows
             page = self._file.get_batch(number)
@@ -79,7 +87,9 @@ class BlockReader:
         for name in (ID, ORIGIN):
             if (number := page.schema.get_field_index(name)) >= 0:
                 local = page.column(number).to_numpy()
-                values = np.where(local < 0, block.earlier_origin, local + block.first_id)
+                values = local + block.first_id
+                if name == ORIGIN:
+                    values[local < 0] = block.earlier_origin
                 page = page.set_column(number, name, pa.array(values))
         return page
 

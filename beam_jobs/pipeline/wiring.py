@@ -7,13 +7,9 @@ only where they are used.
 from collections.abc import Iterator
 
 from beam_jobs.blocks import Streams
-from beam_jobs.blocks.keys import SequenceOrder, ShuffledOrder
 from beam_jobs.blocks.tallies import Fitted
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.arrange.align import Align
-from beam_jobs.pipeline.arrange.attach import AttachTargets
-from beam_jobs.pipeline.arrange.divide import Divide
-from beam_jobs.pipeline.arrange.sort import Sort
+from beam_jobs.pipeline.arrange import stages
 from beam_jobs.pipeline.read.files import Read
 from beam_jobs.pipeline.read.ingest import Ingest, Renumber
 from beam_jobs.pipeline.read.number import Number
@@ -39,13 +35,10 @@ def read(run: Run, files: Flow) -> tuple[Flow, Flow]:
 
 
 def arrange(run: Run, census: Flow, streams: Flow) -> Flow:
-    if run.job.sequence.series_by or run.job.sequence.order_by:
-        streams |= Sort(run, SequenceOrder())
+    streams = stages.order(run, census, streams)
     if run.source is None:
         streams |= Renumber(run)
-    if run.job.split or run.has_segments:
-        streams |= Divide(run)
-    return streams
+    return stages.split(run, census, streams)
 
 
 def fit(run: Run, files: Flow, streams: Flow) -> Flow:
@@ -61,13 +54,7 @@ def lay_out(run: Run, streams: Flow, fitted: Flow | None = None) -> Flow:
     is_aligned = job.windows and job.windows.align_series
     if fitted and (is_aligned or job.shuffle):
         streams = (streams, fitted) | _AwaitFit(run)
-    if is_aligned:
-        streams |= Align(run)
-    if job.shuffle and job.targets:
-        streams |= AttachTargets(run)
-    if job.shuffle:
-        streams |= Sort(run, ShuffledOrder())
-    return streams
+    return stages.lay_out(run, streams)
 
 
 class _AwaitFit(Stage):

@@ -13,7 +13,6 @@ from beam_jobs.dataset.write.folder import OutputFolder
 from beam_jobs.job import features, preparation
 from beam_jobs.job.run import Tuning
 from beam_jobs.pipeline import wiring
-from beam_jobs.pipeline.arrange.sort import Sort
 from beam_jobs.runtime import eager, folders
 
 
@@ -40,9 +39,6 @@ class Direct:
 
     def census(self):
         return wiring.read(self.run, self._files)[0].values[0]
-
-    def sort(self, streams, by):
-        return (self.flow(streams) | Sort(self.run, by)).values[0]
 
     def streams(self):
         return wiring.arrange(self.run, *wiring.read(self.run, self._files)).values[0]
