@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from contextvars import ContextVar
 
 _WRITING_NEEDS = (
     "apache_beam",
@@ -12,6 +13,8 @@ _WRITING_NEEDS = (
     "h5py",
     "charset_normalizer",
 )
+
+in_command: ContextVar[bool] = ContextVar("in_command", default=False)
 
 
 class JobError(ValueError):
@@ -24,6 +27,11 @@ class DataError(ValueError):
 
 class RunError(RuntimeError):
     """The run failed for a known reason that may pass. The command exits with 1."""
+
+
+def option(name: str, value: str = "") -> str:
+    """An option as this caller would write it: `--allow-empty`, or `allow_empty=True`."""
+    return f"--{name.replace('_', '-')}" if in_command.get() else f"{name}={value}"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

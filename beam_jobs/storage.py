@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 import tempfile
-import types
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -352,10 +351,3 @@ def _explain(path: str, error: Exception) -> Exception:
     if isinstance(error, ValueError) or type(error).__name__ in _WRONG_SETTINGS:
         return JobError(f"{path}: the store's settings are wrong: {reason}.")
     return StoreError(f"{path}: the store failed ({reason}). Try again later.")
-
-
-s3 = types.SimpleNamespace(configure=configure, OPTION_NAMES=OPTION_NAMES)
-
-
-def use_beam_options(arguments: object) -> None:
-    pass

@@ -16,7 +16,7 @@ from beam_jobs.config.document import Document, Location
 from beam_jobs.config.job import Job
 from beam_jobs.config.rows import BUILT_IN
 from beam_jobs.config.section import UnknownKeyError
-from beam_jobs.errors import JobError, suggest
+from beam_jobs.errors import JobError, in_command, suggest
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -177,7 +177,8 @@ def _describe(problem: ErrorDetails, place_of: Callable[[Location], str]) -> str
     if cause is not None:
         message = str(cause)
     elif problem["type"] == "missing":
-        hint = f", here or with --{location[0]}" if location[0] in _PATH_SECTIONS else ""
+        has_flag = location[0] in _PATH_SECTIONS and in_command.get()
+        hint = f", here or with --{location[0]}" if has_flag else ""
         message = f"this key is required{hint}"
     elif problem["type"] == "literal_error":
         choices = [
