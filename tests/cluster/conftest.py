@@ -7,9 +7,12 @@ but not our packages, so every job here depends on its code being shipped.
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import sysconfig
+import time
+import urllib.request
 import venv
 from contextlib import contextmanager
 from pathlib import Path
@@ -104,3 +107,35 @@ def s3(tmp_path_factory):
         # The default session would keep the credentials of an earlier server.
         patch.setattr("boto3.DEFAULT_SESSION", None)
         yield server
+
+
+@pytest.fixture(scope="module")
+def gcs(tmp_path_factory):
+    """An emulator of Google Cloud Storage. Has ``endpoint_url`` and ``bucket``."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    url, bucket = f"http://127.0.0.1:{port}", "beam-jobs"
+    options = ["--host=127.0.0.1", f"--port={port}", f"--default-bucket={bucket}", "-M", "-q"]
+    command = [sys.executable, "-m", "gcp_storage_emulator", "start", *options]
+    with (
+        subprocess.Popen(command, cwd=tmp_path_factory.mktemp("gcs")) as server,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        try:
+            patch.setenv("STORAGE_EMULATOR_HOST", url)
+            deadline = time.monotonic() + 60
+            while not _answers(url):
+                assert server.poll() is None and time.monotonic() < deadline
+                time.sleep(0.2)
+            yield SimpleNamespace(endpoint_url=url, bucket=bucket)
+        finally:
+            server.kill()
+
+
+def _answers(url):
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5):
+            return True
+    except OSError:
+        return False

@@ -1,6 +1,7 @@
 """Input, output and work folder on a real S3 server."""
 
 import gzip
+import hashlib
 import json
 import os
 import signal
@@ -69,12 +70,16 @@ def without_aws_variables(s3, home):
 
 
 class TestS3Store(StoreContract):
+    def test_a_stamp_is_the_etag_as_in_datasets_of_format_1(self, folder):
+        storage.write(f"{folder}/file", b"content")
+        assert storage.stat(f"{folder}/file").stamp == f'"{hashlib.md5(b"content").hexdigest()}"'
+
     def test_a_reader_never_mixes_two_versions(self, folder):
         storage.write(f"{folder}/file", b"a" * 1_000_000)
         with storage.open_file(f"{folder}/file") as file:
             assert file.read(1) == b"a"
             storage.write(f"{folder}/file", b"b" * 1_000_000)
-            with pytest.raises(OSError, match="was replaced"):
+            with pytest.raises(storage.StoreError, match="was replaced"):
                 file.read()
 
 
