@@ -11,8 +11,11 @@ from beam_jobs.config.arrangement import (
 )
 from beam_jobs.config.dialect import Dialect
 from beam_jobs.config.rows import RowKeys
-from beam_jobs.config.section import Names
+from beam_jobs.config.section import Name, Names
 
+Format = Literal[
+    "csv", "jsonl", "text", "parquet", "arrow", "tfrecord", "npz", "npy", "hdf5", "images"
+]
 Paths = Annotated[Names, Field(min_length=1)]
 
 
@@ -28,5 +31,7 @@ class Input(Dialect, RowKeys):
         AfterValidator(train_first),
     ]
     """A file, folder, glob or a list of these; or a mapping from split name to such."""
-    format: Literal["csv", "jsonl", "parquet", "tfrecord", "npz", "images"] | None = None
+    format: Format | None = None
     """Taken from each file's name and content by default."""
+    groups: Name | None = None
+    """The groups of an HDF5 file that are each a series, such as data/*."""

@@ -1,7 +1,7 @@
 """What the job asks of its input: typed columns, whatever the format."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -16,12 +16,15 @@ _ELEMENT_TYPES = {
     "float32": pa.float32(),
     "float64": pa.float64(),
     "int64": pa.int64(),
+    "int32": pa.int32(),
+    "uint16": pa.uint16(),
     "uint8": pa.uint8(),
     "bool": pa.bool_(),
     "timestamp": pa.int64(),
     "string": pa.large_binary(),
     "number": exact.TYPE,
     "time": exact.TYPE,
+    "clock": exact.TYPE,
     "order": exact.TYPE,
 }
 
@@ -54,6 +57,9 @@ class Column:
     separator: str | None = None  # joins a list of tokens into the one text that is stored
     grammar: Grammar | None = None
     day_first: bool | None = None  # how the sample reads 03/04/2020
+    first_year: int | None = None  # of the hundred that two digits stand for
+    is_unit_sampled: bool = False  # of a count from 1970
+    is_float32: bool = False  # an order key that carries float32's rounding
     is_shape_sampled: bool = False  # an image's, so the job never asked to drop its colours
     widths: tuple[int, ...] | None = None  # values from each source, where lists are stacked
 
@@ -94,11 +100,12 @@ def requested_columns(job: Job) -> list[Column]:
                 "sequence.order_by",
                 must_be_finite=True,
                 time_format=key.format or _format_of_feature(job, key.column),
+                is_float32=key.dtype == "float32",
             )
         )
     if sequence.starts_when:
         columns.append(Column(START, (sequence.starts_when,), "bool", "sequence.starts_when"))
-    return columns
+    return [replace(column, first_year=job.input.first_year) for column in columns]
 
 
 def _format_of_feature(job: Job, source: str) -> str | None:

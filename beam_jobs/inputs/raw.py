@@ -26,6 +26,7 @@ class Spelling:
     missing_values: tuple[str, ...] = ()
     may_group_by_points: bool = False  # so that without a known mark, 1.500 is no number either
     encoding: str | None = None  # of a text file, whose values must then be valid text
+    doubt: str = ""  # a warning that the encoding is a guess
     wraps_values: bool = False  # whether even a single value comes as a list
 
     @staticmethod
@@ -69,6 +70,8 @@ class Raw:
     spelling: Spelling = Spelling()
     faults: dict[int, Fault] = field(default_factory=dict)
     detected: Mapping[str, Any] = field(default_factory=dict)
+    continues: bool = False  # whether the first row goes on with the last of the batch before
+    is_unfinished: bool = False  # whether the last row goes on in the next batch
 
 
 def loose_name(name: str) -> str:

@@ -128,7 +128,7 @@ def _suffix(path: str) -> str:
 def _uses(columns: Iterable[Column]) -> dict[str, str]:
     """How each source column is used, which tells a reader what it must not lose."""
     kinds = {"float32": "float", "float64": "float", "string": "text"}
-    kinds |= {"int64": "integer", "uint8": "integer"}
+    kinds |= dict.fromkeys(("int64", "int32", "uint16", "uint8"), "integer")
     uses: dict[str, str] = {}
     for column in columns:
         sources = column.sources

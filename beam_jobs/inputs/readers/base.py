@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from beam_jobs.config.input import Input
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import Part, Raw, Request
@@ -26,6 +27,10 @@ class Reader(ABC):
     # Recognising a file. Each test is put to all formats before the next one is.
 
     suffixes = ""  # a regular expression for the end of a lower-case name, after a dot
+
+    def is_implied_by(self, options: Input) -> bool:
+        """Whether a key of the job can mean only this format."""
+        return False
 
     def recognises(self, head: bytes, name: str) -> bool:
         """Whether the first decompressed bytes hold the format's signature."""

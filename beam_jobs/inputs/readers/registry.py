@@ -38,6 +38,8 @@ def reader_of(options: Input, file: InputFile) -> Reader:
         return READERS[options.format]
     name = re.sub(r"\.(gz|gzip|bz2|xz|zst)$", "", file.path.rpartition("/")[2].lower())
     readers = READERS.values()
+    if implied := next((reader for reader in readers if reader.is_implied_by(options)), None):
+        return implied
     named = next(
         (r for r in readers if r.suffixes and re.search(rf"\.({r.suffixes})$", name)), None
     )
