@@ -7,6 +7,8 @@ from pydantic import Discriminator, Tag, model_validator
 from beam_jobs.config.arrangement import SplitName
 from beam_jobs.config.section import Count, Names, Positive, Section
 
+_MOST_WINDOWS = 10**10
+
 PerSplit = Annotated[
     Annotated[dict[SplitName, Positive], Tag("<mapping>")] | Annotated[Positive, Tag("<plain>")],
     Discriminator(lambda given: "<mapping>" if isinstance(given, dict) else "<plain>"),
@@ -26,19 +28,24 @@ class Windows(Section):
     """Number of windows, for `end: wrap`."""
     align_series: bool = False
     """Pads each series to a multiple of time_depth, so that resets fall only on t = 0."""
-
-    def spacing_of(self, split: str) -> int | None:
-        return _of_split(self.inter_cursor_space, split)
-
-    def count_of(self, split: str) -> int | None:
-        return _of_split(self.count, split)
+    whole_series: bool = False
+    """Starts each lane where a series starts, so that none is cut between two lanes."""
 
     @model_validator(mode="after")
     def _check(self) -> "Windows":
         if self.count is not None and self.end != "wrap":
             raise ValueError("`count` needs `end: wrap`")
-        given = self.inter_cursor_space
-        spacings = given.values() if isinstance(given, dict) else [given] if given else []
+        if self.whole_series and (self.end != "pad" or self.inter_cursor_space):
+            raise ValueError(
+                "`whole_series` places the cursors itself and keeps every row; remove `end` and "
+                "`inter_cursor_space`"
+            )
+        if any(count > _MOST_WINDOWS for count in _values(self.count)):
+            raise ValueError(
+                f"the limit on `count` is {_MOST_WINDOWS:,}. To train for longer, read the "
+                "dataset again"
+            )
+        spacings = _values(self.inter_cursor_space)
         if any(spacing * self.batch_size >= 2**62 for spacing in spacings):
             raise ValueError("batch_size x inter_cursor_space does not fit a 64-bit position")
         rounds_down = self.align_series and self.end == "drop"
@@ -50,8 +57,8 @@ class Windows(Section):
         return self
 
 
-def _of_split(value: dict[str, int] | int | None, split: str) -> int | None:
-    return value.get(split) if isinstance(value, dict) else value
+def _values(given: dict[str, int] | int | None) -> list[int]:
+    return list(given.values()) if isinstance(given, dict) else [given] if given else []
 
 
 class Samples(Section):

@@ -8,12 +8,15 @@ import os
 import types
 import typing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from beam_jobs import storage
 from beam_jobs.errors import DataError, JobError, suggest
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from beam_jobs.dataset.layouts import RecordLayout
+
+FORMAT_VERSION = 2  # the newest; a dataset has the lowest that can hold it
 FILE_NAME = "manifest.json"
 
 
@@ -21,7 +24,7 @@ FILE_NAME = "manifest.json"
 class Stored:
     """One row's value as it lies in a record."""
 
-    dtype: str  # float32, int64, string, uint8 or float64
+    dtype: str  # float32, int64, string; or packed as bytes: uint8, uint16, int32, float64
     shape: tuple[int, ...]
     depth: int | None = None  # for indices: the value that means "nothing here"
 
@@ -45,7 +48,7 @@ class Feature:
     @property
     def is_stored_as_index(self) -> bool:
         """Whether loading expands it to a one-hot."""
-        return self.stored.depth is not None and self.encoding != "index"
+        return self.stored.depth is not None and self.dtype == "float32"
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,10 @@ class Split:
     missing: dict[str, int]  # written rows that lack a value, by feature
     out_of_vocabulary: dict[str, int]
     shards: tuple[Shard, ...]
+    cut: dict[str, int] = field(default_factory=dict)  # rows that `max_length` shortened
+    lane_starts: tuple[int, ...] | None = None  # with `whole_series`
+    samples: int | None = None  # with the job's own settings
+    stretches: str | None = None  # with `samples`: the table of its series and ids
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,25 @@ class Windows:
     time_depth: int
     end: str
     align_series: bool
+    whole_series: bool = False
+
+
+@dataclass(frozen=True)
+class Samples:
+    """How the job would have samples cut, and then how their rows are stored."""
+
+    context: int
+    horizon: int
+    future: tuple[str, ...]
+    shift: int
+    stride: int
+    edges: str
+    across_series: bool
+    record_rows: int  # a split's last record may have fewer
+    made_up: tuple[str, ...] = ()  # the features that have a bit in a record's `made_up`
+    time_order: tuple[str, ...] = ()  # the splits from early to late, with `split.by: time`
+    calendar: tuple[str, ...] = ()  # the features that follow from the time, with `every`
+    every: int | None = None  # in microseconds, if there are such features
 
 
 @dataclass(frozen=True)
@@ -90,10 +116,15 @@ class Ids:
 
 @dataclass(frozen=True)
 class Rows:
+    """read + inserted = written + rejected + filtered + dropped"""
+
     read: int
     written: int
     rejected: int
     dropped: int
+    filtered: int = 0
+    inserted: int = 0
+    empty: int = 0  # source rows without steps, which take no id
 
 
 @dataclass(frozen=True)
@@ -131,25 +162,46 @@ class Manifest:
     warnings: tuple[str, ...] = ()
     preprocessing_fn_sha256: str | None = None
     previous_run: str | None = None  # the replaced run, whose files are kept for its readers
+    samples: Samples | None = None
+    series: str | None = None  # the table of keys by series_id
 
     def split(self, name: str) -> Split:
         if name not in self.splits:
             raise JobError(f"The dataset has no split {name!r}. {suggest(name, self.splits)}")
         return self.splits[name]
 
+    @functools.cached_property
+    def layout(self) -> "RecordLayout":
+        from beam_jobs.dataset import layouts  # which is written in this module's terms
+
+        return layouts.of_manifest(self)
+
     @property
     def cell_shape(self) -> tuple[int, ...]:
-        """The axes that a record has before those of a feature."""
-        return (self.windows.time_depth, self.windows.batch_size) if self.windows else ()
+        """The axes that a loaded feature has before those of one row."""
+        return self.layout.cell_shape
 
     @property
     def cell_features(self) -> dict[str, Feature]:
         """The features, and the id and flags that each row of a record has beside them."""
-        has_targets = any(feature.target_of for feature in self.features.values())
-        return companions(self.windows is not None, has_targets) | self.features
+        return self.layout.cell_features(self.features)
+
+    @property
+    def row_counts(self) -> dict[str, int]:
+        """`rows`, without the counts that this job has no key for."""
+        given = self.job.get("input", {}).keys() | self.job.get("sequence", {}).keys()
+        is_idle = {
+            "filtered": "where" not in given,
+            "inserted": "every" not in given,
+            "empty": not self.rows.empty,
+        }
+        return {name: count for name, count in vars(self.rows).items() if not is_idle.get(name)}
 
     def to_json(self) -> bytes:
-        return json.dumps(dataclasses.asdict(self), indent=1).encode() + b"\n"
+        document = dataclasses.asdict(self) | {"rows": self.row_counts}
+        if self.format_version == 1 and self.windows:
+            del document["windows"]["whole_series"]
+        return json.dumps(document, indent=1).encode() + b"\n"
 
 
 def companions(has_windows: bool, has_targets: bool) -> dict[str, Feature]:

@@ -1,14 +1,18 @@
 """Where each cell of each window lies in a split's stream.
 
 Cell `[t, b]` of window `k` is position `b*S + k*T + t`. Lane `b` is the cells of one cursor, and
-`k*T + t` is its step.
+`k*T + t` is its step. With whole series, each lane has a start of its own in place of `b*S`.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 PADDING = -1
+
+# From ascending positions to where the series at each of them starts and stops.
+SeriesAround = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
@@ -24,6 +28,7 @@ class Layout:
     steps: int  # per lane; later cells are padding
     windows: int
     wraps: bool = False
+    starts: tuple[int, ...] | None = None  # of lanes that each end where the next begins
 
     def positions(self, first: int, stop: int) -> np.ndarray:
         """The `[windows, T, B]` positions of windows `first` to `stop`.
@@ -36,13 +41,15 @@ class Layout:
         if self.wraps:
             positions %= max(self.length, 1)
         else:
-            positions[(positions >= self.length) | (steps >= self.steps)] = PADDING
+            positions[steps >= self.lane_lengths()] = PADDING
         return positions.reshape(stop - first, self.time_depth, self.batch_size)
 
     def lane_lengths(self) -> np.ndarray:
         """How many cells of each lane are not padding."""
         if self.wraps:
             return np.full(self.batch_size, self.steps)
+        if self.starts:
+            return np.diff(self.starts, append=self.length)
         return np.clip(self.length - self._lane_starts(), 0, self.steps)
 
     def owned_steps(self) -> np.ndarray:
@@ -53,6 +60,8 @@ class Layout:
         >>> lay_out(21, batch_size=4, time_depth=3, spacing=5).owned_steps().tolist()
         [5, 5, 5, 6]
         """
+        if self.starts:
+            return self.lane_lengths()
         starts = self._lane_starts()
         # Of lanes that start together the first must own, so it is ordered last.
         order = np.lexsort((-np.arange(self.batch_size), starts))
@@ -63,6 +72,8 @@ class Layout:
 
     def times_held(self, positions: np.ndarray) -> np.ndarray:
         """How many cells hold each of `positions`."""
+        if self.starts:
+            return np.ones_like(positions)
         laps, rest = divmod(self.steps, self.length) if self.wraps else (0, self.steps)
         starts = np.sort(self._lane_starts())
         if self.wraps:
@@ -85,6 +96,8 @@ class Layout:
         return self.windows * self.time_depth * self.batch_size - int(self.lane_lengths().sum())
 
     def _lane_starts(self) -> np.ndarray:
+        if self.starts:
+            return np.array(self.starts)
         starts = np.arange(self.batch_size) * self.spacing
         return starts % max(self.length, 1) if self.wraps else starts
 
@@ -117,6 +130,31 @@ def lay_out(
         return Layout(length, batch_size, time_depth, chosen, steps, windows)
     windows = (count or windows) if length else 0
     return Layout(length, batch_size, time_depth, chosen, windows * time_depth, windows, wraps=True)
+
+
+def whole_series_starts(length: int, batch_size: int, series_around: SeriesAround) -> list[int]:
+    """For each lane `b`, the series start nearest to `b*N/B`; the earlier of two.
+
+    >>> bounds = np.array([0, 2, 7, 9])
+    >>> def around(positions):
+    ...     after = np.searchsorted(bounds, positions, side="right")
+    ...     return bounds[after - 1], bounds[after]
+    >>> whole_series_starts(9, 2, around), whole_series_starts(9, 3, around)
+    ([0, 2], [0, 2, 7])
+    """
+    if not length:
+        return [0] * batch_size
+    lanes = np.arange(batch_size)
+    starts, stops = series_around(lanes * length // batch_size)
+    is_later = (stops < length) & ((starts + stops) * batch_size < 2 * lanes * length)
+    return np.where(is_later, stops, starts).tolist()
+
+
+def lay_out_lanes(length: int, time_depth: int, starts: Sequence[int]) -> Layout:
+    """The layout whose lanes have these starts."""
+    steps = int(np.diff(starts, append=length).max())
+    windows = ceil_div(steps, time_depth)
+    return Layout(length, len(starts), time_depth, 0, steps, windows, starts=tuple(starts))
 
 
 def lay_out_rows(length: int) -> Layout:

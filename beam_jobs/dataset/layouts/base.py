@@ -1,0 +1,109 @@
+"""What every layout of records answers, and the sizes that follow from the answers."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from beam_jobs.dataset.manifest import Feature, Split, Stored
+from beam_jobs.dataset.read.shards import FRAME_BYTES
+from transforms.sequence.cursors import Layout, SeriesAround
+
+NUMBER = Feature("int64", (), Stored("int64", ()))
+FLAG = Feature("bool", (), Stored("int64", ()))
+
+_USUAL_INTEGER_BYTES = 3
+_STRING_OVERHEAD_BYTES = 2
+_ENTRY_OVERHEAD_BYTES = 11  # tags and lengths around each feature of a record
+
+
+class RecordLayout(abc.ABC):
+    """A cell is the place of one row in a record. A grid maps cells to a stream's positions."""
+
+    name: ClassVar[str]  # what a reader gets: rows, windows or samples
+    counters: ClassVar[tuple[str, ...]] = ()  # int64 entries that a record has once
+
+    @property
+    @abc.abstractmethod
+    def cell_shape(self) -> tuple[int, ...]:
+        """The axes that a loaded feature has before those of one row."""
+
+    @property
+    @abc.abstractmethod
+    def companions(self) -> dict[str, Feature]:
+        """The id and the flags that each cell has beside the features."""
+
+    @abc.abstractmethod
+    def grid(self, split: str, length: int, series_around: SeriesAround | None = None) -> Layout:
+        """For a stream of `length` positions. Without `series_around` it may be an estimate."""
+
+    def written_grid(self, name: str, split: Split) -> Layout:
+        return self.grid(name, split.positions)
+
+    @abc.abstractmethod
+    def place(self, cells: np.ndarray, records: int) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        """For cells of the index of a shard of `records`: their records, and where in those."""
+
+    @abc.abstractmethod
+    def place_text(self, record: int, place: tuple[int, ...]) -> str:
+        """One result of `place`, for people."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The keys of the job that are worth showing."""
+        return {}
+
+    @property
+    def manifest_keys(self) -> dict[str, Any]:
+        return {"windows": None}
+
+    def split_keys(self, grid: Layout) -> dict[str, Any]:
+        """What the manifest says of a split that has this grid."""
+        return {"inter_cursor_space": None, "steps": None}
+
+    def remarks(self, split: str, grid: Layout) -> list[str]:
+        """What is legal but suspect about a split that has rows; or why it has no record."""
+        return []
+
+    @property
+    def cells_per_record(self) -> int:
+        return math.prod(self.cell_shape)
+
+    def cell_features(self, features: Mapping[str, Feature]) -> dict[str, Feature]:
+        return self.companions | dict(features)
+
+    def element(self, features: Mapping[str, Feature]) -> dict[str, Feature]:
+        """All that one loaded element has, each with its whole shape."""
+        cells = with_axes(self.cell_shape, {**features, **self.companions})
+        return cells | dict.fromkeys(self.counters, NUMBER)
+
+    def row_bytes(self, features: Mapping[str, Feature], text_bytes: Mapping[str, float]) -> float:
+        """About how much one row takes. `text_bytes` gives the mean length of its plain text."""
+        return sum(
+            feature.stored.size * _value_bytes(feature)
+            + (text_bytes.get(feature.target_of or name, 0) if feature.dtype == "string" else 0)
+            for name, feature in self.cell_features(features).items()
+        )
+
+    def record_bytes(self, features: Mapping[str, Feature], text_bytes: Mapping[str, float]) -> int:
+        names = sum(len(name) + _ENTRY_OVERHEAD_BYTES for name in (*features, "example_id"))
+        rows = self.row_bytes(features, text_bytes) * self.cells_per_record
+        return int(rows) + names + FRAME_BYTES
+
+
+def with_axes(axes: tuple[int, ...], features: Mapping[str, Feature]) -> dict[str, Feature]:
+    return {n: dataclasses.replace(f, shape=(*axes, *f.shape)) for n, f in features.items()}
+
+
+def _value_bytes(feature: Feature) -> int:
+    stored = feature.stored
+    if stored.dtype == "string":
+        return _STRING_OVERHEAD_BYTES
+    if stored.depth is not None:
+        return -(-stored.depth.bit_length() // 7)
+    if stored.dtype == "int64" and feature.dtype != "bool":
+        return _USUAL_INTEGER_BYTES
+    return np.dtype(feature.dtype).itemsize

@@ -1,0 +1,96 @@
+"""Samples: a record is a run of rows, each stored once, and a reader cuts context and future."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from beam_jobs.dataset.layouts.base import FLAG, NUMBER, RecordLayout, with_axes
+from beam_jobs.dataset.manifest import Feature, Samples
+from transforms.sequence import cursors
+from transforms.sequence.cursors import Layout, SeriesAround
+from transforms.sequence.samples import Cut
+
+MADE_UP = "valid"  # the entry of a record with those bits, under a name that no feature can have
+TEXT_BOUNDS = np.dtype("<u4")  # a text value has a start and a stop of this type
+
+
+@dataclass(frozen=True)
+class SampleLayout(RecordLayout):
+    samples: Samples
+    next_id: int
+
+    name = "samples"
+
+    @property
+    def cut(self) -> Cut:
+        own = self.samples
+        return Cut(own.context, own.horizon, own.shift, own.stride, own.edges, own.across_series)
+
+    @property
+    def cell_shape(self) -> tuple[int, ...]:
+        return (self.samples.context,)
+
+    @property
+    def companions(self) -> dict[str, Feature]:
+        return {"example_id": NUMBER, "reset": FLAG, "valid": FLAG}
+
+    @property
+    def cells_per_record(self) -> int:
+        return self.samples.record_rows
+
+    def grid(self, split: str, length: int, series_around: SeriesAround | None = None) -> Layout:
+        return cursors.lay_out(length, batch_size=1, time_depth=self.samples.record_rows)
+
+    def place(self, cells: np.ndarray, records: int) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        numbers, rows = np.divmod(cells, self.samples.record_rows)
+        return numbers, (rows,)
+
+    def place_text(self, record: int, place: tuple[int, ...]) -> str:
+        return f"position {record * self.samples.record_rows + place[0]}"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        idle = () if self.samples.horizon else ("horizon", "shift")
+        return {k: value for k, value in vars(self.cut).items() if k not in idle and value is not False}
+
+    @property
+    def manifest_keys(self) -> dict[str, Any]:
+        return {"windows": None, "samples": self.samples}
+
+    def element(self, features: Mapping[str, Feature]) -> dict[str, Feature]:
+        coming = {name: features[name] for name in self.samples.future if name in features}
+        coming |= {"example_id": NUMBER, "valid": FLAG}
+        future = {f"future_{name}": feature for name, feature in coming.items()}
+        ahead = with_axes((self.samples.horizon,), future) if self.samples.horizon else {}
+        return super().element(features) | ahead | {"series_id": NUMBER}
+
+    def earlier_splits(self, split: str) -> tuple[str, ...]:
+        """Those that a context may reach back into, the nearest first."""
+        order = self.samples.time_order
+        return order[: order.index(split)][::-1] if order else ()
+
+    def entries(self, features: Mapping[str, Feature]) -> dict[str, tuple[np.dtype, int]]:
+        """What a record holds, in order: the type of each entry's values, and how many a row has."""
+        ids = np.dtype("<i4" if self.next_id <= 2**31 else "<i8")
+        bits = np.dtype("u1"), cursors.ceil_div(len(self.samples.made_up), 8)
+        own = {name: packing(f) for name, f in features.items() if not f.target_of}
+        return own | {"example_id": (ids, 1), MADE_UP: bits}
+
+    def row_bytes(self, features: Mapping[str, Feature], text_bytes: Mapping[str, float]) -> float:
+        return sum(
+            dtype.itemsize * count + (features[n].dtype == "string") * text_bytes.get(n, 0)
+            for n, (dtype, count) in self.entries(features).items()
+            if n in features
+        )
+
+
+def packing(feature: Feature) -> tuple[np.dtype, int]:
+    """Values have a fixed width, so that a reader finds a row without parsing those before it."""
+    stored = feature.stored
+    if stored.dtype == "string":
+        return TEXT_BOUNDS, 2 * stored.size
+    depth = 1 if feature.dtype == "bool" else stored.depth
+    dtype = np.dtype(stored.dtype) if depth is None else np.min_scalar_type(depth)
+    return dtype.newbyteorder("<"), stored.size
