@@ -102,17 +102,30 @@ class Job(Section):
     def flag_names(self) -> list[str]:
         return [f"{name}_missing" for name, spec in self.features.items() if spec.flag_missing]
 
+    @property
+    def reserved_names(self) -> tuple[str, ...]:
+        """What the output of this job has beside its features and targets."""
+        names = RESERVED_NAMES
+        if self.samples or any(feature.scale_by for feature in self.features.values()):
+            names += ("series_id",)
+        if self.samples and self.samples.horizon:
+            coming = self.samples.future or (*self.features, *self.flag_names)
+            names += tuple(f"future_{name}" for name in (*coming, "example_id", "valid"))
+        return names
+
     @model_validator(mode="after")
     def _check(self) -> "Job":
         self._check_names()
         self._check_split()
-        self._check_windows()
+        self._check_series()
+        self._check_layout()
         return self
 
     def _check_names(self) -> None:
         seen: set[str] = set()
+        reserved = set(self.reserved_names)
         for name in (*self.features, *self.flag_names, *self.targets):
-            if name in RESERVED_NAMES:
+            if name in reserved:
                 raise ValueError(
                     f"the name {name!r} is taken by the output itself; choose another, and say "
                     f"`from: {name}` if that is the column"
@@ -121,14 +134,14 @@ class Job(Section):
                 raise ValueError(f"two features, flags or targets are named {name!r}")
             seen.add(name)
         self._check_serving_names()
-        sources = [*self.features, *self.flag_names]
-        for name, target in self.targets.items():
-            # The outputs of a preprocessing_fn are known only once it has been traced.
-            if target.feature not in sources and self.preprocessing_fn is None:
-                raise ValueError(
-                    f"targets.{name}: there is no feature {target.feature!r}. "
-                    + suggest(target.feature, sources)
-                )
+        if self.preprocessing_fn:
+            return  # its outputs are known only once it has been traced
+        sources = dict.fromkeys((*self.features, *self.flag_names))
+        wanted = [(f"targets.{name}", target.feature) for name, target in self.targets.items()]
+        wanted += [("samples.future", name) for name in self.samples and self.samples.future or ()]
+        for key, name in wanted:
+            if name not in sources:
+                raise ValueError(f"{key}: there is no feature {name!r}. {suggest(name, sources)}")
 
     def _check_serving_names(self) -> None:
         """TensorFlow turns a signature's input names into Python identifiers."""
@@ -157,19 +170,41 @@ class Job(Section):
         keys = self.sequence.order_by
         if self.split.starts and not keys:
             raise ValueError("`split.starts` needs `sequence.order_by`")
-        if self.split.by == "row" and self.windows:
+
+    def _check_series(self) -> None:
+        by = self.split and self.split.by
+        for name, feature in self.features.items():
+            if feature.scale_by and not self.sequence.series_by:
+                raise ValueError(f"features.{name}: `scale_by: series` needs `sequence.series_by`")
+            if feature.scale_by and by == "series":
+                raise ValueError(
+                    f"features.{name}: with `split.by: series`, no series outside train has "
+                    "statistics of its own; remove `scale_by`, or split by time"
+                )
+            if feature.fill == "previous" and by == "row":
+                raise ValueError(
+                    f"features.{name}: with `split.by: row`, `fill: previous` would carry values "
+                    "from one split into another; split by time or by series, or use `fill: mean`"
+                )
+
+    def _check_layout(self) -> None:
+        if self.windows and self.samples:
+            raise ValueError("`samples` takes the place of `windows`; remove one")
+        if not (self.windows or self.samples):
+            return
+        section = "windows" if self.windows else "samples"
+        if self.split and self.split.by == "row":
             raise ValueError(
-                "`split.by: row` would tear the sequences that `windows` reads; split by time "
+                f"`split.by: row` would tear the sequences that `{section}` reads; split by time "
                 "or by series"
             )
-
-    def _check_windows(self) -> None:
-        if self.windows is None:
-            return
         if self.shuffle:
-            raise ValueError("`shuffle` would destroy the order that `windows` reads; remove one")
+            remedy = "one" if self.windows else "it, and give `batches` a seed as `shuffle`"
+            raise ValueError(
+                f"`shuffle` would destroy the order that `{section}` reads; remove {remedy}"
+            )
         for key in ("inter_cursor_space", "count"):
-            value = getattr(self.windows, key)
+            value = getattr(self.windows, key, None)
             for split in value if isinstance(value, dict) else ():
                 if split not in self.split_names:
                     raise ValueError(

@@ -102,6 +102,7 @@ class Samples:
     edges: str
     across_series: bool
     record_rows: int  # a split's last record may have fewer
+    id_dtype: str = "int64"  # of the ids of a record that has to list them
     made_up: tuple[str, ...] = ()  # the features that have a bit in a record's `made_up`
     time_order: tuple[str, ...] = ()  # the splits from early to late, with `split.by: time`
     calendar: tuple[str, ...] = ()  # the features that follow from the time, with `every`

@@ -1,70 +1,146 @@
-"""A job's windows over a stream of known length, and the sizes that follow."""
+"""The layout that a job asks for, and the sizes that follow from it."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 
 from beam_jobs import limits
 from beam_jobs.config import Job
 from beam_jobs.config.arrangement import TRAIN
+from beam_jobs.config.scalars import parse_duration
 from beam_jobs.dataset.index import MAX_CELLS
-from beam_jobs.dataset.manifest import Feature, Stored
-from beam_jobs.dataset.read.shards import FRAME_BYTES
+from beam_jobs.dataset.layouts import RecordLayout, RowLayout, SampleLayout, WindowLayout
+from beam_jobs.dataset.manifest import Feature, Samples, Windows
 from beam_jobs.errors import DataError, JobError
-from transforms.sequence import cursors
-from transforms.sequence.cursors import Layout
+from beam_jobs.inputs import Column
+from beam_jobs.job import thresholds
+from transforms.sequence.cursors import Layout, ceil_div
 
-_VALUE_BYTES = {"float32": 4, "float64": 8, "uint8": 1}
-_USUAL_INTEGER_BYTES = 3
-_STRING_OVERHEAD_BYTES = 2
-_ENTRY_OVERHEAD_BYTES = 11  # tags and lengths around each feature of a record
+_MOST_CELLS = 1 << 24  # in one record; the writer needs about 70 bytes for each
+_MOST_PASSES, _MOST_CELLS_IN_MORE_PASSES = 1000, 10**10  # of `end: wrap` over a stream
+
+# A sample costs a whole record where that has to be inflated, and else only at the first touch.
+_SAMPLE_RECORD_BYTES = {"none": 512 << 10, "gzip": 64 << 10}
+_SAMPLE_ENTRY_BYTES = 8 << 10  # the least per feature, so that wide tables fill their records
 _NOTABLE_OUTPUT_BYTES = 100_000
 _NOTABLE_GROWTH = 20
 
 
-def layout_of(job: Job, split: str, length: int) -> Layout:
-    windows = job.windows
-    if windows is None:
-        return cursors.lay_out_rows(length)
-    return cursors.lay_out(
-        length,
-        windows.batch_size,
-        windows.time_depth,
-        windows.spacing_of(split),
-        windows.end,
-        windows.count_of(split),
-        windows.align_series,
+def of_job(
+    job: Job,
+    features: Mapping[str, Feature],
+    text_bytes: Mapping[str, float] | None = None,
+    columns: Sequence[Column] = (),
+    next_id: int = 2**63,
+) -> RecordLayout:
+    """Refuses records that are too large. What is not known yet of the input can be left out.
+
+    `text_bytes` gives the mean length of a row's plain text.
+    """
+    has_series_ids = any(feature.scale_by for feature in job.features.values())
+    layout: RecordLayout = RowLayout(bool(job.targets or job.sequence.every), has_series_ids)
+    if given := job.windows:
+        keys = {key.name: getattr(given, key.name) for key in dataclasses.fields(Windows)}
+        layout = WindowLayout(
+            Windows(**keys), given.inter_cursor_space, given.count, has_series_ids
+        )
+    elif job.samples:
+        layout = SampleLayout(_samples(job, features, columns, next_id))
+        layout = _with_full_records(job, layout, features, text_bytes or {})
+    check_record(layout, layout.record_bytes(features, text_bytes or {}))
+    return layout
+
+
+def _samples(
+    job: Job, features: Mapping[str, Feature], columns: Sequence[Column], next_id: int
+) -> Samples:
+    assert job.samples
+    own = [name for name, feature in features.items() if not feature.target_of]
+    every = job.sequence.every and parse_duration(job.sequence.every)
+    calendar = tuple(
+        name
+        for name, feature in job.features.items()
+        if every
+        and feature.calendar
+        and (feature.sources or (name,)) == (job.sequence.order_by[0].column,)
+    )
+    return Samples(
+        **dict(job.samples) | {"future": tuple(dict.fromkeys(job.samples.future or own))},
+        record_rows=1,
+        id_dtype="int32" if next_id <= 2**31 else "int64",
+        made_up=tuple(n for n, each in job.features.items() if each.fill in ("mean", "previous")),
+        time_order=_time_order(job, columns) if columns else (),
+        calendar=calendar,
+        every=int(every) if every and calendar else None,
     )
 
 
-def check_layout(job: Job, split: str, layout: Layout) -> list[str]:
+def _time_order(job: Job, columns: Sequence[Column]) -> tuple[str, ...]:
+    if not job.split or job.split.by != "time":
+        return ()
+    if (starts := thresholds.split_starts(job, columns)) is None:
+        return job.split_names
+    later = zip(starts.column(0).to_pylist(), job.split_names[1:], strict=True)
+    return (TRAIN, *(name for _, name in sorted(later)))
+
+
+def _with_full_records(
+    job: Job, layout: SampleLayout, features: Mapping[str, Feature], text_bytes: Mapping[str, float]
+) -> SampleLayout:
+    usual = max(_SAMPLE_RECORD_BYTES[job.output.compression], _SAMPLE_ENTRY_BYTES * len(features))
+    rows = min(usual, job.output.shard_mb * 2**20) / layout.row_bytes(features, text_bytes)
+    return SampleLayout(dataclasses.replace(layout.samples, record_rows=max(1, int(rows))))
+
+
+def format_version(job: Job) -> int:
+    """2 if the first release would fail on the dataset, or read it wrongly."""
+    sections = (job.samples, job.windows and job.windows.whole_series, job.sequence.every)
+    rows = (job.input.where, job.input.has_steps)
+    features = (
+        each.scale_by
+        or each.calendar
+        or each.max_length
+        or each.fill == "previous"
+        or each.dtype in ("uint16", "int32")
+        for each in job.features.values()
+    )
+    return 2 if any((*sections, *rows, *features)) else 1
+
+
+def check_record(layout: RecordLayout, size: int) -> None:
+    cells = layout.cells_per_record
+    if size > limits.OUTPUT_RECORD_BYTES:
+        raise JobError(
+            f"One record of {cells:,} rows would be {size / 1e9:.1f} GB "
+            f"({size:,} bytes), but a tf.train.Example has a limit of 2 GB. Lower batch_size or "
+            "time_depth, or store images as `dtype: uint8` without `scale`."
+        )
+    if cells > _MOST_CELLS:
+        raise JobError(
+            f"batch_size x time_depth is {cells:,}, and the limit on the rows of one window is "
+            f"{_MOST_CELLS:,}. Lower either."
+        )
+
+
+def check_split(layout: RecordLayout, split: str, grid: Layout, allow_empty: bool) -> list[str]:
     """Raises if train would be empty, and returns warnings about what is legal but suspect."""
-    if not layout.windows:
-        problem = f"The split {split!r} has no rows."
-        if layout.length:
-            needed = layout.batch_size * layout.time_depth
-            if job.windows and job.windows.spacing_of(split):
-                needed = (layout.batch_size - 1) * layout.spacing + layout.time_depth
-            problem = (
-                f"The split {split!r} has {layout.length:,} rows, but with `end: drop` one window "
-                f"needs {needed:,}. Use `end: pad`, or smaller windows."
-            )
-        if split == TRAIN:
-            raise DataError(problem)
-        return [problem]
-    warnings = []
-    lengths = layout.lane_lengths()
-    if empty := int((lengths == 0).sum()):
-        warnings.append(
-            f"In {split!r}, {empty} of {layout.batch_size} lanes are empty: cursors "
-            f"{layout.spacing:,} apart start past the end of {layout.length:,} rows. "
-            "Lower batch_size or inter_cursor_space."
+    cells = grid.windows * layout.cells_per_record
+    if grid.wraps and cells > max(_MOST_CELLS_IN_MORE_PASSES, _MOST_PASSES * grid.length):
+        raise JobError(
+            f"windows.count: {grid.windows:,} windows would write each of the {grid.length:,} rows "
+            f"of {split!r} {cells // grid.length:,} times. Past {_MOST_CELLS_IN_MORE_PASSES:,} "
+            f"cells the limit is {_MOST_PASSES:,} times. To train for longer, read the dataset again."
         )
-    if layout.repeated:
-        warnings.append(
-            f"In {split!r}, lanes overlap and repeat each other: {layout.repeated:,} of "
-            f"{int(lengths.sum()):,} cells hold a row again, as cursors {layout.spacing:,} apart "
-            f"take {layout.steps:,} steps each over {layout.length:,} rows."
-        )
-    return warnings
+    remarks = layout.remarks(split, grid) if grid.length else [f"The split {split!r} has no rows."]
+    if split == TRAIN and not grid.windows and (grid.length or not allow_empty):
+        raise DataError(remarks[0])
+    return remarks
+
+
+def shard_count(job: Job, layout: RecordLayout, records: int, size: int) -> int:
+    fitting = min(int(job.output.shard_mb * 2**20 / size), MAX_CELLS // layout.cells_per_record)
+    count = ceil_div(records, max(fitting, 1))
+    # Workers take equal numbers of shards, and come in even numbers.
+    return count if count <= 2 else min(count + count % 2, records)
 
 
 def check_growth(input_bytes: int, output_bytes: int) -> list[str]:
@@ -76,42 +152,35 @@ def check_growth(input_bytes: int, output_bytes: int) -> list[str]:
     ]
 
 
+def layout_of(job: Job, split: str, length: int) -> Layout:
+    return (
+        of_job(job, {}).grid(split, length)
+        if not job.samples
+        else RowLayout(False, False).grid(split, length)
+    )
+
+
+def check_layout(job: Job, split: str, layout: Layout) -> list[str]:
+    return check_split(
+        RowLayout(False, False) if job.samples else of_job(job, {}), split, layout, False
+    )
+
+
 def cells_per_record(job: Job) -> int:
-    return job.windows.batch_size * job.windows.time_depth if job.windows else 1
+    return 1 if job.samples else of_job(job, {}).cells_per_record
 
 
 def record_bytes(
     job: Job, features: Mapping[str, Feature], text_bytes: Mapping[str, float] | None = None
 ) -> int:
-    """About how large a record is. `text_bytes` gives the mean length of a row's plain text."""
-    row = _USUAL_INTEGER_BYTES + 2.0 * bool(job.windows)
-    for name, feature in features.items():
-        row += feature.stored.size * _value_bytes(feature.stored, feature.dtype)
-        if feature.dtype == "string":
-            row += (text_bytes or {}).get(feature.target_of or name, 0)
-    names = sum(len(name) + _ENTRY_OVERHEAD_BYTES for name in (*features, "example_id"))
-    return int(row * cells_per_record(job)) + names + FRAME_BYTES
-
-
-def _value_bytes(stored: Stored, loaded_dtype: str) -> int:
-    if stored.dtype == "string":
-        return _STRING_OVERHEAD_BYTES
-    if stored.depth is not None:
-        return -(-stored.depth.bit_length() // 7)
-    return 1 if loaded_dtype == "bool" else _VALUE_BYTES.get(stored.dtype, _USUAL_INTEGER_BYTES)
+    return of_job(job, features, text_bytes).record_bytes(features, text_bytes or {})
 
 
 def check_record_size(job: Job, size: int) -> None:
-    if size > limits.OUTPUT_RECORD_BYTES:
-        raise JobError(
-            f"One record of {cells_per_record(job):,} rows would be {size / 1e9:.1f} GB "
-            f"({size:,} bytes), but a tf.train.Example has a limit of 2 GB. Lower batch_size or "
-            "time_depth, or store images as `dtype: uint8` without `scale`."
-        )
+    check_record(RowLayout(False, False), size)
 
 
 def count_shards(job: Job, records: int, size: int) -> int:
-    fitting = min(int(job.output.shard_mb * 2**20 / size), MAX_CELLS // cells_per_record(job))
-    count = cursors.ceil_div(records, max(fitting, 1))
-    # Workers take equal numbers of shards, and come in even numbers.
-    return count if count <= 2 else min(count + count % 2, records)
+    return shard_count(
+        job, RowLayout(False, False) if job.samples else of_job(job, {}), records, size
+    )

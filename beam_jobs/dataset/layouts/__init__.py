@@ -11,7 +11,7 @@ __all__ = ["RecordLayout", "RowLayout", "SampleLayout", "WindowLayout", "of_mani
 
 def of_manifest(manifest: Manifest) -> RecordLayout:
     if manifest.samples:
-        return SampleLayout(manifest.samples, manifest.ids.next)
+        return SampleLayout(manifest.samples)
     if manifest.windows:
         given = manifest.job.get("windows", {})
         return WindowLayout(

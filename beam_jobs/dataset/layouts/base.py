@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from beam_jobs.dataset.manifest import Feature, Split, Stored
-from beam_jobs.dataset.read.shards import FRAME_BYTES
+from beam_jobs.tfrecord import FRAME_BYTES
 from transforms.sequence.cursors import Layout, SeriesAround
 
 NUMBER = Feature("int64", (), Stored("int64", ()))
@@ -82,10 +82,10 @@ class RecordLayout(abc.ABC):
 
     def row_bytes(self, features: Mapping[str, Feature], text_bytes: Mapping[str, float]) -> float:
         """About how much one row takes. `text_bytes` gives the mean length of its plain text."""
-        return sum(
+        return _USUAL_INTEGER_BYTES + sum(
             feature.stored.size * _value_bytes(feature)
             + (text_bytes.get(feature.target_of or name, 0) if feature.dtype == "string" else 0)
-            for name, feature in self.cell_features(features).items()
+            for name, feature in features.items()
         )
 
     def record_bytes(self, features: Mapping[str, Feature], text_bytes: Mapping[str, float]) -> int:

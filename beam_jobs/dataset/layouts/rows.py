@@ -24,7 +24,9 @@ class RowLayout(RecordLayout):
     @property
     def companions(self) -> dict[str, Feature]:
         valid = {"valid": FLAG} if self.has_valid else {}
-        return {"example_id": NUMBER} | valid | ({"series_id": NUMBER} if self.has_series_ids else {})
+        return (
+            {"example_id": NUMBER} | valid | ({"series_id": NUMBER} if self.has_series_ids else {})
+        )
 
     def grid(self, split: str, length: int, series_around: SeriesAround | None = None) -> Layout:
         return cursors.lay_out(length, batch_size=1, time_depth=1)

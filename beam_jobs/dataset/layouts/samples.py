@@ -10,7 +10,7 @@ from beam_jobs.dataset.layouts.base import FLAG, NUMBER, RecordLayout, with_axes
 from beam_jobs.dataset.manifest import Feature, Samples
 from transforms.sequence import cursors
 from transforms.sequence.cursors import Layout, SeriesAround
-from transforms.sequence.samples import Cut
+from transforms.sequence.samples import Cut, Pieces, Sampler
 
 MADE_UP = "valid"  # the entry of a record with those bits, under a name that no feature can have
 TEXT_BOUNDS = np.dtype("<u4")  # a text value has a start and a stop of this type
@@ -19,7 +19,6 @@ TEXT_BOUNDS = np.dtype("<u4")  # a text value has a start and a stop of this typ
 @dataclass(frozen=True)
 class SampleLayout(RecordLayout):
     samples: Samples
-    next_id: int
 
     name = "samples"
 
@@ -53,7 +52,9 @@ class SampleLayout(RecordLayout):
     @property
     def settings(self) -> dict[str, Any]:
         idle = () if self.samples.horizon else ("horizon", "shift")
-        return {k: value for k, value in vars(self.cut).items() if k not in idle and value is not False}
+        return {
+            k: value for k, value in vars(self.cut).items() if k not in idle and value is not False
+        }
 
     @property
     def manifest_keys(self) -> dict[str, Any]:
@@ -71,9 +72,16 @@ class SampleLayout(RecordLayout):
         order = self.samples.time_order
         return order[: order.index(split)][::-1] if order else ()
 
+    def samplers(self, pieces: Mapping[str, Pieces]) -> dict[str, Sampler]:
+        """The samples of each split, from the series of each."""
+        return {
+            name: Sampler(self.cut, own, [pieces[each] for each in self.earlier_splits(name)])
+            for name, own in pieces.items()
+        }
+
     def entries(self, features: Mapping[str, Feature]) -> dict[str, tuple[np.dtype, int]]:
         """What a record holds, in order: the type of each entry's values, and how many a row has."""
-        ids = np.dtype("<i4" if self.next_id <= 2**31 else "<i8")
+        ids = np.dtype(self.samples.id_dtype).newbyteorder("<")
         bits = np.dtype("u1"), cursors.ceil_div(len(self.samples.made_up), 8)
         own = {name: packing(f) for name, f in features.items() if not f.target_of}
         return own | {"example_id": (ids, 1), MADE_UP: bits}

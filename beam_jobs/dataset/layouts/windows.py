@@ -1,6 +1,7 @@
 """Cursor windows: a record is one training step, `[time_depth, batch_size]` cells."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +68,9 @@ class WindowLayout(RecordLayout):
     def split_keys(self, grid: Layout) -> dict[str, Any]:
         spacing = None if grid.starts else grid.spacing
         return {"inter_cursor_space": spacing, "steps": grid.steps, "lane_starts": grid.starts}
+
+    def row_bytes(self, features: Mapping[str, Feature], text_bytes: Mapping[str, float]) -> float:
+        return super().row_bytes(features, text_bytes) + 2  # reset and valid
 
     def remarks(self, split: str, grid: Layout) -> list[str]:
         if not grid.windows:

@@ -5,22 +5,11 @@ import numpy as np
 from beam_jobs import storage
 from beam_jobs.dataset.index import place_in_shard, read_index
 from beam_jobs.dataset.manifest import Manifest
-from transforms.sequence.cursors import Layout, lay_out_rows
+from transforms.sequence.cursors import Layout
 
 
 def written_layout(manifest: Manifest, split: str) -> Layout:
-    info, windows = manifest.split(split), manifest.windows
-    if windows is None:
-        return lay_out_rows(info.positions)
-    return Layout(
-        length=info.positions,
-        batch_size=windows.batch_size,
-        time_depth=windows.time_depth,
-        spacing=info.inter_cursor_space or 0,
-        steps=info.steps or 0,
-        windows=info.records,
-        wraps=windows.end == "wrap",
-    )
+    return manifest.layout.written_grid(split, manifest.split(split))
 
 
 def place_of(

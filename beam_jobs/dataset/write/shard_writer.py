@@ -8,10 +8,10 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
+from beam_jobs import tfrecord
 from beam_jobs.dataset.index import ShardIndex
 from beam_jobs.dataset.read.shards import TAIL_BYTES
 from beam_jobs.dataset.write import serializing
-from beam_jobs.tfrecord import masked_crcs
 from transforms.arrays.text import flat_bytes
 
 _SEEK_INTERVAL = 1 << 16
@@ -42,8 +42,8 @@ class ShardWriter:
 
     def add_records(self, examples: pa.Array) -> None:
         count = len(examples)
-        headers = _headers(np.diff(flat_bytes(examples)[1]))
-        footers = masked_crcs(examples.to_numpy(zero_copy_only=False)).astype("<u4")
+        headers = tfrecord.headers(np.diff(flat_bytes(examples)[1]))
+        footers = tfrecord.footers(examples.to_numpy(zero_copy_only=False))
         before, after = (serializing.fixed_width(part, count) for part in (headers, footers))
         data, bounds = flat_bytes(serializing.join([before, examples, after]))
 
@@ -87,11 +87,3 @@ class ShardWriter:
         self._digest.update(data)
         self.size += len(data)
         self.tail = (self.tail + bytes(data[-TAIL_BYTES:]))[-TAIL_BYTES:]
-
-
-def _headers(lengths: np.ndarray) -> np.ndarray:
-    """The `[records, 12]` bytes that go before data of these lengths: each, and its checksum."""
-    distinct, which = np.unique(lengths, return_inverse=True)
-    packed = distinct.astype("<u8").view(np.uint8).reshape(-1, 8)
-    crcs = masked_crcs(list(map(bytes, packed))).astype("<u4").view(np.uint8).reshape(-1, 4)
-    return np.hstack([packed, crcs]).take(which, axis=0)

@@ -6,18 +6,19 @@ import json
 import platform
 from collections.abc import Iterator, Sequence
 
-import apache_beam as beam
-
 import beam_jobs
 from beam_jobs import storage
 from beam_jobs.blocks import Streams, archives, ledger
 from beam_jobs.blocks.tallies import Census, Fitted, WrittenShard
-from beam_jobs.dataset import sources, statistics
-from beam_jobs.dataset.manifest import FORMAT_VERSION, Ids, Inputs, Manifest, Rows, Split, Windows
+from beam_jobs.dataset import series, sources, statistics
+from beam_jobs.dataset.layouts import RecordLayout, SampleLayout
+from beam_jobs.dataset.manifest import Ids, Inputs, Manifest, Rows, Split
 from beam_jobs.dataset.sources import Sources
 from beam_jobs.job import layouts
 from beam_jobs.job.run import Run
-from beam_jobs.runtime.steps import Stage
+from beam_jobs.pipeline.write import records, sample_records
+from beam_jobs.runtime.steps import Flow, Stage
+from transforms.sequence.cursors import Layout
 
 _REJECTED = "rejected.jsonl"
 _INPUTS_NAMED = 100
@@ -28,8 +29,8 @@ _LIBRARIES = ("apache-beam", "tensorflow", "tensorflow-transform", "pyarrow", "n
 class Finish(Stage):
     """`rows` are the streams before any padding, and `streams` those that were written."""
 
-    def expand(self, pcollections: tuple[beam.PCollection, ...]) -> beam.PCollection:
-        return self.gather(finish, *pcollections)
+    def expand(self, flows: tuple[Flow, ...]) -> Flow:
+        return self.gather(finish, *flows)
 
 
 def finish(
@@ -42,13 +43,18 @@ def finish(
 ) -> Iterator[Manifest]:
     job, census, transform = run.job, counted[0], fitted[0]
     ordered = sorted(written, key=lambda shard: shard.number)
-    splits, warnings = {}, [*(run.source.warnings if run.source else ()), *census.warnings]
+    layout, grids, remarks = records.lay_out(run, streams[0], transform, census)
+    warnings = [*(run.source.warnings if run.source else ()), *census.warnings, *rows[0].warnings]
+    warnings += remarks
+    splits = {}
     for number, name in enumerate(job.split_names):
         own = [shard for shard in ordered if shard.split == number]
-        count, length = (int(each[0].starts(number)[-1]) for each in (rows, streams))
-        splits[name] = _describe_split(run, name, count, length, own)
-        warnings += layouts.check_layout(job, name, layouts.layout_of(job, name, length))
+        count = int(rows[0].starts(number)[-1])
+        splits[name] = _describe_split(run, layout, name, count, grids[number], own)
         warnings += _check_quality(run, name, splits[name])
+    if isinstance(layout, SampleLayout):
+        splits, remarks = sample_records.add_tables(run, layout, splits)
+        warnings += remarks
 
     models = archives.unpack(transform.archive, run.folder, durable=True)
     listed = _write_inputs(run, census)
@@ -56,27 +62,25 @@ def finish(
         for reject in ledger.rejected_rows(run, census.rejects, census.file_rows):
             file.write(json.dumps(reject).encode() + b"\n")
     output_bytes = sum(each.shard.bytes for each in written)
-    windows = job.windows
+    keys = f"{run.name}/{series.FILE_NAME}" if run.has_series_ids else None
+    files = [f"{run.name}/{name}" for name in (*models, sources.FILE_NAME, _REJECTED)]
+    files += filter(None, (keys, *(split.stretches for split in splits.values())))
     yield Manifest(
-        format_version=FORMAT_VERSION,
+        format_version=layouts.format_version(job),
         run=run.name,
         created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         compression=job.output.compression,
         ids=Ids(job.ids.start, job.ids.start + sum(census.file_rows)),
-        rows=_account(census, splits, written),
-        windows=Windows(windows.batch_size, windows.time_depth, windows.end, windows.align_series)
-        if windows
-        else None,
+        rows=_account(census, rows[0], splits, written),
+        **layout.manifest_keys,
+        series=keys,
         features=transform.features,
         splits=splits,
         transform=f"{run.name}/transform",
         serving=f"{run.name}/serving",
         rejected=f"{run.name}/{_REJECTED}",
         statistics=f"{run.name}/{statistics.FILE_NAME}",
-        files={
-            f"{run.name}/{name}": sources.sha256_of(storage.join(run.folder, name))
-            for name in (*models, sources.FILE_NAME, _REJECTED)
-        },
+        files={path: sources.sha256_of(storage.join(job.output.path, path)) for path in files},
         inputs=listed,
         job=job.model_dump(mode="json", by_alias=True, exclude_defaults=True),
         job_sha256=run.job_sha256,
@@ -93,25 +97,21 @@ def finish(
 
 
 def _describe_split(
-    run: Run, name: str, rows: int, length: int, own: Sequence[WrittenShard]
+    run: Run, layout: RecordLayout, name: str, rows: int, grid: Layout, own: Sequence[WrittenShard]
 ) -> Split:
-    layout = layouts.layout_of(run.job, name, length)
-    records, written = sum(each.shard.records for each in own), sum(each.rows for each in own)
-    # The layout drops positions, and with `align_series` some of those are padding.
-    is_accounted = layout.dropped - (length - rows) <= rows - written <= layout.dropped
-    if records != layout.windows or not is_accounted:
-        raise RuntimeError(
-            f"{name}: {records} records with {written} of {rows} rows, for {layout}."
-        )
+    count, written = sum(each.shard.records for each in own), sum(each.rows for each in own)
+    # The grid drops positions, and with `align_series` some of those are padding.
+    is_accounted = grid.dropped - (grid.length - rows) <= rows - written <= grid.dropped
+    if count != grid.windows or not is_accounted:
+        raise RuntimeError(f"{name}: {count} records with {written} of {rows} rows, for {grid}.")
     may_miss = [s.name for s in run.specs if s.raw_dtype == "string" or s.fill is not None]
     may_be_unknown = [spec.name for spec in run.specs if spec.has_vocabulary]
     return Split(
         rows=rows,
-        records=records,
+        records=count,
         dropped=rows - written,
-        positions=length,
-        inter_cursor_space=layout.spacing if run.job.windows else None,
-        steps=layout.steps if run.job.windows else None,
+        positions=grid.length,
+        **layout.split_keys(grid),
         missing={n: sum(each.missing.get(n, 0) for each in own) for n in may_miss},
         out_of_vocabulary={
             n: sum(each.out_of_vocabulary.get(n, 0) for each in own) for n in may_be_unknown
@@ -120,14 +120,17 @@ def _describe_split(
     )
 
 
-def _account(census: Census, splits: dict[str, Split], written: Sequence[WrittenShard]) -> Rows:
+def _account(
+    census: Census, streams: Streams, splits: dict[str, Split], written: Sequence[WrittenShard]
+) -> Rows:
     rows = Rows(
         read=sum(census.file_rows),
         written=sum(each.rows for each in written),
         rejected=sum(block.rows for block in census.rejects),
         dropped=sum(split.dropped for split in splits.values()),
+        inserted=sum(block.inserted for block in streams.blocks),
     )
-    if rows.read != rows.written + rows.rejected + rows.dropped:
+    if rows.read + rows.inserted != rows.written + rows.rejected + rows.dropped:
         raise RuntimeError(f"The runner has lost or repeated work: {rows}.")
     return rows
 
