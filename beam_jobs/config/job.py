@@ -16,6 +16,7 @@ from beam_jobs.config.arrangement import (
 from beam_jobs.config.feature import Feature
 from beam_jobs.config.input import Input, Paths
 from beam_jobs.config.layouts import Samples, Windows
+from beam_jobs.config.rows import with_token_dtype
 from beam_jobs.config.section import Count, Exact, Name, Section
 from beam_jobs.errors import suggest
 
@@ -112,6 +113,11 @@ class Job(Section):
             coming = self.samples.future or (*self.features, *self.flag_names)
             names += tuple(f"future_{name}" for name in (*coming, "example_id", "valid"))
         return names
+
+    @model_validator(mode="before")
+    @classmethod
+    def _type_tokens(cls, given: Any) -> Any:
+        return with_token_dtype(given)
 
     @model_validator(mode="after")
     def _check(self) -> "Job":

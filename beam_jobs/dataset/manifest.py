@@ -78,7 +78,7 @@ class Split:
     cut: dict[str, int] = field(default_factory=dict)  # rows that `max_length` shortened
     lane_starts: tuple[int, ...] | None = None  # with `whole_series`
     samples: int | None = None  # with the job's own settings
-    stretches: str | None = None  # with `samples`: the table of its series and ids
+    passages: str | None = None  # with `samples`: the table of its series and ids
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,7 @@ def check_split(layout: RecordLayout, split: str, grid: Layout, allow_empty: boo
         raise JobError(
             f"windows.count: {grid.windows:,} windows would write each of the {grid.length:,} rows "
             f"of {split!r} {cells // grid.length:,} times. Past {_MOST_CELLS_IN_MORE_PASSES:,} "
-            f"cells the limit is {_MOST_PASSES:,} times. To train for longer, read the dataset again."
+            f"cells the limit is {_MOST_PASSES:,} times. To train longer, read the dataset again."
         )
     remarks = layout.remarks(split, grid) if grid.length else [f"The split {split!r} has no rows."]
     if split == TRAIN and not grid.windows and (grid.length or not allow_empty):

@@ -80,7 +80,7 @@ class SampleLayout(RecordLayout):
         }
 
     def entries(self, features: Mapping[str, Feature]) -> dict[str, tuple[np.dtype, int]]:
-        """What a record holds, in order: the type of each entry's values, and how many a row has."""
+        """What a record holds, in order: each entry's type, and how many values a row has."""
         ids = np.dtype(self.samples.id_dtype).newbyteorder("<")
         bits = np.dtype("u1"), cursors.ceil_div(len(self.samples.made_up), 8)
         own = {name: packing(f) for name, f in features.items() if not f.target_of}

@@ -64,7 +64,7 @@ def finish(
     output_bytes = sum(each.shard.bytes for each in written)
     keys = f"{run.name}/{series.FILE_NAME}" if run.has_series_ids else None
     files = [f"{run.name}/{name}" for name in (*models, sources.FILE_NAME, _REJECTED)]
-    files += filter(None, (keys, *(split.stretches for split in splits.values())))
+    files += filter(None, (keys, *(split.passages for split in splits.values())))
     yield Manifest(
         format_version=layouts.format_version(job),
         run=run.name,

@@ -10,7 +10,7 @@ import pyarrow as pa
 from beam_jobs import blocks, storage
 from beam_jobs.blocks import ID, SEGMENT, cells
 from beam_jobs.blocks.cells import SERIES_ID
-from beam_jobs.dataset import stretches
+from beam_jobs.dataset import passages
 from beam_jobs.dataset.layouts.samples import MADE_UP, TEXT_BOUNDS, SampleLayout
 from beam_jobs.dataset.manifest import Split
 from beam_jobs.inputs import feature_column
@@ -22,7 +22,7 @@ from transforms.sequence.samples import Pieces, remark_on_short
 
 class SampleRecords(Builder):
     @functools.cached_property
-    def _stretches(self) -> list[pa.Table]:
+    def _passages(self) -> list[pa.Table]:
         return []
 
     def add_records(self, first: int, stop: int) -> None:
@@ -41,10 +41,10 @@ class SampleRecords(Builder):
 
         for row in range(0, len(ids), own.record_rows):
             rows = slice(row, min(row + own.record_rows, len(ids)))
-            found, lists_ids = stretches.of_record(
+            found, lists_ids = passages.of_record(
                 ids[rows], segments[rows], series_ids[rows], times[0][rows] if times else None
             )
-            self._stretches.append(found)
+            self._passages.append(found)
             values = {name: _rows_of(each.values, rows, len(ids)) for name, each in encoded.items()}
             values["example_id"] = ids[rows] if lists_ids else ids[:0]
             values[MADE_UP] = made_up[rows] if made_up[rows].any() else ids[:0]
@@ -54,7 +54,7 @@ class SampleRecords(Builder):
 
     def finish(self) -> None:
         with storage.create(_part_path(self.run, self.task.split, self.task.number)) as file:
-            stretches.write(file, pa.concat_tables(self._stretches))
+            passages.write(file, pa.concat_tables(self._passages))
 
     def _made_up_bits(self, table: pa.Table, names: tuple[str, ...]) -> np.ndarray:
         bits = np.zeros((table.num_rows, -(-len(names) // 8)), np.uint8)
@@ -68,27 +68,25 @@ class SampleRecords(Builder):
 def add_tables(
     run: Run, layout: SampleLayout, splits: Mapping[str, Split]
 ) -> tuple[dict[str, Split], list[str]]:
-    """Joins the stretches of each split's shards. Gives the splits with those, and warnings."""
+    """Joins the passages of each split's shards. Gives the splits with those, and warnings."""
     paths, pieces = {}, {}
     for number, (name, split) in enumerate(splits.items()):
         parts = [_part_path(run, number, shard) for shard in range(len(split.shards))]
-        tables = [stretches.SCHEMA.empty_table(), *(stretches.read(storage.read(p)) for p in parts)]
+        tables = [passages.SCHEMA.empty_table(), *(passages.read(storage.read(p)) for p in parts)]
         table = pa.concat_tables(tables)
-        paths[name] = f"{run.name}/index/{name}.stretches.parquet"
+        paths[name] = f"{run.name}/index/{name}.passages.parquet"
         with storage.create(storage.join(run.job.output.path, paths[name]), durable=True) as file:
-            stretches.write(file, table)
+            passages.write(file, table)
         pieces[name] = Pieces.of(table["segment"].to_numpy(), table["rows"].to_numpy())
     result, warnings = {}, []
     for name, sampler in layout.samplers(pieces).items():
-        result[name] = dataclasses.replace(
-            splits[name], samples=len(sampler), stretches=paths[name]
-        )
+        result[name] = dataclasses.replace(splits[name], samples=len(sampler), passages=paths[name])
         warnings += remark_on_short(name, sampler)
     return result, warnings
 
 
 def _part_path(run: Run, split: int, shard: int) -> str:
-    return run.scratch(f"stretches/{split}-{shard}.parquet")
+    return run.scratch(f"passages/{split}-{shard}.parquet")
 
 
 def _rows_of(values: np.ndarray | pa.Array, rows: slice, count: int) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""The table of a split of samples: its stream as stretches, which need no bytes for each row.
+"""The table of a split of samples: its stream as passages, which need no bytes for each row.
 
-A stretch is a run of rows within one record and one series, whose ids are `first_id + k*id_step`.
+A passage is a run of rows within one record and one series, whose ids are `first_id + k*id_step`.
 Where ids are too irregular for that, the record lists them, and both numbers are 0.
 """
 
@@ -16,17 +16,17 @@ SCHEMA = pa.schema(
     for name in ("rows", "segment", "series_id", "first_id", "id_step", "time")
 )
 
-_ROWS_PER_EXTRA_STRETCH = 32  # a reader holds the table in memory, but only maps listed ids
+_ROWS_PER_EXTRA_PASSAGE = 32  # a reader holds the table in memory, but only maps listed ids
 
 
 def of_record(
     ids: np.ndarray, segments: np.ndarray, series_ids: np.ndarray, times: np.ndarray | None
 ) -> tuple[pa.Table, bool]:
-    """The stretches of a record's rows, and whether the record has to list its ids."""
+    """The passages of a record's rows, and whether the record has to list its ids."""
     starts_series = np.append(True, segments[1:] != segments[:-1])
     is_start = starts_series | _breaks_step(ids, starts_series)
     extra = np.count_nonzero(is_start) - np.count_nonzero(starts_series)
-    lists_ids = extra > len(ids) // _ROWS_PER_EXTRA_STRETCH
+    lists_ids = extra > len(ids) // _ROWS_PER_EXTRA_PASSAGE
     starts = np.flatnonzero(starts_series if lists_ids else is_start)
     lasts = np.append(starts[1:], len(ids)) - 1
     none = np.zeros_like(starts)
