@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_jobs import limits
 from beam_jobs.config.input import Input
@@ -16,6 +18,7 @@ BATCH_BYTES = 4 * limits.MIB
 SAMPLE_BYTES = limits.MIB // 4
 SEARCH_ROWS, SEARCH_FILES = 2_000_000, 2000  # how far to look for a field's first value
 STEP_START = "\0start"  # a raw column, true where a SequenceExample or an HDF5 group begins
+FILE = "\0file"  # a raw column with the path of each row's file, where a request asks for it
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Request:
     wanted: Mapping[str, str] | None = None
     batch_bytes: int = BATCH_BYTES
     hints: tuple[str, ...] = ()  # names to know the header by, while all columns are asked for
+    times: frozenset[str] = frozenset()  # the wanted columns that the job declares to be times
+    names_files: bool = False  # asks for the column FILE
     # Of the sampled file, for another that does not show its own.
     delimiter: str | None = None
     decimal: str | None = None
@@ -126,14 +131,33 @@ def whole(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def relist(lists: pa.Array, items: pa.Array) -> pa.Array:
+    """`lists` with other items in the place of `lists.flatten()`."""
+    offsets = np.cumsum(pc.list_value_length(lists).fill_null(0), dtype=np.int64)
+    return pa.LargeListArray.from_arrays(np.append(0, offsets), items, mask=lists.is_null())
+
+
+def _has_fields(kind: pa.DataType) -> bool:
+    if is_list(kind) and not pa.types.is_map(kind):
+        return _has_fields(kind.value_type)
+    return bool(pa.types.is_struct(kind))
+
+
 def unnest(columns: Iterable[tuple[str, pa.Array]]) -> dict[str, pa.Array]:
-    """Gives each field of a struct its dotted name. A column really named so comes first."""
+    """Gives each field of a struct its dotted name. A column really named so comes first.
+
+    A list of structs gives a list for each field.
+    """
     flat: dict[str, pa.Array] = {}
     for name, values in columns:
-        if pa.types.is_struct(values.type):
-            names = [f"{name}.{child.name}" for child in values.type]
-            for dotted, child in unnest(zip(names, values.flatten(), strict=True)).items():
-                flat.setdefault(dotted, child)
-        else:
+        if not _has_fields(values.type):
             flat[name] = values
+            continue
+        if is_list(values.type):
+            fields = {n: relist(values, v) for n, v in unnest([(name, values.flatten())]).items()}
+        else:
+            names = [f"{name}.{child.name}" for child in values.type]
+            fields = unnest(zip(names, values.flatten(), strict=True))
+        for dotted, child in fields.items():
+            flat.setdefault(dotted, child)
     return flat

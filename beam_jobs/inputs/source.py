@@ -54,7 +54,8 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     alike = _alike(reader, job.input, files, path)
     columns = [reader.adapt(_expand(column, reader, first, path)) for column in columns]
     _check_names(columns, reader, first, path, request, alike)
-    request = replace(request, wanted=_uses(columns))
+    times = (name for c in columns if c.dtype in ("timestamp", "time") for name in c.source_names)
+    request = replace(request, wanted=_uses(columns), times=frozenset(times))
     first, _ = first_rows(request, files)
     request = reader.settle(request, first)
 

@@ -1,17 +1,31 @@
 """The protocol that every format follows. `registry` lists the formats."""
 
+import contextlib
+import lzma
+import tokenize
+import zipfile
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import IO
 
 import numpy as np
+import pyarrow as pa
 
 from beam_jobs.config.input import Input
+from beam_jobs.errors import DataError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import Part, Raw, Request
+from beam_jobs.inputs.readers import streams
 
 Numbered = tuple[Raw, np.ndarray]  # with the file number of each row
+
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, KeyError, TypeError, RuntimeError, SyntaxError),
+    *(pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError, tokenize.TokenError),
+)
 
 
 class Reader(ABC):
@@ -94,3 +108,20 @@ class Reader(ABC):
     def explain_empty(self, empty: Raw, path: str) -> str:
         """A message, if any, for an input that gave only batches without rows, such as this."""
         return ""
+
+
+@contextlib.contextmanager
+def blaming_file(path: str, kind: str) -> Iterator[None]:
+    """Words what a library raises over a broken file. A store's failure is not the file's."""
+    try:
+        yield
+    except _DAMAGE as error:
+        if isinstance(error, DataError) or streams.is_store_failure(error):
+            raise
+        raise DataError(f"{path} is cut, damaged or not {kind}: {error}") from None
+
+
+def local_name(file: IO[bytes]) -> str | None:
+    """The path by which a library can open `file` itself, which keeps the GIL out of its reads."""
+    name = getattr(file, "name", None)
+    return name if isinstance(name, str) else None

@@ -36,7 +36,8 @@ def decode(records: list[Bytes], before: int, request: Request, sequences: bool)
     if batch is None and len(records) == 1:
         kind = "SequenceExample" if sequences else "Example"
         fault = Fault(None, records[0], f"record {before + 1} is not a tf.train.{kind}")
-        yield Raw(1, {STEP_START: pa.array([True])} if sequences else {}, faults={0: fault})
+        are_steps = sequences and not request.options.has_steps
+        yield Raw(1, {STEP_START: pa.array([True])} if are_steps else {}, faults={0: fault})
     elif batch is None:  # a record is malformed, or a feature changes its kind among these
         half = len(records) // 2
         yield from decode(records[:half], before, request, sequences)
@@ -47,7 +48,11 @@ def decode(records: list[Bytes], before: int, request: Request, sequences: bool)
             for name, values in zip(batch.schema.names, batch.columns, strict=True)
             if name != _STEPS and (wanted is None or name in wanted)
         }
-        if sequences:
+        if sequences and request.options.has_steps:  # the job names the lists that are steps
+            lists = _step_lists(batch).items()
+            features |= {name: steps for name, steps in lists if wanted is None or name in wanted}
+            yield Raw(len(records), features)
+        elif sequences:
             yield _steps(len(records), features, _step_lists(batch), wanted)
         else:
             yield Raw(len(records), features)

@@ -17,27 +17,60 @@ from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import SAMPLE_BYTES, Fault, Part, Raw, Request, Spelling
 from beam_jobs.inputs.readers import extent, streams
-from beam_jobs.inputs.readers.jsonl_arrow import is_too_deep, parse_in_arrow, probe_types, spelled
+from beam_jobs.inputs.readers.jsonl_arrow import is_too_deep, parse_in_arrow, probe_types
 from beam_jobs.inputs.readers.lines import Chunk, cut_chunks, cut_parts, too_long
 from beam_jobs.inputs.readers.objects import field_of, to_array
 from beam_jobs.inputs.readers.records import RecordReader
 from transforms.arrays.text import from_flat_bytes
 
 _FEW_LINES = 64  # Python parses so few as fast as Arrow can be set up
+_ARRAY_BYTES = 64 * limits.MIB  # an array is held whole, several times over
+_GAP = re.compile(r"\s*,?\s*")
 
 
-def _encoding(request: Request, path: str) -> str:
-    head = streams.read_head(path, SAMPLE_BYTES)
-    encoding = streams.detect_encoding(head, request.options.encoding)
-    if not request.options.encoding:
-        streams.check_guess(head, encoding, path)
+def _inspect(request: Request, path: str) -> tuple[str, str, bool]:
+    """The file's encoding, any doubt about it, and whether the file is one array of objects."""
+    head, given = streams.read_head(path, SAMPLE_BYTES), request.options.encoding
+    encoding = streams.detect_encoding(head, given)
     start = head[:4096].decode(encoding, "ignore").lstrip("\ufeff \t\r\n")
-    if re.match(r'\[\s*(\{|$)|\{[ \t]*\r?\n\s+"', start):
+    if re.match(r'\{[ \t]*\r?\n\s*"', start):
         raise DataError(
-            f"{path} is one JSON document, but JSON Lines has one object on each line. "
-            "`jq -c '.[]'` converts an array of objects."
+            f"{path} has an object that runs over several lines, but JSON Lines has one on each. "
+            "`jq -c .` converts it."
         )
-    return encoding
+    is_array = re.match(r"\[\s*(\{|\]\s*$|$)", start) is not None
+    return encoding, streams.encoding_doubt(head, encoding, given, path), is_array
+
+
+def _array_items(blocks: Iterable[bytes], path: str) -> tuple[pa.Array, np.ndarray]:
+    """The items of a file that is one array, as lines; and the line on which each starts."""
+    data = bytearray()
+    for block in blocks:
+        data += block
+        if len(data) > _ARRAY_BYTES:
+            raise DataError(
+                f"{path} is one JSON array, of more than {_ARRAY_BYTES // limits.MIB} MiB. "
+                "`jq -c '.[]'` converts it to JSON Lines, which may have any size."
+            )
+    text = data.decode(errors="surrogateescape")
+    items, numbers = [], []
+    start, line = 0, 1
+    gap = _GAP.match(text, text.index("[") + 1)
+    try:
+        while gap and not text.startswith("]", gap.end()):
+            line += text.count("\n", start, gap.end())
+            start = gap.end()
+            stop = _decoder(None).raw_decode(text, start)[1]
+            items.append(re.sub("[\r\n]", " ", text[start:stop]).encode(errors="surrogateescape"))
+            numbers.append(line)
+            gap = _GAP.match(text, stop)
+        if not gap or text[gap.end() + 1 :].strip():
+            raise ValueError(f"more follows its end, after line {line}")
+    except (ValueError, RecursionError) as error:
+        raise DataError(
+            f"{path} starts as one JSON array, but is cut or broken: {error}."
+        ) from None
+    return pa.array([item + b"\n" for item in items], pa.large_binary()), np.array(numbers)
 
 
 def _chunks(blocks: Iterable[bytes], path: str, lines: int) -> Iterator[Chunk]:
@@ -65,17 +98,20 @@ class JsonLines(RecordReader):
         return [(start + text).encode() for text in ways for start in '".']
 
     def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
-        if streams.is_compressed(path) or not streams.is_bytewise(_encoding(request, path)):
+        encoding, _, is_array = _inspect(request, path)
+        if is_array or streams.is_compressed(path) or not streams.is_bytewise(encoding):
             return [Part()]
         blocks = streams.read_blocks(path, min(task_bytes, limits.MIB))
         return cut_parts(_chunks(blocks, path, 0), task_bytes)
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
-        encoding = _encoding(request, path)
-        spelling = replace(Spelling.given(request.options), encoding=encoding)
-        blocks = streams.read_blocks(path, request.batch_bytes, part)
-        for chunk in _chunks(streams.to_utf8(blocks, encoding, path), path, part.before):
-            lines, numbers = _lines(chunk, path)
+        encoding, doubt, is_array = _inspect(request, path)
+        spelling = replace(Spelling.given(request.options), encoding=encoding, doubt=doubt)
+        blocks = streams.to_utf8(
+            streams.read_blocks(path, request.batch_bytes, part), encoding, path
+        )
+        chunks = (_lines(chunk, path) for chunk in _chunks(blocks, path, part.before))
+        for lines, numbers in [_array_items(blocks, path)] if is_array else chunks:
             for raw in _parse(lines, numbers, request):
                 raw.spelling, raw.detected = spelling, {"encoding": encoding}
                 yield raw
@@ -104,16 +140,16 @@ def _lines(chunk: Chunk, path: str) -> tuple[pa.Array, np.ndarray]:
 def _parse(lines: pa.Array, numbers: np.ndarray, request: Request) -> Iterator[Raw]:
     wanted = request.wanted
     is_usual = len(lines) > _FEW_LINES and request.options.decimal != ","
-    types = probe_types(lines, wanted) if wanted and is_usual else None
-    if types is None:
+    probe = probe_types(lines, wanted) if wanted and is_usual else None
+    if probe is None:
         yield _parse_in_python(lines, numbers, request)
-    elif raw := parse_in_arrow(lines, types):
+    elif raw := parse_in_arrow(lines, probe):
         yield raw
     else:  # most of the chunk is usually sound
         step = max(len(lines) // 16, _FEW_LINES)
         for start in range(0, len(lines), step):
             some = lines[start : start + step]
-            raw = parse_in_arrow(some, types) or parse_in_arrow(some, spelled(types))
+            raw = parse_in_arrow(some, probe) or parse_in_arrow(some, probe.spelled())
             yield raw or _parse_in_python(some, numbers[start : start + step], request)
 
 
@@ -166,7 +202,7 @@ def _parse_in_python(lines: pa.Array, numbers: np.ndarray, request: Request) -> 
             faults[index] = Fault(None, line.strip(), f"line {numbers[index]} {row}")
         rows.append({} if isinstance(row, str) else row)
     columns = {}
-    for name in wanted or dict.fromkeys(name for row in rows for name in _names(row)):
+    for name in wanted or _all_names(rows):
         values = [field_of(row, name) for row in rows]
         if set(map(type, values)) & {dict, list, _Repeated}:
             for index, value in enumerate(values):
@@ -189,9 +225,25 @@ def _problem(value: Any) -> str | None:
     return "has this key twice" if isinstance(value, _Repeated) else None
 
 
-def _names(row: dict[str, Any]) -> Iterator[str]:
-    for name, value in row.items():
-        if isinstance(value, dict):
-            yield from (f"{name}.{inner}" for inner in _names(value))
-        else:
-            yield name
+def _all_names(rows: list[dict[str, Any]]) -> list[str]:
+    """A null or an empty list is no column where other rows have objects."""
+    names = dict.fromkeys(name for row in rows for name in _names(row))
+    parents = {name[: dot.start()] for name in names for dot in re.finditer(r"\.", name)}
+    return [
+        name
+        for name in names
+        if name not in parents
+        or any(not _problem(v) and v for v in (field_of(r, name) for r in rows))
+    ]
+
+
+def _names(value: Any, prefix: str = "") -> Iterator[str]:
+    """The dotted names of all values, through lists of objects too."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _names(inner, f"{prefix}{name}.")
+    elif isinstance(value, list) and {dict, list} & set(map(type, value)):
+        for item in filter(None, value):
+            yield from _names(item, prefix)
+    else:
+        yield prefix[:-1]

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
 from beam_jobs import limits
-from beam_jobs.inputs.raw import Raw, whole
+from beam_jobs.inputs.raw import Raw, is_list, relist, whole
 from beam_jobs.inputs.readers.objects import field_of
 from transforms.arrays.text import flat_bytes
 
@@ -31,7 +31,18 @@ def is_too_deep(line: bytes) -> bool:
     return bool(depths.max(initial=0) > limits.NESTING)
 
 
-def probe_types(lines: pa.Array, wanted: Mapping[str, str]) -> dict[str, pa.DataType] | None:
+class Probe(NamedTuple):
+    types: dict[str, pa.DataType]  # of a field inside its object
+    listed: set[str]  # the dotted names that are lists of objects
+
+    def spelled(self) -> "Probe":
+        """For lines in which a field is a number here and a string there."""
+        scalars = (pa.float64(), pa.int64(), pa.string())
+        types = {name: _SPELLED if kind in scalars else kind for name, kind in self.types.items()}
+        return Probe(types, self.listed)
+
+
+def probe_types(lines: pa.Array, wanted: Mapping[str, str]) -> Probe | None:
     """The types that the first lines have; None if Arrow has none that loses nothing."""
     rows: list[Any] = []
     for line in lines[:_PROBE_LINES].to_pylist():
@@ -40,19 +51,22 @@ def probe_types(lines: pa.Array, wanted: Mapping[str, str]) -> dict[str, pa.Data
         except ValueError:
             continue
     parents = {parent for name in wanted for parent, _ in _cuts(name)}
-    types = {}
-    for name, use in wanted.items():
+    probe = Probe({}, set())
+
+    def values_of(name: str) -> list[Any]:
         values = [field_of(row, name) for row in rows if isinstance(row, dict)]
-        types[name] = _arrow_type(values, use)
-        if types[name] is None or name in parents or name.count(".") > _MOST_DOTS:
+        for _ in probe.listed.intersection(parent for parent, _ in _cuts(name)):
+            values = [item for value in values if isinstance(value, list) for item in value]
+        return values
+
+    for parent in sorted(parents, key=len):
+        if list in map(type, values_of(parent)):
+            probe.listed.add(parent)
+    for name, use in wanted.items():
+        probe.types[name] = _arrow_type(values_of(name), use)
+        if probe.types[name] is None or name in parents or name.count(".") > _MOST_DOTS:
             return None
-    return types
-
-
-def spelled(types: Mapping[str, pa.DataType]) -> dict[str, pa.DataType]:
-    """`types` for lines in which a field is a number here and a string there."""
-    scalars = (pa.float64(), pa.int64(), pa.string())
-    return {name: _SPELLED if kind in scalars else kind for name, kind in types.items()}
+    return probe
 
 
 def _arrow_type(values: list[Any], use: str) -> pa.DataType | None:
@@ -75,21 +89,29 @@ def _cuts(name: str) -> Iterator[tuple[str, str]]:
     return ((name[:at], name[at + 1 :]) for at, character in enumerate(name) if character == ".")
 
 
-def _fields(types: Mapping[str, pa.DataType]) -> list[tuple[str, pa.DataType]]:
+def _fields(types: Mapping[str, pa.DataType], listed: set[str], prefix: str = "") -> pa.StructType:
     """Every place that a name can mean: `a.b` is a key, or the key `b` inside `a`."""
     inner: dict[str, dict[str, pa.DataType]] = {}
     for name, kind in types.items():
         for parent, rest in _cuts(name):
             inner.setdefault(parent, {})[rest] = kind
-    own = [(name, pa.string() if kind == _SPELLED else kind) for name, kind in types.items()]
-    return own + [(parent, pa.struct(_fields(fields))) for parent, fields in inner.items()]
+    fields = [(name, pa.string() if kind == _SPELLED else kind) for name, kind in types.items()]
+    for parent, children in inner.items():
+        kind = _fields(children, listed, f"{prefix}{parent}.")
+        fields.append((parent, pa.list_(kind) if prefix + parent in listed else kind))
+    return pa.struct(fields)
 
 
-def _column(rows: pa.StructArray, name: str) -> pa.Array:
-    values = pc.struct_field(rows, [name])
-    for parent, rest in _cuts(name):
-        values = pc.coalesce(values, _column(pc.struct_field(rows, [parent]), rest))
-    return values
+def _column(rows: pa.Array, name: str) -> pa.Array:
+    """Of the null type if no row has the field, since its type is then only a guess."""
+    if is_list(rows.type):
+        return relist(rows, _column(rows.flatten(), name))
+    places = [pc.struct_field(rows, [name])]
+    places += [_column(pc.struct_field(rows, [parent]), rest) for parent, rest in _cuts(name)]
+    found = [values for values in places if values.null_count < len(values)] or [
+        pa.nulls(len(rows))
+    ]
+    return found[0] if len(found) == 1 else pc.coalesce(*found)
 
 
 def _quote_numbers(lines: pa.Array, names: list[str]) -> pa.Array:
@@ -112,8 +134,9 @@ def _are_single_objects(lines: pa.Array) -> bool:
     return not any(map(is_too_deep, lines.filter(brackets > limits.NESTING).to_pylist()))
 
 
-def parse_in_arrow(lines: pa.Array, types: Mapping[str, pa.DataType]) -> Raw | None:
+def parse_in_arrow(lines: pa.Array, probe: Probe) -> Raw | None:
     """None if a line needs a closer look."""
+    types = probe.types
     if not _are_single_objects(lines):
         return None
     if names := [name for name, kind in types.items() if kind == _SPELLED]:
@@ -125,7 +148,7 @@ def parse_in_arrow(lines: pa.Array, types: Mapping[str, pa.DataType]) -> Raw | N
             pa.BufferReader(pa.py_buffer(codes)),
             arrow_json.ReadOptions(use_threads=False, block_size=len(codes) + 1),
             arrow_json.ParseOptions(
-                explicit_schema=pa.schema(_fields(types)), unexpected_field_behavior="ignore"
+                explicit_schema=pa.schema(_fields(*probe)), unexpected_field_behavior="ignore"
             ),
         )
         table.validate(full=True)
@@ -133,6 +156,4 @@ def parse_in_arrow(lines: pa.Array, types: Mapping[str, pa.DataType]) -> Raw | N
         columns = {name: _column(rows, name) for name in types}
     except pa.ArrowException:
         return None
-    # The type of a field that no line has is only a guess.
-    columns = {n: pa.nulls(len(v)) if v.null_count == len(v) else v for n, v in columns.items()}
     return Raw(len(lines), columns) if len(rows) == len(lines) else None

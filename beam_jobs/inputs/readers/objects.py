@@ -12,13 +12,20 @@ from beam_jobs import limits
 _EXACT_TYPES = {str, bytes, bool, int, float, datetime.date, datetime.datetime, datetime.timedelta}
 
 
-def field_of(row: Mapping[str, Any], name: str) -> Any:
-    """`row[name]`, else the nested field that a dotted name leads to, else None."""
+def field_of(row: Any, name: str) -> Any:
+    """`row[name]`, else the nested field that a dotted name leads to, else None.
+
+    >>> field_of({"events": [{"item": 4}, {}]}, "events.item")
+    [4, None]
+    """
+    if isinstance(row, list | tuple):
+        return [field_of(item, name) for item in row]
+    if not isinstance(row, dict | Mapping):
+        return None
     value = row.get(name)
     place = name.find(".")
     while value is None and place >= 0:
-        if isinstance(inner := row.get(name[:place]), Mapping):
-            value = field_of(inner, name[place + 1 :])
+        value = field_of(row.get(name[:place]), name[place + 1 :])
         place = name.find(".", place + 1)
     return value
 

@@ -1,32 +1,36 @@
 """The formats, and which of them a file has: by its content, and else by its name."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
 
 from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.raw import Part, Raw, Request
+from beam_jobs.inputs.raw import FILE, Part, Raw, Request
 from beam_jobs.inputs.readers import streams
 from beam_jobs.inputs.readers.base import Numbered, Reader
 from beam_jobs.inputs.readers.csv.format import Csv
+from beam_jobs.inputs.readers.hdf5 import Hdf5
 from beam_jobs.inputs.readers.images import Images
 from beam_jobs.inputs.readers.jsonl import JsonLines
-from beam_jobs.inputs.readers.npz import Npz
+from beam_jobs.inputs.readers.npz import Npy, Npz
 from beam_jobs.inputs.readers.parquet import Parquet
 from beam_jobs.inputs.readers.tfrecord import TfRecord
 
 # The first to claim a file gets it, and any text resembles a CSV.
 READERS: dict[str, Reader] = {
-    reader.name: reader for reader in (TfRecord(), Parquet(), Images(), Npz(), JsonLines(), Csv())
+    reader.name: reader
+    for reader in (TfRecord(), Parquet(), Images(), Npz(), Npy(), Hdf5(), JsonLines(), Csv())
 }
 
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
     b"PK\x03\x04": "a workbook; save it as CSV",
-    b"\x93NUMPY": "one NumPy array; save it with numpy.savez, which names it",
-    b"\x89HDF": "an HDF5 file; save its arrays with numpy.savez",
     b"ARROW1": "an Arrow file; save it as Parquet",
     b"SQLite format": "a database; export the table as CSV",
     b"%PDF-": "a PDF document; leave it out of `input.path`",
@@ -59,10 +63,22 @@ def read_raw(request: Request, file: InputFile, part: Part) -> Iterator[Raw]:
     reader = reader_of(request.options, file)
     for raw in reader.read(request, file.path, part):
         raw.detected = {"format": reader.name, **raw.detected}
+        if request.names_files:
+            _add_paths(raw, [file], np.zeros(raw.rows, int))
         yield raw
 
 
 def read_numbered(request: Request, files: Sequence[InputFile], part: Part) -> Iterator[Numbered]:
     """The batches of several files, or of a part of one, with each row's file number."""
     for reader, group in itertools.groupby(files, lambda file: reader_of(request.options, file)):
-        yield from reader.read_files(request, list(group), part)
+        own = {file.number: file for file in group}
+        for raw, numbers in reader.read_files(request, list(own.values()), part):
+            if request.names_files:
+                distinct, which = np.unique(numbers, return_inverse=True)
+                _add_paths(raw, [own[number] for number in distinct], which)
+            yield raw, numbers
+
+
+def _add_paths(raw: Raw, files: list[InputFile], which: np.ndarray) -> None:
+    paths = pa.array([os.fsencode(file.path) for file in files], pa.large_binary())
+    raw.columns[FILE] = paths.take(which)
