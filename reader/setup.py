@@ -20,7 +20,7 @@ setup(
     python_requires=">=3.10",
     install_requires=[
         "numpy>=2.2,<3",
-        "pyarrow>=21",
+        "pyarrow>=21,<28",
         "google-crc32c>=1.7,<2",
         "pydantic>=2.12,<3",
         "pyyaml>=6,<7",
