@@ -15,6 +15,8 @@ import numpy as np
 from beam_jobs.dataset.manifest import Feature, Manifest
 from transforms.arrays.ranges import offsets
 
+LISTED_DTYPES = ("float32", "int64", "string")  # any other is packed into one value of bytes
+
 _LIST_TAGS = {"float32": 0x12, "int64": 0x1A}  # all else is a bytes_list
 _BYTES_TAG = 0x0A
 _LARGE_BYTES = 1 << 16  # from here on, a step in Python for each piece costs nothing

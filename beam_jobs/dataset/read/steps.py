@@ -1,0 +1,179 @@
+"""One epoch, as one rank sees it. Any step can be computed without those before it."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from beam_jobs import limits
+from beam_jobs.dataset.read.elements import Batch, Source, select_lanes
+from beam_jobs.errors import JobError
+from transforms.sequence.permutation import Permutation, ShardMix
+
+if TYPE_CHECKING:
+    from beam_jobs.dataset.read.opening import Data
+
+_READ_TOGETHER_BYTES = 2 * limits.MIB  # more would leave the processor's cache
+
+
+@dataclass(frozen=True)
+class Order:
+    """Which element stands at each place of an epoch."""
+
+    shuffle: int | None
+    epoch: int
+    mix_shards: int | None
+
+    @classmethod
+    def of(cls, shuffle: Any, epoch: Any, mix_shards: Any) -> "Order":
+        if shuffle is True or shuffle is np.True_:
+            raise JobError(
+                "`shuffle` takes a seed, such as shuffle=0, so that all ranks and a resumed run "
+                "agree on the order. `epoch` gives each epoch another."
+            )
+        is_stored = shuffle is None or shuffle is False or shuffle is np.False_
+        if is_stored and mix_shards is not None:
+            raise JobError("`mix_shards` is a way to shuffle: give a seed too, as in shuffle=0.")
+        return cls(
+            None if is_stored else whole_number("shuffle", shuffle, least=None),
+            whole_number("epoch", epoch),
+            None if mix_shards is None else whole_number("mix_shards", mix_shards, least=1),
+        )
+
+    def over(self, source: Source) -> Callable[[np.ndarray], np.ndarray]:
+        if self.shuffle is None:
+            return np.asarray
+        if self.mix_shards is None:
+            return Permutation(len(source), (self.shuffle, self.epoch))
+        return ShardMix(source.shard_lengths, self.mix_shards, (self.shuffle, self.epoch))
+
+
+@dataclass(frozen=True, repr=False)
+class Steps:
+    """The batches that `Data.batches` gives. It has a length, and can be indexed and iterated."""
+
+    data: "Data"
+    size: int | None  # of a global batch; None where an element is the step
+    order: Order
+    shard: tuple[int, int]
+    start: int
+    drop_last: bool
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            _check_batches(self.size, len(self.data), self.shard[1], self.drop_last)
+        select_lanes(self.data.manifest, *self.shard)
+        if not 0 <= self.start <= self._epoch_length:
+            raise JobError(f"start={self.start} is outside the {self._epoch_length} steps.")
+
+    def __len__(self) -> int:
+        return self._epoch_length - self.start
+
+    def __getitem__(self, step: int) -> Batch:
+        if not -len(self) <= operator.index(step) < len(self):
+            raise IndexError(f"There are {len(self)} steps, from 0; not {step}.")
+        first = self.start + operator.index(step) % len(self)
+        return self._read(first, first + 1)[0]
+
+    def __iter__(self) -> Iterator[Batch]:
+        """Small steps are read several at a time, to share the fixed cost of array operations."""
+        first, together = self.start, 1
+        while first < self._epoch_length:
+            steps = self._read(first, min(first + together, self._epoch_length))
+            first += len(steps)
+            fitting = _READ_TOGETHER_BYTES // count_bytes(steps[0])
+            together = max(min(fitting, 4 * together), 1)
+            yield from steps
+
+    def __repr__(self) -> str:
+        own = {"shard": self.shard, "start": self.start, "drop_last": self.drop_last}
+        named = (f"{name}={value}" for name, value in (vars(self.order) | own).items())
+        return f"{self.data!r}.batches({self.size}, {', '.join(named)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Steps, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+    @functools.cached_property
+    def _epoch_length(self) -> int:
+        whole, rest = divmod(len(self.data), self.size or 1)
+        return whole + bool(rest and not self.drop_last)
+
+    @functools.cached_property
+    def _source(self) -> Source:
+        return self.data.source(select_lanes(self.data.manifest, *self.shard))
+
+    @functools.cached_property
+    def _element_at(self) -> Callable[[np.ndarray], np.ndarray]:
+        return self.order.over(self._source)
+
+    def _read(self, first: int, stop: int) -> list[Batch]:
+        """These steps of the whole epoch."""
+        if self.size is None:
+            batch = self._source.take(np.arange(first, stop))
+            return [element(batch, place) for place in range(stop - first)]
+        parts = [self._places(step, self.size) for step in range(first, stop)]
+        places = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        batch, share = self._source.take(self._element_at(places)), len(parts[0])
+        return [
+            {name: values[start : start + share] for name, values in batch.items()}
+            for start in range(0, len(places), share)
+        ]
+
+    def _places(self, step: int, size: int) -> np.ndarray:
+        """This rank's part of a global batch. Of a short one, the first ranks get one more."""
+        rank, world = self.shard
+        share, rest = divmod(min(size, len(self.data) - step * size), world)
+        start = step * size + rank * share + min(rank, rest)
+        return np.arange(start, start + share + (rank < rest))
+
+
+def _check_batches(size: int, count: int, world: int, drop_last: bool) -> None:
+    if size % world:
+        raise JobError(
+            f"{world} ranks cannot share a batch of {size} equally. The size is that of the global "
+            "batch, and must be a multiple of their number."
+        )
+    if 0 < count % size < world and not drop_last:
+        raise JobError(
+            f"The last batch has {count % size} of {count:,} elements, too few for {world} ranks, "
+            "and one without a step would stall the others. Pass drop_last=True."
+        )
+
+
+def element(batch: Batch, place: int) -> dict[str, Any]:
+    """A single number stays an array, and a single string is `bytes`."""
+    return {
+        name: values[place] if values.dtype.hasobject else values[place, ...]
+        for name, values in batch.items()
+    }
+
+
+def count_bytes(batch: dict[str, Any]) -> int:
+    arrays = [np.asarray(values) for values in batch.values()]
+    strings = (sum(map(len, values.flat)) for values in arrays if values.dtype.hasobject)
+    return sum(values.nbytes for values in arrays) + sum(strings)
+
+
+def whole_number(name: str, value: Any, least: int | None = 0) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or isinstance(value, bool) or (least is not None and number < least):
+        bound = "" if least is None else f", {least} or more"
+        raise JobError(f"`{name}` must be a whole number{bound}; not {value!r}.")
+    return number
+
+
+def rank_and_world(shard: Any) -> tuple[int, int]:
+    try:
+        rank, world = map(operator.index, shard)
+    except (TypeError, ValueError):
+        rank = world = 0
+    if not 0 <= rank < world:
+        raise JobError(f"shard={shard!r} must be (i, n) with 0 <= i < n.")
+    return rank, world
