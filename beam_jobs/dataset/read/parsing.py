@@ -101,8 +101,11 @@ class Parser:
         key_field = view[int(inside[0]) : key + key_size]
         if not _all_start_with(data, inside, key_field):
             raise KeyError(name)
-        starts = inside + len(key_field)
-        for _ in range(2 if dtype == "string" else 3):
+        lists, _ = _enter(data, inside + len(key_field))
+        if (data[lists] != view[value_list]).any():
+            raise KeyError(name)
+        starts, sizes = _enter(data, lists)
+        if dtype != "string":
             starts, sizes = _enter(data, starts)
         return name, (starts, starts + sizes)
 

@@ -23,9 +23,27 @@ def by_hand(size, key, place):
 def test_the_orders_never_change():
     """Runs are resumed across releases. These numbers must never be edited."""
     assert Permutation(10, (0, 0))(np.arange(10)).tolist() == [5, 0, 2, 4, 6, 9, 3, 8, 7, 1]
-    assert Permutation(1_000_003, (42, 7))(np.arange(4)).tolist() == [769214, 171064, 899556, 757012]
+    assert Permutation(1_000_003, (42, 7))(np.arange(4)).tolist() == [
+        769214,
+        171064,
+        899556,
+        757012,
+    ]
     assert Permutation(10**10, (-1, 0))(np.array([10**10 - 1])).tolist() == [5646308698]
-    assert ShardMix(np.array([3, 1, 4, 2, 2]), 2, (5, 1))(np.arange(12)).tolist() == [3, 2, 1, 0, 6, 9, 5, 7, 4, 8, 11, 10]
+    assert ShardMix(np.array([3, 1, 4, 2, 2]), 2, (5, 1))(np.arange(12)).tolist() == [
+        3,
+        2,
+        1,
+        0,
+        6,
+        9,
+        5,
+        7,
+        4,
+        8,
+        11,
+        10,
+    ]
 
 
 @pytest.mark.parametrize("size", [1, 2, 15, 16, 17, 100, 101, 4097])
