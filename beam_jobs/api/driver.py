@@ -1,46 +1,44 @@
-"""`run`: checks a job, runs its pipeline, and commits the result or leaves nothing behind."""
+"""`run`: checks a job, and writes its dataset unless that is there already."""
 
 import argparse
 import contextlib
 import dataclasses
-import functools
+import importlib.util
 import os
 import time
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
-from beam_jobs import inputs, storage
-from beam_jobs.api import freshness
+from beam_jobs import storage
+from beam_jobs.api import freshness, progress
+from beam_jobs.api.attempt import Attempt
 from beam_jobs.api.summary import summarize
 from beam_jobs.config import read_job
 from beam_jobs.config.reading import JobSource
 from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.dataset.write.folder import OutputFolder
-from beam_jobs.errors import JobError, RunError
-from beam_jobs.inputs import InputFile
+from beam_jobs.errors import DataError, JobError, RunError, explain_absent, option
 from beam_jobs.job import monitor, preparation
-from beam_jobs.job.run import Run
-from beam_jobs.runtime import folders, frameworks
-
-if TYPE_CHECKING:
-    import apache_beam as beam
-
-_START = "start"  # the stage of importing Beam and TensorFlow
 
 
 def run(
     job: JobSource,
     *,
+    data: Any = None,
     overwrite: bool = False,
     after: str | os.PathLike[str] | None = None,
+    allow_empty: bool = False,
     workers: int | None = None,
     beam_args: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Runs the job at a path, or given as a mapping, and returns its summary.
 
     Args:
+        data: In place of `input.path`: a DataFrame or other Arrow-compatible table, a dict of
+            arrays, or a finite `tf.data.Dataset` of dicts.
         overwrite: Replaces a dataset of another job or input.
         after: An earlier output whose transform is reused and whose ids are continued.
+        allow_empty: An input without rows gives a dataset without records.
         workers: Threads of the DirectRunner; one per core by default.
         beam_args: Beam's own options, such as `--runner=...`.
 
@@ -48,87 +46,68 @@ def run(
         JobError: The job is wrong, or the output is already there.
         DataError: The input is bad.
     """
-    return drive(job, overwrite=overwrite, after=after, workers=workers, beam_args=beam_args)
+    with progress.in_notebook() as listener:
+        return drive(job, (), data, overwrite, after, allow_empty, workers, beam_args, listener)
 
 
 def drive(
     source: JobSource,
-    *,
-    overrides: Sequence[tuple[str, Any]] = (),
-    overwrite: bool = False,
-    after: str | os.PathLike[str] | None = None,
-    workers: int | None = None,
-    beam_args: Sequence[str] = (),
-    listener: monitor.Listener | None = None,
+    overrides: Sequence[tuple[str, Any]],
+    data: Any,
+    overwrite: bool,
+    after: str | os.PathLike[str] | None,
+    allow_empty: bool,
+    workers: int | None,
+    beam_args: Sequence[str],
+    listener: monitor.Listener | None,
 ) -> dict[str, Any]:
     """`run`, with what only the command line needs."""
     started = time.monotonic()
+    _check_installed()
     if workers is not None and workers < 1:
-        raise JobError(f"--workers must be at least 1, not {workers}.")
+        raise JobError(f"{option('workers')} must be at least 1, not {workers}.")
     s3_options = _s3_options(beam_args)
     storage.configure(s3_options)
-    request = preparation.make_request(read_job(source, overrides), after)
-    job = request.job
+    job = read_job(source, overrides) if data is None else preparation.read_job_for_data(source)
+    request = dataclasses.replace(
+        preparation.make_request(job, after), allow_empty=allow_empty, s3_options=s3_options
+    )
     job_file = storage.absolute(source) if isinstance(source, str | os.PathLike) else None
-    files = preparation.find_input(job, job_file)
+    files = preparation.find_input(job, job_file) if data is None else []
     output = OutputFolder(job.output.path)
+
+    def summary(manifest: Manifest, status: str, resumed: bool = False) -> dict[str, Any]:
+        return summarize(output.path, manifest, status, resumed, time.monotonic() - started)
 
     def current_if_up_to_date() -> Manifest | None:
         existing = output.current()
-        return (
-            existing
-            if existing and freshness.is_up_to_date(existing, request, files, overwrite)
-            else None
-        )
+        is_same = existing and freshness.is_up_to_date(existing, request, files, overwrite)
+        return existing if is_same else None
 
     if existing := current_if_up_to_date():
-        with contextlib.suppress(RunError, OSError), output.lock():
-            output.sweep_if_alone()
-        return summarize(output.path, existing, True, time.monotonic() - started)
-
-    opened = inputs.open_source(job, files)
-    planned = dataclasses.replace(
-        preparation.make_run(request, opened.columns, opened),
-        s3_options=s3_options,
-        keeps_receipts=True,
-    )
-    monitor.watch(planned.name, listener)
-    planned.expect(_START, 1)
-
-    @functools.cache
-    def pipeline() -> "beam.Pipeline":
-        with frameworks.importing():
-            from beam_jobs.runtime import runners
-
-        paths = (*(file.path for file in files), output.path, planned.work)
-        return runners.make_pipeline(beam_args, workers, paths)
-
-    if beam_args:
-        pipeline()  # wrong options are refused before anything is written
+        _clear_dead_runs(output)
+        return summary(existing, "up to date")
+    try:
+        planned = preparation.open_run(request, files) if files else preparation.declare_run(request)
+    except (JobError, DataError):  # so no earlier attempt had this job and input
+        _clear_dead_runs(output)
+        raise
+    attempt = Attempt(request, output, overwrite, workers, beam_args, listener)
+    attempt.check_options(planned, files)
     with output.lock():
         if existing := current_if_up_to_date():  # another run has finished meanwhile
-            return summarize(output.path, existing, True, time.monotonic() - started)
-        output.sweep_if_alone()
-        with _cleaning_up(output, planned):
-            folders.set_up(planned, files)
-            try:
-                draft = _launch(planned, pipeline())
-            except Exception:
-                _check_unchanged(files)  # a file that was being written explains most errors
-                raise
-            _check_unchanged(files)
-            manifest = output.commit(
-                draft, lambda other: freshness.is_up_to_date(other, request, files, overwrite)
-            )
-    return summarize(output.path, manifest, False, time.monotonic() - started)
+            return summary(existing, "up to date")
+        if not files:
+            return summary(attempt.write_data(planned, data), "written")
+        manifest, resumed = attempt.write_files(planned, files)
+        return summary(manifest, "written", resumed)
 
 
-def _launch(run: Run, pipeline: "beam.Pipeline") -> Manifest:
-    frameworks.import_transform()
-    from beam_jobs.api import launch
-
-    run.advance(_START, 1)
-    return launch.run_pipeline(run, pipeline)
+def _check_installed() -> None:
+    """Before the input is read, since these are imported only after that."""
+    for name in ("apache_beam", "tensorflow", "tensorflow_transform"):
+        if not importlib.util.find_spec(name):
+            raise explain_absent(ModuleNotFoundError(f"No module {name}", name=name), "`run`")
 
 
 def _s3_options(beam_args: Sequence[str]) -> dict[str, str]:
@@ -140,22 +119,8 @@ def _s3_options(beam_args: Sequence[str]) -> dict[str, str]:
     return {k: v for k, v in vars(parser.parse_known_args(list(beam_args))[0]).items() if v}
 
 
-@contextlib.contextmanager
-def _cleaning_up(output: OutputFolder, run: Run) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        monitor.of(run.name).cancel()
-        with contextlib.suppress(Exception):  # what is left, the next run clears
-            output.abandon(run.name)
-        raise
-
-
-def _check_unchanged(files: Sequence[InputFile]) -> None:
-    for file in files:
-        now = storage.stat(file.path)
-        if now is None or (now.size, now.stamp) != (file.size, file.stamp):
-            raise RunError(
-                f"The input {file.path} changed during the run, so nothing was written. "
-                "Run the job again once the file is complete."
-            ) from None
+def _clear_dead_runs(output: OutputFolder) -> None:
+    with contextlib.suppress(JobError, RunError, OSError):  # it may be read-only, or in use
+        if storage.list_names(output.path):
+            with output.lock():
+                output.clear_dead_runs()

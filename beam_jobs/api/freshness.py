@@ -6,7 +6,7 @@ from beam_jobs import storage
 from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.dataset.read import shards
 from beam_jobs.dataset.sources import content_hash, read_sources, sha256_of
-from beam_jobs.errors import DataError, JobError
+from beam_jobs.errors import DataError, JobError, option
 from beam_jobs.inputs import InputFile
 from beam_jobs.job.preparation import Request
 
@@ -17,18 +17,20 @@ def is_up_to_date(
     """False if it is to be written again; raises if that needs `overwrite`, and there is none."""
     folder = request.job.output.path
     try:
-        difference = _job_difference(existing, request) or _input_difference(
-            folder, existing, files
-        )
-        if difference is None:
-            _check_intact(folder, existing, thoroughly=overwrite)
+        if request.is_in_memory:
+            difference: str | None = "data in memory is never taken to be the same"
+        else:
+            difference = _job_difference(existing, request)
+            difference = difference or _input_difference(folder, existing, files)
+        if not difference:
+            check_intact(folder, existing, thoroughly=overwrite)
             return True
     except DataError:  # the same job may always mend its own output
         return False
     if not overwrite:
         raise JobError(
-            f"{folder} already holds a dataset, and {difference}. Pass --overwrite to replace it, "
-            "or choose another output."
+            f"{folder} already holds a dataset, and {difference}. "
+            f"Pass {option('overwrite', 'True')} to replace it, or choose another output."
         )
     return False
 
@@ -59,7 +61,7 @@ def _input_difference(folder: str, existing: Manifest, files: Sequence[InputFile
     return None
 
 
-def _check_intact(folder: str, existing: Manifest, thoroughly: bool) -> None:
+def check_intact(folder: str, existing: Manifest, thoroughly: bool) -> None:
     for name, split in existing.splits.items():
         shards.check_shards(folder, name, split)
     checksums = dict(existing.files)

@@ -6,17 +6,15 @@ from collections.abc import Iterator
 import apache_beam as beam
 
 from beam_jobs import storage
-from beam_jobs.dataset import manifest as manifests
 from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline import wiring
 from beam_jobs.runtime import failures, folders, on_beam, runners, shipping
 from beam_jobs.runtime.calls import Call
 
-_DRAFT = "draft.json"
 
 
-def run_pipeline(run: Run, pipeline: beam.Pipeline) -> Manifest:
+def run_pipeline(run: Run, pipeline: beam.Pipeline) -> None:
     """The driver commits, not a worker: a job that outlives its driver must change nothing."""
     if not runners.is_in_process(pipeline):
         run = dataclasses.replace(run, code=run.scratch(shipping.ARCHIVE))
@@ -27,10 +25,8 @@ def run_pipeline(run: Run, pipeline: beam.Pipeline) -> Manifest:
         runners.execute(pipeline)
     except Exception as error:
         raise failures.cause(run, error) from None
-    path = run.scratch(_DRAFT)
-    return manifests.parse(storage.read(path), path)
 
 
 def save_draft(run: Run, draft: Manifest) -> Iterator[None]:
-    storage.write(run.scratch(_DRAFT), draft.to_json())
+    storage.write(run.scratch(folders.DRAFT), draft.to_json())
     return iter(())

@@ -7,14 +7,15 @@ from beam_jobs.dataset.manifest import Manifest, Split
 
 
 def summarize(
-    folder: str, manifest: Manifest, was_up_to_date: bool, seconds: float
+    folder: str, manifest: Manifest, status: str, resumed: bool, seconds: float
 ) -> dict[str, Any]:
     return {
-        "status": "up to date" if was_up_to_date else "written",
+        "status": status,
+        "resumed": resumed,
         "output": folder,
         "run": manifest.run,
         "seconds": round(seconds, 2),
-        "rows": dataclasses.asdict(manifest.rows),
+        "rows": manifest.row_counts,
         "ids": dataclasses.asdict(manifest.ids),
         "splits": {name: _summarize_split(split) for name, split in manifest.splits.items()},
         "features": {
@@ -31,6 +32,7 @@ def _summarize_split(split: Split) -> dict[str, Any]:
     return {
         "rows": split.rows,
         "records": split.records,
+        **({} if split.samples is None else {"samples": split.samples}),
         "dropped": split.dropped,
         "shards": len(split.shards),
         "bytes": sum(shard.bytes for shard in split.shards),

@@ -84,7 +84,7 @@ def commit(run: Run, draft: Manifest, overwrite: bool, started: float) -> Iterat
         manifest = output.commit(
             draft, functools.partial(_refuse_to_replace, overwrite, output.path)
         )
-    yield summarize(output.path, manifest, False, time.time() - started)
+    yield summarize(output.path, manifest, "written", False, time.time() - started)
 
 
 def _refuse_to_replace(overwrite: bool, folder: str, _: Manifest) -> None:

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import beam_jobs
+from beam_jobs.cli import process
 from beam_jobs.cli.text import printable
-from beam_jobs.errors import DataError, JobError, RunError
+from beam_jobs.errors import DataError, JobError, RunError, explain_absent, in_command
 from beam_jobs.job import monitor
 
 _EXIT_CODES = """exit codes:
@@ -55,6 +56,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument(
         "--after", metavar="PREV", help="reuse an earlier output's transform and continue its ids"
+    )
+    run.add_argument(
+        "--allow-empty", action="store_true", help="write an empty dataset if there are no rows"
     )
     run.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     run.add_argument(
@@ -108,6 +112,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     arguments.beam_args = beam_args
+    token = in_command.set(True)
     try:
         importlib.import_module(f"beam_jobs.cli.{arguments.command}").execute(arguments)
         sys.stdout.flush()
@@ -115,10 +120,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except (Exception, KeyboardInterrupt) as error:
         return _report(error, getattr(arguments, "verbose", False))
+    finally:
+        in_command.reset(token)
     return 0
 
 
 def _report(error: BaseException, is_verbose: bool) -> int:
+    if isinstance(error, ModuleNotFoundError):
+        error = JobError(explain_absent(error, "This command"))
     is_explained = isinstance(error, JobError | DataError | RunError | OSError | KeyboardInterrupt)
     if is_verbose or not is_explained:
         traceback.print_exception(error)
@@ -132,6 +141,8 @@ def _report(error: BaseException, is_verbose: bool) -> int:
 
 
 def main_and_exit() -> NoReturn:
+    if sys.argv[1:2] == ["run"]:
+        process.tune()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):

@@ -7,12 +7,11 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from beam_jobs.api import driver, progress
 from beam_jobs.cli.noise import hushed
 from beam_jobs.cli.overrides import overrides_of
-from beam_jobs.cli.progress import show_progress
 from beam_jobs.cli.text import byte_size, counted, printable
 from beam_jobs.errors import JobError
-from beam_jobs.runtime import frameworks
 
 _OWN_FLAGS = (
     "--input",
@@ -21,6 +20,7 @@ _OWN_FLAGS = (
     "--workers",
     "--overwrite",
     "--after",
+    "--allow-empty",
     "--json",
     "--verbose",
 )
@@ -29,13 +29,12 @@ _FEATURES_SHOWN = 8
 
 def execute(arguments: argparse.Namespace) -> None:
     _refuse_near_misses(arguments.beam_args)
-    frameworks.take_over_process()
-    from beam_jobs.api import driver
-
-    with hushed(arguments.verbose) as terminal, show_progress(terminal) as listener:
+    with hushed(arguments.verbose) as terminal, progress.on_stream(terminal) as listener:
         summary = driver.drive(
             arguments.job,
             overrides=overrides_of(arguments),
+            data=None,
+            allow_empty=arguments.allow_empty,
             overwrite=arguments.overwrite,
             after=arguments.after,
             workers=arguments.workers,
@@ -59,20 +58,26 @@ def _refuse_near_misses(beam_args: list[str]) -> None:
 def _lines(summary: dict[str, Any]) -> Iterator[str]:
     output, rows = summary["output"], summary["rows"]
     if summary["status"] == "written":
-        yield f"Wrote {output} in {summary['seconds']:.1f} s"
+        resumed = ", going on from an earlier attempt" if summary["resumed"] else ""
+        yield f"Wrote {output} in {summary['seconds']:.1f} s{resumed}"
     else:
         yield f"{output} is up to date"
     if detected := summary["detected"]:
         yield "  input  " + ", ".join(f"{key} {value!r}" for key, value in detected.items())
-    yield (
-        f"  rows   {rows['read']:,} read = {rows['written']:,} written + "
-        f"{rows['rejected']:,} rejected + {rows['dropped']:,} dropped"
+    sources, fates = (
+        " + ".join(f"{rows[key]:,} {key}" for key in keys if key in rows)
+        for keys in (("read", "inserted"), ("written", "rejected", "filtered", "dropped"))
     )
+    yield f"  rows   {sources} = {fates}"
+    if rows.get("empty"):
+        yield f"         {counted(rows['empty'], 'source row')} without steps"
     if rows["rejected"]:
         yield f"         the rejected ones are in {output}/{summary['run']}/rejected.jsonl"
-    yield f"  ids    {summary['ids']['start']} to {summary['ids']['next'] - 1}"
+    start, stop = summary["ids"]["start"], summary["ids"]["next"]
+    yield f"  ids    {start} to {stop - 1}" if stop > start else "  ids    none"
     for name, split in summary["splits"].items():
-        sizes = (counted(split[key + "s"], key) for key in ("row", "record", "shard"))
+        units = ("row", "sample" if "samples" in split else "record", "shard")
+        sizes = (counted(split[unit + "s"], unit) for unit in units)
         yield f"  {name:<6} {', '.join(sizes)}, {byte_size(split['bytes'])}"
         for key, label in (("missing", "missing"), ("out_of_vocabulary", "out of vocabulary")):
             found = [

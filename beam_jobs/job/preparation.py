@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from beam_jobs import inputs, storage
@@ -13,7 +13,7 @@ from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.job import Ids, Transform
 from beam_jobs.dataset.manifest import Manifest, describe
 from beam_jobs.dataset.write.folder import new_run_name
-from beam_jobs.errors import JobError
+from beam_jobs.errors import JobError, option
 from beam_jobs.inputs import Column, InputFile, Source
 from beam_jobs.job import features, layouts, reuse, thresholds
 from beam_jobs.job.run import Run
@@ -28,6 +28,12 @@ class Request:
     job: Job
     user_function: UserFunction | None
     reused: Manifest | None
+    allow_empty: bool = False
+    s3_options: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.job.input.path == {TRAIN: (getattr(inputs, "IN_MEMORY", ""),)}
 
     @property
     def sha256(self) -> str:
@@ -46,10 +52,10 @@ def make_request(job: Job, after: str | os.PathLike[str] | None = None) -> Reque
     if after is not None:
         previous = storage.absolute(after)
         if previous == job.output.path:
-            raise JobError(f"--after names the output itself, {previous}; each run needs its own.")
+            raise JobError(f"{option('after')} names the output itself, {previous}; each run needs its own.")
         ids = Ids(start=describe(previous).ids.next)
         job = job.model_copy(update={"ids": ids, "transform": Transform(reuse=previous)})
-    _check_sizes(job, _declared_specs(job))
+    _check_sizes(job, features.specs_of(job, _declared_columns(job)))
     return Request(
         job,
         read_user_function(job.preprocessing_fn) if job.preprocessing_fn else None,
@@ -71,16 +77,7 @@ def make_run(request: Request, columns: Sequence[Column], source: Source | None 
     thresholds.split_starts(job, columns)
     if reused:
         reuse.check_reuse(job, specs, request.user_function, job.transform.reuse or "", reused)
-    run = Run(
-        name=new_run_name(),
-        job=job,
-        job_sha256=request.sha256,
-        columns=tuple(columns),
-        specs=specs,
-        source=source,
-        user_function=request.user_function,
-        reused_sha256=reused.transform_sha256 if reused else None,
-    )
+    run = _assemble(request, columns, specs, source)
     if job.split and job.split.by == "series" and not run.has_series:
         raise JobError(
             "`split.by: series` needs series_by, series_per_file or starts_when in `sequence`."
@@ -96,11 +93,40 @@ def make_run(request: Request, columns: Sequence[Column], source: Source | None 
     return run
 
 
-def _declared_specs(job: Job) -> Sequence[FeatureSpec]:
-    """The features at the least size that the job file allows, before any input is opened."""
-    columns = [dataclasses.replace(c, shape=c.shape or ()) for c in inputs.requested_columns(job)]
-    return features.specs_of(job, columns)
+def open_run(request: Request, files: Sequence[InputFile], name: str | None = None) -> Run:
+    """The run as a sample of its input settles it."""
+    source = inputs.open_source(request.job, files)
+    run = make_run(request, source.columns, source)
+    return dataclasses.replace(run, name=name or run.name, keeps_receipts=True)
+
+
+def declare_run(request: Request) -> Run:
+    """The run as far as the job alone settles it, for rows that are not in files yet."""
+    columns = _declared_columns(request.job)
+    return _assemble(request, columns, features.specs_of(request.job, columns), None)
+
+
+def _assemble(
+    request: Request, columns: Sequence[Column], specs: Sequence[FeatureSpec], source: Source | None
+) -> Run:
+    return Run(
+        name=new_run_name(),
+        job=request.job,
+        job_sha256=request.sha256,
+        columns=tuple(columns),
+        specs=tuple(specs),
+        source=source,
+        user_function=request.user_function,
+        reused_sha256=request.reused.transform_sha256 if request.reused else None,
+        s3_options=request.s3_options,
+        allow_empty=request.allow_empty,
+    )
+
+
+def _declared_columns(job: Job) -> list[Column]:
+    """At the least size that the job file allows, before any input is opened."""
+    return [dataclasses.replace(c, shape=c.shape or ()) for c in inputs.requested_columns(job)]
 
 
 def _check_sizes(job: Job, specs: Sequence[FeatureSpec]) -> None:
-    layouts.check_record_size(job, layouts.record_bytes(job, features.foresee_features(job, specs)))
+    layouts.of_job(job, features.foresee_features(job, specs))

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import beam_jobs
-import transforms
 from beam_jobs import storage
 from beam_jobs.blocks import ledger
 from beam_jobs.dataset.write.folder import LIVE, OutputFolder
@@ -15,6 +14,7 @@ from beam_jobs.inputs import InputFile
 from beam_jobs.job.run import Run
 from beam_jobs.runtime import failures
 
+DRAFT = "draft.json"
 _FILES = "files"  # a million paths would not fit into the description of a pipeline
 _LASTING_ERRORS = (
     errno.EEXIST,
@@ -28,8 +28,8 @@ _LASTING_ERRORS = (
 _reached: set[str] = set()
 
 
-def set_up(run: Run, files: Sequence[InputFile]) -> None:
-    OutputFolder(run.job.output.path).begin(run.name, run.work)
+def set_up(run: Run, files: Sequence[InputFile], fingerprint: str = "") -> None:
+    OutputFolder(run.job.output.path).begin(run.name, run.work, fingerprint)
     try:
         storage.write(run.scratch(_FILES), pickle.dumps(list(files)))
     except OSError as error:
@@ -44,10 +44,10 @@ def list_files(run: Run, _: object) -> Iterator[list[InputFile]]:
 
 
 def source_files() -> Iterator[tuple[str, bytes]]:
-    for package in (beam_jobs, transforms):
-        root = Path(package.__path__[0])
-        for path in sorted(root.rglob("*.py")):
-            yield path.relative_to(root.parent).as_posix(), path.read_bytes()
+    root = Path(beam_jobs.__path__[0]).parent
+    for package in ("beam_jobs", "transforms"):
+        for path in sorted((root / package).rglob("*.py")):
+            yield path.relative_to(root).as_posix(), path.read_bytes()
 
 
 def check_reach(run: Run) -> None:

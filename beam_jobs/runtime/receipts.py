@@ -79,9 +79,6 @@ def checksums(run: Run) -> Iterator[dict[str, int]]:
         is_own = run.keeps_receipts and path.startswith((run.folder, run.work))
         return _Summing(file, path, found) if is_own else file
 
-    if not hasattr(storage, "tap"):  # SHIM
-        yield found
-        return
     token = storage.tap.set(tap)
     try:
         yield found

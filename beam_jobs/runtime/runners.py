@@ -1,9 +1,9 @@
 """Chooses the Beam runner, and runs a pipeline on it without hanging or reaching out."""
 
+import argparse
 import contextlib
 import functools
 import io
-import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +14,6 @@ import apache_beam as beam
 import grpc
 from apache_beam.options import pipeline_options
 from apache_beam.portability.api import beam_provision_api_pb2
-from apache_beam.runners import common
 from apache_beam.runners.portability import local_job_service
 from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
 from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
@@ -22,10 +21,9 @@ from apache_beam.runners.runner import PipelineState
 from apache_beam.runners.worker import worker_pool_main
 
 from beam_jobs import storage
-from beam_jobs.errors import JobError, RunError, suggest
-from beam_jobs.runtime import failures
+from beam_jobs.errors import JobError, RunError, option, suggest
 from beam_jobs.runtime.cores import usable_cores
-from beam_jobs.runtime.patches import local_workers
+from beam_jobs.runtime.patches import job_server, local_workers, logs
 
 _DIRECT_NAMES = ("", "direct", "switchingdirect", "fnapi")
 _JOB_SERVER_ARTIFACTS = {"flink": "flink-1.20", "spark": "spark-3"}
@@ -63,10 +61,12 @@ def make_pipeline(
     if options.view_as(pipeline_options.StandardOptions).streaming:
         raise JobError("This is a batch job; remove --streaming.")
     if name in _DIRECT_NAMES:
-        _refuse_unknown(arguments)
+        _refuse_unknown(options, arguments)
+        if not any(argument.startswith("--direct_num_workers") for argument in arguments):
+            workers = workers or usable_cores()
         return _direct_pipeline(options, workers)
     if workers is not None:
-        raise JobError("--workers is for the DirectRunner; give this runner its own option.")
+        raise JobError(f"{option('workers')} is for the DirectRunner; give this runner its own option.")
     _require_job_server(name, options)
     try:
         return beam.Pipeline(options=options)
@@ -114,15 +114,13 @@ def _parse(arguments: Sequence[str]) -> pipeline_options.PipelineOptions:
     return options
 
 
-def _refuse_unknown(arguments: Sequence[str]) -> None:
+def _refuse_unknown(options: pipeline_options.PipelineOptions, arguments: Sequence[str]) -> None:
     """Beam would pass over a misspelled flag, since other runners have flags of their own."""
-    parser = pipeline_options._BeamArgumentParser(allow_abbrev=False, conflict_handler="resolve")
-    for kind in pipeline_options.PipelineOptions.__subclasses__():
-        kind._add_argparse_args(parser)
-    _, unknown = parser.parse_known_args(list(arguments))
-    if unknown:
+    parsers: list[argparse.ArgumentParser] = []
+    known = options.get_all_options(add_extra_args_fn=parsers.append)
+    if unknown := parsers[0].parse_known_args(list(arguments))[1]:
         flag = unknown[0].partition("=")[0]
-        hint = suggest(flag, parser._option_string_actions)
+        hint = suggest(flag, (f"--{name}" for name in known))
         raise JobError(f"Unknown option {flag}." + (f" {hint}" if hint.startswith("Did") else ""))
 
 
@@ -134,26 +132,12 @@ def _direct_pipeline(
     Its in-memory mode gives each worker a thread and opens no socket. Threads are enough, because
     Arrow, NumPy and TensorFlow release the GIL.
     """
-    direct = options.view_as(pipeline_options.DirectOptions)
-    is_given = any(flag.startswith("--direct_num_workers") for flag in options._flags)
-    if workers or not is_given:
-        direct.direct_num_workers = workers or usable_cores()
-    # It warns that in-memory workers do not run in parallel, which holds for pure Python only.
-    logging.getLogger(fn_runner.__name__).addFilter(_is_not_about_parallelism)
-    logging.getLogger(common.__name__).addFilter(_is_not_explained)
+    if workers:
+        options.view_as(pipeline_options.DirectOptions).direct_num_workers = workers
     encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
     provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
     runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
     return beam.Pipeline(runner, options)
-
-
-def _is_not_about_parallelism(record: logging.LogRecord) -> bool:
-    return not str(record.msg).startswith("If direct_num_workers is not equal to 1")
-
-
-def _is_not_explained(record: logging.LogRecord) -> bool:
-    """Beam logs a traceback for each failed step, also where the caller gets a short error."""
-    return not (record.exc_info and isinstance(record.exc_info[1], failures.KINDS))
 
 
 def execute(pipeline: beam.Pipeline) -> None:
@@ -165,12 +149,16 @@ def execute(pipeline: beam.Pipeline) -> None:
 
 
 def _execute_here(pipeline: beam.Pipeline) -> None:
+    def run() -> None:
+        with logs.filtered():
+            pipeline.run().wait_until_finish()
+
     outcome: Future[object] = Future()
     with contextlib.ExitStack() as stack:
         if _running_mode(pipeline) != "in_memory":
             stack.enter_context(local_workers.on_loopback(worker_handlers, local_job_service))
             stack.enter_context(local_workers.supervised(functools.partial(_fail, outcome)))
-        _in_background(lambda: pipeline.run().wait_until_finish(), outcome).result()
+        _in_background(run, outcome).result()
 
 
 def _execute_elsewhere(pipeline: beam.Pipeline) -> None:
@@ -178,7 +166,7 @@ def _execute_elsewhere(pipeline: beam.Pipeline) -> None:
         stack.enter_context(local_workers.on_loopback(worker_pool_main))
         stack.enter_context(_explaining_lost_contact(pipeline))
         if isinstance(pipeline.runner, PortableRunner):
-            _own_job_server(pipeline.runner, stack)
+            stack.enter_context(job_server.stopped_afterwards(pipeline.runner))
         job = pipeline.run()  # in this thread: starting a job server sets a signal handler
         outcome = _in_background(job.wait_until_finish, Future())
         try:
@@ -190,18 +178,6 @@ def _execute_elsewhere(pipeline: beam.Pipeline) -> None:
             raise
     if state not in (PipelineState.DONE, None):
         raise RunError(f"The Beam job ended in the state {state}.")
-
-
-def _own_job_server(runner: PortableRunner, stack: contextlib.ExitStack) -> None:
-    """Beam stops a job server that it started in `atexit`, which the command does not run."""
-    make = runner.default_job_server
-
-    def make_and_keep(options: pipeline_options.PipelineOptions) -> object:
-        server = make(options)
-        stack.callback(server.stop)
-        return server
-
-    runner.default_job_server = make_and_keep
 
 
 @contextlib.contextmanager

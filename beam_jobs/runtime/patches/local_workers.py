@@ -12,12 +12,12 @@ import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
-from unittest import mock
 
 import grpc
 from apache_beam.runners.portability import local_job_service
 
 from beam_jobs.errors import RunError
+from beam_jobs.runtime.patches.replacing import replaced
 
 # Beam's own command goes through a shell, which splits a path with spaces and hides the pid.
 _WORKER_COMMAND = (sys.executable, "-m", "apache_beam.runners.worker.sdk_worker_main")
@@ -39,7 +39,7 @@ def on_loopback(*modules: ModuleType) -> Iterator[None]:
     """The gRPC servers that these modules start meanwhile cannot be reached from outside."""
     with contextlib.ExitStack() as stack:
         for module in modules:
-            stack.enter_context(mock.patch.object(module, "grpc", _LoopbackGrpc()))
+            stack.enter_context(replaced(module, "grpc", _LoopbackGrpc()))
         yield
 
 
@@ -76,8 +76,8 @@ def supervised(on_death: Callable[[Exception], None]) -> Iterator[None]:
             previous(event)
 
     with (
-        mock.patch.object(threading, "excepthook", hook),
-        mock.patch.object(local_job_service, "subprocess", processes),
+        replaced(threading, "excepthook", hook),
+        replaced(local_job_service, "subprocess", processes),
     ):
         try:
             yield

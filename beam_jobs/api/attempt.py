@@ -1,0 +1,124 @@
+"""One attempt at writing a dataset: what it takes over, and what it leaves if it fails."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from beam_jobs import inputs, storage
+from beam_jobs.api import freshness
+from beam_jobs.dataset import manifest as manifests
+from beam_jobs.dataset.manifest import Manifest
+from beam_jobs.dataset.write.folder import OutputFolder, new_run_name
+from beam_jobs.errors import DataError, JobError, RunError
+from beam_jobs.inputs import InputFile
+from beam_jobs.job import monitor, preparation, scratch
+from beam_jobs.job.preparation import Request
+from beam_jobs.job.run import Run
+from beam_jobs.runtime import folders, frameworks, resuming
+from beam_jobs.runtime.receipts import LostWorkError
+
+_START = "start"  # the stage of importing Beam and TensorFlow
+
+
+class InputChangedError(RunError):
+    """What has been read of the input is of no use."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Attempt:
+    request: Request
+    output: OutputFolder
+    overwrite: bool
+    workers: int | None
+    beam_args: Sequence[str]
+    listener: monitor.Listener | None
+
+    def check_options(self, run: Run, files: Sequence[InputFile]) -> None:
+        """Wrong ones are refused before anything is written."""
+        if self.beam_args:
+            from beam_jobs.runtime import runners
+
+            paths = (*(file.path for file in files), run.folder, run.work)
+            runners.make_pipeline(self.beam_args, self.workers, paths)
+
+    def write_files(self, run: Run, files: Sequence[InputFile]) -> tuple[Manifest, bool]:
+        """The manifest, and whether it rests on the work of an earlier attempt."""
+        fingerprint = resuming.fingerprint(run, files)
+        earlier = self.output.runs_of(fingerprint)
+        for name in filter(self.output.is_sealed, earlier):  # it ended in its commit
+            with contextlib.suppress(FileNotFoundError, DataError):
+                draft = _draft_of(dataclasses.replace(run, name=name))
+                freshness.check_intact(self.output.path, draft, thoroughly=True)
+                return self._commit(draft, files), True
+        if earlier:
+            with contextlib.suppress(LostWorkError), self._cleaning_up(run, fingerprint):
+                folders.set_up(run, files, fingerprint)
+                resumed = resuming.take_over(run, self.output, earlier)
+                return self._write(run, files, resumed), resumed
+            run = dataclasses.replace(run, name=new_run_name())
+        with self._cleaning_up(run, fingerprint):
+            folders.set_up(run, files, fingerprint)
+            return self._write(run, files), False
+
+    def write_data(self, declared: Run, data: Any) -> Manifest:
+        with self._cleaning_up(declared):
+            folders.set_up(declared, ())
+            with inputs.spilled(data, declared.work) as files:
+                run = preparation.open_run(self.request, files, declared.name)
+                folders.set_up(run, files)
+                return self._write(run, files)
+
+    def _write(self, run: Run, files: Sequence[InputFile], resumed: bool = False) -> Manifest:
+        self.output.clear_dead_runs(but=run.name)
+        if not resumed:
+            scratch.check_input_fits(run, files)
+        run.expect(_START, 1)
+        frameworks.import_transform()
+        from beam_jobs.api import launch
+        from beam_jobs.runtime import runners
+
+        run.advance(_START, 1)
+        try:
+            launch.run_pipeline(run, runners.make_pipeline(self.beam_args, self.workers))
+        except Exception:
+            _check_unchanged(files)  # a file that was being written explains most errors
+            raise
+        _check_unchanged(files)
+        return self._commit(_draft_of(run), files)
+
+    def _commit(self, draft: Manifest, files: Sequence[InputFile]) -> Manifest:
+        return self.output.commit(
+            draft, lambda other: freshness.is_up_to_date(other, self.request, files, self.overwrite)
+        )
+
+    @contextlib.contextmanager
+    def _cleaning_up(self, run: Run, fingerprint: str = "") -> Iterator[None]:
+        watching = monitor.watch(run.name, self.listener)
+        try:
+            yield
+        except BaseException as error:
+            watching.cancel()
+            is_futile = isinstance(error, JobError | DataError | LostWorkError | InputChangedError)
+            with contextlib.suppress(Exception):  # what is left, the next run clears
+                may_go_on = fingerprint and run.name in self.output.runs_of(fingerprint)
+                if may_go_on and not is_futile and resuming.has_work(run):
+                    self.output.suspend(run.name)
+                else:
+                    self.output.abandon(run.name)
+            raise
+
+
+def _draft_of(run: Run) -> Manifest:
+    path = run.scratch(folders.DRAFT)
+    return manifests.parse(storage.read(path), path)
+
+
+def _check_unchanged(files: Sequence[InputFile]) -> None:
+    for file in files:
+        now = storage.stat(file.path)
+        if now is None or (now.size, now.stamp) != (file.size, file.stamp):
+            raise InputChangedError(
+                f"The input {file.path} changed during the run, so nothing was written. "
+                "Run the job again once the file is complete."
+            ) from None
