@@ -76,11 +76,10 @@ class Attempt:
         run.expect(_START, 1)
         frameworks.import_transform()
         from beam_jobs.api import launch
-        from beam_jobs.runtime import runners
 
         run.advance(_START, 1)
         try:
-            launch.run_pipeline(run, runners.make_pipeline(self.beam_args, self.workers))
+            launch.run_pipeline(run, self.beam_args, self.workers)
         except Exception:
             _check_unchanged(files)  # a file that was being written explains most errors
             raise

@@ -1,9 +1,7 @@
 """Takes a run's pipeline to the draft of a manifest."""
 
 import dataclasses
-from collections.abc import Iterator
-
-import apache_beam as beam
+from collections.abc import Iterator, Sequence
 
 from beam_jobs import storage
 from beam_jobs.dataset.manifest import Manifest
@@ -14,8 +12,9 @@ from beam_jobs.runtime.calls import Call
 
 
 
-def run_pipeline(run: Run, pipeline: beam.Pipeline) -> None:
+def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> None:
     """The driver commits, not a worker: a job that outlives its driver must change nothing."""
+    pipeline = runners.make_pipeline(beam_args, workers)
     if not runners.is_in_process(pipeline):
         run = dataclasses.replace(run, code=run.scratch(shipping.ARCHIVE))
         storage.write(run.scratch(shipping.ARCHIVE), shipping.pack_code())

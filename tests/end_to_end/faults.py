@@ -12,8 +12,7 @@ import signal
 import sys
 import time
 
-from beam_jobs.storage.local import LocalStore
-
+from beam_jobs import storage
 from beam_jobs.cli.main import main_and_exit
 from beam_jobs.runtime import frameworks
 from tests.support import ROOT
@@ -38,6 +37,24 @@ def finish(process):
     return process.exitcode
 
 
+def watched_storage(on_event):
+    """Stand-ins for `create` and `delete`, which tell of a file just before it appears or goes."""
+    create, delete = storage.create, storage.delete
+
+    @contextlib.contextmanager
+    def watched_create(path, durable=False):
+        with create(path, durable) as file:
+            yield file
+            on_event(f"write {path}")
+
+    def watched_delete(paths):
+        for path in paths:
+            on_event(f"delete {path}")
+            delete([path])
+
+    return watched_create, watched_delete
+
+
 def _strike(fault, log):
     if fault == "full disk":
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -58,23 +75,13 @@ def _run(arguments, log, fault, at):
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
-    create, delete, struck = LocalStore.create, LocalStore.delete, []
+    struck = []
 
     def maybe_strike(event):
         if at and re.search(at, event) and (not struck or fault == "full disk"):
             struck.append(event)
             _strike(fault, log)
 
-    @contextlib.contextmanager
-    def faulty_create(store, path, durable):
-        with create(store, path, durable) as file:
-            yield file
-            maybe_strike(f"write {path}")
-
-    def faulty_delete(store, path):
-        maybe_strike(f"delete {path}")
-        delete(store, path)
-
-    LocalStore.create, LocalStore.delete = faulty_create, faulty_delete
+    storage.create, storage.delete = watched_storage(maybe_strike)
     sys.argv = ["beam-jobs", *arguments]
     main_and_exit()

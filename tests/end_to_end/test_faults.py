@@ -11,7 +11,7 @@ import pytest
 
 import beam_jobs
 from beam_jobs.cli.main import main
-from beam_jobs.runtime import steps
+from beam_jobs.runtime import calls
 from tests.end_to_end import faults
 from tests.support import shard_bytes, write_csv
 
@@ -87,7 +87,7 @@ def test_a_kill_at_any_stage_leaves_the_old_dataset_and_a_rerun_clears_up(site, 
     for stage in STAGES:
         assert site.run("SIGKILL", f"write .*{stage}") == -signal.SIGKILL, stage
         assert site.committed() == site.old_run and site.leftovers()
-    assert site.run() == 0
+    assert site.run() == 0 and "going on from" in site.log.read_text()
     assert site.committed() != site.old_run and not site.leftovers()
     assert shard_bytes(site.out) == shard_bytes(original / "out")
 
@@ -116,10 +116,11 @@ def test_a_kill_while_old_runs_are_removed_leaves_the_new_dataset(site):
         ("SIGINT", r"\.tfrecord", "stopped"),
     ],
 )
-def test_a_failure_exits_with_1_and_removes_its_files(site, fault, stage, message):
+def test_a_failure_exits_with_1_and_keeps_only_whole_files(site, fault, stage, message):
     assert site.run(fault, f"write .*{stage}") == 1
     assert message in site.log.read_text() and "Traceback" not in site.log.read_text()
-    assert site.committed() == site.old_run and not site.leftovers()
+    assert site.committed() == site.old_run and not list(site.folder.rglob("*.partial"))
+    assert list(site.folder.glob("scratch/*/receipts/*"))
 
 
 def test_a_second_run_at_the_same_time_is_turned_away(site, capsys):
@@ -143,17 +144,16 @@ def test_an_input_that_changes_during_the_run_is_an_error(site):
 
 
 def test_every_step_may_run_twice_at_once(site, original, monkeypatch):
-    call, doubled = steps._call, set()
+    make, doubled = calls.Call.make, set()
 
-    def twice(run, step, *arguments):
-        doubled.add(steps._label(step))
+    def twice(call, arguments):
+        doubled.add(call.name.partition("/")[0])
         with ThreadPoolExecutor(2) as pool:
-            attempts = [pool.submit(lambda: list(call(run, step, *arguments))) for _ in range(2)]
+            attempts = [pool.submit(make, call, arguments) for _ in range(2)]
         return [attempt.result() for attempt in attempts][-1]
 
-    twice.__module__, twice.__qualname__ = steps.__name__, "_call"  # so that it pickles by name
-    monkeypatch.setattr(steps, "_call", twice)
+    monkeypatch.setattr(calls.Call, "make", twice)
     beam_jobs.run(site.folder / "job.yaml", overwrite=True)
-    assert {"read_portion", "merge", "divide", "export", "write_shard", "finish"} <= doubled
+    assert {"Read", "Sort", "Divide", "Write", "Finish"} <= doubled
     assert site.committed() != site.old_run and not site.leftovers()
     assert shard_bytes(site.out) == shard_bytes(original / "out")

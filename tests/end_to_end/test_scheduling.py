@@ -40,7 +40,7 @@ def test_the_same_job_is_up_to_date_even_if_its_input_was_touched(job):
 
 
 def test_another_job_or_input_is_refused(job):
-    with pytest.raises(JobError, match="differs in ids.*--overwrite"):
+    with pytest.raises(JobError, match="differs in ids.*overwrite=True"):
         beam_jobs.run(job | {"ids": {"start": 1}})
     content = job["input"].read_bytes()
     try:

@@ -31,8 +31,7 @@ class Direct:
         self.output = OutputFolder(run.job.output.path)
         folders.set_up(self.run, files)
         self._files = self.flow(files)
-        is_copied = all(spec.is_copied for spec in run.specs)
-        self._fits = fit or not is_copied or run.user_function or request.reused
+        self._fit = fit
 
     def flow(self, *values):
         return eager.flow(values, random.Random(0))
@@ -44,15 +43,36 @@ class Direct:
         return wiring.arrange(self.run, *wiring.read(self.run, self._files)).values[0]
 
     def write(self):
-        with (
-            contextlib.nullcontext() if self._fits else mock.patch.object(wiring, "fit", self._fit)
-        ):
-            (draft,) = wiring.build(self.run, self._files).values
-        return self.output.commit(draft, lambda _: None)
+        return self.output.commit(draft_of(self.run, self._files, self._fit), lambda _: None)
 
-    def _fit(self, run, *_):
-        with run.local_folder() as folder:
-            with open(f"{folder}/statistics.json", "w") as file:
-                file.write("{}")
-            archive = archives.pack(run, folder)
-        return self.flow(Fitted(archive, "", features.describe_features(run.job, run.specs)))
+
+@contextlib.contextmanager
+def eager_runs(block_bytes=200, task_bytes=150, fan_out=3, chunk_bytes=600):
+    """Meanwhile `beam_jobs.run` and the command do all that they do, but as `Direct` would."""
+
+    def run_pipeline(run, *_):
+        source = dataclasses.replace(run.source, task_bytes=task_bytes)
+        tuning = Tuning(block_bytes, chunk_bytes, fan_out)
+        run = dataclasses.replace(run, source=source, tuning=tuning)
+        files = eager.flow(folders.list_files(run, None), random.Random(0))
+        launch.save_draft(run, draft_of(run, files))
+
+    from beam_jobs.api import launch
+
+    with mock.patch.object(launch, "run_pipeline", run_pipeline):
+        yield
+
+
+def draft_of(run, files, fit=False):
+    is_copied = all(spec.is_copied for spec in run.specs)
+    fits = fit or not is_copied or run.user_function or run.job.transform.reuse
+    with contextlib.nullcontext() if fits else mock.patch.object(wiring, "fit", _no_graph):
+        return wiring.build(run, files).values[0]
+
+
+def _no_graph(run, *_):
+    with run.local_folder() as folder:
+        with open(f"{folder}/statistics.json", "w") as file:
+            file.write("{}")
+        archive = archives.pack(run, folder)
+    return eager.flow([Fitted(archive, "", features.describe_features(run.job, run.specs))])

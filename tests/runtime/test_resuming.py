@@ -1,0 +1,205 @@
+"""A run goes on from what an earlier one has finished, on disk and on an object store."""
+
+import collections
+import contextlib
+import dataclasses
+import shutil
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import beam_jobs
+from beam_jobs import storage
+from beam_jobs.api.attempt import Attempt
+from beam_jobs.errors import RunError
+from beam_jobs.runtime import calls
+from tests.end_to_end.faults import watched_storage
+from tests.pipeline.direct import eager_runs
+from tests.support import write_csv
+
+JOB = {
+    "features": {"x": {"dtype": "int64"}},
+    "sequence": {"series_by": "key", "order_by": "x"},
+    "split": {"by": "time", "fractions": {"train": 0.7, "eval": 0.3}},
+    "targets": {"next": {"feature": "x"}},
+    "shuffle": {"seed": 1},
+}
+
+
+class Killed(BaseException):
+    pass
+
+
+@dataclasses.dataclass
+class Site:
+    job: dict
+    out: str
+
+    def run(self, on_event=lambda event: None, **changes):
+        """The summary, with the steps that were performed and the files written or removed."""
+        events, performed, perform = [], collections.Counter(), calls.Call._perform
+        create, delete = watched_storage(lambda event: (events.append(event), on_event(event)))
+
+        def counted(call, *arguments):
+            performed[call.name.partition("/")[0]] += 1
+            return perform(call, *arguments)
+
+        with (
+            eager_runs(block_bytes=1500, task_bytes=300, chunk_bytes=10_000),
+            mock.patch.multiple(storage, create=create, delete=delete),
+            mock.patch.object(calls.Call, "_perform", counted),
+        ):
+            return beam_jobs.run(self.job | changes) | {"performed": performed, "events": events}
+
+    def stop(self, is_due, error=Killed):
+        """A killed run cleans up nothing."""
+
+        def strike(event):
+            if is_due(event):
+                raise error
+
+        no_cleaning = mock.patch.object(Attempt, "_cleaning_up", lambda *_: contextlib.nullcontext())
+        with no_cleaning if error is Killed else contextlib.nullcontext(), pytest.raises(error):
+            self.run(strike)
+
+    def files(self, part=""):
+        return sorted(info.path for info in storage.walk(self.out) if part in info.path)
+
+    def shards(self):
+        manifest = beam_jobs.describe(self.out)
+        assert not self.files("/work/") and storage.list_names(self.out) == [
+            "manifest.json",
+            manifest.run,
+        ]
+        shards = [shard for split in manifest.splits.values() for shard in split.shards]
+        return [storage.read(f"{self.out}/{path}") for s in shards for path in (s.path, s.index)]
+
+
+def site_in(folder, out):
+    rng = np.random.default_rng(0)
+    data = write_csv(folder / "d.csv", {"x": rng.permutation(90), "key": rng.choice(list("abc"), 90)})
+    return Site(JOB | {"input": data, "output": {"path": out, "shard_mb": 0.002}}, out)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    site = site_in(folder, str(folder / "out"))
+    summary = site.run()
+    assert summary["resumed"] is False and len(site.shards()) > 4
+    return summary | {"shards": site.shards()}
+
+
+@pytest.fixture(params=["disk", "store"])
+def site(request, tmp_path):
+    if request.param == "disk":
+        return site_in(tmp_path, str(tmp_path / "out"))
+    return site_in(tmp_path, request.getfixturevalue("memory"))
+
+
+def in_last_shard(event):
+    return event.startswith("write") and "/eval-" in event
+
+
+def test_a_kill_after_every_few_files_loses_only_the_step_it_falls_into(tmp_path, unbroken):
+    """Each attempt gets a little further than the last, so kills fall into every stage."""
+    site, performed = site_in(tmp_path, str(tmp_path / "out")), collections.Counter()
+    seen, perform = set(), calls.Call._perform
+
+    def counted(call, *arguments):
+        performed[call.name.partition("/")[0]] += 1
+        return perform(call, *arguments)
+
+    def strike(event):
+        name = event.partition("/run-")[2].partition("/")[2]
+        if event.startswith("write") and name not in seen:
+            seen.add(name)
+            if len(seen) % 4 == 0:
+                raise Killed
+
+    kills = 0
+    with (
+        mock.patch.object(calls.Call, "_perform", counted),
+        mock.patch.object(Attempt, "_cleaning_up", lambda *_: contextlib.nullcontext()),
+    ):
+        while not site.files("manifest.json"):
+            try:
+                summary = site.run(strike)
+            except Killed:
+                kills += 1
+    assert summary["resumed"] and kills > 15 and site.shards() == unbroken["shards"]
+    assert performed.total() <= unbroken["performed"].total() + kills
+    assert all(performed[stage] > unbroken["performed"][stage] for stage in ("Read", "Sort", "Write"))
+
+
+@pytest.mark.parametrize("error", [Killed, OSError, KeyboardInterrupt])
+def test_finished_stages_and_shards_are_reused(site, unbroken, error):
+    site.stop(in_last_shard, error)
+    summary = site.run()
+    assert summary["resumed"] is True and site.shards() == unbroken["shards"]
+    assert set(summary["performed"]) == {"Write", "Finish"}
+    assert summary["performed"]["Write"] < unbroken["performed"]["Write"] - 1
+    assert (summary["rows"], summary["splits"]) == (unbroken["rows"], unbroken["splits"])
+
+
+def test_a_kill_in_the_commit_is_only_committed(site, unbroken):
+    site.stop(lambda event: event.endswith("manifest.json"))
+    summary = site.run()
+    assert summary["resumed"] and not summary["performed"] and site.shards() == unbroken["shards"]
+
+
+@pytest.mark.parametrize("part", [".tfrecord", ".arrow", "/receipts/"])
+@pytest.mark.parametrize("harm", ["flip", "cut", "remove"])
+def test_a_damaged_piece_is_never_trusted(tmp_path, unbroken, part, harm):
+    site = site_in(tmp_path, str(tmp_path / "out"))
+    site.stop(lambda event: event.endswith("inputs.json") or in_last_shard(event))
+    assert site.files(part)
+    for path in site.files(part)[::2]:
+        content = bytearray(storage.read(path))
+        content[len(content) // 2] ^= 1
+        storage.write(path, bytes(content if harm == "flip" else content[:9]))
+        if harm == "remove":
+            storage.delete([path])
+    site.run()
+    assert site.shards() == unbroken["shards"]
+
+
+@pytest.mark.parametrize("change", ["job", "input", "version"])
+def test_a_change_starts_afresh(site, unbroken, change, monkeypatch):
+    site.stop(in_last_shard)
+    if change == "input":
+        site.job["input"].write_bytes(site.job["input"].read_bytes())
+    if change == "version":
+        monkeypatch.setattr(beam_jobs, "__version__", "9.0")
+    summary = site.run(**{"shuffle": {"seed": 2}} if change == "job" else {})
+    assert not summary["resumed"] and (site.shards() == unbroken["shards"]) == (change != "job")
+
+
+def test_bad_data_removes_what_was_kept(site):
+    site.stop(in_last_shard, OSError)
+    site.job["input"].write_text("x,key\n1,a\nbad,a\n")
+    with pytest.raises(beam_jobs.DataError):
+        site.run()
+    assert not site.files()
+
+
+def test_a_run_that_is_still_live_is_not_harmed(tmp_path, memory, unbroken):
+    site, seconds = site_in(tmp_path, memory), []
+
+    def start_another(event):
+        if in_last_shard(event) and not seconds:
+            seconds.append(before := {path: storage.read(path) for path in site.files()})
+            site.stop(lambda event: event.endswith("inputs.json"), OSError)
+            assert before.items() <= {path: storage.read(path) for path in site.files()}.items()
+
+    assert not site.run(start_another)["resumed"] and seconds
+    assert site.shards() == unbroken["shards"]
+
+
+def test_a_disk_that_is_too_small_is_refused_before_anything_is_read(tmp_path, monkeypatch):
+    site = site_in(tmp_path, str(tmp_path / "out"))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: mock.Mock(free=1000))
+    with pytest.raises(RunError, match="needs about .* scratch space.*output.work_dir"):
+        site.run(lambda event: ".arrow" not in event or pytest.fail(event))
+    assert not site.files()
