@@ -88,7 +88,9 @@ def drive(
         _clear_dead_runs(output)
         return summary(existing, "up to date")
     try:
-        planned = preparation.open_run(request, files) if files else preparation.declare_run(request)
+        planned = (
+            preparation.open_run(request, files) if files else preparation.declare_run(request)
+        )
     except (JobError, DataError):  # so no earlier attempt had this job and input
         _clear_dead_runs(output)
         raise

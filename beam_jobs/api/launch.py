@@ -11,7 +11,6 @@ from beam_jobs.runtime import failures, folders, on_beam, runners, shipping
 from beam_jobs.runtime.calls import Call
 
 
-
 def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> None:
     """The driver commits, not a worker: a job that outlives its driver must change nothing."""
     pipeline = runners.make_pipeline(beam_args, workers)

@@ -52,7 +52,9 @@ def make_request(job: Job, after: str | os.PathLike[str] | None = None) -> Reque
     if after is not None:
         previous = storage.absolute(after)
         if previous == job.output.path:
-            raise JobError(f"{option('after')} names the output itself, {previous}; each run needs its own.")
+            raise JobError(
+                f"{option('after')} names the output itself, {previous}; each run needs its own."
+            )
         ids = Ids(start=describe(previous).ids.next)
         job = job.model_copy(update={"ids": ids, "transform": Transform(reuse=previous)})
     _check_sizes(job, features.specs_of(job, _declared_columns(job)))

@@ -28,7 +28,9 @@ _COPIED_AT_ONCE = 16
 def fingerprint(run: Run, files: Sequence[InputFile]) -> str:
     """Equal for two runs only if their jobs, inputs and code are."""
     job = (run.job.model_dump_json(), run.job_sha256, run.allow_empty, run.tuning)
-    return hashlib.sha256(repr((job, list(files), beam_jobs.__version__, _code())).encode()).hexdigest()
+    return hashlib.sha256(
+        repr((job, list(files), beam_jobs.__version__, _code())).encode()
+    ).hexdigest()
 
 
 def has_work(run: Run) -> bool:

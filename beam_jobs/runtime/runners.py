@@ -66,7 +66,9 @@ def make_pipeline(
             workers = workers or usable_cores()
         return _direct_pipeline(options, workers)
     if workers is not None:
-        raise JobError(f"{option('workers')} is for the DirectRunner; give this runner its own option.")
+        raise JobError(
+            f"{option('workers')} is for the DirectRunner; give this runner its own option."
+        )
     _require_job_server(name, options)
     try:
         return beam.Pipeline(options=options)

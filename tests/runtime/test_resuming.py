@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
+import re
 import shutil
 from unittest import mock
 
@@ -47,7 +49,8 @@ class Site:
 
         with (
             eager_runs(block_bytes=1500, task_bytes=300, chunk_bytes=10_000),
-            mock.patch.multiple(storage, create=create, delete=delete),
+            mock.patch.object(storage, "create", create),
+            mock.patch.object(storage, "delete", delete),
             mock.patch.object(calls.Call, "_perform", counted),
         ):
             return beam_jobs.run(self.job | changes) | {"performed": performed, "events": events}
@@ -59,7 +62,9 @@ class Site:
             if is_due(event):
                 raise error
 
-        no_cleaning = mock.patch.object(Attempt, "_cleaning_up", lambda *_: contextlib.nullcontext())
+        no_cleaning = mock.patch.object(
+            Attempt, "_cleaning_up", lambda *_: contextlib.nullcontext()
+        )
         with no_cleaning if error is Killed else contextlib.nullcontext(), pytest.raises(error):
             self.run(strike)
 
@@ -78,7 +83,9 @@ class Site:
 
 def site_in(folder, out):
     rng = np.random.default_rng(0)
-    data = write_csv(folder / "d.csv", {"x": rng.permutation(90), "key": rng.choice(list("abc"), 90)})
+    data = write_csv(
+        folder / "d.csv", {"x": rng.permutation(90), "key": rng.choice(list("abc"), 90)}
+    )
     return Site(JOB | {"input": data, "output": {"path": out, "shard_mb": 0.002}}, out)
 
 
@@ -98,8 +105,9 @@ def site(request, tmp_path):
     return site_in(tmp_path, request.getfixturevalue("memory"))
 
 
-def in_last_shard(event):
-    return event.startswith("write") and "/eval-" in event
+def fourth_shard():
+    count = itertools.count(1)
+    return lambda event: bool(re.match(r"write .*\.tfrecord", event)) and next(count) == 4
 
 
 def test_a_kill_after_every_few_files_loses_only_the_step_it_falls_into(tmp_path, unbroken):
@@ -130,16 +138,18 @@ def test_a_kill_after_every_few_files_loses_only_the_step_it_falls_into(tmp_path
                 kills += 1
     assert summary["resumed"] and kills > 15 and site.shards() == unbroken["shards"]
     assert performed.total() <= unbroken["performed"].total() + kills
-    assert all(performed[stage] > unbroken["performed"][stage] for stage in ("Read", "Sort", "Write"))
+    assert all(
+        performed[stage] > unbroken["performed"][stage] for stage in ("Read", "Sort", "Write")
+    )
 
 
 @pytest.mark.parametrize("error", [Killed, OSError, KeyboardInterrupt])
 def test_finished_stages_and_shards_are_reused(site, unbroken, error):
-    site.stop(in_last_shard, error)
+    site.stop(fourth_shard(), error)
     summary = site.run()
     assert summary["resumed"] is True and site.shards() == unbroken["shards"]
     assert set(summary["performed"]) == {"Write", "Finish"}
-    assert summary["performed"]["Write"] < unbroken["performed"]["Write"] - 1
+    assert summary["performed"]["Write"] == len(unbroken["shards"]) // 2 - 3
     assert (summary["rows"], summary["splits"]) == (unbroken["rows"], unbroken["splits"])
 
 
@@ -153,7 +163,7 @@ def test_a_kill_in_the_commit_is_only_committed(site, unbroken):
 @pytest.mark.parametrize("harm", ["flip", "cut", "remove"])
 def test_a_damaged_piece_is_never_trusted(tmp_path, unbroken, part, harm):
     site = site_in(tmp_path, str(tmp_path / "out"))
-    site.stop(lambda event: event.endswith("inputs.json") or in_last_shard(event))
+    site.stop(fourth_shard())
     assert site.files(part)
     for path in site.files(part)[::2]:
         content = bytearray(storage.read(path))
@@ -167,7 +177,7 @@ def test_a_damaged_piece_is_never_trusted(tmp_path, unbroken, part, harm):
 
 @pytest.mark.parametrize("change", ["job", "input", "version"])
 def test_a_change_starts_afresh(site, unbroken, change, monkeypatch):
-    site.stop(in_last_shard)
+    site.stop(fourth_shard())
     if change == "input":
         site.job["input"].write_bytes(site.job["input"].read_bytes())
     if change == "version":
@@ -177,7 +187,7 @@ def test_a_change_starts_afresh(site, unbroken, change, monkeypatch):
 
 
 def test_bad_data_removes_what_was_kept(site):
-    site.stop(in_last_shard, OSError)
+    site.stop(fourth_shard(), OSError)
     site.job["input"].write_text("x,key\n1,a\nbad,a\n")
     with pytest.raises(beam_jobs.DataError):
         site.run()
@@ -185,10 +195,10 @@ def test_bad_data_removes_what_was_kept(site):
 
 
 def test_a_run_that_is_still_live_is_not_harmed(tmp_path, memory, unbroken):
-    site, seconds = site_in(tmp_path, memory), []
+    site, seconds, is_due = site_in(tmp_path, memory), [], fourth_shard()
 
     def start_another(event):
-        if in_last_shard(event) and not seconds:
+        if is_due(event):
             seconds.append(before := {path: storage.read(path) for path in site.files()})
             site.stop(lambda event: event.endswith("inputs.json"), OSError)
             assert before.items() <= {path: storage.read(path) for path in site.files()}.items()
