@@ -6,13 +6,10 @@ splits that the series runs through.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from transforms.arrays.ranges import offsets
-
-ABSENT = -1
 
 
 @dataclass(frozen=True)
@@ -73,13 +70,13 @@ class Pieces:
         is_first = np.diff(segments, prepend=-1) != 0
         return cls(segments[is_first], offsets(lengths, first)[np.append(is_first, True)])
 
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        return self.bounds[1:].searchsorted(positions, "right")
+
     def find(self, segments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each of these series stops here, and its rows; none if it is not here."""
-        first, stop = (self.bounds[self.segments.searchsorted(segments, s)] for s in _SIDES)
-        return stop, stop - first
-
-
-_SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
+        stops = self.bounds[self.segments.searchsorted(segments, "right")]
+        return stops, stops - self.bounds[self.segments.searchsorted(segments, "left")]
 
 
 class Sampler:

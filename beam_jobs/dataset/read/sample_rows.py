@@ -1,0 +1,174 @@
+"""The rows of one split of samples, gathered from any positions in a few array operations."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from beam_jobs.dataset import passages
+from beam_jobs.dataset.layouts.samples import MADE_UP, SampleLayout
+from beam_jobs.dataset.read.dataset import Dataset
+from beam_jobs.dataset.read.parsing import Parser, gather
+from beam_jobs.errors import DataError
+from transforms.arrays.ranges import offsets
+from transforms.sequence.samples import Pieces
+
+_OPTIONAL = ("example_id", MADE_UP)  # entries that are empty where a record has no need of them
+
+
+class SplitRows:
+    """It holds a few numbers for each passage and each record, and none for a row."""
+
+    def __init__(self, dataset: Dataset, split: str) -> None:
+        manifest = dataset.manifest
+        layout, info = manifest.layout, manifest.split(split)
+        assert isinstance(layout, SampleLayout) and info.passages
+        self.features, self.samples = manifest.features, layout.samples
+        self.entries = layout.entries(manifest.features)
+        self.columns = {name: number for number, name in enumerate(self.entries)}
+        self.records, self.length = dataset.records(split), info.rows
+
+        content = dataset.file(info.passages)
+
+        def column(name: str) -> np.ndarray:
+            return passages.read(content, [name])[name].to_numpy()
+
+        self.column = functools.cache(column)
+        lengths = column("rows")
+        self.bounds, self.pieces = offsets(lengths), Pieces.of(column("segment"), lengths)
+        if self.bounds[-1] != info.rows:
+            raise DataError(f"{dataset.folder}: {info.passages} and the manifest disagree on rows.")
+        self.first_ids, self.id_steps = column("first_id"), column("id_step")
+        has_steps = lengths > 1
+        self.are_ids_consecutive = bool((self.id_steps[has_steps] == 1).all())
+        self.lists_ids = bool((has_steps & (self.id_steps == 0) & (self.first_ids == 0)).any())
+
+        kinds = {
+            name: "float32" if t == "<f4" else "uint8" for name, (t, _) in self.entries.items()
+        }
+        self._parser = Parser({name: (kind, None) for name, kind in kinds.items()})
+        # Where each entry starts in each record; 0 until that is first read, and -1 if it is empty.
+        self._places = np.zeros((len(self.records), len(self.entries)), np.int32)
+
+    def passages_at(self, positions: np.ndarray) -> np.ndarray:
+        return self.bounds[1:].searchsorted(positions, "right")
+
+    def at(self, positions: np.ndarray, passage: np.ndarray | None = None) -> "Runs":
+        """The rows at these positions, as runs of one."""
+        passage = self.passages_at(positions) if passage is None else passage
+        numbers, rows = np.divmod(positions, self.samples.record_rows)
+        data, starts, stops = self.records.hold(numbers)
+        places = self._places.take(numbers, axis=0)
+        if not places[:, 0].all():
+            _, fresh = np.unique(np.where(places[:, 0], -1, numbers), return_index=True)
+            self._measure(numbers[fresh], data, starts[fresh], stops[fresh])
+            places = self._places.take(numbers, axis=0)
+        along = positions - self.bounds[passage]
+        return Runs(self, data, starts, places, rows, passage, along)
+
+    def _measure(
+        self, numbers: np.ndarray, data: np.ndarray, starts: np.ndarray, stops: np.ndarray
+    ) -> None:
+        """Finds the entries of these records, and checks that no gather can run out of one."""
+        rows = np.minimum(
+            self.length - numbers * self.samples.record_rows, self.samples.record_rows
+        )
+        places = np.empty((len(numbers), len(self.entries)), np.int32)
+        try:
+            for name, (first, stop) in self._parser.spans(data, starts, stops).items():
+                dtype, count = self.entries[name]
+                spare = stop - first - rows * count * dtype.itemsize
+                is_text = name in self.features and self.features[name].dtype == "string"
+                is_empty = (stop == first) & (name in _OPTIONAL)
+                if not (is_empty | (spare >= 0 if is_text else spare == 0)).all():
+                    raise ValueError(f"a record has too few or too many values of {name!r}")
+                places[:, self.columns[name]] = np.where(is_empty, -1, first - starts)
+        except ValueError as error:
+            for half in np.array_split(np.arange(len(numbers)), 2) if len(numbers) > 1 else ():
+                self._measure(numbers[half], data, starts[half], stops[half])
+            shard = self.records.shard_of(numbers[0])
+            raise DataError(
+                f"The shard {shard} is not as the manifest describes it: {error}."
+            ) from None
+        # The first column comes last, as other threads go by it.
+        self._places[numbers, 1:] = places[:, 1:]
+        self._places[numbers, 0] = places[:, 0]
+
+
+@dataclass(slots=True)
+class Runs:
+    """Runs of `width` rows, each within one passage. Results are `[runs, width, ...]`."""
+
+    split: SplitRows
+    data: np.ndarray
+    starts: np.ndarray  # of their records in `data`
+    places: np.ndarray  # of the entries in those
+    rows: np.ndarray  # in the record
+    passage: np.ndarray
+    along: np.ndarray  # in the passage
+    width: int = 1
+
+    def moved(self, distance: int, width: int) -> "Runs":
+        rows, along = self.rows + distance, self.along + distance
+        return Runs(
+            self.split, self.data, self.starts, self.places, rows, self.passage, along, width
+        )
+
+    def later(self, shift: int) -> tuple["Runs", np.ndarray]:
+        """The runs that lie `shift` rows on, and whether their series goes that far."""
+        split = self.split
+        positions = split.bounds[self.passage] + self.along
+        is_there = shift < split.pieces.bounds[split.pieces.at(positions) + 1] - positions
+        return split.at(positions + shift * is_there).moved(0, self.width), is_there
+
+    def values(self, name: str) -> np.ndarray:
+        """Of a feature, as it is stored."""
+        stored = self.split.features[name].stored
+        values = self._text(name) if stored.dtype == "string" else self._gather(name)
+        return values.reshape(len(self.rows), self.width, *stored.shape)
+
+    def ids(self) -> np.ndarray:
+        split, counting = self.split, np.arange(self.width)
+        firsts = split.first_ids[self.passage]
+        if split.are_ids_consecutive:
+            return (firsts + self.along)[:, None] + counting
+        steps = split.id_steps[self.passage]
+        ids = steps[:, None] * counting
+        ids += (firsts + self.along * steps)[:, None]
+        if split.lists_ids:
+            which, listed = self._optional("example_id")
+            ids[which] = listed
+        return ids
+
+    def made_up(self, names: Sequence[str]) -> np.ndarray | None:
+        """Whether any of these features was made up; None if none can be."""
+        all_names = self.split.samples.made_up
+        wanted = np.packbits([name in names for name in all_names] or False, bitorder="little")
+        if not wanted.any():
+            return None
+        which, bits = self._optional(MADE_UP)
+        found = np.zeros((len(self.rows), self.width), bool)
+        found[which] = (bits.reshape(-1, self.width, len(wanted)) & wanted).any(axis=2)
+        return found
+
+    def _optional(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The runs whose records have this entry, and their values."""
+        which = np.flatnonzero(self.places[:, self.split.columns[name]] > 0)
+        return which, self._gather(name, which)
+
+    def _gather(self, name: str, which: np.ndarray | slice = slice(None)) -> np.ndarray:
+        dtype, count = self.split.entries[name]
+        size = dtype.itemsize * count
+        starts = (self._entry(name) + self.rows * size)[which]
+        if not len(starts):
+            return np.zeros((0, self.width * count), dtype)
+        return gather(self.data, starts, self.width * size).view(dtype)
+
+    def _entry(self, name: str) -> np.ndarray:
+        return self.starts + self.places[:, self.split.columns[name]]
+
+    def _text(self, name: str) -> np.ndarray:
+        pairs = (self._gather(name) + self._entry(name)[:, None]).reshape(-1, 2)
+        view = self.data.data
+        return np.fromiter((view[a:b].tobytes() for a, b in pairs.tolist()), object, len(pairs))
