@@ -155,8 +155,3 @@ def lay_out_lanes(length: int, time_depth: int, starts: Sequence[int]) -> Layout
     steps = int(np.diff(starts, append=length).max())
     windows = ceil_div(steps, time_depth)
     return Layout(length, len(starts), time_depth, 0, steps, windows, starts=tuple(starts))
-
-
-def lay_out_rows(length: int) -> Layout:
-    """A dataset without windows: one lane, one step per record."""
-    return lay_out(length, batch_size=1, time_depth=1)

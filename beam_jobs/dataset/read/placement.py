@@ -1,11 +1,44 @@
-"""Where things lie in a written dataset: the layout of a split, and the cell of an id."""
+"""From the cells that a shard's index names to their records and their values."""
 
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.dataset.index import place_in_shard, read_index
+from beam_jobs.dataset.index import read_index
 from beam_jobs.dataset.manifest import Manifest
+from beam_jobs.dataset.read import sample_rows
+from beam_jobs.dataset.read.dataset import Dataset
+from beam_jobs.dataset.read.parsing import record_parser
 from transforms.sequence.cursors import Layout
+
+_PARSED_BYTES = 8 << 20
+
+
+def read_cells(
+    dataset: Dataset, split: str, shard_number: int, cells: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The `[cells, ...]` stored values of the features, the id and the flags."""
+    manifest, records = dataset.manifest, dataset.records(split)
+    shard = manifest.split(split).shards[shard_number]
+    numbers, places = manifest.layout.place(cells, shard.records)
+    numbers = numbers + records.shard_lengths[:shard_number].sum()
+    if manifest.samples:
+        positions = numbers * manifest.samples.record_rows + places[0]
+        found = sample_rows.of_split(dataset, split).at(positions).read(manifest.features)
+        return {name: values[:, 0] for name, values in found.items()}
+
+    # Records can be far larger than what is wanted of them, so only a few are parsed at a time.
+    parser, step = record_parser(manifest), max(1, _PARSED_BYTES * shard.records // shard.bytes)
+    distinct, which = np.unique(numbers, return_inverse=True)
+    found = {}
+    for first in range(0, len(distinct), step):
+        parsed = records.read(distinct[first : first + step], parser, manifest.cell_features)
+        own = np.flatnonzero((which >= first) & (which < first + step))
+        for name, values in parsed.items():
+            taken = values[(which[own] - first, *(place[own] for place in places))]
+            found.setdefault(name, np.empty((len(cells), *taken.shape[1:]), taken.dtype))[own] = (
+                taken
+            )
+    return found
 
 
 def written_layout(manifest: Manifest, split: str) -> Layout:
@@ -15,13 +48,13 @@ def written_layout(manifest: Manifest, split: str) -> Layout:
 def place_of(
     folder: str, manifest: Manifest, split: str, example_id: int
 ) -> tuple[int, tuple[int, ...]]:
-    """The record that holds an id of the split, and with windows its `(t, b)` in there."""
+    """The record that holds an id of the split, and where in there; see `RecordLayout.place`."""
     before = 0
     for shard in manifest.split(split).shards:
         if shard.min_id <= example_id <= shard.max_id:
-            index = read_index(storage.join(folder, shard.index))
-            if (cell := int(index.cells_of(np.array([example_id]))[0])) >= 0:
-                record, place = place_in_shard(manifest, shard, cell)
-                return before + record, place
+            cells = read_index(storage.join(folder, shard.index)).cells_of(np.array([example_id]))
+            if cells[0] >= 0:
+                records, places = manifest.layout.place(cells, shard.records)
+                return before + int(records[0]), tuple(int(place[0]) for place in places)
         before += shard.records
     raise KeyError(example_id)

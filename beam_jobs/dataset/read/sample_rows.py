@@ -1,13 +1,15 @@
 """The rows of one split of samples, gathered from any positions in a few array operations."""
 
 import functools
-from collections.abc import Sequence
+import weakref
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from beam_jobs.dataset import passages
 from beam_jobs.dataset.layouts.samples import MADE_UP, SampleLayout
+from beam_jobs.dataset.manifest import Feature
 from beam_jobs.dataset.read.dataset import Dataset
 from beam_jobs.dataset.read.parsing import Parser, gather
 from beam_jobs.errors import DataError
@@ -25,6 +27,9 @@ class SplitRows:
         layout, info = manifest.layout, manifest.split(split)
         assert isinstance(layout, SampleLayout) and info.passages
         self.features, self.samples = manifest.features, layout.samples
+        self.targets = {
+            n: (f.target_of, f.shift or 0) for n, f in self.features.items() if f.target_of
+        }
         self.entries = layout.entries(manifest.features)
         self.columns = {name: number for number, name in enumerate(self.entries)}
         self.records, self.length = dataset.records(split), info.rows
@@ -37,7 +42,9 @@ class SplitRows:
         self.column = functools.cache(column)
         lengths = column("rows")
         self.bounds, self.pieces = offsets(lengths), Pieces.of(column("segment"), lengths)
-        if self.bounds[-1] != info.rows:
+        records = self.bounds[:-1] // self.samples.record_rows
+        is_inside = records == (self.bounds[1:] - 1) // self.samples.record_rows
+        if self.bounds[-1] != info.rows or not is_inside.all():
             raise DataError(f"{dataset.folder}: {info.passages} and the manifest disagree on rows.")
         self.first_ids, self.id_steps = column("first_id"), column("id_step")
         has_steps = lengths > 1
@@ -96,6 +103,19 @@ class SplitRows:
         self._places[numbers, 0] = places[:, 0]
 
 
+_opened = weakref.WeakKeyDictionary[Dataset, dict[str, SplitRows]]()
+
+
+def of_split(dataset: Dataset, split: str) -> SplitRows:
+    opened = _opened.setdefault(dataset, {})
+    return opened.get(split) or opened.setdefault(split, SplitRows(dataset, split))
+
+
+def blank(feature: Feature) -> bytes | int:
+    """What padding holds."""
+    return b"" if feature.dtype == "string" else feature.stored.depth or 0
+
+
 @dataclass(slots=True)
 class Runs:
     """Runs of `width` rows, each within one passage. Results are `[runs, width, ...]`."""
@@ -115,7 +135,20 @@ class Runs:
             self.split, self.data, self.starts, self.places, rows, self.passage, along, width
         )
 
-    def later(self, shift: int) -> tuple["Runs", np.ndarray]:
+    def read(self, names: Collection[str]) -> dict[str, np.ndarray]:
+        """The stored values of these features and targets, with `example_id` and `valid`."""
+        targets, ids = self.split.targets, self.ids()
+        found = {name: self.values(name) for name in names if name not in targets}
+        is_valid = ids >= 0
+        for name, (source, shift) in targets.items():
+            later, is_there = self._later(shift)
+            is_valid &= later.are_labels(later.ids(), [source]) & is_there[:, None]
+            if name in names:
+                found[name] = later.values(source)
+                found[name][~is_there] = blank(self.split.features[name])
+        return found | {"example_id": ids, "valid": is_valid}
+
+    def _later(self, shift: int) -> tuple["Runs", np.ndarray]:
         """The runs that lie `shift` rows on, and whether their series goes that far."""
         split = self.split
         positions = split.bounds[self.passage] + self.along
@@ -141,16 +174,14 @@ class Runs:
             ids[which] = listed
         return ids
 
-    def made_up(self, names: Sequence[str]) -> np.ndarray | None:
-        """Whether any of these features was made up; None if none can be."""
-        all_names = self.split.samples.made_up
-        wanted = np.packbits([name in names for name in all_names] or False, bitorder="little")
-        if not wanted.any():
-            return None
-        which, bits = self._optional(MADE_UP)
-        found = np.zeros((len(self.rows), self.width), bool)
-        found[which] = (bits.reshape(-1, self.width, len(wanted)) & wanted).any(axis=2)
-        return found
+    def are_labels(self, ids: np.ndarray, names: Collection[str]) -> np.ndarray:
+        """Where a row was read, and none of these features was made up."""
+        is_label = ids >= 0
+        if any(bits := [name in names for name in self.split.samples.made_up]):
+            wanted = np.packbits(bits, bitorder="little")
+            which, found = self._optional(MADE_UP)
+            is_label[which] &= ~(found.reshape(-1, self.width, len(wanted)) & wanted).any(axis=2)
+        return is_label
 
     def _optional(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The runs whose records have this entry, and their values."""

@@ -16,7 +16,7 @@ from beam_jobs.dataset.layouts.samples import SampleLayout
 from beam_jobs.dataset.manifest import Feature, Manifest
 from beam_jobs.dataset.read.dataset import Dataset
 from beam_jobs.dataset.read.parsing import expand
-from beam_jobs.dataset.read.sample_rows import Runs, SplitRows
+from beam_jobs.dataset.read.sample_rows import Runs, SplitRows, blank, of_split
 from beam_jobs.errors import JobError, suggest
 from transforms.arrays.ranges import offsets
 from transforms.sequence.samples import Pieces, Sampler
@@ -51,7 +51,7 @@ class SampleSource:
         self._check_size(1)
 
         earlier = layout.earlier_splits(split) if cut.reaches_back else ()
-        self._splits = [SplitRows(dataset, name) for name in (split, *earlier)]
+        self._splits = [of_split(dataset, name) for name in (split, *earlier)]
         self._rows = self._splits[0]
         # The positions of earlier splits count on from the end of this one.
         self._bases = offsets([each.length for each in self._splits])
@@ -62,9 +62,8 @@ class SampleSource:
         self._sampler = Sampler(cut, pieces[0], pieces[1:])
         self._opens = [_find_openings(self._splits[n:]) for n in range(len(self._splits))]
 
-        self._targets = {name: f for name, f in manifest.features.items() if f.target_of}
         self._first = 1 - cut.lag - cut.context
-        farthest = max((feature.shift or 0 for feature in self._targets.values()), default=0)
+        farthest = max((feature.shift or 0 for feature in manifest.features.values()), default=0)
         self._last = max(cut.horizon - 1, farthest - cut.lag, 0)
         self._distances = np.append(np.arange(cut.context) + self._first, np.arange(cut.horizon))
 
@@ -118,6 +117,8 @@ class SampleSource:
         for name in (name for name in self._future if name in own.calendar):
             steps = (own.shift + np.arange(own.horizon)) * (own.every or 0)
             times = rows.column("time")[passage, None] + steps
+            from beam_jobs.dataset.read.readable import calendar_values
+
             batch[f"future_{name}"] = calendar_values(self._manifest, name, times)
         return self._loaded(batch | {"series_id": series_ids})
 
@@ -165,7 +166,7 @@ class SampleSource:
         return batch
 
     def _read_context(self, runs: Runs, opens: np.ndarray) -> Batch:
-        batch = read_rows(runs, self._context, self._targets)
+        batch = runs.read(self._context)
         batch["reset"] = np.zeros(batch["valid"].shape, bool)
         batch["reset"][:, 0] = opens[runs.passage] & (runs.along == 0)
         return batch
@@ -175,7 +176,7 @@ class SampleSource:
             return {}
         batch = {f"future_{name}": runs.values(name) for name in self._future}
         ids = runs.ids()
-        is_label = _are_labels(runs, ids, self._layout.samples.future)
+        is_label = runs.are_labels(ids, self._layout.samples.future)
         return batch | {"future_example_id": ids, "future_valid": is_label}
 
     def _loaded(self, batch: Batch) -> Batch:
@@ -192,31 +193,6 @@ class SampleSource:
                 f"limit on one batch is {_MOST_BATCH_BYTES >> 30} GiB. Ask for fewer samples or "
                 "`features` at a time, or lower `context` or `horizon`."
             )
-
-
-def read_rows(runs: Runs, names: Iterable[str], targets: dict[str, Feature]) -> Batch:
-    """The stored values of features and targets, with `example_id` and `valid`."""
-    batch = {name: runs.values(name) for name in names if name not in targets}
-    ids = runs.ids()
-    is_valid = ids >= 0
-    for name, target in targets.items():
-        assert target.target_of
-        later, is_there = runs.later(target.shift or 0)
-        is_valid &= _are_labels(later, later.ids(), [target.target_of]) & is_there[:, None]
-        if name in names:
-            batch[name] = later.values(target.target_of)
-            batch[name][~is_there] = blank(target)
-    return batch | {"example_id": ids, "valid": is_valid}
-
-
-def blank(feature: Feature) -> bytes | int:
-    """What padding holds."""
-    return b"" if feature.dtype == "string" else feature.stored.depth or 0
-
-
-def _are_labels(runs: Runs, ids: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    is_made_up = runs.made_up(names)
-    return ids >= 0 if is_made_up is None else (ids >= 0) & ~is_made_up
 
 
 def _of_one_row(feature: Feature) -> Feature:

@@ -1,26 +1,26 @@
-"""Reads a whole dataset again, and checks it against its manifest and the window formula."""
+"""Reads a whole dataset again, and checks it against its manifest and its layout."""
 
-import itertools
-from collections.abc import Iterator
+import abc
+import json
 
 import numpy as np
-import pyarrow as pa
-from tfx_bsl.coders import example_coder
 
 from beam_jobs import storage
 from beam_jobs.dataset import manifest as manifests
-from beam_jobs.dataset.index import ShardIndex, read_index
-from beam_jobs.dataset.manifest import Manifest, Shard, Split
-from beam_jobs.dataset.read import shards
+from beam_jobs.dataset.index import read_index
+from beam_jobs.dataset.layouts import RecordLayout, RowLayout, SampleLayout, WindowLayout
+from beam_jobs.dataset.manifest import Manifest, Shard
+from beam_jobs.dataset.read import sample_rows, shards
+from beam_jobs.dataset.read.dataset import Dataset
+from beam_jobs.dataset.read.parsing import record_parser
+from beam_jobs.dataset.series import read_series
 from beam_jobs.dataset.sources import read_sources, sha256_of
 from beam_jobs.dataset.statistics import read_statistics
 from beam_jobs.errors import DataError
 from transforms.arrays import hashing
-from transforms.arrays.text import flat_bytes
-from transforms.sequence import cursors
-from transforms.sequence.cursors import Layout
 
 _BATCH_BYTES = 8 << 20
+_WORKING_BYTES_PER_CELL = 32
 
 
 def verify(folder: str) -> Manifest:
@@ -30,10 +30,17 @@ def verify(folder: str) -> Manifest:
         raise DataError(f"{folder} holds no dataset: it has no {manifests.FILE_NAME}.")
     _check_files(folder, manifest)
     _check_sums(folder, manifest)
-    seen = _IdSet(manifest)
+    dataset, seen = Dataset(folder, manifest), _IdSet(manifest)
+    series = read_series(storage.join(folder, manifest.series)).num_rows if manifest.series else 0
+    without_id = 0
     for name, split in manifest.splits.items():
         shards.check_shards(folder, name, split)
-        _SplitCheck(folder, manifest, name, seen).run()
+        without_id += _CHECKS[type(manifest.layout)](dataset, name, seen, series).run()
+    inserted, dropped = manifest.rows.inserted, manifest.rows.dropped
+    _require(
+        max(inserted - dropped, 0) <= without_id <= inserted,
+        f"{folder}: {without_id} written rows have no id, but {inserted} were inserted.",
+    )
     return manifest
 
 
@@ -55,20 +62,27 @@ def _check_files(folder: str, manifest: Manifest) -> None:
 def _check_sums(folder: str, manifest: Manifest) -> None:
     rows, splits = manifest.rows, manifest.splits.values()
     with storage.open_file(storage.join(folder, manifest.rejected)) as file:
-        rejected = sum(1 for _ in file)
+        rejected = sum(_ids_left_unused(line) for line in file)
     sums = {
         "rows read": (rows.read, sum(read_sources(folder, manifest).rows)),
         "ids": (manifest.ids.next - manifest.ids.start, rows.read),
         "rows rejected": (rows.rejected, rejected),
         "rows dropped": (rows.dropped, sum(split.dropped for split in splits)),
         "rows written": (rows.written, sum(split.rows - split.dropped for split in splits)),
-        "rows in all": (rows.read, rows.written + rows.rejected + rows.dropped),
+        "rows in all": (
+            rows.read + rows.inserted,
+            rows.written + rows.rejected + rows.filtered + rows.dropped,
+        ),
     }
     for what, (claimed, found) in sums.items():
         _require(
             claimed == found,
             f"{folder}: the manifest has {claimed} {what}, but they add up to {found}.",
         )
+
+
+def _ids_left_unused(rejected_row: bytes) -> int:
+    return json.loads(rejected_row).get("steps", 1)
 
 
 class _IdSet:
@@ -88,135 +102,134 @@ class _IdSet:
         np.bitwise_or.at(self._bits, numbers >> 3, bits)
 
 
-class _SplitCheck:
-    def __init__(self, folder: str, manifest: Manifest, name: str, seen: _IdSet) -> None:
-        self._folder, self._manifest, self._name, self._seen = folder, manifest, name, seen
-        self._split = manifest.splits[name]
-        self._layout = _layout_of(manifest, name, self._split)
-        self._owned_steps = self._layout.owned_steps()
-        self._rows = 0
-        self._fingerprint = 0
+class _SplitCheck(abc.ABC):
+    def __init__(self, dataset: Dataset, name: str, seen: _IdSet, series: int) -> None:
+        self.dataset, self.name, self._seen, self._series = dataset, name, seen, series
+        self.manifest, self.split = dataset.manifest, dataset.manifest.splits[name]
+        self.grid = self.manifest.layout.written_grid(name, self.split)
 
-    def run(self) -> None:
-        first = 0
-        for shard in self._split.shards:
-            self._check_shard(shard, first)
-            first += shard.records
-        expected = self._split.rows - self._split.dropped
-        _require(self._rows == expected, f"{self._name} holds {self._rows} rows, not {expected}.")
+    def run(self) -> int:
+        """Gives the number of written rows that have no id."""
         _require(
-            not self._fingerprint, f"In {self._name}, lanes that overlap disagree on their ids."
+            self.grid.windows == self.split.records,
+            f"{self.name} has {self.split.records} records; its layout has {self.grid.windows}.",
         )
+        first = rows = 0
+        for shard in self.split.shards:
+            rows += self._check_shard(shard, first)
+            first += shard.records
+        expected = self.split.rows - self.split.dropped
+        _require(
+            0 <= expected - rows <= self.manifest.rows.inserted,
+            f"{self.name} holds {rows} rows, not {expected}.",
+        )
+        self.check_whole()
+        return expected - rows
 
-    def _check_shard(self, shard: Shard, first: int) -> None:
-        path = storage.join(self._folder, shard.path)
-        index = read_index(storage.join(self._folder, shard.index))
-        done = 0
-        for batch in _batches(shards.read_records(self._folder, shard, self._manifest.compression)):
-            columns = _decode(batch, self._manifest, path)
-            self._check_records(columns, first + done, len(batch), path)
-            self._check_index(columns["example_id"], index, shard, first, done, path)
-            done += len(batch)
+    def _check_shard(self, shard: Shard, first: int) -> int:
+        grid, path = self.grid, storage.join(self.dataset.folder, shard.path)
+        index = read_index(storage.join(self.dataset.folder, shard.index))
+        layout, owned_steps, rows = self.manifest.layout, grid.owned_steps(), 0
+        size = layout.record_bytes(self.manifest.features, {}) + shard.bytes // shard.records
+        step = max(1, _BATCH_BYTES // (size + _WORKING_BYTES_PER_CELL * layout.cells_per_record))
+        for start in range(first, first + shard.records, step):
+            stop = min(start + step, first + shard.records)
+            positions = grid.positions(start, stop).reshape(-1, grid.batch_size)
+            steps = np.arange(start * grid.time_depth, stop * grid.time_depth)[:, None]
+            is_owned = steps < owned_steps
+            ids = self.check_records(np.arange(start, stop), positions, is_owned, path)
+            is_listed = is_owned & (ids != -1)
+            self._seen.add_new(ids[is_listed], path)
+            cells = steps + (np.arange(grid.batch_size) * shard.records - first) * grid.time_depth
+            agrees = (index.cells_of(ids[is_listed]) == cells[is_listed]).all()
+            _require(agrees, f"{path} does not hold its ids where they were written.")
+            rows += int(is_listed.sum())
         _require(
             sha256_of(path) == shard.sha256, f"The shard {path} is damaged: its checksum is wrong."
         )
+        return rows
 
-    def _check_records(
-        self, columns: dict[str, np.ndarray], first: int, count: int, path: str
-    ) -> None:
-        layout, windows = self._layout, self._manifest.windows
-        positions = layout.positions(first, first + count).reshape(-1, layout.batch_size)
-        ids = columns["example_id"].reshape(positions.shape)
-        is_real, is_inside = ids != -1, positions >= 0
-        may_pad = windows and windows.align_series
+    def check_series_ids(self, series_ids: np.ndarray, where: str) -> None:
+        is_known = (series_ids >= 0) & (series_ids < self._series)
+        _require(is_known.all(), f"{where} has a series_id that is not in the table of series.")
+
+    @abc.abstractmethod
+    def check_records(
+        self, numbers: np.ndarray, positions: np.ndarray, is_owned: np.ndarray, path: str
+    ) -> np.ndarray:
+        """Gives the ids of their cells. These, and the two other arrays, are `[steps, lanes]`."""
+
+    @abc.abstractmethod
+    def check_whole(self) -> None:
+        """What can be said only of all records together."""
+
+
+class _CellCheck(_SplitCheck):
+    _fingerprint = 0
+
+    def check_records(
+        self, numbers: np.ndarray, positions: np.ndarray, is_owned: np.ndarray, path: str
+    ) -> np.ndarray:
+        manifest, layout = self.manifest, self.manifest.layout
+        parsed = self.dataset.records(self.name).read(numbers, record_parser(manifest))
+        cells = {name: parsed[name].reshape(positions.shape) for name in layout.companions}
+        ids = cells["example_id"]
+        has_id, is_inside = ids != -1, positions >= 0
+        may_lack_ids = manifest.rows.inserted or layout.settings.get("align_series")
         _require(
-            (is_real == is_inside).all() or (may_pad and (is_real <= is_inside).all()),
+            (has_id <= is_inside if may_lack_ids else has_id == is_inside).all(),
             f"{path} has padding where the layout has none, or rows where it has padding.",
         )
-        if windows:
-            in_order = (columns["window"] == np.arange(first, first + count)).all()
+        for name in layout.counters:
             _require(
-                in_order, f"{path} breaks its lanes: its windows do not count on from {first}."
+                (parsed[name] == numbers).all(),
+                f"{path} breaks its lanes: its windows do not count on from {numbers[0]}.",
             )
-            reset, valid = (columns[name].reshape(ids.shape) > 0 for name in ("reset", "valid"))
-            must_reset = positions == 0
-            must_reset[: 0 if first else 1] = True
-            is_sound = (reset | valid) <= is_real
-            _require(
-                (is_sound & (reset >= (must_reset & is_real))).all(),
-                f"{path} has a wrong reset or valid.",
-            )
-        steps = np.arange(len(ids))[:, None] + first * layout.time_depth
-        is_owned = steps < self._owned_steps
-        self._seen.add_new(ids[is_owned & is_real], path)
-        self._rows += int((is_owned & is_real).sum())
-        if layout.repeated:
+        is_sound = (cells.get("valid", 0) > 0) <= has_id
+        if "reset" in cells:
+            must_reset, reset = positions == 0, cells["reset"] > 0
+            must_reset[: 0 if numbers[0] else 1] = True
+            may_reset = is_inside if manifest.rows.inserted else has_id
+            is_sound &= (reset <= may_reset) & (reset >= (must_reset & has_id))
+        _require(is_sound.all(), f"{path} has a wrong reset or valid.")
+        if "series_id" in cells:
+            self.check_series_ids(cells["series_id"][has_id], path)
+        if self.grid.repeated:
             # A position's first cell counts against all its others: they cancel if the ids agree.
-            weights = np.where(is_owned, 1 - layout.times_held(positions), 1)[is_inside]
+            weights = np.where(is_owned, 1 - self.grid.times_held(positions), 1)[is_inside]
             marks = hashing.mix(hashing.mix(positions[is_inside]) ^ ids[is_inside].view(np.uint64))
-            self._fingerprint = (
-                self._fingerprint + int((marks * weights.view(np.uint64)).sum())
-            ) % 2**64
+            self._fingerprint += int((marks * weights.view(np.uint64)).sum())
+        return ids
 
-    def _check_index(
-        self,
-        flat_ids: np.ndarray,
-        index: ShardIndex,
-        shard: Shard,
-        first: int,
-        done: int,
-        path: str,
-    ) -> None:
-        layout = self._layout
-        ids = flat_ids.reshape(-1, layout.batch_size)
-        steps = np.arange(len(ids))[:, None] + done * layout.time_depth
-        is_listed = (steps + first * layout.time_depth < self._owned_steps) & (ids >= 0)
-        cells = steps + np.arange(layout.batch_size) * shard.records * layout.time_depth
-        agrees = (index.cells_of(ids[is_listed]) == cells[is_listed]).all()
-        _require(agrees, f"{path} does not hold its ids where they were written.")
+    def check_whole(self) -> None:
+        are_equal = self._fingerprint % 2**64 == 0
+        _require(are_equal, f"In {self.name}, lanes that overlap disagree on their ids.")
 
 
-def _layout_of(manifest: Manifest, name: str, split: Split) -> Layout:
-    windows = manifest.windows
-    layout = cursors.lay_out_rows(split.positions)
-    if windows:
-        given = manifest.job.get("windows", {})
-        spacing, count = (
-            value.get(name) if isinstance(value, dict) else value
-            for value in (given.get("inter_cursor_space"), given.get("count"))
+class _SampleCheck(_SplitCheck):
+    def check_records(
+        self, numbers: np.ndarray, positions: np.ndarray, is_owned: np.ndarray, path: str
+    ) -> np.ndarray:
+        rows, ids = sample_rows.of_split(self.dataset, self.name), np.full(positions.shape, -1)
+        ids[is_owned] = rows.at(positions[is_owned]).ids()[:, 0]
+        return ids
+
+    def check_whole(self) -> None:
+        layout, where = self.manifest.layout, f"The table {self.split.passages}"
+        assert isinstance(layout, SampleLayout)
+        rows = sample_rows.of_split(self.dataset, self.name)
+        self.check_series_ids(rows.column("series_id"), where)
+        _require((np.diff(rows.pieces.segments) > 0).all(), f"{where} has series out of order.")
+        pieces = {n: sample_rows.of_split(self.dataset, n).pieces for n in self.manifest.splits}
+        count = len(layout.samplers(pieces)[self.name])
+        _require(
+            count == self.split.samples,
+            f"{self.name} gives {count} samples, but the manifest has {self.split.samples}.",
         )
-        sizes = (split.positions, windows.batch_size, windows.time_depth)
-        layout = cursors.lay_out(*sizes, spacing, windows.end, count, windows.align_series)
-    _require(
-        layout.windows == split.records,
-        f"{name} has {split.records} records; its layout has {layout.windows}.",
-    )
-    return layout
 
 
-def _batches(records: Iterator[bytes]) -> Iterator[list[bytes]]:
-    for record in records:
-        yield [record, *itertools.islice(records, _BATCH_BYTES // (len(record) + 64))]
-
-
-def _decode(records: list[bytes], manifest: Manifest, path: str) -> dict[str, np.ndarray]:
-    """The integer features. tfx-bsl's parser is used because it shares no code with our writer."""
-    try:
-        batch = example_coder.ExamplesToRecordBatchDecoder().DecodeBatch(records)
-    except RuntimeError as error:
-        raise DataError(f"{path} holds a record that is no tf.train.Example: {error}") from None
-    cells = int(np.prod(manifest.cell_shape))
-    sizes = {n: (f.stored.dtype, cells * f.stored.size) for n, f in manifest.cell_features.items()}
-    sizes |= {"window": ("int64", 1)} if manifest.windows else {}
-    _require(set(batch.schema.names) == set(sizes), f"{path} has other features than the manifest.")
-    integers = {}
-    for name, (dtype, size) in sizes.items():
-        lists = batch.column(name)
-        _require(pa.types.is_large_list(lists.type), f"{path} has no values of {name!r}.")
-        lengths = np.diff(lists.offsets.to_numpy())
-        if dtype in ("uint8", "float64") and (lengths == 1).all():
-            lengths = np.diff(flat_bytes(lists.values)[1]) / np.dtype(dtype).itemsize
-        _require((lengths == size).all(), f"{path} has a record without {size} values of {name!r}.")
-        if dtype == "int64":
-            integers[name] = lists.values.to_numpy()
-    return integers
+_CHECKS: dict[type[RecordLayout], type[_SplitCheck]] = {
+    RowLayout: _CellCheck,
+    WindowLayout: _CellCheck,
+    SampleLayout: _SampleCheck,
+}
