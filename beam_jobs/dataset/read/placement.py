@@ -8,6 +8,7 @@ from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.dataset.read import sample_rows
 from beam_jobs.dataset.read.dataset import Dataset
 from beam_jobs.dataset.read.parsing import record_parser
+from beam_jobs.errors import DataError
 from transforms.sequence.cursors import Layout
 
 _PARSED_BYTES = 8 << 20
@@ -19,10 +20,14 @@ def read_cells(
     """The `[cells, ...]` stored values of the features, the id and the flags."""
     manifest, records = dataset.manifest, dataset.records(split)
     shard = manifest.split(split).shards[shard_number]
-    numbers, places = manifest.layout.place(cells, shard.records)
-    numbers = numbers + records.shard_lengths[:shard_number].sum()
+    layout, first = manifest.layout, int(records.shard_lengths[:shard_number].sum())
+    numbers, places = layout.place(cells, shard.records)
+    numbers = numbers + first
+    positions = first * layout.cells_per_record + cells  # where there is one lane
+    is_past = cells >= shard.records * layout.cells_per_record
+    if is_past.any() or (manifest.samples and (positions >= manifest.split(split).rows).any()):
+        raise DataError(f"The index {storage.join(dataset.folder, shard.index)} is damaged.")
     if manifest.samples:
-        positions = numbers * manifest.samples.record_rows + places[0]
         found = sample_rows.of_split(dataset, split).at(positions).read(manifest.features)
         return {name: values[:, 0] for name, values in found.items()}
 
