@@ -9,7 +9,14 @@
 Each format's `Reader` gives untyped `Raw` batches; `convert` types them all in the same way.
 """
 
-from beam_jobs.inputs.columns import START, Column, feature_column, requested_columns
+from beam_jobs.inputs.columns import (
+    START,
+    Column,
+    feature_column,
+    length_column,
+    names_images,
+    requested_columns,
+)
 from beam_jobs.inputs.files import InputFile, find_files, group_files
 from beam_jobs.inputs.memory import convert_table
 from beam_jobs.inputs.readers.objects import rows_to_table
@@ -32,6 +39,8 @@ __all__ = [
     "feature_column",
     "find_files",
     "group_files",
+    "length_column",
+    "names_images",
     "open_source",
     "plan_tasks",
     "read_task",

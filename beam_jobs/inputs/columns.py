@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from beam_jobs.config import Feature, Job
 from beam_jobs.config.feature import Span
+from beam_jobs.inputs.files import input_folders
 from transforms.arrays import exact
 from transforms.features.grammar import Grammar
 
@@ -34,6 +35,11 @@ def feature_column(name: str) -> str:
     return f"feature/{name}"
 
 
+def length_column(name: str) -> str:
+    """Of a feature with `max_length`."""
+    return f"length/{name}"
+
+
 @dataclass(frozen=True)
 class Column:
     """One typed column of a block.
@@ -51,7 +57,7 @@ class Column:
     must_be_finite: bool = False
     time_format: str | None = None
     decode: str | None = None
-    packed_dtype: str | None = None  # of the values inside `decode: raw` bytes
+    packed_dtype: str | None = None  # of the values inside `decode: raw` bytes, or of deep pixels
     resize: bool = False
     is_encoded: bool = False
     separator: str | None = None  # joins a list of tokens into the one text that is stored
@@ -61,6 +67,11 @@ class Column:
     is_unit_sampled: bool = False  # of a count from 1970
     is_float32: bool = False  # an order key that carries float32's rounding
     is_shape_sampled: bool = False  # an image's, so the job never asked to drop its colours
+    is_unit_scaled: bool = False  # divided by 255
+    folders: tuple[str, ...] = ()  # of the input, which `decode: image_file` may not leave
+    max_length: int | None = None
+    item_shape: tuple[int, ...] = ()  # of one item of a list with `max_length`
+    is_length: bool = False  # whether it holds that list's length, before the cut
     widths: tuple[int, ...] | None = None  # values from each source, where lists are stacked
 
     @property
@@ -74,9 +85,13 @@ class Column:
         return math.prod(self.shape or ())
 
     @property
+    def is_image(self) -> bool:
+        return self.decode in ("image", "image_file")
+
+    @property
     def stored_dtype(self) -> str:
         """Decoded values stay in their packed type until the transform widens them."""
-        return "uint8" if self.decode == "image" else self.packed_dtype or self.dtype
+        return self.packed_dtype or ("uint8" if self.is_image else self.dtype)
 
     @property
     def arrow_type(self) -> pa.DataType:
@@ -85,8 +100,27 @@ class Column:
         return pa.list_(element, self.size) if self.shape else element
 
 
+def names_images(job: Job) -> bool:
+    return any(feature.decode == "image_file" for feature in job.features.values())
+
+
+def _length_of(column: Column) -> Column:
+    name = length_column(column.name.removeprefix(feature_column("")))
+    return Column(
+        name,
+        column.sources,
+        "int64",
+        column.setting,
+        column.shape,
+        max_length=column.max_length,
+        is_length=True,
+    )
+
+
 def requested_columns(job: Job) -> list[Column]:
-    columns = [_of_feature(name, feature) for name, feature in job.features.items()]
+    folders = input_folders(job.input) if names_images(job) else ()
+    columns = [_of_feature(name, feature, folders) for name, feature in job.features.items()]
+    columns += [_length_of(column) for column in columns if column.max_length]
     sequence = job.sequence
     for number, source in enumerate(sequence.series_by):
         columns.append(Column(f"key/{number}", (source,), "string", "sequence.series_by"))
@@ -116,7 +150,7 @@ def _format_of_feature(job: Job, source: str) -> str | None:
     return None
 
 
-def _of_feature(name: str, feature: Feature) -> Column:
+def _of_feature(name: str, feature: Feature, folders: tuple[str, ...]) -> Column:
     dtype = feature.value_dtype
     shape = feature.shape
     if feature.encode:  # here `shape` describes the encoding, not the text
@@ -133,6 +167,9 @@ def _of_feature(name: str, feature: Feature) -> Column:
         decode=feature.decode,
         packed_dtype=feature.dtype if feature.decode == "raw" else None,
         resize=feature.resize,
+        is_unit_scaled=feature.scale == "unit",
+        folders=folders,
+        max_length=feature.max_length,
         is_encoded=feature.encode is not None,
         separator=feature.separator if feature.encode == "multi_hot" else None,
         grammar=feature.grammar,

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from posixpath import basename, dirname
 
 from beam_jobs import limits, storage
 from beam_jobs.config.input import Input
@@ -26,6 +27,10 @@ _LITTER = re.compile(
     r"|_(success|temporary|metadata|common_metadata|spark_metadata|(started|committed)_\w+)",
     re.IGNORECASE | re.DOTALL,
 )
+_UNFINISHED = re.compile(r"_tmp\..*|.*\._COPYING_")
+_SPARK_FOLDER = re.compile(r"_[^=]*")
+_TFDS_SHARD = re.compile(r"\.tfrecord[^/]*$")
+_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _NOTES = re.compile(r"(readme|licen[sc]e)(\.(txt|rst))?|.*\.(md|ya?ml|py|ipynb)", re.IGNORECASE)
 
 
@@ -38,13 +43,30 @@ class InputFile:
     stamp: str
 
 
-def find_files(input: Input, exclude: Sequence[str] = ()) -> list[InputFile]:
+class Listing(list[InputFile]):
+    """Input files, with warnings about those that were left out."""
+
+    warnings: tuple[str, ...] = ()
+
+
+def find_files(input: Input, exclude: Sequence[str] = (), skips_images: bool = False) -> Listing:
     """The input in id order. Scans of folders and globs never take what is in `exclude`."""
-    files: list[InputFile] = []
+    files = Listing()
     matched_by: dict[str, str] = {}
     for split, paths in input.path.items():
         for path in map(storage.absolute, paths):
-            for info in _match(path, exclude):
+            try:
+                info = storage.stat(path)
+                found, unfinished = ([info], []) if info else _scan(path, exclude, skips_images)
+            except OSError as error:
+                raise JobError(f"input.path: cannot list {path}: {error}") from None
+            if unfinished:
+                others = f" and {len(unfinished) - 1:,} more" * (len(unfinished) > 1)
+                files.warnings += (
+                    f"Skipped {min(unfinished)}{others}: Spark and Hadoop name unfinished output "
+                    "so. To read it, name it in `input.path`.",
+                )
+            for info in found:
                 if info.path in matched_by:
                     raise JobError(
                         f"input.path takes {info.path} twice, through {matched_by[info.path]} and "
@@ -53,6 +75,18 @@ def find_files(input: Input, exclude: Sequence[str] = ()) -> list[InputFile]:
                 matched_by[info.path] = f"{path} ({split})"
                 files.append(InputFile(len(files), split, info.path, info.size, info.stamp))
     return files
+
+
+def input_folders(input: Input) -> tuple[str, ...]:
+    """For each path: the folder itself, that of a file, or the one above a glob's wildcards."""
+
+    def folder_of(path: str) -> str:
+        if storage.stat(path):
+            return path.rpartition("/")[0] or "/"
+        return _split_glob(path)[0] if _WILDCARD.search(path) and not os.path.isdir(path) else path
+
+    paths = (storage.absolute(path) for paths in input.path.values() for path in paths)
+    return tuple(dict.fromkeys(map(folder_of, paths)))
 
 
 def group_files(
@@ -81,56 +115,79 @@ def natural_key(path: str) -> tuple[list[list[str | int]], str]:
     return [[int(p) if i % 2 else p for i, p in enumerate(name)] for name in names], path
 
 
-def _match(path: str, exclude: Sequence[str]) -> list[FileInfo]:
-    try:
-        if info := storage.stat(path):
-            return [info]
-        root, pattern, found = path, ["**"], storage.walk(path)
-        is_folder = bool(found) or os.path.isdir(path)
-        if not is_folder and _WILDCARD.search(path):
-            root, pattern = _split_glob(path)
-            found = _expand(root, pattern)
-        ours = _OwnFiles(root, exclude)
-        named = [name for name in pattern if name.startswith((".", "_"))]
-        kept = [
-            info
-            for info in found
-            if not ours.holds(info.path)
-            and not _is_litter(_below(root, info.path), named)
-            and not (pattern[-1] in ("*", "**") and _NOTES.fullmatch(info.path.rpartition("/")[2]))
-        ]
-        if pattern[-1] in ("*", "**"):
-            kept = _without_annotations(kept)
-    except OSError as error:
-        raise JobError(f"input.path: cannot list {path}: {error}") from None
-    if kept:
-        return sorted(kept, key=lambda info: natural_key(info.path))
-    if found:
+def _scan(
+    path: str, exclude: Sequence[str], skips_images: bool
+) -> tuple[list[FileInfo], list[str]]:
+    """The data in a folder or glob, and the paths that look like unfinished output."""
+    root, pattern, found = path, ["**"], storage.walk(path)
+    is_folder = bool(found) or os.path.isdir(path)
+    if not is_folder and _WILDCARD.search(path):
+        root, pattern = _split_glob(path)
+        found = _expand(root, pattern)
+    if not found:
+        problem = f"the folder {path} is empty" if is_folder else f"no file matches {path}"
+        raise JobError(f"input.path: {problem}.")
+    ours = _OwnFiles(root, exclude)
+    named = [name for name in pattern if name.startswith((".", "_"))]
+    kept = [
+        info
+        for info in found
+        if not ours.holds(info.path)
+        and not _has_name(_LITTER, _below(root, info.path), named)
+        and not (skips_images and _is_image(info))
+    ]
+    if pattern[-1] in ("*", "**"):
+        kept = _without_notes(kept)
+    if not kept:
         raise JobError(
             f"input.path: {path} holds only hidden files, notes or the output of a job. "
             "To read such a file, name it in full."
         )
-    raise JobError(
-        f"input.path: the folder {path} is empty."
-        if is_folder
-        else f"input.path: no file matches {path}."
-    )
+    _refuse_logged_tables(kept)
+    unfinished = {
+        info.path
+        for info in kept
+        if _has_name(_UNFINISHED, _below(root, info.path), named)
+        or (_has_name(_SPARK_FOLDER, _below(root, info.path)[:-1], named) and not _is_image(info))
+    }
+    finished = [info for info in kept if info.path not in unfinished]
+    data = sorted(finished or kept, key=lambda info: natural_key(info.path))
+    return data, list(unfinished) if finished else []
 
 
-def _without_annotations(found: list[FileInfo]) -> list[FileInfo]:
-    """A folder of images often has a list of classes or of boxes beside them."""
-    if 2 * sum(info.path.lower().endswith(IMAGE_SUFFIXES) for info in found) <= len(found):
+def _is_image(info: FileInfo) -> bool:
+    return info.path.lower().endswith(IMAGE_SUFFIXES)
+
+
+def _without_notes(found: list[FileInfo]) -> list[FileInfo]:
+    """Without READMEs, what TFDS keeps beside its shards, and lists of classes among images."""
+    found = [info for info in found if not _NOTES.fullmatch(basename(info.path))]
+    described = {dirname(info.path) for info in found if info.path.endswith("/dataset_info.json")}
+    tfds = described & {dirname(info.path) for info in found if _TFDS_SHARD.search(info.path)}
+    found = [i for i in found if dirname(i.path) not in tfds or _TFDS_SHARD.search(i.path)]
+    if 2 * sum(map(_is_image, found)) <= len(found):
         return found
     return [info for info in found if not info.path.lower().endswith(_ANNOTATION_SUFFIXES)]
+
+
+def _refuse_logged_tables(found: list[FileInfo]) -> None:
+    """Such a table's files also hold the rows that its log has deleted or replaced."""
+    folders = {dirname(info.path) for info in found if info.path.endswith(".parquet")}
+    for folder in sorted({re.sub(r"(/[^/]*=[^/]*)+$", "", folder) for folder in folders}):
+        for log in _TABLE_LOGS.keys() & storage.list_names(folder):
+            raise JobError(
+                f"input.path: {folder} is a {_TABLE_LOGS[log]} table, whose files also hold "
+                "deleted rows. Export its current version as plain Parquet."
+            )
 
 
 def _below(root: str, path: str) -> list[str]:
     return path[len(root) :].lstrip("/").split("/")
 
 
-def _is_litter(names: Iterable[str], asked_for: list[str]) -> bool:
+def _has_name(kind: re.Pattern[str], names: Iterable[str], asked_for: list[str]) -> bool:
     return any(
-        _LITTER.fullmatch(name) and not any(fnmatch.fnmatchcase(name, p) for p in asked_for)
+        kind.fullmatch(name) and not any(fnmatch.fnmatchcase(name, p) for p in asked_for)
         for name in names
     )
 

@@ -11,8 +11,8 @@ from beam_jobs.config import Job
 from beam_jobs.config.feature import Span
 from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError, JobError, suggest
-from beam_jobs.inputs.columns import START, Column, requested_columns
-from beam_jobs.inputs.files import TASK_BYTES, InputFile, natural_key
+from beam_jobs.inputs.columns import START, Column, names_images, requested_columns
+from beam_jobs.inputs.files import TASK_BYTES, InputFile, Listing, natural_key
 from beam_jobs.inputs.raw import (
     BATCH_BYTES,
     SAMPLE_BYTES,
@@ -55,7 +55,9 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     columns = [reader.adapt(_expand(column, reader, first, path)) for column in columns]
     _check_names(columns, reader, first, path, request, alike)
     times = (name for c in columns if c.dtype in ("timestamp", "time") for name in c.source_names)
-    request = replace(request, wanted=_uses(columns), times=frozenset(times))
+    request = replace(
+        request, wanted=_uses(columns), times=frozenset(times), names_files=names_images(job)
+    )
     first, _ = first_rows(request, files)
     request = reader.settle(request, first)
 
@@ -76,7 +78,9 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
         detected["time_formats"] = resolver.time_formats
     warnings = [
         *resolver.warnings,
+        *(files.warnings if isinstance(files, Listing) else ()),
         *_twin_warnings(files),
+        *_idle_key_warnings(job.input, reader if len(alike) == len(files) else None),
         *reader.warnings(request, alike, first, path),
     ]
     request = replace(request, batch_bytes=BATCH_BYTES, hints=())
@@ -131,7 +135,7 @@ def _uses(columns: Iterable[Column]) -> dict[str, str]:
     kinds = {"float32": "float", "float64": "float", "string": "text"}
     kinds |= dict.fromkeys(("int64", "int32", "uint16", "uint8"), "integer")
     uses: dict[str, str] = {}
-    for column in columns:
+    for column in (column for column in columns if not column.is_length):
         sources = column.sources
         use = "text" if column.decode else kinds.get(column.dtype, "exact")
         for name in (sources.first, sources.last) if isinstance(sources, Span) else sources:
@@ -176,6 +180,13 @@ def _check_names(
     for name, column in users.items():
         if name not in found:
             raise _no_column(column, name, names, reader.hint(first), path)
+
+
+def _idle_key_warnings(options: Input, only: Reader | None) -> Iterator[str]:
+    """Keys that some format obeys, but not the only one that the input has."""
+    for key in dict.fromkeys(key for reader in READERS.values() for key in reader.keys):
+        if only and key not in only.keys and getattr(options, key) is not None:
+            yield f"input.{key} has no effect, since the input's format is {only.name}."
 
 
 def _twin_warnings(files: Sequence[InputFile]) -> list[str]:

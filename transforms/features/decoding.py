@@ -1,12 +1,33 @@
 """Bytes to numbers, as graph code. The reader and the serving model share it."""
 
+import functools
 import math
 
 import tensorflow as tf
 
+from transforms.features.tensor_types import TENSOR_TYPES
+
+
+def decode(
+    packed: tf.Tensor, kind: str, dtype: str, shape: tuple[int, ...], resize: bool = False
+) -> tf.Tensor:
+    """`[batch]` strings to `[batch, *shape]`. An `image_file` comes as the file's content."""
+    if kind == "raw":
+        return decode_raw(packed, dtype, shape)
+    one = (
+        functools.partial(_decode_tensor, dtype=dtype, shape=shape)
+        if kind == "tensor"
+        else functools.partial(decode_image, shape=shape, resize=resize, dtype=dtype)
+    )
+    return tf.map_fn(
+        tf.autograph.experimental.do_not_convert(one),
+        packed,
+        fn_output_signature=tf.TensorSpec(shape, dtype),
+        parallel_iterations=1,  # each holds a whole image before it is resized
+    )
+
 
 def decode_raw(packed: tf.Tensor, dtype: str, shape: tuple[int, ...]) -> tf.Tensor:
-    """`[batch]` strings of little-endian values to `[batch, *shape]`."""
     expected = math.prod(shape) * tf.as_dtype(dtype).size
     lengths = tf.strings.length(packed)
     message = f"A raw value must be {expected} bytes long, not"
@@ -15,16 +36,125 @@ def decode_raw(packed: tf.Tensor, dtype: str, shape: tuple[int, ...]) -> tf.Tens
         return tf.reshape(tf.io.decode_raw(packed, dtype), [-1, *shape])
 
 
-def decode_image(encoded: tf.Tensor, shape: tuple[int, ...], resize: bool) -> tf.Tensor:
-    """One PNG or JPEG, told apart by content, to uint8 pixels of `shape`."""
+def _decode_tensor(packed: tf.Tensor, dtype: str, shape: tuple[int, ...]) -> tf.Tensor:
+    """A tensor can be parsed only as its own type, whose number is its second byte."""
+
+    def parse(own: str) -> tf.Tensor:
+        values = tf.io.parse_tensor(packed, own)
+        found = tf.shape(values)
+        fits = tf.cond(
+            tf.size(found) == len(shape),
+            lambda: tf.reduce_all(found == tf.constant(shape, tf.int32)),
+            lambda: tf.size(values) == math.prod(shape),
+        )
+        check = tf.debugging.Assert(fits, [f"A tensor must have the shape {shape}, not", found])
+        with tf.control_dependencies([check]):
+            return tf.reshape(tf.cast(values, dtype), shape)
+
+    is_own = tf.constant(list(TENSOR_TYPES)) == _number(packed, 1, tf.uint8)
+    parsers = [functools.partial(parse, own) for own in TENSOR_TYPES.values()]
+    return tf.switch_case(tf.argmax(is_own, output_type=tf.int32), parsers)
+
+
+def decode_image(
+    encoded: tf.Tensor, shape: tuple[int, ...], resize: bool, dtype: str = "uint8"
+) -> tf.Tensor:
+    """One image, whose format its content tells, to uint8 or uint16 pixels of `shape`."""
     channels = shape[2] if len(shape) == 3 else 1
-    pixels = tf.io.decode_image(encoded, channels=channels, expand_animations=False)
+    pixels = tf.cond(
+        tf.strings.substr(encoded, 0, 4) == b"\x89PNG",
+        lambda: _png(encoded, channels, dtype),
+        lambda: tf.cast(_with_channels(_other_image(encoded, channels), channels), dtype),
+    )
     pixels.set_shape([None, None, channels])
     if resize:
-        scaled = tf.image.resize(pixels, shape[:2], antialias=True)
-        pixels = tf.saturate_cast(tf.round(scaled), tf.uint8)
+        # A depth between a near and a far surface is neither.
+        method = "bilinear" if dtype == "uint8" else "nearest"
+        scaled = tf.image.resize(tf.cast(pixels, tf.float32), shape[:2], method, antialias=True)
+        pixels = tf.saturate_cast(tf.round(scaled), dtype)
     size = tf.shape(pixels)[:2]
     message = f"An image must be {shape[0]} x {shape[1]} pixels, not"
     check = tf.debugging.Assert(tf.reduce_all(size == shape[:2]), [message, size])
     with tf.control_dependencies([check]):
         return tf.reshape(pixels, shape)
+
+
+def _number(data: tf.Tensor, position: int, dtype: tf.DType) -> tf.Tensor:
+    field = tf.strings.substr(data, position, dtype.size)
+    return tf.cast(tf.io.decode_raw(field, dtype)[0], tf.int32)
+
+
+def _png(encoded: tf.Tensor, channels: int, dtype: str) -> tf.Tensor:
+    bits = _number(encoded, 24, tf.uint8)
+
+    def narrow() -> tf.Tensor:
+        if channels != 4:
+            return tf.io.decode_png(encoded, channels)
+        # With fewer than 8 bits, TensorFlow would make an opaque pixel almost transparent.
+        return tf.cond(
+            bits < 8,
+            lambda: _with_channels(tf.io.decode_png(encoded, 0), 4),
+            lambda: tf.io.decode_png(encoded, 4),
+        )
+
+    if dtype == "uint8":
+        check = tf.debugging.Assert(bits < 16, ["An image must have 8 bits a channel, not 16"])
+        with tf.control_dependencies([check]):
+            return narrow()
+    return tf.cond(
+        bits == 16,
+        lambda: tf.io.decode_png(encoded, channels, tf.uint16),
+        lambda: tf.cast(narrow(), tf.uint16),
+    )
+
+
+def _other_image(encoded: tf.Tensor, channels: int) -> tf.Tensor:
+    """With its own channels, unless the decoder makes `channels` of them itself."""
+
+    def jpeg() -> tf.Tensor:
+        if channels > 1:
+            return tf.io.decode_jpeg(encoded, 3)
+        return tf.cond(
+            tf.io.extract_jpeg_shape(encoded)[2] > 3,
+            lambda: tf.io.decode_jpeg(encoded, 3),
+            lambda: tf.io.decode_jpeg(encoded, 1),
+        )
+
+    def bmp() -> tf.Tensor:
+        has_palette = _number(encoded, 28, tf.uint16) <= 8
+        return tf.cond(has_palette, lambda: _palette_bmp(encoded), plain)
+
+    def plain() -> tf.Tensor:
+        return tf.io.decode_image(encoded, expand_animations=False)
+
+    start = tf.strings.substr(encoded, 0, 2)
+    return tf.cond(start == b"\xff\xd8", jpeg, lambda: tf.cond(start == b"BM", bmp, plain))
+
+
+def _palette_bmp(encoded: tf.Tensor) -> tf.Tensor:
+    """TensorFlow would give the indices. Rows are padded to 4 bytes, and mostly run upwards."""
+    start, header, width, height = (_number(encoded, at, tf.int32) for at in (10, 14, 18, 22))
+    bits, data = _number(encoded, 28, tf.uint16), tf.io.decode_raw(encoded, tf.uint8)
+    rows, row_bytes = tf.abs(height), (width * bits + 31) // 32 * 4
+    packed = tf.reshape(data[start : start + rows * row_bytes], [rows, row_bytes])
+    places = tf.range(width) * bits
+    holders = tf.cast(tf.gather(packed, places // 8, axis=1), tf.int32)
+    indices = tf.bitwise.right_shift(holders, 8 - bits - places % 8) % 2**bits
+    palette = data[14 + header : start]
+    colours = tf.reshape(palette[: tf.size(palette) // 4 * 4], [-1, 4])[:, 2::-1]
+    return tf.gather(colours, tf.where(height > 0, indices[::-1], indices))
+
+
+def _with_channels(pixels: tf.Tensor, channels: int) -> tf.Tensor:
+    """Grey or RGB, with alpha or without, as 1, 3 or 4 channels."""
+    own = tf.shape(pixels)[2]
+
+    def convert() -> tf.Tensor:
+        rgb = tf.gather(pixels, tf.where(own < 3, 0, [0, 1, 2]), axis=2)
+        if channels == 1:
+            grey = tf.tensordot(tf.cast(rgb, tf.float32), [[0.299], [0.587], [0.114]], 1)
+            return tf.saturate_cast(tf.round(grey), tf.uint8)
+        alpha = tf.where(own % 2 == 0, pixels[..., -1:], tf.constant(255, tf.uint8))
+        return rgb if channels == 3 else tf.concat([rgb, alpha], 2)
+
+    return tf.cond(own == channels, lambda: pixels, convert)

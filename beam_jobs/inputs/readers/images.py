@@ -6,14 +6,13 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from beam_jobs import limits
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.files import IMAGE_SUFFIXES, InputFile
-from beam_jobs.inputs.raw import Fault, Part, Raw, Request, Spelling
-from beam_jobs.inputs.readers import streams
+from beam_jobs.inputs.raw import FILE, Fault, Part, Raw, Request, Spelling
 from beam_jobs.inputs.readers.base import Reader
 from beam_jobs.inputs.values.image_header import is_image
+from beam_jobs.inputs.values.pictures import BadImage, read_file
 
 IMAGE = "image"
 
@@ -30,24 +29,24 @@ class Images(Reader):
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
         content, faults = b"", {}
         if request.wanted is None or IMAGE in request.wanted:
-            with streams.open_stored(path) as file:
-                size = file.seek(0, os.SEEK_END)
-                file.seek(0)
-                if size > limits.INPUT_RECORD_BYTES:
-                    limit = limits.INPUT_RECORD_BYTES // limits.MIB
-                    faults[0] = Fault(
-                        IMAGE, path, f"the file is larger than the limit of {limit} MiB"
-                    )
-                elif not (content := file.read()):
-                    faults[0] = Fault(IMAGE, path, "the file is empty")
+            try:
+                if not (content := read_file(path)):
+                    raise BadImage("the file is empty")
+            except BadImage as problem:
+                faults[0] = Fault(IMAGE, path, str(problem))
         label = os.fsencode(path.split("/")[-2])
         values = {IMAGE: content, "label": label, "path": os.fsencode(path)}
+        if request.wanted:
+            values[FILE] = values["path"]
         columns = {name: pa.array([value], pa.large_binary()) for name, value in values.items()}
         spelling = Spelling(missing_values=request.options.missing_values or ())
         yield Raw(1, columns, spelling, faults, {"format": self.name})
 
     def estimate_rows(self, request: Request, file: InputFile) -> float:
         return 1
+
+    def hint(self, first: Raw) -> str:
+        return "To read a table that lies among images, name it in `input.path`."
 
     def adapt(self, column: Column) -> Column:
         """Numbers from an image file can only be its pixels."""

@@ -1,43 +1,59 @@
 """An image's size from its first bytes, so that limits hold before anything is decoded."""
 
-import struct
+import functools
+import io
+from typing import NamedTuple
 
-_PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 1, 6: 4}  # by colour type
-_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
+_PNG_HEADER_BYTES = 33
+
+
+class Header(NamedTuple):
+    shape: tuple[int, int, int]  # height, width and channels
+    is_deep: bool  # 16 bits to a channel
+    is_decodable: bool
 
 
 def is_image(head: bytes) -> bool:
-    return head.startswith((b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")) or (
-        head.startswith(b"BM") and head[6:10] == bytes(4)
-    )
+    return head.startswith(_SIGNATURES) or (head.startswith(b"BM") and head[6:10] == bytes(4))
 
 
 def image_shape(data: bytes) -> tuple[int, int, int] | None:
-    """Height, width and channels; None if `data` does not begin as an image does."""
-    if not is_image(data):
-        return None
+    header = read_header(data)
+    return header.shape if header else None
+
+
+def read_header(data: bytes) -> Header | None:
+    """None if `data` does not begin as an image does."""
+    if data.startswith(b"\x89PNG"):
+        return _png_header(data[:_PNG_HEADER_BYTES])
+    return _parse(data) if is_image(data) else None
+
+
+@functools.lru_cache(64)
+def _png_header(start: bytes) -> Header | None:
+    """The chunks that follow say nothing of the size, and Pillow refuses some harmless ones."""
+    return _parse(start + b"\0\0\0\0IDAT")
+
+
+def _parse(data: bytes) -> Header | None:
+    # Not `Image.open`, which has a limit of its own on the size and would not tell the size.
+    from PIL import BmpImagePlugin, GifImagePlugin, Image, JpegImagePlugin, PngImagePlugin
+
+    opener = {
+        b"\x89": PngImagePlugin.PngImageFile,
+        b"\xff": JpegImagePlugin.JpegImageFile,
+        b"G": GifImagePlugin.GifImageFile,
+        b"B": BmpImagePlugin.BmpImageFile,
+    }[data[:1]]
     try:
-        if data.startswith(b"\x89PNG"):
-            width, height, _, colour = struct.unpack_from(">IIBB", data, 16)
-            return height, width, _PNG_CHANNELS.get(colour, 3)
-        if data.startswith(b"GIF"):
-            width, height = struct.unpack_from("<HH", data, 6)
-            return height, width, 3
-        if data.startswith(b"BM"):
-            width, height, _, bits = struct.unpack_from("<iiHH", data, 18)
-            return abs(height), abs(width), {8: 1, 32: 4}.get(bits, 3)
-        return _jpeg_shape(data)
-    except struct.error:
+        image = opener(io.BytesIO(data))
+        codec, _, _, layout = image.tile[0]
+    except (SyntaxError, OSError, ValueError, IndexError, Image.DecompressionBombError):
         return None
-
-
-def _jpeg_shape(data: bytes) -> tuple[int, int, int] | None:
-    position = 2
-    while (position := data.find(b"\xff", position)) >= 0:
-        marker, length = struct.unpack_from(">BH", data, position + 1)
-        if marker in _JPEG_FRAMES:
-            height, width, components = struct.unpack_from(">HHB", data, position + 5)
-            return height, width, 1 if components == 1 else 3
-        has_no_length = marker in (0, 1, 0xFF) or 0xD0 <= marker <= 0xD8
-        position += 1 if has_no_length else 2 + length
-    return None
+    # How pixels are stored, such as "RGB", "LA;16B" or "BGRX". A GIF's always come as RGB.
+    stored = "P" if codec == "gif" else str(layout[0] if isinstance(layout, tuple) else layout)
+    bands = stored.partition(";")[0]
+    channels = 1 if bands in ("1", "L", "LA", "I") else 4 if {"A", "X"} & set(bands) else 3
+    is_decodable = codec != "bmp_rle" and not stored.startswith("BGR;")
+    return Header((image.height, image.width, channels), stored.endswith(";16B"), is_decodable)

@@ -1,115 +1,124 @@
-"""Bytes that hold numbers: little-endian values, or an image."""
+"""`decode`: bytes that hold numbers, as little-endian values, a tensor or an image."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs import limits
+from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs.columns import Column
-from beam_jobs.inputs.raw import Fault
+from beam_jobs.inputs.raw import FILE, Fault, Raw, is_list, is_text
+from beam_jobs.inputs.values import lists, pictures, tensors
 from beam_jobs.inputs.values.batch import Findings
-from beam_jobs.inputs.values.cells import to_numpy
-from beam_jobs.inputs.values.image_header import image_shape
-from transforms.arrays.text import flat_bytes
+from beam_jobs.inputs.values.cells import is_present, plain, to_numpy
+from transforms.arrays.text import flat_bytes, from_flat_bytes
+
+_LOOKED_AT = 2000
 
 
-def unpack_raw(column: Column, packed: pa.Array, findings: Findings) -> np.ndarray:
-    """`[rows, column.size]` values."""
+def _elements(column: Column, raw: Raw) -> lists.Elements:
+    name = column.source_names[0]
+    values = plain(raw.columns.get(name, pa.nulls(raw.rows)))
+    if is_list(values.type) and values.type.value_type == pa.uint8():  # as HDF5 keeps a JPEG
+        offsets = np.append(0, np.cumsum(to_numpy(pc.list_value_length(values))))
+        values = from_flat_bytes(to_numpy(values.flatten()), offsets)
+    elements = lists.elements_of(values)
+    if not is_text(elements.values.type) and elements.values.null_count < len(elements.values):
+        raise JobError(
+            f"{column.setting}: `decode` needs bytes, but the column {name!r} holds "
+            f"{elements.values.type} values. Remove `decode`."
+        )
+    cells = elements.values
+    cells = (
+        cells.cast(pa.large_binary())
+        if is_text(cells.type)
+        else pa.nulls(len(cells), "large_binary")
+    )
+    return elements._replace(values=cells)
+
+
+def _samples(column: Column, raws: Iterable[Raw]) -> Iterator[tuple[pa.Array, pa.Array | None]]:
+    """Cells that are not null, with their files."""
+    for raw in raws:
+        cells, counts, _ = _elements(column, raw)
+        rows = np.repeat(np.arange(raw.rows), counts)[is_present(cells)][:_LOOKED_AT]
+        if len(rows):
+            files = raw.columns[FILE].take(rows) if FILE in raw.columns else None
+            yield cells.drop_null()[:_LOOKED_AT], files
+
+
+def settle(column: Column, raws: Iterable[Raw]) -> Column:
+    """The column with the shape and the packed type that its first values have."""
+    if column.is_image:
+        return pictures.settle(column, _samples(column, raws))
+    if column.shape is not None and (column.packed_dtype or column.decode == "tensor"):
+        return column
+    cells, _ = next(_samples(column, raws), (pa.array([], pa.binary()), None))
+    if column.decode == "tensor":
+        shapes = Counter(form[1] for form in map(tensors.tensor_form, cells.to_pylist()) if form)
+        if not shapes:
+            raise DataError(
+                f"{column.setting}: the column {column.source_names[0]!r} holds no tensor of "
+                "numbers from `tf.io.serialize_tensor`. For bare values, use `decode: raw`."
+            )
+        return replace(column, shape=shapes.most_common(1)[0][0])
+    lengths = Counter(pc.binary_length(cells).to_pylist())
+    if not lengths:
+        raise JobError(f"{column.setting}: `decode` needs bytes, and the column has no values.")
+    if column.shape is not None:
+        is_narrow = lengths[column.size] > lengths[4 * column.size]
+        return replace(column, packed_dtype="uint8" if is_narrow else "float32")
+    ((length, _),) = lengths.most_common(1)
+    if not column.packed_dtype:
+        raise JobError(
+            f"{column.setting}: {length} raw bytes may hold values of any type. "
+            "Give `dtype` or `shape`."
+        )
+    return replace(column, shape=(max(length // np.dtype(column.packed_dtype).itemsize, 1),))
+
+
+def unpack(column: Column, raw: Raw, findings: Findings) -> pa.Array:
+    """All values of the column, row by row."""
+    name, elements = column.source_names[0], _elements(column, raw)
+    cells, misfits = lists.fixed_width(elements, ())
+    reason = "is a list; to make each of its values a row, name it in `input.steps`"
+    findings.add_all(misfits, lambda row: Fault(name, lists.describe_size(elements, row), reason))
+    findings.add_all(~is_present(cells), lambda _: Fault(name, None, "is missing"))
+    if column.is_image:
+        return pa.array(pictures.unpack(column, cells, raw.columns.get(FILE), findings).reshape(-1))
+    values = (tensors.unpack if column.decode == "tensor" else _unpack_raw)(column, cells, findings)
+    if values.dtype.kind == "f":
+        bad = ~np.isfinite(values) if column.must_be_finite else np.isnan(values)
+        findings.add_all(
+            np.asarray(bad.any(axis=1)),
+            lambda row: Fault(name, values[row][bad[row]][0], "is not a finite number"),
+        )
+    return pa.array(values.reshape(-1))
+
+
+def _unpack_raw(column: Column, cells: pa.Array, findings: Findings) -> np.ndarray:
     dtype = np.dtype("uint8" if column.stored_dtype == "bool" else column.stored_dtype)
     expected = column.size * dtype.itemsize
-    lengths = to_numpy(pc.binary_length(packed))
+    lengths = to_numpy(pc.binary_length(cells))
     fits = lengths == expected
     reason = f"is not the {expected} bytes of {column.size} {dtype} values; see `shape` and `dtype`"
     source = column.source_names[0]
     findings.add_all(~fits, lambda row: Fault(source, f"{lengths[row]} bytes", reason))
     if fits.all():
-        data = flat_bytes(packed)[0]
+        data = flat_bytes(cells)[0]
     else:
-        data = np.zeros((len(packed), expected), np.uint8)
-        data[fits] = flat_bytes(packed.filter(fits))[0].reshape(-1, expected)
+        data = np.zeros((len(cells), expected), np.uint8)
+        data[fits] = flat_bytes(cells.filter(fits))[0].reshape(-1, expected)
     values = np.require(data.reshape(-1).view(dtype), requirements="A").reshape(-1, column.size)
-    if dtype.kind == "f":
-        bad = ~np.isfinite(values) if column.must_be_finite else np.isnan(values)
-        findings.add_all(
-            np.asarray(bad.any(axis=1)),
-            lambda row: Fault(source, values[row][bad[row]][0], "is not a finite number"),
-        )
     return values != 0 if column.stored_dtype == "bool" else values
 
 
-@functools.cache
-def _decoder(shape: tuple[int, ...], resize: bool) -> Callable[[list[bytes]], np.ndarray | None]:
-    """Decodes some images in one call, or gives None if one of them is damaged."""
-    import tensorflow as tf
-
-    from transforms.features.decoding import decode_image
-
-    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
-    def decode_all(encoded: Any) -> Any:
-        return tf.map_fn(
-            lambda one: decode_image(one, shape, resize),
-            encoded,
-            fn_output_signature=tf.TensorSpec(shape, tf.uint8),
-            parallel_iterations=1,  # each holds a whole image before it is resized
-        )
-
-    def decode(images: list[bytes]) -> np.ndarray | None:
-        try:
-            return np.asarray(decode_all(tf.constant(images)))
-        except tf.errors.InvalidArgumentError:
-            return None
-
-    return decode
+def unpack_raw(column: Column, cells: pa.Array, findings: Findings) -> np.ndarray:
+    """Replaced by `unpack`."""
+    return to_numpy(unpack(column, Raw(len(cells), {column.source_names[0]: cells}), findings))
 
 
-def _header_problem(column: Column, image: bytes | None) -> str | None:
-    if not image:
-        return "is empty, not an image"
-    found = image_shape(image)
-    if found is None:
-        return "is not a PNG or JPEG image"
-    height, width = found[:2]
-    if height * width > limits.IMAGE_PIXELS:
-        return f"is {height} x {width} pixels; the limit is {limits.IMAGE_PIXELS:,} in all"
-    wanted = (column.shape or ())[:2]
-    if column.is_shape_sampled and (column.shape or ())[2] == 1 and found[2] > 1:
-        return "is in colour, but the sampled images are grey; set `shape` with its channels"
-    if not column.resize and (height, width) != wanted:
-        return (
-            f"is {height} x {width} pixels, not {wanted[0]} x {wanted[1]}; "
-            "set `shape` and `resize: true`"
-        )
-    return None
-
-
-def decode_images(
-    column: Column, packed: pa.Array, paths: pa.Array | None, findings: Findings
-) -> np.ndarray:
-    """`[rows, column.size]` pixels."""
-    images = packed.to_pylist()
-    pixels = np.zeros((len(images), column.size), np.uint8)
-
-    def reject(row: int, reason: str) -> None:
-        shown = f"{len(images[row] or b'')} bytes" if paths is None else paths[row]
-        findings.add(row, Fault(column.source_names[0], shown, reason))
-
-    def decode(rows: list[int]) -> None:
-        decoded = _decoder(column.shape or (), column.resize)([images[row] for row in rows])
-        if decoded is not None:
-            pixels[rows] = decoded.reshape(len(rows), -1)
-        elif len(rows) == 1:
-            reject(rows[0], "is a cut or damaged image")
-        else:
-            decode(rows[: len(rows) // 2])
-            decode(rows[len(rows) // 2 :])
-
-    for row, image in enumerate(images):
-        if problem := _header_problem(column, image):
-            reject(row, problem)
-    if sound := np.flatnonzero(~findings.is_bad).tolist():
-        decode(sound)
-    return pixels
+decode_images = pictures.unpack

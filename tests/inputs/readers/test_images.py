@@ -1,5 +1,6 @@
 import io
 import struct
+import zlib
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +35,8 @@ def test_a_folder_is_decoded_by_content(read, write, tmp_path):
 
 def test_unusable_images_are_bad_rows(read, write, tmp_path):
     good = picture("RGB", (1, 2, 3))
-    huge = good[:16] + struct.pack(">II", 50_000, 50_000) + good[24:]
+    header = b"IHDR" + struct.pack(">II", 50_000, 50_000) + good[24:29]
+    huge = good[:12] + header + struct.pack(">I", zlib.crc32(header)) + good[33:]
     for name, content in enumerate(
         [good, good[:45], b"text", picture("RGB", 0, (8, 8)), huge, good]
     ):

@@ -1,0 +1,203 @@
+"""Images, in a column or in the files that it names, as pixels."""
+
+import functools
+import itertools
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from beam_jobs import limits, storage
+from beam_jobs.errors import DataError, JobError
+from beam_jobs.inputs.columns import Column
+from beam_jobs.inputs.raw import Fault
+from beam_jobs.inputs.values.batch import Findings
+from beam_jobs.inputs.values.image_header import Header, read_header
+
+_LOOKED_AT, _MOST_LOOKED_AT = 64, 2000
+_BYTES_AT_ONCE = 16 * limits.MIB
+
+
+class BadImage(Exception):
+    """Why a cell gives no image."""
+
+
+def read_file(path: str) -> bytes:
+    try:
+        with storage.open_file(path) as file:
+            if file.seek(0, os.SEEK_END) > limits.INPUT_RECORD_BYTES:
+                limit = limits.INPUT_RECORD_BYTES // limits.MIB
+                raise BadImage(f"the file is larger than the limit of {limit} MiB")
+            file.seek(0)
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        raise BadImage(f"there is no file {path}") from None
+    except PermissionError as error:
+        raise JobError(f"Cannot read the input file {path}: {error.strerror}") from None
+
+
+def _named_file(name: bytes, naming_file: bytes, folders: tuple[str, ...]) -> str:
+    """Where `name` leads, through any links, if that is below one of `folders`."""
+    text, above = os.fsdecode(name).replace("\\", "/"), posixpath.dirname(os.fsdecode(naming_file))
+    if "\0" in text or len(text) > 1024 or max(map(len, name.split(b"/"))) > 255:
+        raise BadImage("is no path; `decode: image` reads an image from the cell itself")
+    path = _real(posixpath.join(above, text) if storage.is_local(text) else text)
+    if not any(path.startswith(storage.join(folder, "")) for folder in folders):
+        raise BadImage(f"leads to {path}, which is outside the input's folder {folders[0]}")
+    if storage.is_local(path) and not os.path.isfile(path):
+        raise BadImage(f"there is no file {path}")
+    return path
+
+
+def _real(path: str) -> str:
+    scheme, mark, rest = path.partition("://")
+    return (
+        os.path.realpath(path)
+        if storage.is_local(path)
+        else scheme + mark + posixpath.normpath(rest)
+    )
+
+
+def _images(
+    column: Column, cells: pa.Array, files: pa.Array | None
+) -> Iterator[tuple[bytes, Header] | BadImage]:
+    names = files.to_pylist() if files is not None else itertools.repeat(b"")
+    folders = tuple(map(_real, column.folders))
+    for cell, naming_file in zip(cells.to_pylist(), names, strict=False):
+        try:
+            if cell and column.decode == "image_file":
+                cell = read_file(_named_file(cell, naming_file, folders))
+            yield cell, _header(cell)
+        except BadImage as problem:
+            yield problem
+
+
+def _header(image: bytes | None) -> Header:
+    if not image:
+        raise BadImage("is empty, not an image")
+    header = read_header(image)
+    if header is None:
+        advice = "; `decode: image_file` follows a path" * image.lower().endswith(
+            (b".png", b".jpg", b".jpeg")
+        )
+        raise BadImage(f"is not a PNG or JPEG image{advice}")
+    if not header.is_decodable:
+        raise BadImage("is a compressed or 16-bit BMP; save it as PNG")
+    height, width, _ = header.shape
+    if not 0 < height * width <= limits.IMAGE_PIXELS:
+        raise BadImage(f"is {height} x {width} pixels; the limit is {limits.IMAGE_PIXELS:,} in all")
+    return header
+
+
+def settle(column: Column, batches: Iterable[tuple[pa.Array, pa.Array | None]]) -> Column:
+    """The shape and the depth, from batches of cells with the files that they are in."""
+    headers: list[Header] = []
+    problem = None
+    for cells, files in itertools.islice(batches, _LOOKED_AT):
+        most = _LOOKED_AT if column.decode == "image_file" else _MOST_LOOKED_AT
+        for image in _images(column, cells[:most], files):
+            if isinstance(image, BadImage):
+                problem = problem or image
+            else:
+                headers.append(image[1])
+        if len(headers) >= _LOOKED_AT:
+            break
+    is_deep = any(header.is_deep for header in headers) and column.dtype not in ("uint8", "bool")
+    if is_deep and column.is_unit_scaled:
+        raise JobError(
+            f"{column.setting}: `scale: unit` divides by 255, but these images have 16 bits. "
+            "Use `scale: min_max`, or no scale."
+        )
+    if is_deep or column.dtype == "uint16":
+        column = replace(column, packed_dtype="uint16")
+    if column.shape is not None:
+        return column
+    if not headers:
+        cause = f" The first row: {problem}." if problem else ""
+        raise DataError(
+            f"{column.setting}: the column {column.source_names[0]!r} gives no PNG or JPEG image."
+            + cause
+        )
+    ((size, _),) = Counter(header.shape[:2] for header in headers).most_common(1)
+    channels = {header.shape[2] for header in headers}
+    shape = (*size, channels.pop() if len(channels) == 1 else 3)
+    return replace(column, shape=shape, is_shape_sampled=True)
+
+
+def _misfit(column: Column, header: Header) -> str | None:
+    (height, width, channels), wanted = header.shape, column.shape or ()
+    if header.is_deep and column.stored_dtype != "uint16":
+        return "has 16 bits to a channel; set `dtype: uint16`"
+    if column.is_shape_sampled and wanted[2] == 1 and channels > 1:
+        return "is in colour, but the sampled images are grey; set `shape` with its channels"
+    if not column.resize and (height, width) != wanted[:2]:
+        return (
+            f"is {height} x {width} pixels, not {wanted[0]} x {wanted[1]}; "
+            "set `shape` and `resize: true`"
+        )
+    return None
+
+
+@functools.cache
+def _decoder(
+    dtype: str, shape: tuple[int, ...], resize: bool
+) -> Callable[[list[bytes]], np.ndarray | None]:
+    """Decodes some images in one call, or gives None if one of them is damaged."""
+    import tensorflow as tf
+
+    from transforms.features import decoding
+
+    decode_all = tf.function(
+        lambda encoded: decoding.decode(encoded, "image", dtype, shape, resize),
+        input_signature=[tf.TensorSpec([None], tf.string)],
+        autograph=False,
+    )
+
+    def decode(images: list[bytes]) -> np.ndarray | None:
+        try:
+            return np.asarray(decode_all(tf.constant(images)))
+        except tf.errors.InvalidArgumentError:
+            return None
+
+    return decode
+
+
+def unpack(
+    column: Column, cells: pa.Array, files: pa.Array | None, findings: Findings
+) -> np.ndarray:
+    """`[rows, column.size]` pixels."""
+    pixels = np.zeros((len(cells), column.size), column.stored_dtype)
+    held: dict[int, bytes] = {}
+    held_bytes = 0
+
+    def reject(row: int, reason: str) -> None:
+        shown = cells[row] if column.decode == "image_file" else files[row] if files else None
+        size = f"{len(cells[row].as_py() or b'')} bytes"
+        findings.add(row, Fault(column.source_names[0], shown or size, reason))
+
+    def decode(rows: list[int]) -> None:
+        decoder = _decoder(column.stored_dtype, column.shape or (), column.resize)
+        if (decoded := decoder([held[row] for row in rows])) is not None:
+            pixels[rows] = decoded.reshape(len(rows), -1)
+        elif len(rows) == 1:
+            reject(rows[0], "is a cut or damaged image")
+        else:
+            decode(rows[: len(rows) // 2])
+            decode(rows[len(rows) // 2 :])
+
+    for row, image in enumerate(_images(column, cells, files)):
+        if isinstance(image, BadImage):
+            reject(row, str(image))
+        elif problem := _misfit(column, image[1]):
+            reject(row, problem)
+        elif not findings.is_bad[row]:
+            held[row] = image[0]
+            held_bytes += len(image[0])
+        if held and (held_bytes > _BYTES_AT_ONCE or row == len(cells) - 1):
+            decode(list(held))
+            held, held_bytes = {}, 0
+    return pixels
