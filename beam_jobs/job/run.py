@@ -1,6 +1,7 @@
 """All that a worker must know about a run. It is small, and travels with every step."""
 
 import contextlib
+import glob
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -58,7 +59,9 @@ class Run:
     @contextlib.contextmanager
     def local_folder(self) -> Iterator[str]:
         """A temporary folder on this machine; in the work folder if it can be."""
-        parent = self.work if storage.is_local(self.work) else None
+        # TensorFlow would take brackets in the path for a pattern.
+        is_usable = storage.is_local(self.work) and not glob.has_magic(self.work)
+        parent = self.work if is_usable else None
         if parent:
             os.makedirs(parent, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="beam-jobs-", dir=parent) as folder:
