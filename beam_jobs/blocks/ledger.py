@@ -1,52 +1,83 @@
-"""The run's list of input files, and the rows of them that were rejected."""
+"""The account of the input: the file and row of each id, and the rows that were left out."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from beam_jobs import blocks
-from beam_jobs.blocks import ID, Block, notes
+from beam_jobs import blocks, storage
+from beam_jobs.blocks import ID, notes
+from beam_jobs.blocks.tallies import Census
+from beam_jobs.config import tokenizer
+from beam_jobs.dataset import sources, tokens
+from beam_jobs.dataset.manifest import Inputs
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile
+from beam_jobs.inputs.memory import is_unordered
 from beam_jobs.job.run import Run
-from transforms.arrays.ranges import offsets
 
+REJECTED = "rejected.jsonl"
 REJECTS_SHOWN = 5
-_FILES = "files"
+_INPUTS_NAMED = 100
 
-# Stands for the file of rows that came from none.
+
+def places(run: Run, census: Census, numbers: np.ndarray) -> Iterator[dict[str, Any]]:
+    """The `file` and `row` of source rows, by their numbers in the whole input."""
+    for file, row in zip(*sources.find_rows(census.file_source_rows, numbers), strict=True):
+        yield {"file": census.files[file].path, "row": None if is_unordered(run.job) else row}
+
+
+def place_of(run: Run, census: Census, example_id: int) -> str:
+    """For a message: the file, row and step that an id came from."""
+    number, step, before = example_id - run.job.ids.start, None, 0
+    for block in census.step_starts:
+        first_ids = blocks.read_block(run, block)[ID].to_numpy()
+        if (found := int(first_ids.searchsorted(example_id, "right"))) > 0:
+            number, step = before + found - 1, example_id - int(first_ids[found - 1])
+        if found < block.rows:
+            break
+        before += block.rows
+    return describe_place({**next(places(run, census, np.array([number]))), "step": step})
+
+
+# SHIM-BEGIN
 COLLECTION = InputFile(number=0, split="train", path="<PCollection>", size=0, stamp="")
 
 
-def save_files(run: Run, files: Sequence[InputFile]) -> None:
-    """Through the work folder, since a million paths do not fit into a pipeline's description."""
-    notes.save(run, _FILES, list(files))
+def save_files(run: Run, files: Any) -> None:
+    notes.save(run, "files", list(files))
 
 
 def load_files(run: Run) -> list[InputFile]:
-    return notes.load(run, _FILES)
+    return notes.load(run, "files")
 
 
-def rejected_rows(
-    run: Run, rejects: Sequence[Block], file_rows: Sequence[int]
-) -> Iterator[dict[str, Any]]:
+def rejected_rows(run: Run, census: Any, file_rows: Any = None) -> Iterator[dict[str, Any]]:
     """The `file`, `row`, `column`, `value` and `reason` of each, in input order."""
-    files = load_files(run) if rejects else []
-    first_ids = offsets(list(file_rows), run.job.ids.start)
-    for block in rejects:
-        for reject in blocks.read_block(run, block).to_pylist():
-            example_id = reject.pop(ID)
-            number = int(np.searchsorted(first_ids, example_id, side="right")) - 1
-            row = example_id - int(first_ids[number]) + 1 if run.source else None
-            yield {"file": files[number].path, "row": row, **reject}
+    if file_rows is not None:
+        import types
+
+        census = types.SimpleNamespace(
+            rejects=census, file_source_rows=file_rows, files=load_files(run)
+        )
+    # SHIM-END
+    for block in census.rejects:
+        table = blocks.read_block(run, block)
+        rejects = table.drop_columns(ID).to_pylist()
+        for place, reject in zip(places(run, census, table[ID].to_numpy()), rejects, strict=True):
+            yield place | reject
+
+
+def describe_place(place: Mapping[str, Any]) -> str:
+    numbers = (f"{key} {place[key]}" for key in ("row", "step") if place.get(key) is not None)
+    return ", ".join([place["file"], *numbers])
 
 
 def describe_reject(reject: Mapping[str, Any]) -> str:
-    place = [reject["file"], reject["row"] and f"row {reject['row']}"]
-    place.append(reject["column"] and f"column {reject['column']!r}")
-    place.append(reject["value"] is not None and f"value {reject['value']!r}")
-    return f"{', '.join(filter(None, place))}: {reject['reason']}"
+    parts = [describe_place(reject), reject["column"] and f"column {reject['column']!r}"]
+    parts.append(reject["value"] and f"value {reject['value']!r}")
+    return f"{', '.join(filter(None, parts))}: {reject['reason']}"
 
 
 def too_many_rejects(run: Run, count: int, among: str, first: Iterable[str]) -> DataError:
@@ -54,5 +85,37 @@ def too_many_rejects(run: Run, count: int, among: str, first: Iterable[str]) -> 
     return DataError(
         f"{count:,} of {among} {'is' if count == 1 else 'are'} bad, and bad_rows.max is "
         f"{run.job.bad_rows.max}:\n{listed}"
-        "Mend them, or raise bad_rows.max to set such rows aside in rejected.jsonl."
+        f"Mend them, or raise bad_rows.max to set such rows aside in {REJECTED}."
     )
+
+
+def publish(run: Run, census: Census) -> tuple[Inputs, list[str]]:
+    """Writes the account into the run's folder. Gives its summary, and the names of its files."""
+    names: list[str] = []
+
+    def path_for(name: str) -> str:
+        names.append(name)
+        return storage.join(run.folder, name)
+
+    options, files = run.job.input, census.files
+    listed = sources.Sources(
+        path=[file.path for file in files],
+        split=[file.split for file in files],
+        bytes=[file.size for file in files],
+        stamp=[file.stamp for file in files],
+        sha256=census.file_sha256,
+        rows=census.file_rows,
+        source_rows=census.file_source_rows if census.step_starts else None,
+    )
+    storage.write(path_for(sources.FILE_NAME), listed.to_json().encode(), durable=True)
+    with storage.create(path_for(REJECTED), durable=True) as file:
+        for reject in rejected_rows(run, census):
+            file.write(json.dumps(reject).encode() + b"\n")
+    if census.step_starts:
+        first_ids = (blocks.read_block(run, block)[ID] for block in census.step_starts)
+        sources.write_steps(path_for(sources.STEPS_FILE_NAME), first_ids)
+    if options.tokenize and options.tokenize.file:
+        content = tokenizer.read(options.tokenize.file)
+        storage.write(path_for(tokens.FILE_NAME), content, durable=True)
+    first = tuple(listed.path[:_INPUTS_NAMED])
+    return Inputs(len(files), sum(listed.bytes), first, f"{run.name}/{sources.FILE_NAME}"), names

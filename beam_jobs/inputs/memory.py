@@ -1,31 +1,195 @@
-"""The typing and validation of files, for tables that are already in memory."""
+"""Rows that are in no file: a table, arrays, a tf.data.Dataset, or the elements of a PCollection.
 
-from collections.abc import Sequence
-from dataclasses import replace
+They are written to Arrow files as they are, and from there on are an input like any other.
+"""
+
+import contextlib
+import itertools
+import os
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from beam_jobs.errors import JobError, suggest
-from beam_jobs.inputs.columns import Column
-from beam_jobs.inputs.raw import Raw, unnest, whole
-from beam_jobs.inputs.resolve import Resolver
-from beam_jobs.inputs.values.batch import Batch
-from beam_jobs.inputs.values.convert import convert
+from beam_jobs import storage
+from beam_jobs.config import Job
+from beam_jobs.config.arrangement import TRAIN
+from beam_jobs.errors import DataError, JobError
+from beam_jobs.inputs import tf_data
+from beam_jobs.inputs.files import InputFile
+from beam_jobs.inputs.raw import BATCH_BYTES, whole
+from beam_jobs.inputs.readers import arrays, objects
+from beam_jobs.inputs.values.cells import plain
+
+# The `input.path` of such a job. What follows the scheme names the input in its dataset.
+IN_MEMORY = "python://<data>"
+COLLECTION = "beam://<PCollection>"
 
 
-def convert_table(columns: Sequence[Column], table: pa.Table) -> Batch:
-    arrays = unnest(zip(table.column_names, map(whole, table.columns), strict=True))
-    raw = Raw(table.num_rows, arrays)
+def is_data(given: Any) -> bool:
+    """As opposed to a path or several."""
+    paths = given if isinstance(given, list | tuple) else [given]
+    return not all(isinstance(path, str | os.PathLike) for path in paths)
+
+
+def is_unordered(job: Job) -> bool:
+    return job.input.path == {TRAIN: (COLLECTION,)}
+
+
+def stand_in(job: Job, files: Sequence[InputFile]) -> InputFile | None:
+    """What a dataset lists in place of the temporary `files`; None if they are real input."""
+    (path, *_), *_ = job.input.path.values()
+    if path not in (IN_MEMORY, COLLECTION):
+        return None
+    return InputFile(0, TRAIN, path.partition("://")[2], sum(file.size for file in files), "")
+
+
+@contextlib.contextmanager
+def spilled(data: Any, folder: str | None = None) -> Iterator[list[InputFile]]:
+    """`data` as an input file for a while. The messages of errors do not name that file."""
+    with contextlib.ExitStack() as stack:
+        folder = folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-jobs-"))
+        file = write_file(folder, _tables_of(data))
+        stack.callback(storage.delete, [file.path])
+        try:
+            yield [file]
+        except (JobError, DataError) as error:
+            raise type(error)(str(error).replace(file.path, "the data")) from None
+
+
+def write_file(folder: str, tables: Iterable[pa.Table]) -> InputFile:
+    """Under a new name each time, as a second attempt may be given other rows."""
+    path = storage.join(folder, f"data-{uuid.uuid4().hex}.arrow")
+    plain_tables = map(_plain, tables)
+    first = next(plain_tables, pa.table({}))
+    with storage.create(path) as file, pa.ipc.new_file(file, first.schema) as writer:
+        for table in itertools.chain([first], plain_tables):
+            writer.write_table(table, _rows_per_batch(table.num_rows, table.nbytes))
+    info = storage.stat(path)
+    assert info
+    return InputFile(0, TRAIN, path, info.size, info.stamp)
+
+
+def tables_of_elements(elements: Iterable[Any], names: Sequence[str] | None) -> Iterator[pa.Table]:
+    """Elements of a PCollection. Of those that are single rows, only `names` if there are any."""
+    rows, by_schema = [], dict[pa.Schema, list[pa.Table]]()
+    for element in elements:
+        if isinstance(element, pa.RecordBatch | pa.Table):
+            by_schema.setdefault(element.schema, []).append(pa.table(element))
+        elif isinstance(element, Mapping) or hasattr(element, "_asdict"):
+            rows.append(element if isinstance(element, Mapping) else element._asdict())
+        else:
+            raise JobError(
+                "WriteDataset takes dicts, beam.Rows, NamedTuples or RecordBatches, not "
+                f"{type(element).__name__}."
+            )
+    yield from (pa.concat_tables(tables).combine_chunks() for tables in by_schema.values())
+    if rows:
+        yield objects.rows_to_table(rows, names or dict.fromkeys(itertools.chain(*rows)))
+
+
+def _plain(table: pa.Table) -> pa.Table:
+    """A file has one dictionary for all its batches, which those of a stream need not share."""
+    if twice := [name for name in table.column_names if table.column_names.count(name) > 1]:
+        raise JobError(f"The data has the column {twice[0]!r} twice. Rename one.")
+    columns = [plain(whole(c)) if pa.types.is_dictionary(c.type) else c for c in table.columns]
+    return pa.table(columns, table.column_names)
+
+
+def _rows_per_batch(rows: int, size: int) -> int:
+    return max(rows * BATCH_BYTES // max(size, 1), 1)
+
+
+def _tables_of(data: Any) -> Iterator[pa.Table]:
+    pandas, tf = sys.modules.get("pandas"), sys.modules.get("tensorflow")
+    if pandas and isinstance(data, pandas.DataFrame):
+        levels = [name for name in data.index.names if name is not None and name not in data]
+        return _sliced([*((n, data.index.get_level_values(n)) for n in levels), *data.items()])
+    if isinstance(data, Mapping):
+        return _sliced(data.items())
+    if tf and isinstance(data, tf.data.Dataset):
+        return tf_data.tables_of(data)
+    if hasattr(data, "__arrow_c_stream__"):
+        with contextlib.suppress(pa.ArrowInvalid):  # of a stream of values, and not of rows
+            return map(pa.table, pa.RecordBatchReader.from_stream(data))
+    raise JobError(
+        "`data` is a pandas DataFrame, an Arrow table, a dict of arrays or a tf.data.Dataset of "
+        f"dicts, not {type(data).__name__}. Give its columns names, as in {{'x': values}}."
+    )
+
+
+def _sliced(named: Iterable[tuple[Any, Any]]) -> Iterator[pa.Table]:
+    """A part at a time, so that an array mapped from disk need not fit into memory."""
+    names, columns = list[str](), list[Any]()
+    for name, values in _leaves(named):
+        names.append(name)
+        columns.append(_column(name, values))
+    lengths = dict(zip(map(len, columns), names, strict=True))
+    if len(lengths) > 1:
+        listed = ", ".join(f"{name!r} has {rows:,}" for rows, name in lengths.items())
+        raise JobError(f"The columns of the data differ in their rows: {listed}.")
+    rows = max(lengths, default=0)
+    step = _rows_per_batch(rows, sum(values.nbytes for values in columns))
+    for start in range(0, rows, step):
+        parts = [values[start : start + step] for values in columns]
+        yield pa.table(
+            [arrays._to_arrow(p) if isinstance(p, np.ndarray) else p for p in parts], names
+        )
+
+
+def _leaves(named: Iterable[tuple[Any, Any]], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, values in named:
+        if isinstance(values, Mapping):
+            yield from _leaves(values.items(), f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", values
+
+
+def _column(name: str, values: Any) -> np.ndarray | pa.Array | pa.ChunkedArray:
+    """As Arrow values, or as a NumPy array whose every slice makes the same Arrow type."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    is_pandas = type(values).__module__.startswith("pandas")
+    if hasattr(values, "__array__") and not is_pandas and not np.ma.isMaskedArray(values):
+        values = np.asarray(values)
+        if values.ndim and values.dtype.kind in "biufSUM" and all(values.shape[1:]):
+            return values
+    if (
+        isinstance(values, str | bytes)
+        or not hasattr(values, "__len__")
+        or getattr(values, "ndim", 1) == 0
+    ):
+        raise JobError(f"The column {name!r} of the data is a single value, not one for each row.")
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):  # mixed types, or 2-D cells
+        return objects.to_array(values.tolist() if np.ma.isMaskedArray(values) else list(values))
+
+
+def convert_table(columns: Sequence[Any], table: pa.Table) -> Any:
+    """Until WriteDataset spills its rows."""
+    from dataclasses import replace
+
+    from beam_jobs.errors import suggest
+    from beam_jobs.inputs.raw import Raw, unnest
+    from beam_jobs.inputs.resolve import Resolver
+    from beam_jobs.inputs.rows import RowRules
+
+    found = unnest(zip(table.column_names, map(whole, table.columns), strict=True))
+    raw = Raw(table.num_rows, found)
     resolver = Resolver(lambda name: [raw])
     settled = []
     for column in columns:
         for name in column.source_names:
-            if name not in arrays:
+            if name not in found:
                 raise JobError(
-                    f"{column.setting}: there is no column {name!r}. {suggest(name, arrays)}"
+                    f"{column.setting}: there is no column {name!r}. {suggest(name, found)}"
                 )
-        # The order of day and month stays open: another table might settle it the other way.
         kind = resolver.order_kind(column) if column.dtype == "order" else column.dtype
         settled.append(replace(column, dtype=kind))
-    return convert(settled, raw, np.zeros(raw.rows, np.int64))
+    (batch,) = RowRules().batches(settled, raw, np.zeros(raw.rows, np.int64))
+    return batch

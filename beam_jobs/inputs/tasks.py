@@ -8,14 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.raw import BATCH_BYTES, Part, Raw
-from beam_jobs.inputs.readers.detection import READERS, format_of, read_numbered
+from beam_jobs.inputs.raw import Part, Raw
+from beam_jobs.inputs.readers.base import Numbered
+from beam_jobs.inputs.readers.registry import read_numbered, reader_of
+from beam_jobs.inputs.rows import RowRules
 from beam_jobs.inputs.source import Source
 from beam_jobs.inputs.values.batch import Batch
-from beam_jobs.inputs.values.convert import convert
-
-_Numbered = tuple[Raw, np.ndarray]  # with the file number of each row
-_TYPED_BYTES = 8 * BATCH_BYTES  # small images and absent lists grow a lot when they are typed
 
 
 @dataclass(frozen=True)
@@ -33,11 +31,8 @@ def plan_tasks(source: Source, group: Sequence[InputFile]) -> list[ReadTask]:
     task = ReadTask((first.number, 0), first.split, tuple(group), sum(file.size for file in group))
     if len(group) > 1 or first.size <= source.task_bytes:
         return [task]
-    format = format_of(source.request.options, first)
-    if format is None:
-        return [task]
     even_bytes = first.size // -(-first.size // source.task_bytes) + 1
-    parts = READERS[format].split(source.request, first.path, even_bytes)
+    parts = reader_of(source.request.options, first).split(source.request, first.path, even_bytes)
     if len(parts) == 1:
         return [task]
     ends = np.cumsum([part.size for part in parts]).tolist()
@@ -51,31 +46,19 @@ def plan_tasks(source: Source, group: Sequence[InputFile]) -> list[ReadTask]:
 def read_task(source: Source, task: ReadTask) -> Iterator[Batch]:
     """The task's rows in input order, bad ones included, in bounded memory."""
     raws = read_numbered(source.request, task.files, task.part)
-    row_bytes = sum(column.size * (1 if column.decode else 8) for column in source.columns)
-    most_rows = max(_TYPED_BYTES // row_bytes, 1)
     for raw, files in _merged(raws, source.request.batch_bytes):
-        for start in range(0, raw.rows, most_rows):
-            stop = min(start + most_rows, raw.rows)
-            yield convert(source.columns, _slice(raw, start, stop), files[start:stop])
+        yield from getattr(source, "rules", RowRules()).batches(source.columns, raw, files)
 
 
-def _slice(raw: Raw, start: int, stop: int) -> Raw:
-    if stop - start == raw.rows:
-        return raw
-    columns = {name: values[start:stop] for name, values in raw.columns.items()}
-    faults = {row - start: fault for row, fault in raw.faults.items() if start <= row < stop}
-    return replace(raw, rows=stop - start, columns=columns, faults=faults)
-
-
-def _merged(raws: Iterable[_Numbered], batch_bytes: int) -> Iterator[_Numbered]:
+def _merged(raws: Iterable[Numbered], batch_bytes: int) -> Iterator[Numbered]:
     """Joins small batches that are alike, since typing has a fixed cost for each."""
-    held: list[_Numbered] = []
+    held: list[Numbered] = []
     held_kind, held_bytes = None, 0
     for raw, files in raws:
         if not raw.rows:
             continue
         kind = (raw.spelling, {name: values.type for name, values in raw.columns.items()})
-        if held and kind != held_kind:
+        if held and (kind != held_kind or _is_piece(raw) or _is_piece(held[-1][0])):
             yield _join(held)
             held, held_bytes = [], 0
         held.append((raw, files))
@@ -88,7 +71,11 @@ def _merged(raws: Iterable[_Numbered], batch_bytes: int) -> Iterator[_Numbered]:
         yield _join(held)
 
 
-def _join(held: list[_Numbered]) -> _Numbered:
+def _is_piece(raw: Raw) -> bool:
+    return raw.continues or raw.is_unfinished
+
+
+def _join(held: list[Numbered]) -> Numbered:
     if len(held) == 1:
         return held[0]
     raws = [raw for raw, _ in held]

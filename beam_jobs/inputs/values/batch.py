@@ -1,5 +1,6 @@
 """Typed rows, and the record of which of them are bad."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +18,18 @@ _SHOWN = 200
 
 @dataclass(frozen=True)
 class Batch:
-    table: pa.Table  # one row for every data row; the values of a bad one are arbitrary
-    files: np.ndarray  # each row's file number
-    bad: pa.Table  # of BAD_SCHEMA, ascending by index
+    """Some source rows. Each takes one id, or with `input.steps` one for each of its steps."""
+
+    table: pa.Table  # a row for each id; arbitrary where the source row is bad or filtered
+    files: np.ndarray  # each source row's file number
+    bad: pa.Table  # of BAD_SCHEMA, ascending by source row; with steps, also the `step` at fault
     warnings: tuple[str, ...] = ()
+    filtered: np.ndarray | None = None  # the source rows that `input.where` leaves out
+    steps: np.ndarray | None = None  # how many rows of `table` each source row has
+    # A source row that is too large for one batch has several to itself.
+    continues: bool = False
+    is_unfinished: bool = False
+    text_bytes: int = 0  # about how much of a text file these steps stand for
 
 
 class Findings:
@@ -28,24 +37,28 @@ class Findings:
 
     def __init__(self, rows: int, faults: Mapping[int, Fault]) -> None:
         self.warnings: list[str] = []
-        self.is_bad = np.zeros(rows, bool)
+        self.faults = dict(faults)
+        self.is_bad = np.zeros(rows, bool)  # also true of rows that are not to be looked at
         self.is_bad[list(faults)] = True
-        self._faults = dict(faults)
+
+    @property
+    def distinct_warnings(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.warnings))
 
     def add(self, row: int, fault: Fault) -> None:
-        self.is_bad[row] = True
-        self._faults.setdefault(row, fault)
+        if not self.is_bad[row]:
+            self.is_bad[row], self.faults[row] = True, fault
 
     def add_all(self, flags: np.ndarray, describe: Callable[[int], Fault]) -> None:
         if flags.any():
             for row in np.flatnonzero(flags & ~self.is_bad).tolist():
                 self.add(row, describe(row))
 
-    def table(self) -> pa.Table:
-        rows = sorted(self._faults)
-        faults = [self._faults[row] for row in rows]
+    def table(self, start: int = 0, stop: float = math.inf) -> pa.Table:
+        rows = sorted(row for row in self.faults if start <= row < stop)
+        faults = [self.faults[row] for row in rows]
         columns = [
-            rows,
+            [row - start for row in rows],
             [fault.column for fault in faults],
             [printable(fault.value) for fault in faults],
             [fault.reason for fault in faults],

@@ -1,31 +1,28 @@
 """Files to typed, validated blocks and their row counts."""
 
-from collections.abc import Iterator
-
-import apache_beam as beam
+from collections.abc import Iterator, Sequence
 
 from beam_jobs import inputs
-from beam_jobs.blocks import ledger
 from beam_jobs.blocks.tallies import Portion
 from beam_jobs.dataset.sources import content_hash
 from beam_jobs.inputs import InputFile, ReadTask
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.read.portions import PortionWriter
-from beam_jobs.runtime.steps import Stage
+from beam_jobs.runtime.steps import Flow, Stage
 
 STAGE = "read"
 
 
 class Read(Stage):
-    def expand(self, start: beam.PCollection) -> beam.PCollection:
-        tasks = self.spread(self.spread(start, group_files), cut_files)
+    def expand(self, files: Flow) -> Flow:
+        tasks = self.spread(self.spread(files, group_files), cut_files)
         return self.each(tasks, read_portion)
 
 
-def group_files(run: Run, _: object) -> Iterator[tuple[InputFile, ...]]:
-    files = ledger.load_files(run)
+def group_files(run: Run, files: Sequence[InputFile]) -> Iterator[tuple[InputFile, ...]]:
+    assert run.source
     run.expect(STAGE, sum(file.size for file in files))
-    yield from inputs.group_files(files)
+    yield from inputs.group_files(files, run.source.task_bytes)
 
 
 def cut_files(run: Run, group: tuple[InputFile, ...]) -> Iterator[ReadTask]:

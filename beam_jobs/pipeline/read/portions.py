@@ -11,89 +11,139 @@ from beam_jobs.blocks import ID, ORIGIN, Block, keys
 from beam_jobs.blocks.tallies import FileRows, Portion
 from beam_jobs.inputs import START, Batch, feature_column
 from beam_jobs.job.run import Run
+from transforms.arrays.ranges import offsets
 
 
 class PortionWriter:
     def __init__(self, run: Run, key: tuple[int, ...], split: int, starts_file: bool) -> None:
-        self._run, self._key, self._split = run, key, split
-        self._rows = 0
-        self._rejected = 0
+        self._run, self._key = run, key
+        self._rows = self._source_rows = self._bad_rows = 0
+        self._is_torn = False
         self._last_file = -1 if starts_file else key[0]
         self._last_origin = -1
         self._file_rows: Counter[int] = Counter()
+        self._file_source_rows: Counter[int] = Counter()
+        self._left_out: Counter[str] = Counter()
+        self._first_empty: int | None = None
         self._text_bytes: Counter[str] = Counter()
         self._numeric_keys = dict.fromkeys(run.columns_named("key/"), True)
         self._warnings: dict[str, None] = {}
         self._good = _BlockBuffer(run, "read", split, key)
         self._bad = _BlockBuffer(run, "rejected", split, key)
+        self._step_starts = _BlockBuffer(run, "steps", split, key)
 
     @property
     def is_past_limit(self) -> bool:
         """Whether the job must fail whatever the other portions hold."""
         limit = self._run.job.bad_rows
-        return not limit.is_fraction and self._rejected > limit.max
+        return self._is_torn or (not limit.is_fraction and self._bad_rows > limit.max)
 
     def add(self, batch: Batch) -> None:
-        table, count = batch.table, batch.table.num_rows
         self._warnings |= dict.fromkeys(batch.warnings)
+        count = len(batch.files)
         if not count:
             return
-        ids = np.arange(self._rows, self._rows + count)
-        self._rows += count
-        starts_file = np.diff(batch.files, prepend=self._last_file) != 0
-        self._last_file = int(batch.files[-1])
-        bounds = np.union1d(np.flatnonzero(starts_file), [0, count])
-        self._file_rows.update(
-            dict(zip(batch.files[bounds[:-1]].tolist(), np.diff(bounds).tolist(), strict=True))
-        )
-        table = table.append_column(ID, pa.array(ids))
+        steps = np.ones(count, np.int64) if batch.steps is None else batch.steps
+        bounds = offsets(steps)
+        is_bad = np.zeros(count, bool)
+        is_bad[batch.bad["index"].to_numpy()] = True
+        is_filtered = np.zeros(count, bool) if batch.filtered is None else batch.filtered
+
+        ids = np.arange(self._rows, self._rows + bounds[-1])
+        table = batch.table.append_column(ID, pa.array(ids))
         if self._run.has_origin:
-            table = self._with_origins(table, ids, starts_file)
-        if batch.bad.num_rows:
-            table = self._reject(table, batch.bad, ids)
+            table = self._with_origins(table, batch, bounds, is_bad)
+        if batch.bad.num_rows or is_filtered.any():
+            self._set_aside(batch, steps, is_bad, is_filtered)
+            table = table.filter(np.repeat(~(is_bad | is_filtered), steps))
+        if batch.steps is not None and not batch.continues:
+            self._note_steps(bounds, (steps == 0) & ~is_filtered)
         if table.num_rows:
-            self._note_keys_and_text(table)
-            self._good.add(table)
+            self._good.add(self._with_keys_and_text_noted(table))
+        self._count(batch, bounds)
 
     def finish(self, file_sha256: dict[int, str | None], is_complete: bool = True) -> Portion:
-        numbers = sorted({*self._file_rows, *file_sha256})
         return Portion(
             key=self._key,
-            files=tuple(FileRows(n, self._file_rows[n], file_sha256.get(n)) for n in numbers),
+            files=tuple(
+                FileRows(n, self._file_rows[n], self._file_source_rows[n], file_sha256.get(n))
+                for n in sorted({*self._file_rows, *file_sha256})
+            ),
             blocks=self._good.finish(),
             last_origin=self._last_origin,
             rejects=self._bad.finish(),
+            step_starts=self._step_starts.finish(),
+            left_out=self._left_out,
+            first_empty=self._first_empty,
             numeric_keys=tuple(self._numeric_keys.values()),
             text_bytes=dict(self._text_bytes),
             warnings=tuple(self._warnings),
             is_complete=is_complete,
         )
 
-    def _with_origins(self, table: pa.Table, ids: np.ndarray, starts_file: np.ndarray) -> pa.Table:
-        """Before bad rows go, so that a series still starts where its first row is rejected."""
-        starts = starts_file & self._run.job.sequence.series_per_file
+    def _with_origins(
+        self, table: pa.Table, batch: Batch, bounds: np.ndarray, is_bad: np.ndarray
+    ) -> pa.Table:
+        """Before any row goes, so that a series still starts where its first row is left out."""
+        starts = np.zeros(0, np.int64)
         if START in table.column_names:
-            starts |= blocks.column(table, START).fill_null(False).to_numpy(zero_copy_only=False)
+            flags = blocks.column(table, START)
+            if flags.null_count:
+                # An unreadable flag may have been set. A needless cut harms less than a merge.
+                flags = pc.coalesce(flags, pa.array(np.repeat(is_bad, np.diff(bounds))))
+            starts = np.flatnonzero(flags.to_numpy(zero_copy_only=False))
             table = table.drop_columns(START)
-        origins = np.maximum.accumulate(np.where(starts, ids, self._last_origin))
+        if self._run.job.sequence.series_per_file:
+            opens_file = np.diff(batch.files, prepend=self._last_file) != 0
+            starts = np.union1d(starts, bounds[:-1][opens_file])
+            self._last_file = int(batch.files[-1])
+        origins = np.append(self._last_origin, self._rows + starts)
         self._last_origin = int(origins[-1])
-        return table.append_column(ORIGIN, pa.array(origins))
+        lengths = np.diff(starts, prepend=0, append=table.num_rows)
+        return table.append_column(ORIGIN, pa.array(np.repeat(origins, lengths)))
 
-    def _reject(self, table: pa.Table, bad: pa.Table, ids: np.ndarray) -> pa.Table:
-        rows = blocks.column(bad, "index").to_numpy()
-        self._rejected += len(rows)
-        self._bad.add(bad.drop_columns("index").append_column(ID, pa.array(ids[rows])))
-        is_good = np.ones(len(ids), bool)
-        is_good[rows] = False
-        return table.filter(is_good)
+    def _set_aside(
+        self, batch: Batch, steps: np.ndarray, is_bad: np.ndarray, is_filtered: np.ndarray
+    ) -> None:
+        self._left_out.update(
+            rejected=int(steps[is_bad].sum()),
+            filtered=int(steps[is_filtered].sum()),
+            unwanted=int(is_filtered.sum()),
+        )
+        if batch.bad.num_rows:
+            self._bad_rows += batch.bad.num_rows
+            self._is_torn |= batch.continues or batch.is_unfinished
+            numbers = self._source_rows - batch.continues + np.flatnonzero(is_bad)
+            bad = batch.bad.drop_columns("index").append_column(ID, pa.array(numbers))
+            if batch.steps is not None:
+                bad = bad.append_column("steps", pa.array(steps[is_bad]))
+            self._bad.add(bad)
 
-    def _note_keys_and_text(self, table: pa.Table) -> None:
+    def _note_steps(self, bounds: np.ndarray, is_empty: np.ndarray) -> None:
+        self._step_starts.add(pa.table({ID: self._rows + bounds[:-1]}))
+        self._left_out.update(empty=int(is_empty.sum()))
+        if self._first_empty is None and is_empty.any():
+            self._first_empty = self._source_rows + int(is_empty.argmax())
+
+    def _count(self, batch: Batch, bounds: np.ndarray) -> None:
+        edges = np.flatnonzero(np.diff(batch.files, prepend=-1, append=-1))
+        files = batch.files[edges[:-1]].tolist()
+        self._file_rows.update(dict(zip(files, np.diff(bounds[edges]).tolist(), strict=True)))
+        self._rows += int(bounds[-1])
+        if not batch.continues:
+            self._file_source_rows.update(dict(zip(files, np.diff(edges).tolist(), strict=True)))
+            self._source_rows += len(batch.files)
+
+    def _with_keys_and_text_noted(self, table: pa.Table) -> pa.Table:
         for name, was_numeric in self._numeric_keys.items():
-            self._numeric_keys[name] = was_numeric and keys.are_numbers(table.column(name))
+            text = keys.canonical(blocks.column(table, name))
+            table = table.set_column(table.schema.get_field_index(name), name, text)
+            self._numeric_keys[name] = was_numeric and keys.are_numbers(text)
         for spec in self._run.specs:
             if spec.loaded_dtype == "string":
                 lengths = pc.binary_length(blocks.elements(table, feature_column(spec.name)))
                 self._text_bytes[spec.name] += pc.sum(lengths).as_py() or 0
+        return table
 
 
 class _BlockBuffer:

@@ -1,0 +1,81 @@
+"""A tf.data.Dataset of dicts as Arrow tables, a batch at a time."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from beam_jobs.errors import JobError
+from beam_jobs.inputs.raw import BATCH_BYTES
+from beam_jobs.inputs.readers import arrays
+
+_MOST_ROWS = 4096
+_MOST_RAGGED_ROWS = 64  # whose size is not known beforehand
+_ALL_STEPS = 2**31 - 1
+
+
+def tables_of(dataset: Any) -> Iterator[pa.Table]:
+    import tensorflow as tf
+
+    if not isinstance(dataset.element_spec, Mapping):
+        raise JobError(
+            "The elements of a tf.data.Dataset must be dicts. Name their parts, as in "
+            "dataset.map(lambda x, y: {'x': x, 'y': y})."
+        )
+    if _is_endless(dataset):
+        raise JobError("The tf.data.Dataset never ends. Leave out repeat(), or add take(n).")
+    flat = dataset.map(tf.autograph.experimental.do_not_convert(_flatten))
+    specs = flat.element_spec.values()
+    is_even = all(spec.shape.is_fully_defined() and spec.dtype != tf.string for spec in specs)
+    for batch in flat.ragged_batch(_rows_at_once(specs) if is_even else _MOST_RAGGED_ROWS):
+        yield pa.table({name: _to_arrow(values) for name, values in batch.items()})
+
+
+def _rows_at_once(specs: Any) -> int:
+    size = sum(spec.shape.num_elements() * spec.dtype.size for spec in specs)
+    return int(min(max(BATCH_BYTES // max(size, 1), 1), _MOST_ROWS))
+
+
+def _is_endless(dataset: Any) -> bool:
+    """TensorFlow forgets that a dataset is endless once it is filtered or unbatched."""
+    import tensorflow as tf
+
+    count = int(dataset.cardinality())
+    if count != tf.data.UNKNOWN_CARDINALITY or "Take" in type(dataset).__name__:
+        return bool(count == tf.data.INFINITE_CARDINALITY)
+    sources = dataset._inputs()
+    return bool(sources) and all(map(_is_endless, sources))
+
+
+def _flatten(element: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested fields get dotted names, and an inner dataset, as of an episode's steps, is lists."""
+    import tensorflow as tf
+
+    flat = {}
+    for key, value in element.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, tf.data.Dataset):
+            value = value.ragged_batch(_ALL_STEPS).get_single_element()
+        if isinstance(value, Mapping):
+            flat |= _flatten(value, f"{name}.")
+        elif isinstance(value, tf.Tensor | tf.RaggedTensor) and value.shape.rank is not None:
+            flat[name] = value
+        else:
+            raise JobError(
+                f"{name!r} in the tf.data.Dataset must be a dense or ragged tensor of known rank. "
+                "Use tf.sparse.to_dense or tf.ensure_shape in a map()."
+            )
+    return flat
+
+
+def _to_arrow(values: Any) -> pa.Array:
+    if hasattr(values, "row_splits"):
+        return pa.LargeListArray.from_arrays(values.row_splits.numpy(), _to_arrow(values.values))
+    array = values.numpy()
+    if array.dtype.kind not in "biufO":
+        array = array.astype(float)
+    column = arrays._to_arrow(array.reshape(-1))
+    column = column.cast(pa.large_binary()) if array.dtype.hasobject else column
+    for size in reversed(array.shape[1:]):
+        column = pa.FixedSizeListArray.from_arrays(column, size)
+    return column
