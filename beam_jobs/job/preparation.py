@@ -55,8 +55,10 @@ def make_request(job: Job, after: str | os.PathLike[str] | None = None) -> Reque
             raise JobError(
                 f"{option('after')} names the output itself, {previous}; each run needs its own."
             )
-        ids = Ids(start=describe(previous).ids.next)
-        job = job.model_copy(update={"ids": ids, "transform": Transform(reuse=previous)})
+        earlier = describe(previous)
+        job = job.model_copy(update={"ids": Ids(start=earlier.ids.next)})
+        if earlier.transform_sha256:  # an empty first day has had nothing to fit one to
+            job = job.model_copy(update={"transform": Transform(reuse=previous)})
     _check_sizes(job, features.specs_of(job, _declared_columns(job)))
     return Request(
         job,
@@ -68,7 +70,8 @@ def make_request(job: Job, after: str | os.PathLike[str] | None = None) -> Reque
 def find_input(job: Job, job_file: str | None = None) -> list[InputFile]:
     function_file = job.preprocessing_fn and job.preprocessing_fn.rpartition(":")[0]
     own = (job.output.path, job.output.work_dir, job_file, function_file)
-    return inputs.find_files(job.input, exclude=[path for path in own if path])
+    excluded = [path for path in own if path]
+    return inputs.find_files(job.input, exclude=excluded, skips_images=inputs.names_images(job))
 
 
 def make_run(request: Request, columns: Sequence[Column], source: Source | None = None) -> Run:
