@@ -1,7 +1,7 @@
 # A worker image for Dataflow, or for Flink and Spark with --environment_type=DOCKER.
 # NOT RUN: it has been neither built nor used. From the root of the checkout:
 #
-#   docker build --file cluster/Dockerfile --tag IMAGE .
+#   docker build --platform linux/amd64 --file cluster/Dockerfile --tag IMAGE .
 
 # Python's minor version and Beam's version must be those of the machine that starts the job.
 ARG PYTHON=3.11
