@@ -2,10 +2,13 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import tensorflow as tf
 
 from transforms.features.tensor_types import TENSOR_TYPES
+
+_PNG, _JPEG = b"\x89PNG", b"\xff\xd8"
 
 
 def decode(
@@ -14,16 +17,31 @@ def decode(
     """`[batch]` strings to `[batch, *shape]`. An `image_file` comes as the file's content."""
     if kind == "raw":
         return decode_raw(packed, dtype, shape)
-    one = (
-        functools.partial(_decode_tensor, dtype=dtype, shape=shape)
-        if kind == "tensor"
-        else functools.partial(decode_image, shape=shape, resize=resize, dtype=dtype)
-    )
-    return tf.map_fn(
-        tf.autograph.experimental.do_not_convert(one),
-        packed,
-        fn_output_signature=tf.TensorSpec(shape, dtype),
-        parallel_iterations=1,  # each holds a whole image before it is resized
+
+    def each(decode_one: Callable[..., tf.Tensor]) -> tf.Tensor:
+        return tf.map_fn(
+            tf.autograph.experimental.do_not_convert(decode_one),
+            packed,
+            fn_output_signature=tf.TensorSpec(shape, dtype),
+            parallel_iterations=1,  # each holds a whole image before it is resized
+        )
+
+    if kind == "tensor":
+        return each(lambda one: _decode_tensor(one, dtype, shape))
+    channels = shape[2] if len(shape) == 3 else 1
+    # Telling the odd images apart one by one would double the time for small ordinary ones.
+    start = tf.strings.substr(packed, 0, 25) + bytes(25)
+    is_png = tf.strings.substr(start, 0, 4) == _PNG
+    is_ordinary = is_png & (tf.strings.substr(start, 24, 1) == b"\x08")
+    is_ordinary |= (tf.strings.substr(start, 0, 2) == _JPEG) & (channels == 3)
+
+    def ordinary(one: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.io.decode_image(one, channels, expand_animations=False), dtype)
+
+    return tf.cond(
+        tf.reduce_all(is_ordinary),
+        lambda: each(lambda one: _fitted(ordinary(one), shape, resize)),
+        lambda: each(lambda one: _fitted(_any_image(one, channels, dtype), shape, resize)),
     )
 
 
@@ -56,22 +74,27 @@ def _decode_tensor(packed: tf.Tensor, dtype: str, shape: tuple[int, ...]) -> tf.
     return tf.switch_case(tf.argmax(is_own, output_type=tf.int32), parsers)
 
 
-def decode_image(
-    encoded: tf.Tensor, shape: tuple[int, ...], resize: bool, dtype: str = "uint8"
-) -> tf.Tensor:
-    """One image, whose format its content tells, to uint8 or uint16 pixels of `shape`."""
-    channels = shape[2] if len(shape) == 3 else 1
-    pixels = tf.cond(
-        tf.strings.substr(encoded, 0, 4) == b"\x89PNG",
+def decode_image(encoded: tf.Tensor, shape: tuple[int, ...], resize: bool) -> tf.Tensor:
+    """Replaced by `decode`."""
+    return decode(encoded[None], "image", "uint8", shape, resize)[0]
+
+
+def _any_image(encoded: tf.Tensor, channels: int, dtype: str) -> tf.Tensor:
+    """One image, whose format its content tells, to uint8 or uint16 pixels."""
+    return tf.cond(
+        tf.strings.substr(encoded, 0, 4) == _PNG,
         lambda: _png(encoded, channels, dtype),
         lambda: tf.cast(_with_channels(_other_image(encoded, channels), channels), dtype),
     )
-    pixels.set_shape([None, None, channels])
+
+
+def _fitted(pixels: tf.Tensor, shape: tuple[int, ...], resize: bool) -> tf.Tensor:
+    pixels.set_shape([None, None, shape[2] if len(shape) == 3 else 1])
     if resize:
         # A depth between a near and a far surface is neither.
-        method = "bilinear" if dtype == "uint8" else "nearest"
+        method = "bilinear" if pixels.dtype == tf.uint8 else "nearest"
         scaled = tf.image.resize(tf.cast(pixels, tf.float32), shape[:2], method, antialias=True)
-        pixels = tf.saturate_cast(tf.round(scaled), dtype)
+        pixels = tf.saturate_cast(tf.round(scaled), pixels.dtype)
     size = tf.shape(pixels)[:2]
     message = f"An image must be {shape[0]} x {shape[1]} pixels, not"
     check = tf.debugging.Assert(tf.reduce_all(size == shape[:2]), [message, size])
@@ -128,7 +151,7 @@ def _other_image(encoded: tf.Tensor, channels: int) -> tf.Tensor:
         return tf.io.decode_image(encoded, expand_animations=False)
 
     start = tf.strings.substr(encoded, 0, 2)
-    return tf.cond(start == b"\xff\xd8", jpeg, lambda: tf.cond(start == b"BM", bmp, plain))
+    return tf.cond(start == _JPEG, jpeg, lambda: tf.cond(start == b"BM", bmp, plain))
 
 
 def _palette_bmp(encoded: tf.Tensor) -> tf.Tensor:
