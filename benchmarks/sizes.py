@@ -13,6 +13,7 @@ class Sizes:
     scale_to: int = 20_000_000
     robot: int = 32_768
     long_robot: int = 2_097_152
+    series: int = 4_000_000
     shapes: int = 131_072
     encoder_batch: int = 16_000
     loop_batch: int = 500
@@ -28,6 +29,7 @@ QUICK = Sizes(
     scale_to=200_000,
     robot=2_048,
     long_robot=32_768,
+    series=200_000,
     shapes=8_192,
     loop_batch=100,
     probe_seconds=0.5,

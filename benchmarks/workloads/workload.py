@@ -16,7 +16,8 @@ class Workload:
     values_per_row: int
     file_name: str  # workloads that name the same file share it
     content: Callable[[], Iterable[bytes | memoryview]] = field(compare=False)
-    job: dict[str, Any] = field(compare=False)  # without `input` and `output`
+    job: dict[str, Any] = field(compare=False)  # without `input.path` and `output`
+    output_keys: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def input_file(self, data: Path) -> Path:
         path = data / "inputs" / self.file_name
@@ -37,7 +38,10 @@ class Workload:
     def job_file(self, data: Path) -> Path:
         source = self.input_file(data).relative_to(data)
         target = self.output(data).relative_to(data)
-        job = {"input": f"../{source}", **self.job, "output": f"../{target}"}
+        job = self.job | {
+            "input": {"path": f"../{source}", **self.job.get("input", {})},
+            "output": {"path": f"../{target}", **self.output_keys},
+        }
         path = data / "jobs" / f"{self.name}.yaml"
         path.parent.mkdir(exist_ok=True)
         path.write_text(yaml.safe_dump(job, sort_keys=False, default_flow_style=None))
