@@ -22,7 +22,7 @@ from beam_jobs.inputs.memory import convert_table
 from beam_jobs.inputs.readers.objects import rows_to_table
 from beam_jobs.inputs.resolve import resolve_without_sample
 from beam_jobs.inputs.sample import Sample, sample_input
-from beam_jobs.inputs.source import Source, estimate_rows, open_source
+from beam_jobs.inputs.source import NoRowsError, Source, empty_source, estimate_rows, open_source
 from beam_jobs.inputs.tasks import ReadTask, plan_tasks, read_task
 from beam_jobs.inputs.values.batch import Batch
 
@@ -31,10 +31,12 @@ __all__ = [
     "Batch",
     "Column",
     "InputFile",
+    "NoRowsError",
     "ReadTask",
     "Sample",
     "Source",
     "convert_table",
+    "empty_source",
     "estimate_rows",
     "feature_column",
     "find_files",

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,8 +26,13 @@ from beam_jobs.inputs.raw import (
 from beam_jobs.inputs.readers.base import Reader
 from beam_jobs.inputs.readers.registry import READERS, read_raw, reader_of
 from beam_jobs.inputs.resolve import Resolver
+from beam_jobs.inputs.values import bounded
 
 _FILES_LOOKED_AT = 64
+
+
+class NoRowsError(DataError):
+    """The files are sound, but empty."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,27 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     return Source(tuple(columns), request, detected, tuple(dict.fromkeys(warnings)))
 
 
+def empty_source(
+    job: Job, files: Sequence[InputFile], shapes: Mapping[str, tuple[int, ...]]
+) -> Source:
+    """For files without rows. `shapes`, by column, stand in for those that rows would show."""
+
+    def declared(column: Column) -> Column:
+        shape = column.shape
+        if column.max_length:
+            shape = bounded.settle(column, []).shape
+        elif shape is None and column.is_image:
+            shape = (1, 1, 3)
+        span = column.sources
+        sources = (span.first, span.last) if isinstance(span, Span) else span
+        shape = shapes.get(column.name, shape or ()) if column.shape is None else shape
+        return replace(column, sources=sources, shape=shape)
+
+    columns = tuple(map(declared, requested_columns(job)))
+    request = Request(job.input, hints=tuple(_uses(columns)))
+    return Source(columns, request, {"format": reader_of(job.input, files[0]).name})
+
+
 def read_files(request: Request, files: Iterable[InputFile]) -> Iterator[Raw]:
     for file in files:
         yield from read_raw(request, file, Part())
@@ -101,7 +127,7 @@ def first_rows(request: Request, files: Sequence[InputFile]) -> tuple[Raw, str]:
                 return raw, file.path
             cause = cause or READERS[raw.detected["format"]].explain_empty(raw, file.path)
     others = f", nor in the {len(files) - 1:,} other input files" if len(files) > 1 else ""
-    raise DataError(cause or f"There are no rows in {files[0].path}{others}.")
+    raise NoRowsError(cause or f"There are no rows in {files[0].path}{others}.")
 
 
 def estimate_rows(source: Source, files: Sequence[InputFile]) -> int:
