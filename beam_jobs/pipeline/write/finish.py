@@ -2,7 +2,6 @@
 
 import datetime
 import importlib.metadata
-import json
 import platform
 from collections.abc import Iterator, Sequence
 
@@ -12,16 +11,13 @@ from beam_jobs.blocks import Streams, archives, ledger
 from beam_jobs.blocks.tallies import Census, Fitted, WrittenShard
 from beam_jobs.dataset import series, sources, statistics
 from beam_jobs.dataset.layouts import RecordLayout, SampleLayout
-from beam_jobs.dataset.manifest import Ids, Inputs, Manifest, Rows, Split
-from beam_jobs.dataset.sources import Sources
+from beam_jobs.dataset.manifest import Ids, Manifest, Rows, Split
 from beam_jobs.job import layouts
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.write import records, sample_records
 from beam_jobs.runtime.steps import Flow, Stage
 from transforms.sequence.cursors import Layout
 
-_REJECTED = "rejected.jsonl"
-_INPUTS_NAMED = 100
 _NOTABLE_UNKNOWN_SHARE = 0.1
 _LIBRARIES = ("apache-beam", "tensorflow", "tensorflow-transform", "pyarrow", "numpy")
 
@@ -57,13 +53,10 @@ def finish(
         warnings += remarks
 
     models = archives.unpack(transform.archive, run.folder, durable=True)
-    listed = _write_inputs(run, census)
-    with storage.create(storage.join(run.folder, _REJECTED), durable=True) as file:
-        for reject in ledger.rejected_rows(run, census.rejects, census.file_rows):
-            file.write(json.dumps(reject).encode() + b"\n")
+    listed, names = ledger.publish(run, census)
     output_bytes = sum(each.shard.bytes for each in written)
     keys = f"{run.name}/{series.FILE_NAME}" if run.has_series_ids else None
-    files = [f"{run.name}/{name}" for name in (*models, sources.FILE_NAME, _REJECTED)]
+    files = [f"{run.name}/{name}" for name in (*models, *names)]
     files += filter(None, (keys, *(split.passages for split in splits.values())))
     yield Manifest(
         format_version=layouts.format_version(job),
@@ -78,7 +71,7 @@ def finish(
         splits=splits,
         transform=f"{run.name}/transform",
         serving=f"{run.name}/serving",
-        rejected=f"{run.name}/{_REJECTED}",
+        rejected=f"{run.name}/{ledger.REJECTED}",
         statistics=f"{run.name}/{statistics.FILE_NAME}",
         files={path: sources.sha256_of(storage.join(job.output.path, path)) for path in files},
         inputs=listed,
@@ -126,11 +119,13 @@ def _account(
     rows = Rows(
         read=sum(census.file_rows),
         written=sum(each.rows for each in written),
-        rejected=sum(block.rows for block in census.rejects),
+        rejected=census.rejected,
         dropped=sum(split.dropped for split in splits.values()),
+        filtered=census.filtered,
+        empty=census.empty,
         inserted=sum(block.inserted for block in streams.blocks),
     )
-    if rows.read + rows.inserted != rows.written + rows.rejected + rows.dropped:
+    if rows.read + rows.inserted != rows.written + rows.rejected + rows.filtered + rows.dropped:
         raise RuntimeError(f"The runner has lost or repeated work: {rows}.")
     return rows
 
@@ -145,23 +140,6 @@ def _check_quality(run: Run, name: str, split: Split) -> Iterator[str]:
             yield f"In {name!r}, {feature!r} is missing in every row."
         elif count and run.job.features[feature].encode == "positional":
             yield f"In {name!r}, {feature!r} is missing in {count:,} rows, which are all zeros."
-
-
-def _write_inputs(run: Run, census: Census) -> Inputs:
-    files = ledger.load_files(run)
-    listed = Sources(
-        path=[file.path for file in files],
-        split=[file.split for file in files],
-        bytes=[file.size for file in files],
-        stamp=[file.stamp for file in files],
-        sha256=census.file_sha256,
-        rows=census.file_rows,
-    )
-    storage.write(
-        storage.join(run.folder, sources.FILE_NAME), listed.to_json().encode(), durable=True
-    )
-    first = tuple(listed.path[:_INPUTS_NAMED])
-    return Inputs(len(files), sum(listed.bytes), first, f"{run.name}/{sources.FILE_NAME}")
 
 
 def _versions() -> dict[str, str]:
