@@ -20,10 +20,14 @@ _LIST_FIELDS = {"float32": _FIELD_2, "int64": _FIELD_3}  # anything else is a by
 # Bytes that are the same in every record, or that differ. Their total length goes likewise.
 Parts = list[bytes | pa.Array]
 Length = int | np.ndarray
+Columns = Mapping[str, tuple[str, np.ndarray | pa.Array]]
 
 
-def serialize(columns: Mapping[str, tuple[str, np.ndarray | pa.Array]], records: int) -> pa.Array:
-    """One Example per record, from each feature's stored dtype and its values, record by record."""
+def serialize(columns: Columns, records: int) -> tuple[Parts, np.ndarray]:
+    """From each feature's stored dtype and values to the parts of each Example, and its length.
+
+    They are not joined yet, so that the values are copied only once, into their frames.
+    """
     parts: Parts = []
     total: Length = 0
     for name, (dtype, values) in columns.items():
@@ -33,7 +37,8 @@ def serialize(columns: Mapping[str, tuple[str, np.ndarray | pa.Array]], records:
         entry, length = _field(_FIELD_1, key_parts + value_parts, key_length + value_length)
         parts += entry
         total = total + length
-    return join(_field(_FIELD_1, parts, total)[0])
+    parts, total = _field(_FIELD_1, parts, total)
+    return parts, np.broadcast_to(total, records)
 
 
 def join(parts: Parts) -> pa.Array:

@@ -6,15 +6,16 @@ import zlib
 from typing import IO
 
 import numpy as np
-import pyarrow as pa
 
 from beam_jobs import tfrecord
 from beam_jobs.dataset.index import ShardIndex
+from beam_jobs.dataset.read.parsing import words
 from beam_jobs.dataset.read.shards import TAIL_BYTES
 from beam_jobs.dataset.write import serializing
-from transforms.arrays.text import flat_bytes
+from transforms.arrays.text import flat_bytes, from_flat_bytes
 
 _SEEK_INTERVAL = 1 << 16
+_COPIED_BELOW_BYTES = 1024  # Arrow copies a small record faster than NumPy makes a view of it
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # no time or name, so that reruns give equal bytes
 _GZIP_LEVEL = 4
 
@@ -40,13 +41,9 @@ class ShardWriter:
     def sha256(self) -> str:
         return self._digest.hexdigest()
 
-    def add_records(self, examples: pa.Array) -> None:
-        count = len(examples)
-        headers = tfrecord.headers(np.diff(flat_bytes(examples)[1]))
-        footers = tfrecord.footers(examples.to_numpy(zero_copy_only=False))
-        before, after = (serializing.fixed_width(part, count) for part in (headers, footers))
-        data, bounds = flat_bytes(serializing.join([before, examples, after]))
-
+    def add_records(self, parts: serializing.Parts, lengths: np.ndarray) -> None:
+        count = len(lengths)
+        data, bounds = _framed(parts, lengths)
         intervals = (self._offset + bounds[:-1]) // _SEEK_INTERVAL
         written = 0
         for record in np.flatnonzero(np.diff(intervals, prepend=self._last_interval)).tolist():
@@ -87,3 +84,17 @@ class ShardWriter:
         self._digest.update(data)
         self.size += len(data)
         self.tail = (self.tail + bytes(data[-TAIL_BYTES:]))[-TAIL_BYTES:]
+
+
+def _framed(parts: serializing.Parts, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of the records, each with its length and checksums, and the bounds of those."""
+    headers = serializing.fixed_width(tfrecord.headers(lengths), len(lengths))
+    data, bounds = flat_bytes(serializing.join([headers, *parts, bytes(tfrecord.FOOTER_BYTES)]))
+    starts, stops = bounds[:-1] + tfrecord.HEADER_BYTES, bounds[1:] - tfrecord.FOOTER_BYTES
+    if lengths[0] < _COPIED_BELOW_BYTES:
+        between = from_flat_bytes(data, np.stack([starts, stops], axis=1).reshape(-1))
+        records = between.to_numpy(zero_copy_only=False)[::2]
+    else:
+        records = [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+    words(data, "<u4")[stops] = tfrecord.masked_crcs(records)
+    return data, bounds

@@ -2,7 +2,6 @@
 
 import abc
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,10 +17,7 @@ from beam_jobs.job import layouts
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.write import encoding
 from beam_jobs.pipeline.write.encoding import Encoded
-from transforms.arrays.text import flat_bytes
 from transforms.sequence.cursors import Layout
-
-Columns = Mapping[str, tuple[str, np.ndarray | pa.Array]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +69,7 @@ class Builder(abc.ABC):
                 self.unknown[spec.name] += int(unknown[counted].sum())
         return encoded
 
-    def write(self, columns: Columns, records: int) -> None:
-        examples = serializing.serialize(columns, records)
-        layouts.check_record(self.task.layout, int(np.diff(flat_bytes(examples)[1]).max()))
-        self.writer.add_records(examples)
+    def write(self, columns: serializing.Columns, records: int) -> None:
+        parts, lengths = serializing.serialize(columns, records)
+        layouts.check_record(self.task.layout, int(lengths.max()))
+        self.writer.add_records(parts, lengths)

@@ -7,7 +7,8 @@ import numpy as np
 from beam_jobs import blocks
 from beam_jobs.blocks import ID, cells
 from beam_jobs.blocks.cells import ABSENT, SERIES_ID, Cells
-from beam_jobs.pipeline.write.builder import Builder, Columns
+from beam_jobs.dataset.write.serializing import Columns
+from beam_jobs.pipeline.write.builder import Builder
 from beam_jobs.pipeline.write.encoding import Encoded
 
 

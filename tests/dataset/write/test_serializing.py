@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from beam_jobs.dataset.write.serializing import serialize
+from beam_jobs.dataset.write.serializing import join, serialize
 from beam_jobs.dataset.write.shard_writer import ShardWriter
 
 
@@ -26,7 +26,9 @@ def test_records_are_the_bytes_that_protobuf_writes(data, records, size):
         "c": ("float64", packed),
         "é": ("string", pa.array(text, pa.large_binary())),
     }
-    for n, record in enumerate(serialize(columns, records).to_pylist()):
+    parts, lengths = serialize(columns, records)
+    for n, record in enumerate(join(parts).to_pylist()):
+        assert len(record) == lengths[n]
         expected = tf.train.Example()
         features = expected.features.feature
         features["a"].int64_list.value.extend(map(int, integers[n]))
@@ -40,7 +42,8 @@ def written(records, compression, step):
     file = io.BytesIO()
     writer = ShardWriter(file, compression)
     for start in range(0, len(records), step):
-        writer.add_records(pa.array(records[start : start + step], pa.large_binary()))
+        some = records[start : start + step]
+        writer.add_records([pa.array(some, pa.large_binary())], np.array(list(map(len, some))))
     writer.add_ids(np.arange(1), np.arange(1))
     writer.finish()
     return file.getvalue()
