@@ -1,21 +1,38 @@
 """The keys that rows are compared by, taken from a block's columns."""
 
+import abc
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs import blocks
-from beam_jobs.blocks import ID, ORIGIN, notes
+from beam_jobs.blocks import ID, ORIGIN
+from beam_jobs.inputs.columns import Column
+from beam_jobs.inputs.memory import is_unordered
 from beam_jobs.job.run import Run
 from transforms.arrays import exact, hashing
+from transforms.arrays.text import WHOLE_WITH_POINT
 
-NUMERIC_KEYS = "numeric-keys"  # a note: for each `series_by` column, whether all are numbers
+LOT = "lot"  # hashed in place of the id, which inserted rows lack; a real row's lot is its id
 
 
 def series_columns(run: Run) -> list[str]:
     return [ORIGIN] * run.has_origin + run.columns_named("key/")
+
+
+def order_columns(run: Run) -> list[Column]:
+    return [column for column in run.columns if column.name.startswith("order/")]
+
+
+def lot_column(run: Run) -> str:
+    """The column whose hash shuffles a row, or gives it its split."""
+    job = run.job
+    is_hashed = job.shuffle or (job.split and job.split.by == "row")
+    return LOT if job.sequence.every and is_hashed else ID
 
 
 def canonical(text: pa.Array) -> pa.Array:
@@ -27,7 +44,7 @@ def canonical(text: pa.Array) -> pa.Array:
     if not pc.any(pc.ends_with(text, ".0")).as_py():
         return text
     encoded = text.dictionary_encode()
-    whole = pc.replace_substring_regex(encoded.dictionary, r"^([-+]?\d+)\.0$", r"\1")
+    whole = pc.replace_substring_regex(encoded.dictionary, WHOLE_WITH_POINT, r"\1")
     return whole.take(encoded.indices)
 
 
@@ -35,17 +52,15 @@ def are_numbers(keys: pa.Array | pa.ChunkedArray) -> bool:
     return not np.isnan(exact.from_text(keys.unique())[:, 0]).any()
 
 
-def series_keys(run: Run, table: pa.Table, numeric: Sequence[bool] | None = None) -> list[pa.Array]:
-    """`numeric` says which columns compare as numbers; in a pipeline, the census has noted that."""
-    keys = [blocks.column(table, ORIGIN)] if run.has_origin else []
-    numeric = notes.load(run, NUMERIC_KEYS) if numeric is None else numeric
+def sortable_keys(run: Run, table: pa.Table, numeric: Sequence[bool]) -> list[pa.Array]:
+    """The `series_by` keys. Columns that are `numeric` compare as numbers, and then as text."""
+    keys = []
     for name, is_numeric in zip(run.columns_named("key/"), numeric, strict=True):
         text = blocks.column(table, name)
         if is_numeric:
             encoded = text.dictionary_encode()
             keys += _halves(exact.from_text(encoded.dictionary)[encoded.indices.to_numpy()])
-        else:
-            keys.append(text)
+        keys.append(text)
     return keys
 
 
@@ -68,31 +83,41 @@ def _content_hashes(run: Run, table: pa.Table) -> pa.Array:
     return pa.array(hashing.hash_rows(values, table.num_rows))
 
 
-class SequenceOrder:
+@dataclass(frozen=True)
+class Order(abc.ABC):
+    numeric_keys: tuple[bool, ...]
+    stage: ClassVar[str]
+
+    @abc.abstractmethod
+    def columns(self, run: Run) -> list[str]: ...
+
+    @abc.abstractmethod
+    def keys(self, run: Run, table: pa.Table) -> pa.Table: ...
+
+
+class SequenceOrder(Order):
     """Series after series, each by `order_by`, ties by id."""
 
     stage = "sort"
 
     def columns(self, run: Run) -> list[str]:
-        ties = [ID] if run.source else run.columns_named("feature/")
+        ties = run.columns_named("feature/") if is_unordered(run.job) else [ID]
         return [*series_columns(run), *run.columns_named("order/"), *ties]
 
     def keys(self, run: Run, table: pa.Table) -> pa.Table:
         order = [key for name in run.columns_named("order/") for key in order_keys(table, name)]
-        ties = blocks.column(table, ID) if run.source else _content_hashes(run, table)
-        return as_table([*series_keys(run, table), *order, ties])
+        ties = _content_hashes(run, table) if is_unordered(run.job) else blocks.column(table, ID)
+        origin = [blocks.column(table, ORIGIN)] if run.has_origin else []
+        return as_table([*origin, *sortable_keys(run, table, self.numeric_keys), *order, ties])
 
 
-class ShuffledOrder:
+class ShuffledOrder(Order):
     stage = "shuffle"
 
     def columns(self, run: Run) -> list[str]:
-        return [ID]
+        return [lot_column(run)]
 
     def keys(self, run: Run, table: pa.Table) -> pa.Table:
         assert run.job.shuffle
-        ids = blocks.column(table, ID).to_numpy()
-        return as_table([pa.array(hashing.shuffle_keys(ids, run.job.shuffle.seed))])
-
-
-Order = SequenceOrder | ShuffledOrder
+        lots = blocks.column(table, lot_column(run)).to_numpy()
+        return as_table([pa.array(hashing.shuffle_keys(lots, run.job.shuffle.seed))])

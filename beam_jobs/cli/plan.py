@@ -1,117 +1,192 @@
-"""`beam-jobs plan`."""
+"""`beam-jobs plan`, and `beam_jobs.plan`, which gives the same as a value."""
 
 import argparse
-from collections.abc import Iterator
+import contextlib
+import html
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from beam_jobs import storage
+from beam_jobs import inputs, storage
 from beam_jobs.cli.grid import grid
 from beam_jobs.cli.overrides import overrides_of
 from beam_jobs.cli.tables import feature_table
-from beam_jobs.cli.text import byte_size, counted, print_lines, print_warnings, table
+from beam_jobs.cli.text import byte_size, counted, print_lines, print_warnings, printable, table
 from beam_jobs.config import Job, read_job
+from beam_jobs.config.reading import JobSource
 from beam_jobs.errors import JobError
-from beam_jobs.inputs import InputFile
 from beam_jobs.job import preparation
-from beam_jobs.tools.preview import NO_OUTPUT, Forecast, SplitForecast, forecast
+from beam_jobs.tools.preview import Forecast, forecast
+from beam_jobs.tools.preview.splits import Split
 
+_NO_OUTPUT = "/beam-jobs-has-no-output"  # a job must have one, even if nothing is to be written
 _WINDOWS_SHOWN = 2
 _STEPS_SHOWN = 10
 
+Overrides = Sequence[tuple[str, Any]]
+
+
+class Plan(dict[str, Any]):
+    """`exact`, `rows`, `splits`, `features`, `scratch_bytes` and `warnings`; shown as a page."""
+
+    def __init__(self, foreseen: Forecast) -> None:
+        element = foreseen.layout.element(foreseen.features)
+        super().__init__(
+            exact=foreseen.is_exact,
+            rows=_rows(foreseen),
+            splits=foreseen.counts,
+            features={n: {"dtype": f.dtype, "shape": list(f.shape)} for n, f in element.items()},
+            scratch_bytes=foreseen.scratch_bytes,
+            warnings=list(foreseen.warnings),
+        )
+        self._lines = [*_lines(foreseen), *(f"warning: {text}" for text in foreseen.warnings)]
+
+    def __repr__(self) -> str:
+        return "\n".join(map(printable, self._lines))
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>'
+
+
+def plan(job: JobSource, *, data: Any = None) -> Plan:
+    """What `run` would write of a job, which needs no `output`. Large input is estimated.
+
+    Args:
+        data: Rows in memory in place of `input.path`, as `run` takes them.
+
+    Raises:
+        JobError: The job is wrong.
+        DataError: The input is bad.
+    """
+    return Plan(_forecast(job, [], data))
+
 
 def execute(arguments: argparse.Namespace) -> None:
-    request = preparation.make_request(_read_job(arguments))
-    files = preparation.find_input(request.job, storage.absolute(arguments.job))
-    foreseen = forecast(request, files)
-    print_lines(_lines(foreseen, files))
+    foreseen = _forecast(arguments.job, overrides_of(arguments), None)
+    print_lines(_lines(foreseen))
     print_warnings(foreseen.warnings)
 
 
-def _read_job(arguments: argparse.Namespace) -> Job:
-    overrides = overrides_of(arguments)
+def _forecast(source: JobSource, overrides: Overrides, data: Any) -> Forecast:
+    if data is not None:
+        overrides = [*overrides, ("input.path", inputs.IN_MEMORY)]
+    request = preparation.make_request(_read_job(source, overrides))
+    job_file = storage.absolute(source) if isinstance(source, str | os.PathLike) else None
+    with (
+        contextlib.nullcontext(preparation.find_input(request.job, job_file))
+        if data is None
+        else inputs.spilled(data)
+    ) as files:
+        return forecast(request, files)
+
+
+def _read_job(source: JobSource, overrides: Overrides) -> Job:
     try:
-        return read_job(arguments.job, overrides)
+        return read_job(source, overrides)
     except JobError:  # any fault but a missing output is raised again
-        return read_job(arguments.job, [*overrides, ("output.path", NO_OUTPUT)])
+        return read_job(source, [*overrides, ("output.path", _NO_OUTPUT)])
 
 
-def _lines(foreseen: Forecast, files: list[InputFile]) -> Iterator[str]:
-    job, splits = foreseen.run.job, foreseen.splits
+def _rows(foreseen: Forecast) -> dict[str, int]:
+    """Of the rows that were read, but for `written` and `dropped`, which may be estimates."""
+    census, job, splits = foreseen.census, foreseen.run.job, foreseen.splits.values()
+    return {
+        "read": sum(census.file_rows),
+        **({"inserted": foreseen.inserted} if job.sequence.every else {}),
+        "written": sum(split.rows - split.dropped for split in splits),
+        "rejected": census.rejected,
+        **({"filtered": census.filtered} if job.input.where else {}),
+        "dropped": sum(split.dropped for split in splits),
+    }
+
+
+def _lines(foreseen: Forecast) -> Iterator[str]:
+    job = foreseen.run.job
     yield "Plan (nothing is written)"
-    yield from (*table(list(_facts(foreseen, files)), "<<"), "")
+    yield from (*table(list(_facts(foreseen)), "<<"), "")
     yield from (*_split_table(foreseen), "")
-    cell_shape = (job.windows.time_depth, job.windows.batch_size) if job.windows else ()
-    yield from feature_table(foreseen.features, cell_shape)
+    yield from feature_table(foreseen.features, foreseen.layout.cell_shape)
     if job.preprocessing_fn and not job.transform.reuse:
         yield "  What preprocessing_fn adds is known only to `run`; no shape or size here has it."
     if job.windows:
-        for name, split in splits.items():
+        for name, split in foreseen.splits.items():
             yield from _first_windows(name, split)
+        start = "the start of lane b" if job.windows.whole_series else "b*S"
         yield ""
-        yield "  Cell [t, b] of window k is position b*S + k*T + t.   * reset   . padding"
+        yield f"  Cell [t, b] of window k is position {start} + k*T + t.   * reset   . padding"
 
 
-def _facts(foreseen: Forecast, files: list[InputFile]) -> Iterator[tuple[str, str]]:
-    job, reading, splits = foreseen.run.job, foreseen.reading, foreseen.splits.values()
+def _facts(foreseen: Forecast) -> Iterator[tuple[str, str]]:
+    job, census, files = foreseen.run.job, foreseen.census, foreseen.census.files
     others = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
     yield "input", f"{files[0].path}{others} ({byte_size(sum(file.size for file in files))})"
-    rejected = reading.rejected.total()
-    if reading.is_whole:
-        dropped = sum(split.dropped for split in splits)
-        written = reading.rows - rejected - dropped
-        parts = f"{written:,} written + {rejected:,} rejected + {dropped:,} dropped"
-        yield "rows", f"{reading.rows:,} read = {parts}"
+    rows = {key: f"{count:,} {key}" for key, count in _rows(foreseen).items()}
+    if foreseen.is_exact:
+        gained = [rows.pop(key) for key in ("read", "inserted") if key in rows]
+        yield "rows", f"{' + '.join(gained)} = {' + '.join(rows.values())}"
     else:
-        sample = f"a sample, the first {reading.rows:,} rows ({rejected:,} rejected)"
-        yield "rows", f"about {sum(split.rows for split in splits):,}, estimated from {sample}"
+        fates = ", ".join(rows[key] for key in ("rejected", "filtered", "inserted") if key in rows)
+        sample = f"a sample, the first {sum(census.file_rows):,} rows ({fates})"
+        total = sum(split.rows for split in foreseen.splits.values())
+        yield "rows", f"about {total:,}, estimated from {sample}"
         yield "", "All counts are estimates, and vocabularies may turn out wider."
         if job.split and job.split.starts:
             yield "", "The splits have the sample's shares: far off if the input is in time order."
+    if job.input.has_steps:
+        step, source = ("token", "document") if job.input.tokenize else ("step", "source row")
+        sources = counted(sum(census.file_source_rows), source)
+        yield "steps", f"{counted(sum(census.file_rows), step)} read from {sources}; each is a row"
+    if foreseen.first_tokens is not None:
+        yield "tokens", f"the first read as {foreseen.first_tokens!r}"
     if job.windows:
         shape = f"T = {counted(job.windows.time_depth, 'step')}"
-        yield (
-            "windows",
-            f"{shape}, B = {counted(job.windows.batch_size, 'lane')}, end: {job.windows.end}",
-        )
-    size = byte_size(sum(split.bytes for split in splits))
+        lanes = counted(job.windows.batch_size, "lane")
+        yield "windows", f"{shape}, B = {lanes}, end: {job.windows.end}"
+    if job.samples:
+        yield "samples", ", ".join(f"{k}: {v}" for k, v in foreseen.layout.settings.items())
+    size = byte_size(sum(counts["bytes"] for counts in foreseen.counts.values()))
     gzip = " before gzip" if job.output.compression == "gzip" else ""
-    place = "" if job.output.path == NO_OUTPUT else f", in {job.output.path}"
+    place = "" if job.output.path == _NO_OUTPUT else f", in {job.output.path}"
     yield "output", f"about {size}{gzip}{place}"
+    yield "scratch", f"about {byte_size(foreseen.scratch_bytes)} more while the job runs"
 
 
 def _split_table(foreseen: Forecast) -> list[str]:
-    job, is_exact = foreseen.run.job, foreseen.reading.is_whole
-    has_series = is_exact and (foreseen.run.has_series or job.sequence.max_gap is not None)
+    job, about = foreseen.run.job, "" if foreseen.is_exact else "~"
+    has_series = not about and (foreseen.run.has_series or job.sequence.max_gap is not None)
     described = []
     for name, split in foreseen.splits.items():
-        cells = {"split": name, "rows": f"{'' if is_exact else '~'}{split.rows:,}"}
+        counts, records = foreseen.counts[name], split.grid.windows
+        cells = {"split": name, "rows": f"{about}{split.rows:,}"}
         if has_series:
             cells["series"] = f"{split.series:,}"
+        if job.samples:
+            cells["samples"] = f"{about}{counts['samples']:,}"
         if job.windows:
-            layout = split.layout
-            share = split.padding / max(layout.windows * layout.time_depth * layout.batch_size, 1)
+            share = split.padding / max(split.padding + split.filled, 1)
             cells |= {
-                "windows": f"{layout.windows:,}",
-                "spacing": f"{layout.spacing:,}",
+                "windows": f"{records:,}",
+                "spacing": "-" if job.windows.whole_series else f"{split.grid.spacing:,}",
                 "padding": f"{split.padding:,} ({share:.1%})",
                 "dropped": f"{split.dropped:,}",
                 "repeated": f"{split.repeated:,}",
             }
-        record = byte_size(split.record_bytes) if split.layout.windows else "-"
-        sizes = {"record": record, "shards": f"{split.shards:,}", "size": byte_size(split.bytes)}
-        described.append(cells | sizes)
+        cells["record"] = byte_size(counts["bytes"] / records) if records else "-"
+        cells |= {"shards": f"{counts['shards']:,}", "size": byte_size(counts["bytes"])}
+        described.append(cells)
     rows = [list(described[0]), *(list(cells.values()) for cells in described)]
     return table(rows, "<" + ">" * (len(rows[0]) - 1))
 
 
-def _first_windows(name: str, split: SplitForecast) -> Iterator[str]:
-    for number in range(min(split.layout.windows, _WINDOWS_SHOWN)):
-        positions = split.layout.positions(number, number + 1)[0]
+def _first_windows(name: str, split: Split) -> Iterator[str]:
+    for number in range(min(split.grid.windows, _WINDOWS_SHOWN)):
+        positions = split.grid.positions(number, number + 1)[0]
         reset = positions == 0
-        if split.stream:
-            reset = split.stream.starts_series[positions]
-            positions = np.where(split.stream.ids[positions] < 0, -1, positions)
+        if split.is_row is not None and split.starts_series is not None:
+            reset = split.starts_series[positions]
+            positions = np.where(split.is_row[positions], positions, -1)
         reset[0] |= number == 0
         yield from ("", f"  Positions in window {number} of {name}")
         yield from grid(positions, reset, np.ones_like(reset), _STEPS_SHOWN)

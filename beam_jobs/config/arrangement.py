@@ -56,17 +56,20 @@ class Sequence(Section):
     """The step of the first `order_by` column, such as 1h or 5. Skipped steps are inserted."""
 
     @model_validator(mode="after")
-    def _check_gap(self) -> "Sequence":
-        if self.max_gap is None:
-            return self
-        if not self.order_by or self.order_by[0].dtype == "string":
-            raise ValueError("`max_gap` needs an `order_by` that starts with numbers or times")
-        gap = parse_duration(self.max_gap) or parse_number(self.max_gap)
-        if gap is None or gap < 0:
-            raise ValueError(
-                f"max_gap {self.max_gap!r} is neither a number nor a duration such as 90s, 15m, "
-                "1h or 2d"
-            )
+    def _check_distances(self) -> "Sequence":
+        for key, text in {"max_gap": self.max_gap, "every": self.every}.items():
+            if text is None:
+                continue
+            if not self.order_by or self.order_by[0].dtype == "string":
+                raise ValueError(f"`{key}` needs an `order_by` that starts with numbers or times")
+            size = parse_duration(text) or parse_number(text)
+            if size is None or size < 0:
+                raise ValueError(
+                    f"{key} {text!r} is neither a number nor a duration of fixed length, such as "
+                    "90s, 15m, 1h or 2d"
+                )
+            if key == "every" and not float(size):
+                raise ValueError("`every` must be more than 0")
         return self
 
 

@@ -62,6 +62,7 @@ def unite(tables: Sequence[pa.Table]) -> tuple[pa.Table, list[np.ndarray]]:
     ([b'b', b'c', b'a'], [[0, 1], [2, 0]])
     """
     starts = offsets([table.num_rows for table in tables])
+    tables = [table for table in tables if table.num_rows] or tables  # an empty day has no columns
     if not tables[0].num_columns:
         return keyless(starts[-1]), np.split(np.arange(starts[-1]), starts[1:-1])
     keys = pa.concat_tables(table.rename_columns(tables[0].column_names) for table in tables)

@@ -1,8 +1,10 @@
 """Worked cases of ordering, splitting and bad rows, and the real data sets."""
 
 import csv
+import dataclasses
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import beam_jobs
 from beam_jobs import DataError, JobError
 from beam_jobs.blocks.keys import SequenceOrder
+from beam_jobs.pipeline.arrange.sort import Sort
 from tests.pipeline.direct import Direct
 from tests.support import load_all, write_csv
 
@@ -160,9 +163,17 @@ def test_a_sort_is_spread_evenly_over_tasks_whatever_the_series(tmp_path, series
         "output": tmp_path / "o",
     }
     direct = Direct(job | {"sequence": {"series_by": "key", "order_by": "t"}}, 5000, 4000)
-    streams = direct.sort(direct.census().streams, SequenceOrder())
+
+    def sort(streams):
+        return (direct.flow(streams) | Sort(direct.run, SequenceOrder)).values[0]
+
+    unsorted = direct.census().streams
+    streams = sort(unsorted)
     assert len(streams.blocks) > 20 and max(block.rows for block in streams.blocks) < 300
-    assert direct.sort(streams, SequenceOrder()) == streams  # in order now, so nothing is rewritten
+    kept = {path.parent.name for path in Path(direct.run.work).rglob("*.arrow")}
+    assert kept == {"sort", "sort-cuts"}
+    again = sort(dataclasses.replace(streams, numeric_keys=unsorted.numeric_keys))
+    assert again == streams  # in order now, so nothing is rewritten
 
 
 def test_the_airport_weather_has_48_series(shared_data, tmp_path):

@@ -9,8 +9,6 @@ import pytest
 
 import beam_jobs
 from beam_jobs.cli.main import main
-from beam_jobs.config import read_job
-from beam_jobs.job import preparation
 from beam_jobs.tools import preview
 from tests.support import load_all, write_csv
 
@@ -199,6 +197,4 @@ def test_series_of_real_weather(shared_data):
         "sequence": {"series_by": "origin", "order_by": "time_hour", "max_gap": "1h"},
         "output": "unused",
     }
-    request = preparation.make_request(read_job(job))
-    train = preview.forecast(request, preparation.find_input(request.job)).splits["train"]
-    assert (train.rows, train.series) == (26_115, 3 + 45)
+    assert re.search(r"train +26,115 +48 ", repr(beam_jobs.plan(job)))

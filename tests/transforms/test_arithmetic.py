@@ -5,6 +5,7 @@ import doctest
 import importlib
 import statistics
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -65,8 +66,8 @@ def test_moments_of_the_whole_int64_range():
 
 def test_fractions_cut_as_exact_decimals():
     assert int(100 * 0.29) == 28
-    cut = splits.by_rank(np.arange(100), np.full(100, 100), [Fraction("0.29"), Fraction("0.71")])
-    assert np.bincount(cut).tolist() == [29, 71]
+    starts, _ = splits.by_share(np.array([0, 100]), [Fraction("0.29"), Fraction("0.71")])
+    assert starts.tolist() == [0, 29]
 
 
 def test_hashed_splits_have_their_shares():
@@ -89,16 +90,16 @@ def test_hashes_never_change():
     )
 
 
-@pytest.mark.parametrize(
-    "module",
-    [
-        *(
-            f"transforms.{n}"
-            for n in ("cursors", "moments", "ordering", "ranges", "series", "splits")
-        ),
-        *(f"beam_jobs.{n}" for n in ("errors", "config.scalars", "cli.text", "stages.order")),
-    ],
-)
+ROOT = Path(__file__).parents[2]
+WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for package in ("beam_jobs", "transforms")
+    for path in sorted((ROOT / package).rglob("*.py"))
+    if "    >>> " in path.read_text(encoding="utf-8")
+]
+
+
+@pytest.mark.parametrize("module", WITH_EXAMPLES)
 def test_the_examples_in_docstrings(module):
     result = doctest.testmod(importlib.import_module(module))
     assert result.attempted and not result.failed

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from transforms.arrays.text import flat_bytes
 
 TYPE = pa.list_(pa.float64(), 2)
+DAY = 86_400 * 10**6
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _PLAIN = r"^[-+]?(?P<whole>\d{0,36})(?:\.(?P<fraction>\d*))?$"
@@ -89,12 +90,41 @@ def from_arrow(column: pa.Array) -> np.ndarray:
     return column.flatten().to_numpy().reshape(-1, 2)
 
 
-def steps_exceed(pairs: np.ndarray, limit: float) -> np.ndarray:
-    """Whether each step from one value to the next is larger than `limit`.
-
-    0.8 - 0.7 is a hair above 0.1 in floats, so a step between fractions gets that much slack.
+def add(pairs: np.ndarray, amounts: np.ndarray) -> np.ndarray:
     """
-    nearest = pairs[:, 0]
-    steps = np.diff(nearest) + np.diff(pairs[:, 1])
-    slack = np.where(nearest % 1 != 0, np.spacing(np.abs(nearest)), 0)
-    return steps > limit + slack[:-1] + slack[1:]
+    >>> add(from_integers(np.array([2**60])), np.array([1.0])).tolist() == [[2.0**60, 1.0]]
+    True
+    """
+    rest = pairs[:, 1] + amounts
+    nearest = pairs[:, 0] + rest
+    taken = nearest - pairs[:, 0]
+    return np.stack([nearest, (pairs[:, 0] - (nearest - taken)) + (rest - taken)], axis=1)
+
+
+def steps(pairs: np.ndarray) -> np.ndarray:
+    """From each value to the next."""
+    return np.diff(pairs[:, 0]) + np.diff(pairs[:, 1])
+
+
+def rounding(pairs: np.ndarray, is_float32: bool = False) -> np.ndarray:
+    """How far each value may be from the one that was meant: 0.8 - 0.7 is a hair above 0.1."""
+    size = np.abs(pairs[:, 0])
+    spacing = np.spacing(size.astype(np.float32) if is_float32 else size).astype(np.float64)
+    # A whole number is exact, unless it is a float32 with room for the fractions around it.
+    return np.where((size != np.floor(size)) | (is_float32 & (spacing < 0.01)), spacing, 0)
+
+
+def count_steps(
+    pairs: np.ndarray, unit: float, errors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The units from each value to the next, and whether that is a whole number within `errors`.
+
+    >>> pairs = from_floats(np.array([0.7, 0.8, 1.1, 1.25]))
+    >>> [part.tolist() for part in count_steps(pairs, 0.1, rounding(pairs))]
+    [[1.0, 3.0, 1.0], [True, True, False]]
+    """
+    distances = steps(pairs)
+    counts = np.rint(distances / unit)
+    # Times that were made by adding up a fraction gather an error with each step.
+    slack = np.maximum(counts, 1) * (errors[:-1] + errors[1:] + (unit % 1 != 0) * np.spacing(unit))
+    return counts, np.abs(distances - counts * unit) <= np.minimum(slack, unit / 4)

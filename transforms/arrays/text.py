@@ -3,6 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
+WHOLE_WITH_POINT = r"^([-+]?\d+)\.0$"  # as a series' key, this is the same as its group
+
 
 def flat_bytes(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """All bytes of `text`, and the offsets from 0 that divide them. A null has no bytes."""

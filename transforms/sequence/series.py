@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from transforms.arrays.ranges import offsets
 
@@ -18,8 +16,7 @@ from transforms.arrays.ranges import offsets
 class Ends:
     """The first and the last series of a block, and their rows in it."""
 
-    first_key: tuple
-    last_key: tuple
+    continues: bool  # the first series, from the block before
     first_rows: int
     last_rows: int
     is_one_series: bool
@@ -33,28 +30,20 @@ class Beyond:
     after: int = 0
 
 
-def key_changes(keys: Sequence[pa.Array], rows: int) -> np.ndarray:
-    """True where a row's keys differ from those of the row before; false for the first."""
-    changes = np.zeros(rows, bool)
-    for key in keys:
-        changes[1:] |= pc.not_equal(key[1:], key[:-1]).to_numpy(zero_copy_only=False)
-    return changes
+def run_starts(changes: np.ndarray) -> np.ndarray:
+    """The first row of each series in a block, given where the series `changes`."""
+    return np.append(0, np.flatnonzero(changes[1:]) + 1)
 
 
-def run_lengths(changes: np.ndarray) -> np.ndarray:
-    return np.diff(np.flatnonzero(changes), prepend=0, append=len(changes))
-
-
-def ends_of(keys: Sequence[pa.Array], changes: np.ndarray) -> Ends:
-    lengths = run_lengths(changes)
-    first, last = (tuple(key[row].as_py() for key in keys) for row in (0, -1))
-    return Ends(first, last, int(lengths[0]), int(lengths[-1]), len(lengths) == 1)
+def ends_of(changes: np.ndarray) -> Ends:
+    lengths = np.diff(run_starts(changes), append=len(changes))
+    return Ends(not changes[0], int(lengths[0]), int(lengths[-1]), len(lengths) == 1)
 
 
 def link(blocks: Sequence[Ends]) -> list[Beyond]:
-    """What lies beyond each of a stream's blocks."""
+    """What lies beyond each of the blocks."""
     before, after = [0] * len(blocks), [0] * len(blocks)
-    joints = [n for n in range(1, len(blocks)) if blocks[n - 1].last_key == blocks[n].first_key]
+    joints = [n for n in range(1, len(blocks)) if blocks[n].continues]
     for n in joints:
         left = blocks[n - 1]
         before[n] = left.last_rows + (before[n - 1] if left.is_one_series else 0)
@@ -64,17 +53,13 @@ def link(blocks: Sequence[Ends]) -> list[Beyond]:
     return [Beyond(*pair) for pair in zip(before, after, strict=True)]
 
 
-def ranks_and_lengths(changes: np.ndarray, beyond: Beyond) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, its rank in its whole series and that series' length.
+def whole_bounds(starts: np.ndarray, rows: int, beyond: Beyond) -> np.ndarray:
+    """Where each series of a block starts, and the last one stops, even if outside the block.
 
-    >>> changes = np.array([False, False, True])
-    >>> [part.tolist() for part in ranks_and_lengths(changes, Beyond(before=5, after=1))]
-    [[5, 6, 0], [7, 7, 2]]
+    >>> whole_bounds(np.array([0, 2]), 3, Beyond(before=5, after=1)).tolist()
+    [-5, 2, 4]
     """
-    here = run_lengths(changes)
-    starts = offsets(here)[:-1]
-    starts[0] -= beyond.before
-    return np.arange(len(changes)) - np.repeat(starts, here), np.repeat(_whole(here, beyond), here)
+    return np.concatenate([[-beyond.before], starts[1:], [rows + beyond.after]])
 
 
 def aligned_places(changes: np.ndarray, beyond: Beyond, multiple: int) -> tuple[np.ndarray, int]:
@@ -84,16 +69,22 @@ def aligned_places(changes: np.ndarray, beyond: Beyond, multiple: int) -> tuple[
     >>> places.tolist(), length
     ([0, 1, 4], 8)
     """
-    here = run_lengths(changes)
-    padding = -_whole(here, beyond) % multiple
+    starts = run_starts(changes)
+    here = np.diff(starts, append=len(changes))
+    padding = -np.diff(whole_bounds(starts, len(changes), beyond)) % multiple
     if beyond.after:  # the block that ends the series pads it
         padding[-1] = 0
     pushed = offsets(padding)
     return np.arange(len(changes)) + np.repeat(pushed[:-1], here), len(changes) + int(pushed[-1])
 
 
-def _whole(here: np.ndarray, beyond: Beyond) -> np.ndarray:
-    lengths = here.copy()
-    lengths[0] += beyond.before
-    lengths[-1] += beyond.after
-    return lengths
+def last_present(present: np.ndarray, breaks: np.ndarray) -> np.ndarray:
+    """For `[rows, elements]`, the last row so far that has each, or else the series' first row.
+
+    `breaks` says of each row after the first whether it starts a series.
+
+    >>> last_present(np.array([[1], [0], [0], [0], [1]], bool), np.array([0, 1, 0, 0], bool)).T
+    array([[0, 0, 2, 2, 4]])
+    """
+    is_source = present | np.append(True, breaks)[:, None]
+    return np.maximum.accumulate(is_source * np.arange(len(present))[:, None], axis=0)

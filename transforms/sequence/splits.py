@@ -13,17 +13,17 @@ def by_hash(hashes: np.ndarray, fractions: Sequence[Fraction]) -> np.ndarray:
     return np.searchsorted(np.array(bounds, np.uint64), hashes >> np.uint64(1), side="right")
 
 
-def by_rank(ranks: np.ndarray, lengths: np.ndarray, fractions: Sequence[Fraction]) -> np.ndarray:
-    """Cuts each series at floor(length x cumulative fraction), given each row's rank in it.
+def by_share(bounds: np.ndarray, fractions: Sequence[Fraction]) -> tuple[np.ndarray, np.ndarray]:
+    """Cuts the series between `bounds` at floor(length x cumulative fraction).
 
-    >>> by_rank(np.arange(5), np.full(5, 5), [Fraction(7, 10), Fraction(3, 10)]).tolist()
-    [0, 0, 0, 1, 1]
+    It gives the row at which each part starts, and the part's split.
+
+    >>> [a.tolist() for a in by_share(np.array([0, 5, 15]), [Fraction(7, 10), Fraction(3, 10)])]
+    [[0, 3, 5, 12], [0, 1, 0, 1]]
     """
-    starts = np.flatnonzero(np.diff(lengths, prepend=-1))
-    distinct, which = np.unique(lengths[starts], return_inverse=True)
-    splits = np.zeros(len(ranks), np.int64)
-    for share in itertools.accumulate(fractions[:-1]):
-        # Python's integers, because 0.29 * 100 is 28.999... and the product can pass 64 bits.
-        cuts = (distinct.astype(object) * share.numerator // share.denominator).astype(np.int64)
-        splits += ranks >= np.repeat(cuts[which], np.diff(starts, append=len(lengths)))
-    return splits
+    lengths, which = np.unique(np.diff(bounds), return_inverse=True)
+    # Python's integers, because 0.29 * 100 is 28.999... and the product can pass 64 bits.
+    shares = [0, *itertools.accumulate(fractions[:-1])]
+    cuts = np.array([[int(length * share) for share in shares] for length in lengths.tolist()])
+    starts = bounds[:-1, None] + cuts[which]
+    return starts.reshape(-1), np.tile(np.arange(len(shares)), len(starts))

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
-import apache_beam as beam
 import numpy as np
 
 from beam_jobs import blocks
 from beam_jobs.blocks import Block, Streams, cells
 from beam_jobs.job.run import Run
-from beam_jobs.runtime.steps import Stage, collect
+from beam_jobs.pipeline.arrange.freeing import supersede
+from beam_jobs.runtime.steps import Flow, Stage
 
 Task = tuple[int, int, int]  # a split, and the start and stop of some of its positions
 
 
 class AttachTargets(Stage):
-    def expand(self, streams: beam.PCollection) -> beam.PCollection:
+    def expand(self, streams: Flow) -> Flow:
         attached = self.each(self.spread(streams, list_ranges), attach, streams)
-        return self.gather(collect, attached)
+        return self.gather(supersede, attached, streams)
 
 
 def list_ranges(run: Run, streams: Streams) -> Iterator[Task]:

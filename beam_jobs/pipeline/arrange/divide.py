@@ -1,22 +1,27 @@
-"""Finds where series start in the ordered rows, and deals the rows out to the splits."""
+"""Finds where series start in the ordered rows, and deals the rows out to the splits.
 
-import itertools
+No row is copied: each split gets a view of the block.
+"""
+
+import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from beam_jobs import blocks
-from beam_jobs.blocks import ID, SEGMENT, Block, Streams, keys
-from beam_jobs.job import thresholds
+from beam_jobs import blocks, storage
+from beam_jobs.blocks import ID, SEGMENT, Block, Streams, cells, keys
+from beam_jobs.blocks.cells import INSERTED, SERIES_ID
+from beam_jobs.blocks.tallies import Census
+from beam_jobs.dataset import series as series_keys
 from beam_jobs.job.run import Run
-from beam_jobs.job.thresholds import ORDER_COLUMN
-from beam_jobs.pipeline.arrange import splitting
-from beam_jobs.runtime.steps import Stage, collect
-from transforms.arrays import exact
-from transforms.sequence import series
+from beam_jobs.pipeline.arrange import joints, splitting, wording
+from beam_jobs.pipeline.arrange.joints import Joined
+from beam_jobs.runtime.steps import Flow, Stage
+from transforms.arrays.ranges import offsets
+from transforms.sequence import ordering, series
 from transforms.sequence.series import Beyond, Ends
 
 STAGE = "divide"
@@ -26,71 +31,127 @@ STAGE = "divide"
 class Survey:
     block: Block
     ends: Ends
-    breaks: int  # new series and gaps inside the block
-    order_ends: np.ndarray | None  # the first and last order values, if gaps matter
+    firsts: Block  # the `start` and the key of each series in the block
+    gaps: Block | None  # the `start` of each row after a gap
+    ties: int
+    first_tie: pa.Table | None
 
 
 @dataclass(frozen=True)
 class Task:
-    block: Block
+    survey: Survey
     beyond: Beyond
-    first_segment: int
+    last_segment: int  # before the block
+    series_ids: range | np.ndarray  # of each of `survey.firsts`
 
 
 class Divide(Stage):
-    def expand(self, streams: beam.PCollection) -> beam.PCollection:
-        surveys = self.each(self.spread(streams, list_blocks), survey)
-        tasks = self.deal(self.gather(link_blocks, surveys))
-        return self.gather(collect, self.each(tasks, divide))
+    def expand(self, flows: tuple[Flow, Flow]) -> Flow:
+        streams, census = flows
+        joined = self.spread(streams, functools.partial(joints.join_blocks, stage=STAGE))
+        tasks = self.deal(self.gather(link_blocks, self.each(joined, survey)))
+        return self.gather(collect, self.each(tasks, divide), streams, census)
 
 
-def list_blocks(run: Run, streams: Streams) -> Sequence[Block]:
-    run.expect(STAGE, sum(block.rows for block in streams.blocks))
-    return streams.blocks
+def survey(run: Run, joined: Joined) -> Iterator[Survey]:
+    block, key_names, order = joined.block, keys.series_columns(run), run.columns_named("order/")
+    every = run.job.sequence.every
+    table = joints.read(run, joined, [*key_names, *order, INSERTED if every else ID])
+    changes = joints.changes(table, key_names, joined.previous is None)
 
+    def write(name: str, rows: np.ndarray, columns: Sequence[str] = ()) -> Block:
+        found = {"start": rows} | {column: table[column].take(rows + 1) for column in columns}
+        return blocks.write_block(run, name, block.split, block.place, pa.table(found))
 
-def survey(run: Run, block: Block) -> Iterator[Survey]:
-    has_gaps = run.job.sequence.max_gap is not None
-    names = [ID, *keys.series_columns(run), *[ORDER_COLUMN] * has_gaps]
-    table = blocks.read_block(run, block, names)
-    key_columns = keys.series_keys(run, table)
-    changes = series.key_changes(key_columns, table.num_rows)
-    order_ends = splitting.order_values(table)[[0, -1]] if has_gaps else None
-    breaks = int(splitting.breaks(run, table, changes).sum())
-    yield Survey(block, series.ends_of(key_columns, changes), breaks, order_ends)
+    firsts = write("firsts", series.run_starts(changes), key_names)
+    gaps = np.flatnonzero(joints.gaps(run, table) & ~changes)
+    ties = np.flatnonzero(~joints.changes(table, order, False) & ~changes) if order else []
+    yield Survey(
+        block,
+        series.ends_of(changes),
+        firsts,
+        write("gaps", gaps) if len(gaps) else None,
+        len(ties),
+        table.take([ties[0], ties[0] + 1]) if len(ties) else None,
+    )
 
 
 def link_blocks(run: Run, surveys: Sequence[Survey]) -> Iterator[Task]:
-    gap = thresholds.max_gap(run.job, run.columns)
-    ordered = sorted(surveys, key=lambda survey: survey.block.order)
-    for _, group in itertools.groupby(ordered, key=lambda survey: survey.block.split):
-        own = list(group)
-        segment = 0
-        for number, beyond in enumerate(series.link([survey.ends for survey in own])):
-            segment += not beyond.before or _is_gap(own[number - 1], own[number], gap)
-            yield Task(own[number].block, beyond, segment)
-            segment += own[number].breaks
+    ordered = sorted(surveys, key=lambda each: each.block.order)
+    beyond = series.link([each.ends for each in ordered])
+    segments = offsets([_opened(each) + (each.gaps.rows if each.gaps else 0) for each in ordered])
+    ids = _number_series(run, ordered) if run.has_series_ids else [range(0)] * len(ordered)
+    return map(Task, ordered, beyond, (segments - 1).tolist(), ids)
 
 
-def divide(run: Run, task: Task) -> Iterator[Block]:
-    block = task.block
-    table = blocks.read_block(run, block)
-    changes = series.key_changes(keys.series_keys(run, table), block.rows)
-    kept = table.select([ID, *run.columns_named("feature/")])
+def divide(run: Run, task: Task) -> Iterator[tuple[list[Block], Survey]]:
+    found, block = task.survey, task.survey.block
+    firsts = blocks.read_block(run, found.firsts)
+    starts = firsts["start"].to_numpy()
+    breaks = starts[int(found.ends.continues) :]
+    if found.gaps:
+        breaks = np.union1d(breaks, blocks.read_block(run, found.gaps)["start"].to_numpy())
+    cuts, splits = splitting.cut(run, block, firsts, task.beyond)
+    at = np.union1d(cuts[(cuts >= 0) & (cuts < block.rows)], np.append(0, breaks))
+    runs = {"start": at, "rows": np.diff(at, append=block.rows)}
     if run.has_segments:
-        segments = task.first_segment + np.cumsum(splitting.breaks(run, table, changes))
-        kept = kept.append_column(SEGMENT, pa.array(segments))
-    numbers = np.full(block.rows, block.split)
-    if run.job.split:
-        numbers = splitting.split_numbers(run, table, changes, task.beyond)
-    for split in np.flatnonzero(np.bincount(numbers)).tolist():
-        is_own = numbers == split
-        own = kept if is_own.all() else kept.filter(is_own)
-        yield blocks.write_block(run, STAGE, split, block.place, own)
+        runs[SEGMENT] = task.last_segment + breaks.searchsorted(at, side="right")
+    if run.has_series_ids:
+        runs[SERIES_ID] = np.asarray(task.series_ids)[starts.searchsorted(at, side="right") - 1]
+    splits = splits[cuts.searchsorted(at, side="right") - 1]
+    views = [_view(run, block, n, pa.table(runs).filter(splits == n)) for n in np.unique(splits)]
     run.advance(STAGE, block.rows)
+    yield views, found
 
 
-def _is_gap(left: Survey, right: Survey, gap: float | None) -> bool:
-    if gap is None or left.order_ends is None or right.order_ends is None:
-        return False
-    return bool(exact.steps_exceed(np.stack([left.order_ends[1], right.order_ends[0]]), gap)[0])
+def collect(
+    run: Run,
+    divided: Sequence[tuple[list[Block], Survey]],
+    earlier: Sequence[Streams],
+    census: Sequence[Census],
+) -> Iterator[Streams]:
+    warnings = earlier[0].warnings
+    if tied := [found for _, found in divided if found.ties]:
+        first = min(tied, key=lambda found: found.block.order).first_tie
+        warnings += (wording.ties(run, census[0], sum(found.ties for found in tied), first),)
+    streams = Streams.of(view for views, _ in divided for view in views)
+    yield dataclasses.replace(streams, warnings=warnings)
+
+
+def _opened(found: Survey) -> int:
+    return found.firsts.rows - found.ends.continues
+
+
+def _number_series(run: Run, surveys: Sequence[Survey]) -> list[range] | list[np.ndarray]:
+    """Writes the dataset's table of keys."""
+    path, names = storage.join(run.folder, series_keys.FILE_NAME), run.columns_named("key/")
+    if not names or not surveys:
+        # Without a key, series are counted; a job that names none has one, in all its splits.
+        stops = 1 + offsets([_opened(each) * run.has_origin for each in surveys], -run.has_origin)
+        series_keys.write_series(path, series_keys.keyless(stops[-1] if surveys else 0))
+        return [
+            range(stop - each.firsts.rows, stop)
+            for each, stop in zip(surveys, stops[1:], strict=True)
+        ]
+    found = pa.concat_tables(blocks.read_block(run, each.firsts, names) for each in surveys)
+    numeric = [keys.are_numbers(found[name]) for name in names]
+    codes = ordering.order_codes(keys.as_table(keys.sortable_keys(run, found, numeric)))
+    _, rows, ids = np.unique(codes, return_index=True, return_inverse=True)
+    series_keys.write_series(path, found.take(rows).rename_columns(run.job.sequence.series_by))
+    return np.split(ids, offsets([each.firsts.rows for each in surveys])[1:-1])
+
+
+def _view(run: Run, block: Block, split: int, runs: pa.Table) -> Block:
+    starts, counts = runs["start"].to_numpy(), runs["rows"].to_numpy()
+    rows, inserted = int(counts.sum()), block.inserted
+    if inserted and rows < block.rows:
+        before = offsets(cells.find_inserted(blocks.read_block(run, block, [INSERTED])))
+        inserted = int((before[starts + counts] - before[starts]).sum())
+    return dataclasses.replace(
+        block,
+        split=int(split),
+        rows=rows,
+        size=max(block.size * rows // block.rows, 1),
+        inserted=inserted,
+        view=blocks.write_block(run, "views", int(split), block.place, runs),
+    )

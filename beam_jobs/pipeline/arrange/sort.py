@@ -6,20 +6,20 @@ ranges would make blocks x ranges slices, so a round divides among at most `fan_
 The row's id is the last key, so equal keys cannot pile up in one range.
 """
 
-import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
-import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks
-from beam_jobs.blocks import Block, BlockReader, Streams, notes
+from beam_jobs.blocks import Block, BlockReader, Streams
 from beam_jobs.blocks.keys import Order
+from beam_jobs.job import scratch
 from beam_jobs.job.run import Run
-from beam_jobs.runtime.steps import Stage, Step, collect
+from beam_jobs.runtime.steps import Flow, Stage
 from transforms.arrays.ranges import offsets
 from transforms.sequence import ordering
 from transforms.sequence.cursors import ceil_div
@@ -46,111 +46,111 @@ class Slice:
 @dataclass(frozen=True)
 class Survey:
     block: Block
+    order: Order
     is_sorted: bool
     keys: pa.Table  # of the first row, the last row, and then of a sample
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Task:
     group: Group
-    number: int
     slices: tuple[Slice, ...]
+    order: Order
+    cuts: Block | None = None  # the key at which each of the split's ranges but the first starts
+    rounds: int = 0  # of scattering still to come
+    number: int = 0  # among the group's tasks
+    spent: tuple[str, ...] = ()  # blocks that the last round has copied
 
 
 class Sort(Stage):
-    def __init__(self, run: Run, order: Order) -> None:
-        super().__init__(run, order.stage.title())
-        self._order = order
+    def __init__(self, run: Run, kind: type[Order]) -> None:
+        super().__init__(run, kind.stage.title())
+        self._kind = kind
 
-    def expand(self, streams: beam.PCollection) -> beam.PCollection:
-        def bound(step: Step, **more: int) -> Step:
-            return functools.partial(step, order=self._order, **more)
-
-        surveys = self.each(self.spread(streams, list_blocks), bound(survey))
-        tasks = self.deal(self.gather(bound(plan_sort), surveys))
-        for turn in range(ROUNDS):
-            tasks |= f"Round{turn}" >> _Round(self.run, bound(scatter, turn=turn))
-        return self.gather(collect, self.each(tasks, bound(merge)))
+    def expand(self, streams: Flow) -> Flow:
+        listed = self.spread(streams, partial(list_blocks, kind=self._kind))
+        tasks = self.deal(self.gather(plan_sort, self.each(listed, survey)))
+        for _ in range(ROUNDS):
+            tasks = self.spread(self.group(self.each(tasks, scatter)), next_tasks)
+        return self.gather(collect, self.each(tasks, merge))
 
 
-class _Round(Stage):
-    def __init__(self, run: Run, scatter_step: Step) -> None:
-        super().__init__(run)
-        self._scatter = scatter_step
-
-    def expand(self, tasks: beam.PCollection) -> beam.PCollection:
-        return self.spread(self.each(tasks, self._scatter) | beam.GroupByKey(), next_tasks)
+def list_blocks(run: Run, streams: Streams, kind: type[Order]) -> Iterator[tuple[Block, Order]]:
+    return zip(streams.blocks, itertools.repeat(kind(streams.numeric_keys)))
 
 
-def list_blocks(run: Run, streams: Streams) -> Sequence[Block]:
-    return streams.blocks
-
-
-def survey(run: Run, block: Block, order: Order) -> Iterator[Survey]:
+def survey(run: Run, listed: tuple[Block, Order]) -> Iterator[Survey]:
+    block, order = listed
     keys = order.keys(run, blocks.read_block(run, block, order.columns(run)))
     count = min(block.rows, ceil_div(_SAMPLES_PER_RANGE * block.size, run.tuning.block_bytes))
     sample = np.random.default_rng(block.place).integers(block.rows, size=count)
-    yield Survey(block, ordering.is_sorted(keys), keys.take([0, block.rows - 1, *sample.tolist()]))
+    # Views share their files, so none of them may stay behind when the others are spent.
+    stays = block.view is None and ordering.is_sorted(keys)
+    yield Survey(block, order, stays, keys.take([0, block.rows - 1, *sample.tolist()]))
 
 
-def plan_sort(run: Run, surveys: Sequence[Survey], order: Order) -> Iterator[Task]:
+def plan_sort(run: Run, surveys: Sequence[Survey]) -> Iterator[Task]:
     ordered = sorted(surveys, key=lambda each: each.block.order)
-    cuts, tasks, work = {}, list[Task](), 0
+    work = 0
     for split, group in itertools.groupby(ordered, key=lambda each: each.block.split):
         own = list(group)
-        whole = [Slice(each.block, 0, each.block.rows) for each in own]
+        order, whole = own[0].order, [Slice(each.block, 0, each.block.rows) for each in own]
         ends = pa.concat_tables(each.keys[:2] for each in own)
         if all(each.is_sorted for each in own) and ordering.is_sorted(ends):
-            tasks += (
-                Task((split, number, number), 0, (part,)) for number, part in enumerate(whole)
-            )
+            yield from (Task((split, n, n), (part,), order) for n, part in enumerate(whole))
             continue
         sizes = np.array([each.block.size for each in own])
+        scratch.check_room(run, int(sizes.sum()))
         counts = np.array([each.keys.num_rows - 2 for each in own])
         samples = pa.concat_tables(each.keys[2:] for each in own).combine_chunks()
-        ranges = ceil_div(int(sizes.sum()), run.tuning.block_bytes)
-        cuts[split] = ordering.choose_cuts(samples, np.repeat(sizes / counts, counts), ranges)
-        tasks += next_tasks(run, ((split, 0, ranges), whole))
-        work += sum(part.stop for part in whole) * (1 + _rounds(ranges, run.tuning.fan_out))
-    if cuts:
-        notes.save(run, order.stage, cuts)
+        ranges = max(ceil_div(int(sizes.sum()), run.tuning.block_bytes), 2)
+        chosen = ordering.choose_cuts(samples, np.repeat(sizes / counts, counts), ranges)
+        cuts = blocks.write_block(run, f"{order.stage}-cuts", split, (0,), chosen)
+        rounds = next((n for n in range(ROUNDS) if run.tuning.fan_out**n >= ranges), ROUNDS)
+        work += sum(part.stop for part in whole) * (1 + rounds)
         run.expect(order.stage, work)
-    yield from tasks
+        yield from _pack(run, Task((split, 0, ranges), tuple(whole), order, cuts, rounds))
 
 
-def next_tasks(run: Run, grouped: tuple[Group, Iterable[Slice]]) -> Iterator[Task]:
-    """Packs a group's slices into tasks of about one block; a single range is one task."""
-    group, unordered = grouped
-    slices = sorted(unordered, key=lambda part: (part.block.name, part.start))
-    _, first, stop = group
-    limit = run.tuning.block_bytes if stop - first > 1 else np.inf
-    start = number = 0
-    size = 0.0
-    for index, part in enumerate(slices, 1):
-        size += part.size
-        if size >= limit or index == len(slices):
-            yield Task(tuple(group), number, tuple(slices[start:index]))  # type: ignore[arg-type]
-            start, number, size = index, number + 1, 0.0
-
-
-def scatter(run: Run, task: Task, order: Order, turn: int) -> Iterator[tuple[Group, Slice]]:
+def scatter(run: Run, task: Task) -> Iterator[tuple[Group, Task]]:
     """Writes the task's rows as one block, ordered by subgroup, and says which slice is whose."""
-    split, first, stop = task.group
-    if stop - first <= 1:
-        yield from ((task.group, part) for part in task.slices)
+    if not task.rounds or not task.cuts:
+        yield task.group, task
         return
-    bounds = subgroups(first, stop, min(_rounds(stop - first, run.tuning.fan_out), ROUNDS - turn))
+    (split, first, stop), order = task.group, task.order
+    bounds = subgroups(first, stop, task.rounds)
     table = _read(run, task)
-    cuts = notes.load(run, order.stage)[split].take(bounds[1:-1] - 1)
+    cuts = blocks.read_block(run, task.cuts).take(bounds[1:-1] - 1)
     numbers = ordering.range_numbers(order.keys(run, table), cuts)
     by_subgroup = np.argsort(numbers.astype(np.min_scalar_type(len(bounds))), kind="stable")
-    place = (first, stop, task.number)
-    block = blocks.write_block(run, f"{order.stage}-parts", split, place, table.take(by_subgroup))
+    stage, place = f"{order.stage}-round{task.rounds}", (first, task.number)
+    block = blocks.write_block(run, stage, split, place, table.take(by_subgroup))
     run.advance(order.stage, block.rows)
-    starts = offsets(np.bincount(numbers, minlength=len(bounds) - 1))
+    starts = offsets(np.bincount(numbers, minlength=len(bounds) - 1)).tolist()
     for n in np.flatnonzero(np.diff(starts)):
         subgroup = (split, int(bounds[n]), int(bounds[n + 1]))
-        yield subgroup, Slice(block, int(starts[n]), int(starts[n + 1]))
+        part, spent = Slice(block, starts[n], starts[n + 1]), () if starts[n] else _spent(task)
+        yield subgroup, Task(subgroup, (part,), order, task.cuts, task.rounds - 1, spent=spent)
+
+
+def next_tasks(run: Run, grouped: tuple[Group, Iterable[Task]]) -> Iterator[Task]:
+    pieces = list(grouped[1])
+    run.release(*(name for piece in pieces for name in piece.spent))
+    slices = [part for piece in pieces for part in piece.slices]
+    slices.sort(key=lambda part: (part.block.name, part.start))
+    yield from _pack(run, replace(pieces[0], slices=tuple(slices), spent=()))
+
+
+def _pack(run: Run, whole: Task) -> Iterator[Task]:
+    """A group's slices in tasks of about one block; in one, once only the merge is left."""
+    limit = run.tuning.block_bytes if whole.rounds else np.inf
+    start = number = 0
+    size = 0.0
+    for index, part in enumerate(whole.slices, 1):
+        size += part.size
+        if size >= limit or index == len(whole.slices):
+            yield replace(whole, number=number, slices=whole.slices[start:index])
+            start, number, size = index, number + 1, 0.0
 
 
 def subgroups(first: int, stop: int, rounds: int) -> np.ndarray:
@@ -162,22 +162,28 @@ def subgroups(first: int, stop: int, rounds: int) -> np.ndarray:
     count = max(2, int((stop - first) ** (1 / rounds)))
     while count**rounds < stop - first:
         count += 1
-    return first + np.arange(count + 1) * (stop - first) // count
+    return np.unique(first + np.arange(count + 1) * (stop - first) // count)
 
 
-def merge(run: Run, task: Task, order: Order) -> Iterator[Block]:
-    split, number, stop = task.group
-    if number == stop:
-        yield task.slices[0].block
+def merge(run: Run, task: Task) -> Iterator[tuple[Block, tuple[str, ...]]]:
+    if not task.cuts:
+        yield task.slices[0].block, ()
         return
+    (split, number, _), order = task.group, task.order
     table = _read(run, task)
     by_key = np.argsort(ordering.order_codes(order.keys(run, table)))
     run.advance(order.stage, table.num_rows)
-    yield blocks.write_block(run, order.stage, split, (number,), table.take(by_key))
+    yield blocks.write_block(run, order.stage, split, (number,), table.take(by_key)), _spent(task)
 
 
-def _rounds(ranges: int, fan_out: int) -> int:
-    return next((rounds for rounds in range(ROUNDS) if fan_out**rounds >= ranges), ROUNDS)
+def collect(run: Run, merged: Sequence[tuple[Block, tuple[str, ...]]]) -> Iterator[Streams]:
+    run.release(*(name for _, spent in merged for name in spent))
+    yield Streams.of(block for block, _ in merged)
+
+
+def _spent(task: Task) -> tuple[str, ...]:
+    """Many tasks read a block; the one with its first row names it, to be freed after them all."""
+    return tuple(part.block.name for part in task.slices if not part.start)
 
 
 def _read(run: Run, task: Task) -> pa.Table:

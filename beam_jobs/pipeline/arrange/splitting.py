@@ -1,4 +1,4 @@
-"""Where ordered rows break into series, and which split each goes to."""
+"""Which split each of a block's ordered rows goes to."""
 
 from fractions import Fraction
 
@@ -6,43 +6,53 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks
-from beam_jobs.blocks import ID, ORIGIN, keys
+from beam_jobs.blocks import ORIGIN, Block, keys
 from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
-from beam_jobs.job.thresholds import ORDER_COLUMN
+from beam_jobs.pipeline.arrange import joints
 from transforms.arrays import exact, hashing
 from transforms.sequence import ordering, series, splits
 from transforms.sequence.series import Beyond
 
 
-def order_values(table: pa.Table) -> np.ndarray:
-    return exact.from_arrow(blocks.column(table, ORDER_COLUMN))
+def cut(run: Run, block: Block, firsts: pa.Table, beyond: Beyond) -> tuple[np.ndarray, np.ndarray]:
+    """Ascending rows, which may lie outside the block, and the split from each of them on.
 
-
-def breaks(run: Run, table: pa.Table, changes: np.ndarray) -> np.ndarray:
-    """True where the series' key `changes`, and after each step beyond `max_gap`."""
-    gap = thresholds.max_gap(run.job, run.columns)
-    if gap is None:
-        return changes
-    return changes | np.append(False, exact.steps_exceed(order_values(table), gap))
-
-
-def split_numbers(run: Run, table: pa.Table, changes: np.ndarray, beyond: Beyond) -> np.ndarray:
-    """For a job that has a `split` section."""
-    rule = run.job.split
-    assert rule
-    if (starts := thresholds.split_starts(run.job, run.columns)) is not None:
-        cuts, values = (keys.as_table(keys.order_keys(t, ORDER_COLUMN)) for t in (starts, table))
-        by_value = np.argsort(ordering.order_codes(cuts))
-        return np.append(0, by_value + 1)[ordering.range_numbers(values, cuts.take(by_value))]
+    `firsts` has the `start` and the key of each of the block's series.
+    """
+    rule, starts = run.job.split, firsts["start"].to_numpy()
+    if rule is None:
+        return np.zeros(1, np.int64), np.array([block.split])
     fractions = [Fraction(share) for share in (rule.fractions or {}).values()]
-    if rule.by == "time":
-        return splits.by_rank(*series.ranks_and_lengths(changes, beyond), fractions)
+    if rule.by == "series":
+        return starts, splits.by_hash(_hash_series(run, firsts), fractions)
+    if rule.by == "time" and fractions:
+        return splits.by_share(series.whole_bounds(starts, block.rows, beyond), fractions)
     if rule.by == "row":
-        return splits.by_hash(hashing.mix(blocks.column(table, ID).to_numpy()), fractions)
-    hashes = np.zeros(table.num_rows, np.uint64)
+        lots = blocks.read_block(run, block, [keys.lot_column(run)]).column(0).to_numpy()
+        numbers = splits.by_hash(hashing.mix(lots), fractions)
+    else:
+        numbers = _by_starts(run, block)
+    cuts = np.flatnonzero(np.diff(numbers, prepend=-1))
+    return cuts, numbers[cuts]
+
+
+def _hash_series(run: Run, firsts: pa.Table) -> np.ndarray:
+    hashes = np.zeros(firsts.num_rows, np.uint64)
     for name in keys.series_columns(run):
-        key = blocks.column(table, name)
+        key = blocks.column(firsts, name)
         own = hashing.mix(key.to_numpy()) if name == ORIGIN else hashing.hash_keys(key)
         hashes = hashing.mix(hashes ^ own)
-    return splits.by_hash(hashes, fractions)
+    return hashes
+
+
+def _by_starts(run: Run, block: Block) -> np.ndarray:
+    starts = thresholds.split_starts(run.job, run.columns)
+    assert starts is not None
+    table = blocks.read_block(run, block, run.columns_named("order/"))
+    (name,) = starts.column_names
+    if starts[name].type == exact.TYPE:
+        table = pa.table({name: exact.to_arrow(joints.moments(run, table))})
+    cuts, values = (keys.as_table(keys.order_keys(each, name)) for each in (starts, table))
+    by_value = np.argsort(ordering.order_codes(cuts))
+    return np.append(0, by_value + 1)[ordering.range_numbers(values, cuts.take(by_value))]

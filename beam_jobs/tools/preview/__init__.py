@@ -1,124 +1,164 @@
-"""What a run would write, worked out in memory without Beam or TensorFlow."""
+"""What a run would write: its first stages, run on as much input as a few seconds allow."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from beam_jobs import inputs
+from beam_jobs import blocks, inputs
+from beam_jobs.blocks import Streams
+from beam_jobs.blocks.tallies import Census
 from beam_jobs.config.arrangement import TRAIN
+from beam_jobs.config.job import BadRows
+from beam_jobs.config.rows import TOKEN
+from beam_jobs.dataset import tokens
+from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.dataset.manifest import Feature
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile
-from beam_jobs.job import features, layouts, preparation
+from beam_jobs.job import features, layouts, preparation, scratch
 from beam_jobs.job.preparation import Request
 from beam_jobs.job.run import Run
+from beam_jobs.pipeline import wiring
+from beam_jobs.pipeline.read.number import Number
+from beam_jobs.runtime import eager
 from beam_jobs.tools.preview import fitting, sizes
-from beam_jobs.tools.preview.reading import Reading, check_rejects, read_input
-from beam_jobs.tools.preview.streams import Stream, arrange
-from transforms.sequence.cursors import Layout, ceil_div
+from beam_jobs.tools.preview.reading import Reading, read_input
+from beam_jobs.tools.preview.splits import Split, count_splits, samplers
+from transforms.sequence.samples import remark_on_short
 
-NO_OUTPUT = "/beam-jobs-has-no-output"  # a job must have one, even if nothing is to be written
 SECONDS = 4.0  # of processor time for reading, after which the rest is estimated
+_TOKENS_SHOWN = 60
 
 
-@dataclass(frozen=True)
-class SplitForecast:
-    rows: int  # includes the dropped ones
-    series: int
-    dropped: int
-    repeated: int  # cells that hold a row again
-    padding: int  # cells that hold none
-    layout: Layout
-    shards: int
-    record_bytes: int  # the mean, before compression
-    stream: Stream | None  # None if only a sample was read
-
-    @property
-    def bytes(self) -> int:
-        return self.record_bytes * self.layout.windows
+class _Rehearsal(Run):
+    has_segments = True  # series are counted even where no record depends on them
 
 
 @dataclass(frozen=True)
 class Forecast:
     run: Run
-    reading: Reading
+    census: Census  # of the rows that were read
+    is_exact: bool
+    layout: RecordLayout
     features: dict[str, Feature]
-    splits: dict[str, SplitForecast]
+    splits: dict[str, Split]
+    counts: dict[str, dict[str, Any]]  # by split, as they are shown
+    inserted: int
+    scratch_bytes: int
+    first_tokens: str | None
     warnings: tuple[str, ...]
 
 
 def forecast(request: Request, files: Sequence[InputFile]) -> Forecast:
     """Raises what the run would, as far as the rows that were read show it."""
-    job = request.job
-    source = inputs.open_source(job, files)
-    run = preparation.make_run(request, source.columns, source)
-    reading = read_input(run, files, SECONDS)
-    check_rejects(run, reading)
-    streams = arrange(run, reading.table)
-    warnings = [*source.warnings, *reading.warnings]
+    source = inputs.open_source(request.job, files)
+    real = preparation.make_run(request, source.columns, source)
+    with tempfile.TemporaryDirectory(prefix="beam-jobs-plan-") as folder:
+        output = real.job.output.model_copy(update={"path": folder, "work_dir": None})
+        job = real.job.model_copy(update={"output": output, "shuffle": None})  # it changes no count
+        run = _Rehearsal(**vars(replace(real, job=job)))
+        reading = read_input(run, files, SECONDS)
+        with _blaming_sample(reading):
+            counted, flow = (eager.flow(reading.portions), eager.flow([files])) | Number(
+                _with_limit_for(run, reading)
+            )
+            flow = wiring.arrange(run, counted, flow)
+        (census,), (streams,) = counted.values, flow.values
+        (laid_out,) = wiring.lay_out(run, flow).values
+        described, warnings = _features(run, request, streams, reading.is_whole)
+        warnings = [*source.warnings, *census.warnings, *streams.warnings, *warnings]
 
-    if request.reused:
-        described = features.reused_features(job, request.reused)
-    else:
-        specs = fitting.fit(run, _train_rows(run, reading, streams), reading.is_whole)
-        warnings += features.check_widths(specs)
-        described = features.foresee_features(job, specs)
-    nominal_bytes = layouts.record_bytes(job, described, reading.value_bytes)
-    layouts.check_record_size(job, nominal_bytes)
+        next_id = job.ids.start + round(sum(census.file_rows) * reading.factor)
+        layout = layouts.of_job(job, described, census.text_bytes, run.columns, next_id)
+        found = count_splits(run, layout, reading, streams, laid_out)
+        splits = dict(zip(job.split_names, found, strict=True))
+        measure = sizes.Sizes(run, census, layout, described, next_id)
+        counts = {name: _counts(split, measure) for name, split in splits.items()}
+        for name, split in splits.items():
+            if reading.is_whole or split.rows:  # a sample says nothing of a split that starts later
+                warnings += layouts.check_split(layout, name, split.grid, allow_empty=False)
+        for name, sampler in samplers(run, layout, streams).items():
+            seen = int(sampler.lengths.sum())
+            per_row = len(sampler) / seen if seen else 1 / sampler.cut.stride
+            counts[name]["samples"] = round(per_row * splits[name].rows)
+            warnings += remark_on_short(name, sampler) if reading.is_whole else []
+        if job.output.compression == "none":  # what gzip leaves is not known beforehand
+            output_bytes = sum(each["bytes"] for each in counts.values())
+            warnings += layouts.check_growth(sum(file.size for file in files), output_bytes)
 
-    splits = {}
-    for number, (name, stream) in enumerate(zip(job.split_names, streams, strict=True)):
-        if reading.is_whole:
-            layout = layouts.layout_of(job, name, len(stream.ids))
-            rows, series = stream.rows, stream.series
-            held = layout.times_held(np.flatnonzero(stream.ids >= 0)) if rows else np.zeros(0)
-            dropped, filled = int((held == 0).sum()), int(held.sum())
-        else:
-            rows, series = _estimated_rows(run, reading, streams, number), 0
-            swell = len(stream.ids) / stream.rows if stream.series > 1 else 1
-            layout = layouts.layout_of(job, name, _aligned(run, round(rows * swell)))
-            dropped = round(layout.dropped / swell)
-            filled = rows - dropped + round(layout.repeated / swell)
-        # A sample from the start says nothing of a split that starts later.
-        if reading.is_whole or rows:
-            warnings += layouts.check_layout(job, name, layout)
-        cells = layout.windows * layouts.cells_per_record(job)
-        splits[name] = SplitForecast(
-            rows=rows,
-            series=series,
-            dropped=dropped,
-            repeated=filled - (rows - dropped),
-            padding=cells - filled,
+        is_in_order = {b.name for b in streams.blocks} == {b.name for b in census.streams.blocks}
+        typed = max(sum(b.size for b in each.blocks) for each in (census.streams, laid_out))
+        return Forecast(
+            run=real,
+            census=census,
+            is_exact=reading.is_whole,
             layout=layout,
-            shards=layouts.count_shards(job, layout.windows, nominal_bytes),
-            record_bytes=sizes.record_bytes(job, described, reading, filled / max(cells, 1)),
-            stream=stream if reading.is_whole else None,
+            features=described,
+            splits=splits,
+            counts=counts,
+            inserted=sum(block.inserted for block in streams.blocks),
+            scratch_bytes=scratch.peak_bytes(real, typed * reading.factor, is_in_order),
+            first_tokens=_first_tokens(run, census.streams),
+            warnings=tuple(warnings),
         )
-    if job.output.compression == "none":  # what gzip leaves is not known beforehand
-        output_bytes = sum(split.bytes for split in splits.values())
-        warnings += layouts.check_growth(sum(file.size for file in files), output_bytes)
-    return Forecast(run, reading, described, splits, tuple(warnings))
 
 
-def _train_rows(run: Run, reading: Reading, streams: Sequence[Stream]) -> pa.Table:
-    if TRAIN in run.job.split_names and streams[0].rows:
-        return reading.rows_with(streams[0].ids)
-    if reading.is_whole and TRAIN in run.job.split_names:
+@contextlib.contextmanager
+def _blaming_sample(reading: Reading) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        if reading.is_whole:
+            raise
+        rows = sum(portion.rows for portion in reading.portions)
+        raise DataError(f"In a sample, the first {rows:,} rows: {error}") from None
+
+
+def _with_limit_for(run: Run, reading: Reading) -> Run:
+    """A share of bad rows is one of the whole input, however many of them the sample holds."""
+    rows = sum(portion.source_rows for portion in reading.portions)
+    bad = sum(block.rows for portion in reading.portions for block in portion.rejects)
+    if reading.is_whole or bad > run.job.bad_rows.allowed(round(rows * reading.factor)):
+        return run
+    return replace(run, job=run.job.model_copy(update={"bad_rows": BadRows(max=Decimal(bad))}))
+
+
+def _features(
+    run: Run, request: Request, streams: Streams, is_whole: bool
+) -> tuple[dict[str, Feature], list[str]]:
+    if request.reused:
+        return features.reused_features(run.job, request.reused), []
+    train = streams.of_split(0)
+    if is_whole and not train and TRAIN in run.job.split_names:
         raise DataError("The split 'train' has no rows.")
-    return reading.table
+    tables = (blocks.read_block(run, block) for block in train or streams.blocks)
+    specs = fitting.fit(run, pa.concat_tables(tables).combine_chunks(), is_whole)
+    return features.foresee_features(run.job, specs), features.check_widths(specs)
 
 
-def _estimated_rows(run: Run, reading: Reading, streams: Sequence[Stream], number: int) -> int:
-    rule = run.job.split
-    if rule and rule.fractions:
-        share = float(rule.fractions[rule.names[number]])
-        return round(reading.table.num_rows * reading.factors[0] * share)
-    return round(streams[number].rows * reading.factors[0 if rule else number])
+def _counts(split: Split, measure: sizes.Sizes) -> dict[str, Any]:
+    return {
+        "rows": split.rows,
+        "records": split.grid.windows,
+        "dropped": split.dropped,
+        "shards": measure.shards(split),
+        "bytes": measure.bytes(split),
+    }
 
 
-def _aligned(run: Run, length: int) -> int:
-    windows = run.job.windows
-    unit = windows.time_depth if windows and windows.align_series else 1
-    return ceil_div(length, unit) * unit
+def _first_tokens(run: Run, streams: Streams) -> str | None:
+    keys = run.job.input.tokenize
+    column = next((column for column in run.columns if column.sources == (TOKEN,)), None)
+    if keys is None or column is None:
+        return None
+    first = blocks.read_block(run, streams.blocks[0], [column.name]).column(0)[:_TOKENS_SHOWN]
+    if keys.gives_text:
+        joint = b" " if keys.by == "words" else b""
+        return joint.join(first.cast(pa.large_binary()).drop_null().to_pylist()).decode()
+    return tokens.speller(keys.file, keys.sha256())(np.array(first.to_pylist()).astype(np.int64))

@@ -39,9 +39,11 @@ def test_what_is_no_finite_number_becomes_nan():
     assert np.isnan(exact.from_text(pa.array(["0x10", "inf", "1e999", "", None]))[:, 0]).all()
 
 
-def test_a_step_equal_to_the_limit_does_not_exceed_it():
-    pairs = exact.from_text(pa.array(["0.7", "0.8", "0.91"]))
-    assert exact.steps_exceed(pairs, 0.1).tolist() == [False, True]
+def test_steps_are_counted_within_rounding_and_between_large_integers():
+    for texts, unit in ((["0.7", "0.9", "1.01"], 0.1), ([str(2**62 + n) for n in (1, 7, 11)], 3)):
+        pairs = exact.from_text(pa.array(texts))
+        counts, is_whole = exact.count_steps(pairs, unit, exact.rounding(pairs))
+        assert (counts[0], is_whole.tolist()) == (2, [True, False])
 
 
 @pytest.mark.parametrize("skips", ["digits", "numbers", "none"])

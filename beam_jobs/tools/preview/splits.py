@@ -1,0 +1,85 @@
+"""What each split's stream gives: its records, and the series and samples in it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from beam_jobs import blocks
+from beam_jobs.blocks import ID, SEGMENT, Streams, cells
+from beam_jobs.dataset.layouts import RecordLayout, SampleLayout
+from beam_jobs.job.run import Run
+from beam_jobs.tools.preview.reading import Reading
+from transforms.sequence.cursors import Layout, ceil_div
+from transforms.sequence.samples import Pieces, Sampler
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: int  # includes the dropped and the inserted ones
+    series: int  # as far as they were read
+    grid: Layout
+    dropped: int
+    filled: int  # cells that hold a row
+    is_row: np.ndarray | None = None  # by position, if all were read; so is `starts_series`
+    starts_series: np.ndarray | None = None
+
+    @property
+    def repeated(self) -> int:
+        return self.filled - (self.rows - self.dropped)
+
+    @property
+    def padding(self) -> int:
+        return self.grid.windows * self.grid.time_depth * self.grid.batch_size - self.filled
+
+
+def count_splits(
+    run: Run, layout: RecordLayout, reading: Reading, streams: Streams, laid_out: Streams
+) -> Iterator[Split]:
+    job = run.job
+    for number, name in enumerate(job.split_names):
+        stream = cells.Stream(run, laid_out, number)
+        seen, series = int(streams.starts(number)[-1]), len(_pieces(run, streams, number).segments)
+        if reading.is_whole:
+            grid = layout.grid(name, stream.length, stream.series_around)
+            is_row, starts_series = _positions(run, laid_out, number)
+            held = grid.times_held(np.flatnonzero(is_row)) if seen else np.zeros(0)
+            dropped, filled = int((held == 0).sum()), int(held.sum())
+            yield Split(seen, series, grid, dropped, filled, is_row, starts_series)
+            continue
+        rows = round(seen * reading.factors[0 if job.split else number])
+        if job.split and job.split.fractions:
+            total = sum(block.rows for block in streams.blocks) * reading.factor
+            rows = round(total * float(job.split.fractions[name]))
+        swell = stream.length / seen if series > 1 else 1
+        unit = job.windows.time_depth if job.windows and job.windows.align_series else 1
+        grid = layout.grid(name, ceil_div(round(rows * swell), unit) * unit)
+        dropped = round(grid.dropped / swell)
+        yield Split(rows, series, grid, dropped, rows - dropped + round(grid.repeated / swell))
+
+
+def samplers(run: Run, layout: RecordLayout, streams: Streams) -> Mapping[str, Sampler]:
+    if not isinstance(layout, SampleLayout):
+        return {}
+    names = enumerate(run.job.split_names)
+    return layout.samplers({name: _pieces(run, streams, number) for number, name in names})
+
+
+def _pieces(run: Run, streams: Streams, split: int) -> Pieces:
+    views = [blocks.read_block(run, b.view) for b in streams.of_split(split) if b.view]
+    if not views:
+        return Pieces.of(np.zeros(0, int), np.zeros(0, int))
+    runs = pa.concat_tables(views)
+    return Pieces.of(runs[SEGMENT].to_numpy(), runs["rows"].to_numpy())
+
+
+def _positions(run: Run, streams: Streams, split: int) -> tuple[np.ndarray, np.ndarray]:
+    """Which hold a row, and which start a series."""
+    is_row, segments = [np.zeros(0, bool)], [np.zeros(0, int)]
+    for block in streams.of_split(split):
+        names = [ID, SEGMENT, *[cells.INSERTED] * bool(run.job.sequence.every)]
+        table = blocks.read_block(run, block, names)
+        is_row.append((table[ID].to_numpy() >= 0) | cells.find_inserted(table))
+        segments.append(table[SEGMENT].to_numpy())
+    return np.concatenate(is_row), np.diff(np.concatenate(segments), prepend=-1) != 0

@@ -1,0 +1,116 @@
+"""`every`, `fill: previous` and `series_id` on random tables in tiny blocks, by plain loops."""
+
+import itertools
+import math
+import random
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from beam_jobs import blocks
+from beam_jobs.dataset import series
+from tests.pipeline.direct import Direct
+
+FEATURES = {
+    "x": {"fill": "previous"},
+    "pair": {"from": ["x", "y"], "fill": "previous", "dtype": "float64"},
+    "y": {"fill": 5},
+    "n": {"dtype": "int64"},
+    "word": {"dtype": "string"},
+    "key": {"dtype": "string"},
+    "when": {"from": "t", "dtype": "int64"},
+}
+SPLITS = {
+    None: None,
+    "fractions": {"by": "time", "fractions": {"train": 0.7, "eval": 0.3}},
+    "starts": {"by": "time", "starts": {"eval": 21}},
+}
+
+
+def random_rows(chance, every):
+    rows = []
+    for key in chance.choice([["a"], ["b", "a", "B", "10"], ["10", "9", "09", "1.10", "1.1"]]):
+        time, missing = chance.randrange(5), chance.choice([0.2, 0.9])
+        for _ in range(chance.randint(1, 25)):
+            x, y = (None if chance.random() < missing else chance.randint(1, 99) for _ in "xy")
+            rows.append({"key": key, "t": time, "x": x, "y": y, "n": len(rows) + 1, "word": "w"})
+            time += (every or 1) * chance.choice([1, 1, 1, 2, 3, 9])
+    if chance.random() < 0.5:
+        chance.shuffle(rows)
+    return rows
+
+
+def completed(rows, every, max_gap):
+    """One key's rows with the inserted ones, each with the number of its piece."""
+    result, piece, held = [], 0, {}
+    for before, row in itertools.pairwise([None, *rows]):
+        skipped = []
+        if before and row["t"] - before["t"] > (max_gap or math.inf):
+            piece, held = piece + 1, {}
+        elif before and every:
+            blank = {"id": -1, "x": None, "y": None, "n": 0, "word": None}
+            skipped = [row | blank | {"t": t} for t in range(before["t"] + every, row["t"], every)]
+        for each in (*skipped, row):
+            held |= {name: each[name] for name in "xy" if each[name] is not None}
+            made_up = [each[name] is None and name in held for name in "xy"]
+            cell = {
+                "id": each["id"],
+                "feature/x": held.get("x"),
+                "feature/pair": [held.get("x"), held.get("y")],
+                "feature/y": each["y"],
+                "feature/n": each["n"],
+                "feature/word": each["word"] and b"w",
+                "feature/key": each["key"].encode(),
+                "feature/when": each["t"],
+                "made_up/x": made_up[0],
+                "made_up/pair": made_up,
+            }
+            result.append((piece, cell | ({"inserted": each["id"] < 0} if every else {})))
+    return result
+
+
+def model(rows, every, max_gap, split):
+    keys = {row["key"] for row in rows}
+    keys = sorted(keys) if "a" in keys else sorted(keys, key=lambda key: (float(key), key))
+    streams, first_segment = [[], []], 0
+    for series_id, key in enumerate(keys):
+        own = [row | {"id": n} for n, row in enumerate(rows) if row["key"] == key]
+        cells = completed(sorted(own, key=lambda row: row["t"]), every, max_gap)
+        for rank, (piece, cell) in enumerate(cells):
+            is_late = {
+                "fractions": rank >= len(cells) * 7 // 10,
+                "starts": cell["feature/when"] >= 21,
+            }
+            labels = {"segment": first_segment + piece, "series_id": series_id}
+            streams[is_late.get(split, False)].append(cell | labels)
+        first_segment += cells[-1][0] + 1
+    return keys, streams
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_streams_follow_the_model(tmp_path, seed):
+    chance = random.Random(seed)
+    every, max_gap = chance.choice([None, 1, 3, 3]), chance.choice([None, 3, 9])
+    split, rows = chance.choice(list(SPLITS)), random_rows(chance, every)
+    types = {"key": "string", "word": "string"} | dict.fromkeys("txyn", "int64")
+    pq.write_table(pa.Table.from_pylist(rows, pa.schema(types)), tmp_path / "d.parquet")
+    job = {
+        "input": tmp_path / "d.parquet",
+        "features": FEATURES,
+        "sequence": {"series_by": "key", "order_by": "t", "every": every, "max_gap": max_gap},
+        "split": SPLITS[split],
+        "samples": {"context": 1},
+        "output": tmp_path / "out",
+    }
+    direct = Direct(job, block_bytes=chance.choice([100, 600, 10_000]))
+    streams = direct.streams()
+
+    keys, expected = model(rows, every, max_gap, split)
+    for number, cells in enumerate(expected):
+        own = streams.of_split(number)
+        assert [row for b in own for row in blocks.read_block(direct.run, b).to_pylist()] == cells
+        assert sum(block.inserted for block in own) == sum(cell["id"] < 0 for cell in cells)
+    table = series.read_series(f"{direct.run.folder}/{series.FILE_NAME}")
+    assert series.key_values(table, range(len(keys))) == [(key,) for key in keys]
+    assert not streams.warnings
