@@ -1,27 +1,20 @@
 """Settles what the job leaves to the data: shapes, packed types, and numbers or times."""
 
-import itertools
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs import limits
 from beam_jobs.config.feature import Span
-from beam_jobs.errors import DataError, JobError
+from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
-from beam_jobs.inputs.raw import Raw, is_list, is_text
-from beam_jobs.inputs.values import lists, numbers, times
+from beam_jobs.inputs.raw import SEARCH_ROWS, Raw, is_list, is_text
+from beam_jobs.inputs.values import bounded, dates, lists, numbers, packed, times
 from beam_jobs.inputs.values.cells import plain, tidy, to_numpy
-from beam_jobs.inputs.values.image_header import image_shape
-from beam_jobs.inputs.values.time_patterns import DAY_AND_MONTH, pattern_of
 
-SEARCH_ROWS = 2_000_000  # how far to look for the first value of a sparse column
-_IMAGES_LOOKED_AT = 64
 _LOOKED_AT = 2000  # values that are enough to tell numbers from times
 
 
@@ -35,14 +28,16 @@ class Resolver:
 
     def resolve(self, column: Column) -> Column:
         check_settings(column)
-        if column.decode == "image":
-            return self._image(column)
-        if column.decode == "raw":
-            return self._raw(column)
+        if column.decode or column.max_length:
+            values = self._scan(column.source_names[0])
+            return (packed if column.decode else bounded).settle(column, values)
         if column.separator is None and column.grammar is None:
             column = self._shaped(column)
         if column.dtype == "order":
             column = replace(column, dtype=self.order_kind(column))
+        if column.dtype == "number":
+            values, _ = next(self._values(column.source_names[0]), (pa.nulls(0), None))
+            column = replace(column, is_float32=column.is_float32 or values.type == pa.float32())
         if column.dtype in ("time", "timestamp") and not column.time_format:
             column = self._timed(column)
         return column
@@ -58,8 +53,8 @@ class Resolver:
     def _shape_of(self, name: str, column: Column) -> tuple[int, ...]:
         rows = 0
         for raw in self._scan(name):
-            values, format = plain(raw.columns.get(name, pa.nulls(0))), raw.detected.get("format")
-            if format == "jsonl" and values.null_count == len(values):
+            values, spelling = plain(raw.columns.get(name, pa.nulls(0))), raw.spelling
+            if spelling.encoding and values.null_count == len(values) and raw.rows:
                 values = pa.nulls(0)  # its type is only the reader's guess
             if is_text(values.type) and column.dtype != "string":
                 return lists.shape_of_text(values, raw.spelling)
@@ -67,7 +62,7 @@ class Resolver:
                 return ()
             if (shape := lists.usual_shape(values)) is not None:
                 # An Example has only lists, and in JSON a stray list makes lists of all values.
-                is_scalar = format == "tfrecord" or format == "jsonl" and lists.vary(values)
+                is_scalar = spelling.wraps_values or spelling.encoding and lists.vary(values)
                 return () if math.prod(shape) == 1 and is_scalar else shape
             rows += raw.rows
             if rows > SEARCH_ROWS:
@@ -89,56 +84,18 @@ class Resolver:
             raise _stack_mismatch(column, sum(widths))
         return replace(column, widths=widths) if len(set(widths)) > 1 else column
 
-    def _image(self, column: Column) -> Column:
-        if column.shape is not None:
-            return column
-        name = column.source_names[0]
-        shapes: list[tuple[int, int, int]] = []
-        for values, _ in itertools.islice(self._values(name), _IMAGES_LOOKED_AT):
-            if is_text(values.type):
-                found = map(image_shape, values.cast(pa.large_binary())[:_LOOKED_AT].to_pylist())
-                shapes += [s for s in found if s and 0 < s[0] * s[1] <= limits.IMAGE_PIXELS]
-            if len(shapes) >= _IMAGES_LOOKED_AT:
-                break
-        if shapes:
-            ((size, _),) = Counter(shape[:2] for shape in shapes).most_common(1)
-            channels = {shape[2] for shape in shapes}
-            depth = channels.pop() if len(channels) == 1 else 3
-            return replace(column, shape=(*size, depth), is_shape_sampled=True)
-        raise DataError(
-            f"{column.setting}: the column {name!r} holds no PNG or JPEG image within the limit "
-            f"of {limits.IMAGE_PIXELS:,} pixels."
-        )
-
-    def _raw(self, column: Column) -> Column:
-        if column.shape is not None and column.packed_dtype:
-            return column
-        name = column.source_names[0]
-        values, _ = next(self._values(name), (pa.nulls(0), None))
-        if not is_text(values.type):
-            raise JobError(f"{column.setting}: `decode` needs bytes, which {name!r} does not hold.")
-        lengths = Counter(pc.binary_length(values[:_LOOKED_AT]).to_pylist())
-        if column.shape is not None:
-            is_narrow = lengths[column.size] > lengths[4 * column.size]
-            return replace(column, packed_dtype="uint8" if is_narrow else "float32")
-        ((length, _),) = lengths.most_common(1)
-        if not column.packed_dtype:
-            raise JobError(
-                f"{column.setting}: {length} raw bytes may hold values of any type. "
-                "Give `dtype` or `shape`."
-            )
-        return replace(column, shape=(max(length // np.dtype(column.packed_dtype).itemsize, 1),))
-
     def order_kind(self, column: Column) -> str:
         name = column.source_names[0]
         for values, raw in self._values(name):
+            if pa.types.is_time(values.type):
+                return "clock"
             if not is_text(values.type):
                 return "time" if times.is_time_type(values.type) else "number"
             text = tidy(values, raw.spelling).drop_null()[:_LOOKED_AT]
             if not len(text):
                 continue
             as_numbers = len(text) - numbers.parse_floats(text, raw.spelling).values.null_count
-            as_times = times.survey(text, raw.spelling).fitting
+            as_times = (seen := times.Survey(text)).dates + seen.clocks
             if not as_numbers and not as_times:
                 raise JobError(
                     f"{column.setting}: {name!r} holds values such as {text[0].as_py()[:60]!r}, "
@@ -160,45 +117,43 @@ class Resolver:
                 text = tidy(pc.unique(text), raw.spelling).drop_null()
                 if not len(text):
                     continue
-                seen = times.survey(text if doubtful else text[:_LOOKED_AT], raw.spelling)
-                if seen.label == DAY_AND_MONTH.label and not doubtful:
-                    seen = times.survey(text, raw.spelling)
-                if not doubtful and (unit := self._epoch_unit(column, name, text, raw, seen)):
-                    return replace(column, time_format=unit)
+                seen = times.Survey(text if doubtful else text[:_LOOKED_AT])
+                if seen.has_order and not doubtful:
+                    seen = times.Survey(text)
+                if not doubtful and (unit := self._epoch_unit(column, name, text, raw)):
+                    return replace(column, time_format=unit, is_unit_sampled=True)
+                self.time_formats[name] = seen.format
+                if seen.clocks > seen.dates:
+                    return self._clock(column, name)
+                _check_years(column, name, seen)
                 if seen.day_first or seen.month_first:
-                    return self._ordered(column, name, seen)
+                    return replace(column, day_first=seen.day_first >= seen.month_first)
                 doubtful = doubtful or seen.doubtful
-                if not doubtful and seen.label != DAY_AND_MONTH.label:
-                    self.time_formats[name] = seen.label or "unknown"
+                if not doubtful and not seen.has_order:
                     break
         if doubtful:
+            day, month = (dates.format_of(doubtful, day_first) for day_first in (True, False))
             raise JobError(
                 f"{column.setting}: {doubtful!r} in {column.source_names[0]!r} may have the day or "
-                "the month first, and no row settles it. Give the `format`, such as '%d/%m/%Y' or "
-                "'%m/%d/%Y'."
+                f"the month first, and no row settles it. Give the `format`, {day!r} or {month!r}."
             )
         return column
 
-    def _ordered(self, column: Column, name: str, seen: times.Survey) -> Column:
-        day_first = seen.day_first >= seen.month_first
-        if day_first and seen.may_be_year_first:
-            raise JobError(
-                f"{column.setting}: the dates in {name!r} have short years, which may come first "
-                "or last. Give the `format`, such as '%d/%m/%y' or '%y-%m-%d'."
-            )
-        self.time_formats[name] = "%d/%m/%Y" if day_first else "%m/%d/%Y"
-        return replace(column, day_first=day_first)
+    def _clock(self, column: Column, name: str) -> Column:
+        if column.dtype == "time":
+            return replace(column, dtype="clock")
+        raise JobError(
+            f"{column.setting}: {name!r} holds times of day without a date. Give their `format`, "
+            f"{self.time_formats[name]!r}, to read them as times of 1900-01-01."
+        )
 
-    def _epoch_unit(
-        self, column: Column, name: str, text: pa.Array, raw: Raw, seen: times.Survey
-    ) -> str | None:
+    def _epoch_unit(self, column: Column, name: str, text: pa.Array, raw: Raw) -> str | None:
         """For times that are plain numbers, other than dates such as 20200131."""
         text = text[:_LOOKED_AT]
         counts = to_numpy(numbers.parse_floats(text, raw.spelling).values.drop_null())
         if 2 * len(counts) <= len(text):
             return None
-        problems = times.parse_times(text, raw.spelling).problems
-        if seen.fitting and 2 * np.any([flags for flags, _ in problems], axis=0).sum() < len(text):
+        if 2 * times.parse_times(text, raw.spelling, times.TimeSpelling()).is_bad.sum() < len(text):
             return None
         unit = times.epoch_unit(counts)
         if unit is None:
@@ -216,6 +171,16 @@ class Resolver:
         return unit
 
 
+def _check_years(column: Column, name: str, seen: times.Survey) -> None:
+    if seen.may_be_year_first:
+        raise JobError(
+            f"{column.setting}: the dates in {name!r} have short years, which may come first "
+            "or last. Give the `format`, such as '%d/%m/%y' or '%y-%m-%d'."
+        )
+    if seen.open_year and column.first_year is None:
+        raise JobError(f"{column.setting}: {seen.open_year!r} in {name!r} {times.OPEN_CENTURY}.")
+
+
 def check_settings(column: Column) -> None:
     if column.size > limits.OUTPUT_RECORD_BYTES:
         raise JobError(
@@ -226,7 +191,7 @@ def check_settings(column: Column) -> None:
         raise JobError(f"{column.setting}: `decode` reads one column, not several.")
     if column.time_format and column.time_format not in times.EPOCH_UNITS:
         try:
-            pattern_of(column.time_format)
+            dates.plain_format(column.time_format)
         except ValueError as error:
             raise JobError(f"{column.setting}: format {column.time_format!r}: {error}.") from None
 

@@ -177,7 +177,7 @@ def test_parquet(tmp_path, init):
     assert job["features"]["huge"] == {"dtype": "float64"}
     assert job["features"]["half"] == {"shape": [2], "fill": 0}
     assert job["sequence"] == {"order_by": ["day"]}
-    assert list(left_out(job)) == ["nothing", "records"]
+    assert list(left_out(job)) == ["nothing"]
 
 
 def test_tfrecords(tmp_path, init):

@@ -164,23 +164,25 @@ def detect_encoding(head: bytes, given: str | None) -> str:
     marked = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
     if marked or given not in (None, "utf-16"):  # which leaves the byte order open
         return marked or str(given).removesuffix("-sig")
+    if not given and b"\0" not in head and _is_utf8(head):  # a line end in UTF-16 has a zero
+        return "utf-8"
     import charset_normalizer
 
-    wide = ["utf_16_le", "utf_16_be"]  # in which a line end has a zero byte
+    wide = ["utf_16_le", "utf_16_be"]
     choices = wide if given else ["utf_8", "cp1252", *wide * (b"\0" in head)]
+    # To its measure of disorder a table is no text, so that only ranks the choices.
     best = charset_normalizer.from_bytes(
-        _whole_characters(head),
-        cp_isolation=choices,
-        threshold=math.inf,  # to its measure of disorder, a table is no text
-        preemptive_behaviour=False,
+        head, cp_isolation=choices, threshold=math.inf, preemptive_behaviour=False
     ).best()
     return codecs.lookup(best.encoding).name if best else "utf-8"
 
 
-def _whole_characters(head: bytes) -> bytes:
-    """Without the last character if that may be cut, as it may where a head has a round length."""
-    ends = range(len(head), 0, -2) if len(head) % 512 == 0 else ()
-    return head[: next((end for end in ends if head[end - 2 : end].isascii()), None)]
+def _is_utf8(head: bytes) -> bool:
+    """A few broken characters, as at the end of a head, are bad rows and no other encoding."""
+    if head.isascii():
+        return True
+    broken = len(head) - len(head.decode(errors="ignore").encode())
+    return 2 * broken <= len(head) - len(head.decode("ascii", "ignore"))
 
 
 def encoding_doubt(head: bytes, encoding: str, given: str | None, path: str) -> str:
@@ -194,10 +196,6 @@ def encoding_doubt(head: bytes, encoding: str, given: str | None, path: str) -> 
         f"Text that is not Unicode is read as Windows-1252, such as {word!r} in {path}. If that is "
         "wrong, set `input.encoding`, as to cp1250, cp1251 or gbk; `cp1252` says that it is right."
     )
-
-
-def check_guess(head: bytes, encoding: str, path: str) -> None:
-    """Replaced by `encoding_doubt`."""
 
 
 def is_binary(text: str) -> bool:

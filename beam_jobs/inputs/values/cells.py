@@ -11,7 +11,7 @@ from transforms.arrays.text import flat_bytes
 
 # Where a number, a flag or a time is expected, in any case. In text they are ordinary values.
 _MISSING_WORDS = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none")
-_MISSING = (*_MISSING_WORDS, "\\n", "-", "--", "\u2013", "\u2014", "?", ".")
+MISSING = (*_MISSING_WORDS, "\\n", "-", "--", "\u2013", "\u2014", "?", ".")
 
 
 Problems = list[tuple[np.ndarray, str]]  # which values are bad, and why
@@ -20,6 +20,11 @@ Problems = list[tuple[np.ndarray, str]]  # which values are bad, and why
 class Parsed(NamedTuple):
     values: pa.Array  # null where missing
     problems: Problems
+
+    @property
+    def is_bad(self) -> np.ndarray:
+        none = np.zeros(len(self.values), bool)
+        return np.logical_or.reduce([none, *(flags for flags, _ in self.problems)])
 
 
 def mask(flags: pa.Array) -> np.ndarray:
@@ -80,7 +85,7 @@ def tidy(text: pa.Array, spelling: Spelling) -> pa.Array:
         given = pa.array([value.strip() for value in spelling.missing_values], text.type)
         text = without(text, pc.is_in(text, given))
     text = pc.ascii_lower(text)
-    return without(text, pc.is_in(text, pa.array(_MISSING, text.type)))
+    return without(text, pc.is_in(text, pa.array(MISSING, text.type)))
 
 
 def parse_text(values: pa.Array, spelling: Spelling) -> Parsed:

@@ -13,20 +13,16 @@ from beam_jobs.config.scalars import INTEGER_RANGES
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import Fault, Raw, Spelling, is_bytes, is_list, is_text
-from beam_jobs.inputs.values import lists, numbers, packed, times
-from beam_jobs.inputs.values.batch import Batch, Findings
+from beam_jobs.inputs.values import bounded, lists, numbers, packed, times, tokens
+from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import Parsed, is_present, parse_text, plain, to_numpy
 from transforms.arrays import exact
 from transforms.features.grammar_check import find_bad
 
 
-def convert(columns: Sequence[Column], raw: Raw, files: np.ndarray) -> Batch:
-    findings = Findings(raw.rows, raw.faults)
-    table = convert_columns(columns, raw, findings)
-    return Batch(table, files, findings.table(), tuple(dict.fromkeys(findings.warnings)))
-
-
 def convert_columns(columns: Sequence[Column], raw: Raw, findings: Findings) -> pa.Table:
+    if raw.spelling.doubt:
+        findings.warnings.append(raw.spelling.doubt)
     arrays = [_convert_column(column, raw, findings) for column in columns]
     return pa.Table.from_arrays(arrays, [column.name for column in columns])
 
@@ -36,8 +32,10 @@ def _source(raw: Raw, name: str) -> pa.Array:
 
 
 def _convert_column(column: Column, raw: Raw, findings: Findings) -> pa.Array:
+    if column.max_length:
+        raw = bounded.cut(column, raw, findings)
     if column.decode:
-        values = _decode(column, raw, findings)
+        values = packed.unpack(column, raw, findings)
     elif column.separator is not None:
         return _tokens(column, raw, findings)
     else:
@@ -118,6 +116,7 @@ class _Cells:
         expected = " x ".join(map(str, shape or [1]))
         is_packed = is_bytes(elements.values.type) and not self._spelling.encoding
         keys = "`shape` and `decode`" if is_packed else "`shape`"
+        keys += ". For a sequence, set `input.steps` or `max_length`"
         self._report(
             misfits,
             self._values,
@@ -139,6 +138,9 @@ class _Cells:
             return self._narrow(values, cells)
         if column.is_encoded:
             self._check_encoded(values)
+        is_category = column.is_encoded and not column.grammar and column.separator is None
+        if self._spelling.encoding and (is_category or column.setting == "sequence.series_by"):
+            self._findings.warnings += tokens.lookalike_warnings(values, column.setting)
         return values
 
     def _narrow(self, values: pa.Array, cells: pa.Array) -> pa.Array:
@@ -174,10 +176,15 @@ def _parse(column: Column, source: str, values: pa.Array, spelling: Spelling) ->
     try:
         if dtype == "string":
             return parse_text(values, spelling)
-        if dtype in ("timestamp", "time"):
-            return times.parse_times(
-                values, spelling, column.time_format, column.day_first, as_pairs=dtype == "time"
+        if dtype in ("timestamp", "time", "clock"):
+            how = times.TimeSpelling(
+                column.time_format,
+                column.day_first,
+                column.first_year,
+                column.is_unit_sampled,
+                is_clock=dtype == "clock",
             )
+            return times.parse_times(values, spelling, how, as_pairs=dtype != "timestamp")
         if dtype in ("number", "order"):
             return numbers.parse_exact(values, spelling)
         if dtype == "bool":
@@ -199,12 +206,12 @@ def _tokens(column: Column, raw: Raw, findings: Findings) -> pa.Array:
     joined = None
     for name in column.source_names:
         values = _source(raw, name)
+        if is_text(values.type) and raw.spelling.encoding:
+            values = tokens.split_lists(values)
         if is_list(values.type):
             elements = lists.elements_of(values)
-            tokens = _parse(column, name, elements.values, raw.spelling).values
-            text, is_torn = lists.join_tokens(
-                tokens, elements.counts, separator, is_present(values)
-            )
+            texts = _parse(column, name, elements.values, raw.spelling).values
+            text, is_torn = lists.join_tokens(texts, elements.counts, separator, is_present(values))
             reason = f"has a token that holds {separator!r}; choose another `separator`"
             findings.add_all(is_torn, lambda row: Fault(name, values[row], reason))  # noqa: B023
             values = text
@@ -216,19 +223,3 @@ def _tokens(column: Column, raw: Raw, findings: Findings) -> pa.Array:
             text = pc.coalesce(both, joined, text)
         joined = text
     return joined
-
-
-def _decode(column: Column, raw: Raw, findings: Findings) -> pa.Array:
-    name = column.source_names[0]
-    values = _Cells(column, [name], [_source(raw, name)], raw, findings).elements(())
-    if not is_text(values.type) and not pa.types.is_null(values.type):
-        raise JobError(
-            f"{column.setting}: `decode` needs bytes, but the column {name!r} holds "
-            f"{values.type} values. Remove `decode`."
-        )
-    values = values.cast(pa.large_binary())
-    findings.add_all(~is_present(values), lambda _: Fault(name, None, "is missing"))
-    if column.decode == "raw":
-        return pa.array(packed.unpack_raw(column, values, findings).reshape(-1))
-    paths = raw.columns.get("path") if raw.detected.get("format") == "images" else None
-    return pa.array(packed.decode_images(column, values, paths, findings).reshape(-1))

@@ -1,5 +1,7 @@
 """Numbers and flags from text or from any other numeric type, never rounded into another value."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,9 +21,14 @@ from transforms.arrays import exact
 from transforms.arrays.text import flat_bytes, from_flat_bytes
 
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-_EITHER_MARK = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+EITHER_MARK = re.compile(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$")
 _SPACES = "' \u00a0\u202f\u2009\u2019"
 _USUAL_MISSING = ("NA", "N/A", "null", "NULL", "None", "")
+_WORD = "is not a number; if it means missing, list it in `input.missing_values` and set `fill`"
+_WITH_UNIT = (
+    "is not a plain number; write it without a unit, % or brackets, and with any minus in front, "
+    "or read it as text with `dtype: string`"
+)
 _TRUE = ("true", "t", "yes", "y", "on")
 _FALSE = ("false", "f", "no", "n", "off")
 
@@ -41,7 +48,7 @@ def _canonical(text: pa.Array, spelling: Spelling) -> Parsed:
     """Tidy text in the one spelling that Arrow reads; null where it is no number."""
     original = text
     if spelling.may_group_by_points:
-        text = without(text, mask(pc.match_substring_regex(text, _EITHER_MARK)))
+        text = without(text, mask(pc.match_substring_regex(text, EITHER_MARK.pattern)))
         text = pc.replace_substring_regex(text, r"^([-+]?\d*),(\d+)$", r"\1.\2")
     elif spelling.decimal != "," and _cast(text, pa.float64()) is not None:
         return Parsed(text, [])
@@ -52,7 +59,7 @@ def _canonical(text: pa.Array, spelling: Spelling) -> Parsed:
         pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}([{groups}]\d{{3}})+([{point}]\d*)?$")
     )
     if spelling.decimal is None:
-        is_grouped = is_grouped & ~mask(pc.match_substring_regex(text, _EITHER_MARK))
+        is_grouped = is_grouped & ~mask(pc.match_substring_regex(text, EITHER_MARK.pattern))
     if is_grouped.any():
         text = pc.if_else(is_grouped, pc.replace_substring_regex(text, f"[{groups}]", ""), text)
     if point == ",":
@@ -66,10 +73,15 @@ def _canonical(text: pa.Array, spelling: Spelling) -> Parsed:
         is_word = mask(pc.equal(original, word))
         text, bad = pc.if_else(is_word, pa.scalar(digit, text.type), text), bad & ~is_word
     has_mark = mask(pc.match_substring_regex(original, r"^[-+]?[\d.,]*\d[.,]\d+$"))
+    has_digits = mask(pc.match_substring_regex(original, r"^[^#]*\pN"))  # not #DIV/0!
     mark = f"the decimal mark {spelling.decimal!r}" if spelling.decimal else "a known decimal mark"
     problems = [
         (bad & has_mark, f"is not a number with {mark}; see `input.decimal`"),
-        (bad, "is not a number; if it means missing, list it in `input.missing_values`"),
+        (bad & has_digits, _WITH_UNIT),
+        (
+            bad,
+            _WORD,
+        ),
     ]
     return Parsed(text, problems)
 
@@ -109,7 +121,7 @@ def _drop_sentinels(values: pa.Array, spelling: Spelling) -> pa.Array:
 def _plain_floats(text: pa.Array, spelling: Spelling) -> pa.Array | None:
     """The quick way, for text that needs no tidying beyond the commonest missing values."""
     if any(parse_number(value) is None for value in spelling.missing_values):
-        text = _without_words(text, spelling.missing_values)
+        text = without_words(text, spelling.missing_values)
     if spelling.decimal == "," or spelling.may_group_by_points:
         codes, offsets = flat_bytes(text)
         if (codes == ord(".")).any() or (not spelling.decimal and (codes == ord(",")).any()):
@@ -117,11 +129,12 @@ def _plain_floats(text: pa.Array, spelling: Spelling) -> pa.Array | None:
         points = from_flat_bytes(codes + (codes == ord(",")) * np.uint8(2), offsets)
         text = without(points, text.is_null()) if text.null_count else points
     floats = _cast(text, pa.float64())
-    return _cast(_without_words(text, _USUAL_MISSING), pa.float64()) if floats is None else floats
+    return _cast(without_words(text, _USUAL_MISSING), pa.float64()) if floats is None else floats
 
 
-def _without_words(text: pa.Array, words: tuple[str, ...]) -> pa.Array:
-    return without(text, pc.is_in(text, pa.array(words, pa.string()).cast(text.type)))
+def without_words(text: pa.Array, words: tuple[str, ...]) -> pa.Array:
+    listed = pa.array(words, pa.string()).cast(text.type)
+    return without(text, pc.is_in(text, listed)) if words else text
 
 
 def parse_floats(values: pa.Array, spelling: Spelling) -> Parsed:
@@ -210,10 +223,9 @@ def parse_flags(values: pa.Array, spelling: Spelling) -> Parsed:
         for words, digit in ((_TRUE, "1"), (_FALSE, "0")):
             is_word = pc.is_in(values, pa.array(words, values.type))
             values = pc.if_else(is_word, pa.scalar(digit, values.type), values)
-    floats, problems = parse_floats(values, spelling)
-    numbers = to_numpy(floats)
-    bad = np.any([(numbers != 0) & (numbers != 1), *(flags for flags, _ in problems)], axis=0)
-    return Parsed(pc.equal(floats, 1), [(bad, "is not true or false, yes or no, 1 or 0")])
+    floats = parse_floats(values, spelling)
+    bad = ~np.isin(to_numpy(floats.values), (0, 1)) | floats.is_bad
+    return Parsed(pc.equal(floats.values, 1), [(bad, "is not true or false, yes or no, 1 or 0")])
 
 
 def parse_exact(values: pa.Array, spelling: Spelling) -> Parsed:

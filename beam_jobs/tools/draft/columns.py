@@ -26,7 +26,7 @@ _SEPARATORS = (",", "|", ";", "\x1f")
 
 def guess_columns(sample: Sample) -> list[Guess]:
     names = list(filter(None, sample.table.column_names))
-    if sample.format == "tfrecord":  # whose features have no order; a span goes by this one
+    if not sample.reader.has_column_order:  # a span then goes by this one
         names.sort(key=natural_key)
     cells = {name: _cells(sample, name) for name in names}
     found = {name: _scalar_numbers(sample, values) for name, values in cells.items()}
@@ -43,7 +43,7 @@ def guess_columns(sample: Sample) -> list[Guess]:
 def _cells(sample: Sample, name: str) -> pa.Array:
     """An Example has only lists, even for single values."""
     values = plain(sample.table[name].combine_chunks())
-    if sample.format == "tfrecord" and is_list(values.type):
+    if sample.spelling.wraps_values and is_list(values.type):
         elements = lists.elements_of(values)
         if elements.counts.max() == 1:
             return lists.fixed_width(elements, ())[0]
@@ -51,13 +51,13 @@ def _cells(sample: Sample, name: str) -> pa.Array:
 
 
 def _scalar_numbers(sample: Sample, cells: pa.Array) -> Numbers | None:
-    if is_list(cells.type) or cells.type == pa.bool_() or sample.format == "images":
+    if is_list(cells.type) or cells.type == pa.bool_() or sample.reader.is_row_per_file:
         return None
     if is_text(cells.type) and not sample.spelling.encoding and binary.is_binary(cells):
         return None
     found = numeric.read_numbers(cells, sample)
     # A format that has integers would have used them, unless these are codes.
-    has_types = sample.format not in ("csv", "jsonl")
+    has_types = not sample.reader.is_text
     return None if found and found.are_integers and has_types and is_text(cells.type) else found
 
 
@@ -108,7 +108,7 @@ def _label_likeness(found: Numbers) -> float:
 
 def _guess_column(name: str, cells: pa.Array, sample: Sample) -> Guess:
     kind, has_nulls = cells.type, bool(cells.null_count)
-    if sample.format == "images" and name != "image":
+    if sample.reader.is_row_per_file and name != "image":
         distinct = len(cells.unique())
         guess = Guess(name, {"encode": "one_hot"}, f"the folder's name; {distinct:,} seen")
         return (

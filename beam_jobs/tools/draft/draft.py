@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from beam_jobs import inputs
 from beam_jobs.config import read_job
@@ -12,7 +11,7 @@ from beam_jobs.config.job import RESERVED_NAMES
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import InputFile, Sample
 from beam_jobs.job import preparation
-from beam_jobs.tools.draft.guess import FEW_ROWS, Guess
+from beam_jobs.tools.draft.guess import Guess, InputKeys
 from beam_jobs.tools.preview import NO_OUTPUT
 from beam_jobs.tools.preview.reading import Reading, read_input
 from transforms.features.specs import flag_name
@@ -41,21 +40,22 @@ class Names:
 
 @dataclass
 class Draft:
-    input: dict[str, Any]
+    input: InputKeys
     sample: Sample
     guesses: dict[str, Guess] = field(default_factory=dict)  # by feature name
     names: Names = field(default_factory=Names)
     bad_rows: float = 0
     bad_rows_remark: str = ""
+    has_bad_rows: bool = False
 
     def add(self, guess: Guess) -> None:
         name = self.names.take(guess.column)
         if name != guess.column:
             guess.settings = {"from": guess.column} | guess.settings
         self.guesses[name] = guess
-        for word in guess.missing_words:
-            if word not in self.input.setdefault("missing_values", []):
-                self.input["missing_values"].append(word)
+        self.input.values |= guess.input
+        if words := [*self.input.values.get("missing_values", ()), *guess.missing_words]:
+            self.input.set("missing_values", list(dict.fromkeys(words)))
 
     @property
     def kept(self) -> dict[str, Guess]:
@@ -73,12 +73,31 @@ class Draft:
                 if not blamed or not self._give_up(blamed[0], str(error).split(": ", 1)[1]):
                     raise
                 continue
-            limit = max(_MOST_BAD * reading.rows, 1 if reading.rows < FEW_ROWS else 0)
+            if "total_row" not in self.input.values and "`input.total_row`" in str(
+                reading.first_rejects
+            ):
+                self.input.set("total_row", "skip", "the last row is a total; `keep` makes it data")
+                continue
+            limit = reading.rows * (0.5 if images else _MOST_BAD)  # which are files of their own
             spoilers = {n: reading.rejected[g.column] for n, g in self.kept.items()}
             worst = max(spoilers, key=spoilers.__getitem__)
             reason = f"{spoilers[worst]:,} of {reading.rows:,} rows do not fit these settings"
             if spoilers[worst] <= limit or not self._give_up(worst, reason):
-                return self._allow_bad_rows(reading, images)
+                break
+        if reading.rejected.total() > limit:
+            raise DataError(
+                f"{reading.rejected.total():,} of {reading.rows:,} rows cannot be read, such as "
+                f"{reading.first_rejects[0]}. The input seems to be {self._appearance(reading)}."
+            )
+        self._allow_bad_rows(reading, images)
+
+    def _appearance(self, reading: Reading) -> str:
+        if "header" in self.sample.reader.keys and reading.rejected[None]:
+            return (
+                "text whose lines have unequal numbers of fields, such as a log, a report or "
+                "several tables. `input.format: text` reads it as text"
+            )
+        return f"{self.sample.reader.name} that is damaged, or whose rows are of several kinds"
 
     def _ensure_a_feature(self) -> None:
         if not self.kept:
@@ -101,7 +120,7 @@ class Draft:
             features[name] = guess.settings
             if guess.settings.get("decode") == "image":  # decoding would import TensorFlow
                 features[name] = {"from": guess.column, "dtype": "string"}
-        job = read_job({"input": self.input, "features": features, "output": NO_OUTPUT})
+        job = read_job({"input": self.input.values, "features": features, "output": NO_OUTPUT})
         source = inputs.open_source(job, files)
         run = preparation.make_run(preparation.make_request(job), source.columns, source)
         return read_input(run, files, _TRIAL_SECONDS)
@@ -113,7 +132,7 @@ class Draft:
             f"{seen:,} of {reading.rows:,} rows are bad, such as {first}"
             for first in reading.first_rejects[:1]
         ]
-        self.bad_rows = seen
+        self.bad_rows, self.has_bad_rows = seen, bool(seen)
         if not reading.is_whole:
             share = _SPARE_BAD + 2 * (seen / reading.rows + unreadable)
             self.bad_rows = min(math.ceil(share * 100) / 100, 0.99)

@@ -6,6 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from beam_jobs.config.input import Input
+
 FEW_ROWS = 20  # below this, that all values differ shows nothing
 MOST_ONE_HOT = 100
 
@@ -18,15 +20,34 @@ class Guess:
     settings: dict[str, Any]  # of its feature
     remark: str
     is_kept: bool = True  # if not, the settings are how to use it after all
-    kind: str = ""  # number, category, flag or time, where a row has one such value
+    kind: str = ""  # number, category, flag, time or clock, where a row has one such value
     keys: pa.Array | None = None  # the sampled values, if they may name or order a series
     distinct: int = 0  # numbers among those sampled
     unreadable: int = 0  # sampled rows that are bad for a reason that only decoding would show
     missing_words: list[str] = field(default_factory=list)  # for `input.missing_values`
+    input: dict[str, Any] = field(default_factory=dict)  # other keys that it needs there
 
     def left_out(self, reason: str) -> "Guess":
         self.is_kept, self.remark = False, reason
         return self
+
+
+@dataclass
+class InputKeys:
+    """The `input` section, with a remark on the keys that need a look."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    remarks: dict[str, str] = field(default_factory=dict)
+
+    def set(self, key: str, value: Any, remark: str = "") -> None:
+        self.values[key], self.remarks[key] = value, remark
+
+    def copy(self) -> "InputKeys":
+        return InputKeys(dict(self.values), dict(self.remarks))
+
+    @property
+    def options(self) -> Input:
+        return Input.model_validate(self.values)
 
 
 def words_of(name: str) -> list[str]:

@@ -47,9 +47,8 @@ def _head(draft: Draft) -> Iterator[str]:
     yield "#   beam-jobs run job.yaml --output out/"
     yield ""
     yield "input:"
-    remarks = {"header": "the first row looks like data; `columns: [a, b, ...]` names the columns"}
-    for key, value in draft.input.items():
-        yield from _remarked(f"  {key}: {flow(value)}", remarks.get(key, ""))
+    for key, value in draft.input.values.items():
+        yield from _remarked(f"  {key}: {flow(value)}", draft.input.remarks.get(key, ""))
     yield ""
 
 

@@ -1,6 +1,5 @@
 """Columns of text that is no number: boards, flags, times, tags, categories, names and prose."""
 
-import dataclasses
 import re
 from collections import Counter
 from typing import Any
@@ -10,6 +9,8 @@ import pyarrow.compute as pc
 
 from beam_jobs.config import Feature
 from beam_jobs.inputs import Sample
+from beam_jobs.inputs.values import dates, numbers, times
+from beam_jobs.inputs.values.cells import Parsed, tidy
 from beam_jobs.tools.draft.guess import (
     FEW_ROWS,
     MOST_ONE_HOT,
@@ -26,21 +27,26 @@ _MOST_TAGS = 1000
 _CHESS = "PNBRQKpnbrqk"
 _PROSE = {"comment", "comments", "note", "notes", "description", "text", "review", "message"}
 _BOARD = re.compile(r"[^\W_]+(/[^\W_]+){2,}")
-_DAY_AND_MONTH = re.compile(r"\d\d?(\D)\d\d?\D(\d+)(?:(\D)\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?)?")
+_PAST = dates.OPEN_YEARS.start  # data is seldom of the future
 
 
 def guess_text(name: str, cells: pa.Array, sample: Sample) -> Guess:
-    own = dataclasses.replace(sample, table=pa.table({name: cells}))
-    if own.reads_as_flags(name) and not own.reads_as_numbers(name):
-        return guess_flags(name, cells, own.has_missing(name), sample.is_whole)
+    text = tidy(cells, sample.spelling)
+    are_codes = _is_clean(numbers.parse_floats(text, sample.spelling))
+    if not are_codes and _is_clean(numbers.parse_flags(text, sample.spelling)):
+        return guess_flags(name, cells, bool(text.null_count), sample.is_whole)
     present = cells.drop_null()
     some = present[:: 1 + len(present) // _LOOKED_AT].to_pylist()
     return (
         _positional(name, present, some)
-        or (None if own.reads_as_numbers(name) else _times(name, own, some[0]))
+        or (None if are_codes else _times(name, cells, text, sample))
         or _tags(name, some)
         or _category(name, cells, some)
     )
+
+
+def _is_clean(parsed: Parsed) -> bool:
+    return parsed.values.null_count < len(parsed.values) and not parsed.is_bad.any()
 
 
 def guess_flags(name: str, cells: pa.Array, has_missing: bool, is_whole: bool) -> Guess:
@@ -60,29 +66,39 @@ def _filled(fill: int, has_missing: bool, is_whole: bool) -> dict[str, Any]:
     return {} if is_whole else {"fill": fill}
 
 
-def _times(name: str, own: Sample, example: str) -> Guess | None:
-    reading = own.time_reading(name)
-    if reading is None:
+def _times(name: str, cells: pa.Array, text: pa.Array, sample: Sample) -> Guess | None:
+    distinct = text.drop_null().unique()
+    if not len(distinct) or not times.Survey(distinct[:10]).example:
         return None
-    guess = guess_times(name, own.table[name].combine_chunks(), own.has_missing(name), own.is_whole)
-    if not reading.is_ambiguous:
+    seen, guess = (
+        times.Survey(distinct),
+        guess_times(name, cells, bool(text.null_count), sample.is_whole),
+    )
+    how = times.TimeSpelling(
+        None, seen.day_first >= seen.month_first, _PAST, is_clock=seen.clocks > seen.dates
+    )
+    usual = times.parse_times(distinct, sample.spelling, how)
+    if not _is_clean(usual):
+        return None
+    if how.is_clock:
+        guess.kind, guess.settings = "clock", {"encode": "index"}
+        guess.remark = f"{len(distinct):,} times of day; in `order_by` they count as times"
         return guess
-    guess.keys, guess.settings["format"] = None, _day_first_format(example)
-    return guess.left_out(f"{example} may have the day or the month first; check the format")
-
-
-def _day_first_format(example: str) -> str:
-    """
-    >>> _day_first_format("03.04.20 10:30")
-    '%d.%m.%y %H:%M'
-    """
-    match = _DAY_AND_MONTH.match(example.strip())
-    if match is None:
-        return "%d/%m/%Y"
-    mark, year, gap, seconds, half = match.groups()
-    date = mark.join(["%d", "%m", "%Y" if len(year) > 2 else "%y"])
-    clock = f"{gap}{'%I' if half else '%H'}:%M{':%S' if seconds else ''}"
-    return date + (clock if gap else "") + (f"{half[:-2]}%p" if half else "")
+    if seen.open_year:
+        guess.input = {"first_year": _PAST}
+    is_iso = re.match(r"%Y-%m-%d", seen.format) is not None
+    if (
+        not is_iso
+        and times.parse_times(distinct, sample.spelling, how._replace(format=seen.format)).values
+        == usual.values
+    ):
+        guess.settings["format"] = seen.format
+    if seen.doubtful and not (seen.day_first or seen.month_first) or seen.may_be_year_first:
+        guess.keys, guess.settings["format"] = None, seen.format
+        return guess.left_out(
+            f"{seen.doubtful or seen.example} may be in another order; check the format"
+        )
+    return guess
 
 
 def _positional(name: str, present: pa.Array, some: list[str]) -> Guess | None:

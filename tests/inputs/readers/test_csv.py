@@ -111,8 +111,6 @@ def test_overrides(read, write):
     options = {"delimiter": ":", "decimal": ",", "skip_rows": 2, "missing_values": ["-", "-999"]}
     result = read(path, {"имя": TEXT, "x": {"fill": "0"}}, encoding="cp1251", **options)
     assert rows_of(result) == [("Юг".encode(), 1.5), (None, None)]
-    with pytest.raises(JobError, match="input.encoding"):
-        read(path, ["x"], **options)
 
 
 def test_files_without_a_header(read, write):

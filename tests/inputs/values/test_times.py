@@ -61,7 +61,7 @@ def test_formats_agree_with_strptime(read, tmp_path_factory, moments, spelling):
     path.write_text("x\n" + "\n".join(cells), encoding="utf-8")
     parsed = [datetime.datetime.strptime(cell, spelling) for cell in cells]
     expected = [micros(*moment.timetuple()[:6], moment.microsecond) for moment in parsed]
-    assert read(path, {"x": TIME | {"format": spelling}}).good("x") == expected
+    assert read(path, {"x": TIME | {"format": spelling}}, first_year=1969).good("x") == expected
 
 
 def test_dates_order_as_times(read_cells):

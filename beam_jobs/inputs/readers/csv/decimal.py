@@ -1,63 +1,57 @@
-"""Whether a CSV writes one and a half as 1.5 or as 1,5."""
+"""Whether a CSV writes one and a half as 1.5 or as 1,5. Only the job's number columns show it."""
 
 import re
 from collections.abc import Iterable
 
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.raw import Request, match_names
-from beam_jobs.inputs.readers.csv.dialect import Dialect, sample_rows
+from beam_jobs.inputs.readers.csv.dialect import Dialect
+from beam_jobs.inputs.readers.csv.head import split_rows
+from beam_jobs.inputs.values.numbers import EITHER_MARK
 
-_EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_SHOWS_MARK = {
-    ".": re.compile(
-        r"[-+\u2212]?((\d{1,3}([,' \xa0\u202f]\d{3})+|\d*)\.\d+([eE][-+]?\d+)?|\d{1,3}(,\d{3}){2,})"
-    ),
-    ",": re.compile(
-        r"[-+\u2212]?((\d{1,3}([.' \xa0\u202f]\d{3})+|\d*),\d+([eE][-+]?\d+)?|\d{1,3}(\.\d{3}){2,})"
-    ),
+_VOTES = 25
+_NUMBER = (
+    r"[-+\u2212]?((\d{1,3}([G' \xa0\u202f]\d{3})+|\d*)P\d+([eE][-+]?\d+)?|\d{1,3}(G\d{3}){2,})"
+)
+_WITH_MARK = {
+    ".": re.compile(_NUMBER.replace("P", r"\.").replace("G", ",")),
+    ",": re.compile(_NUMBER.replace("P", ",").replace("G", r"\.")),
 }
 
 
-def detect_decimal(text: str, dialect: Dialect, request: Request, path: str) -> str | None:
-    """The decimal mark that the numbers in `text` show, if they show one."""
-    if request.options.decimal:
+def find_decimal(text: str, dialect: Dialect, request: Request, path: str) -> str | None:
+    """None if nothing in `text`, the start of the file, needs one."""
+    numeric = [name for name, use in (request.wanted or {}).items() if use != "text"]
+    if request.options.decimal or not numeric:
         return request.options.decimal
     # A file with another delimiter comes from another program, or another country.
-    inherited = request.decimal if dialect.delimiter == request.delimiter else None
+    inherited = request.decimal if dialect.describe()["delimiter"] == request.delimiter else None
     if "." not in text and ('"' if dialect.delimiter == "," else ",") not in text:
         return inherited
-    rows = sample_rows(text, dialect.delimiter, len(dialect.preamble))
-    numeric = [name for name, use in (request.wanted or {}).items() if use != "text"]
     places = set(match_names(numeric, dialect.names).values())
-    if request.wanted is not None and not places:
-        return None
-    used: list[str] = []
-    others: list[str] = []
-    for number, row in enumerate(rows, 1):
-        for place, cell in enumerate(row.cells):
-            if "," in cell or "." in cell:
-                (used if place in places else others).append(cell.strip())
-        if number % 20 == 0 and (mark := _shown_mark(used if places else others)):
-            return mark
-        if number % 20 == 0:
-            used, others = list(filter(_EITHER_MARK.fullmatch, used))[:1], others[:2000]
-    doubtful = next(filter(_EITHER_MARK.fullmatch, used), None)
-    mark = _shown_mark(used)
-    if not mark and (doubtful or not places):
-        mark = _shown_mark(others)
-    if mark or not doubtful:
+    rows = split_rows(text, dialect.delimiter, len(dialect.preamble), dialect.has_quotes)
+    lines = (list(filter(None, row.cells)) if dialect.is_aligned else row.cells for row in rows)
+    mark, doubtful = shown_mark(
+        cells[place] for cells in lines if len(cells) == len(dialect.names) for place in places
+    )
+    if mark or inherited or not doubtful or ("." in doubtful and dialect.delimiter != ";"):
         return mark or inherited
-    if inherited or ("." in doubtful and dialect.delimiter != ";"):
-        return inherited
     raise JobError(
         f"{path}: {doubtful!r} may be a fraction or a number of thousands, and no other value "
         'settles it. Set `input.decimal` to "," or ".".'
     )
 
 
-def _shown_mark(cells: Iterable[str]) -> str | None:
-    clear = [cell for cell in cells if not _EITHER_MARK.fullmatch(cell)]
-    votes = {
-        mark: sum(map(bool, map(shows.fullmatch, clear))) for mark, shows in _SHOWS_MARK.items()
-    }
-    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+def shown_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
+    """The mark that most of the first clear numbers have, and a number that may have either."""
+    votes: list[str] = []
+    doubtful = set[str]()
+    for cell in (cell.strip() for cell in cells if "," in cell or "." in cell):
+        if len(votes) >= _VOTES:
+            break
+        if EITHER_MARK.fullmatch(cell):
+            doubtful.add(cell)
+        else:
+            votes += (mark for mark, number in _WITH_MARK.items() if number.fullmatch(cell))
+    example = min(doubtful, key=lambda cell: ("." in cell, cell), default=None)
+    return max(".,", key=votes.count) if votes else None, example

@@ -1,282 +1,216 @@
-"""How a CSV file is written, from its first lines: delimiter, title, header and decimal mark."""
+"""How a CSV is laid out. Its header is the first line that holds the job's columns."""
 
-import codecs
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+from beam_jobs.config.dialect import Dialect as Options
 from beam_jobs.errors import DataError, JobError
-from beam_jobs.inputs.raw import Request, match_names
+from beam_jobs.inputs.raw import match_names
+from beam_jobs.inputs.readers.csv import head as heads
+from beam_jobs.inputs.readers.csv.head import Head, Row, first_data_row, has_values
 
-_DELIMITERS = ",;\t|"
-_ROWS = 60  # enough to tell a title from the table
-_LINE_END = re.compile(r"\r\n|\n|\r")
-_SEP_LINE = re.compile(r'"?sep=(.)"?[ \t]*(?:\r\n|\n|\r)', re.IGNORECASE)
-_NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
-_DATE = re.compile(r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b.*")
+_WHOLE_LINES = "\x1f"  # the delimiter of a file with one column, whose values may hold any other
+_MOST_UNIT_ROWS = 4
 
 
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
+    quoting: bool | None
     names: tuple[str, ...]  # one per field; empty for a field without a name
     preamble: str  # the text above the first data row
     skipped_lines: int
     newline: bytes
     header: str | None  # as it is written, without the line end
-    header_seems_absent: bool = False
-    spare_fields: int = 0  # empty ones at the end of every row, that the header lacks
-    is_padded: bool = False  # with spaces after each delimiter
+    header_seems_absent: bool
+    has_spare_field: bool  # an empty one at the end of every row, that the header lacks
+    is_padded: bool  # with spaces after each delimiter
+    is_aligned: bool  # with runs of spaces
+    unit_rows: int  # rows without a number or date, between the header and the first with one
+
+    @property
+    def has_quotes(self) -> bool:
+        return self.quoting is not False
+
+    @property
+    def preamble_lines(self) -> int:
+        return self.preamble.count(self.newline.decode())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the header alone says how the rows are read."""
+        is_odd = self.has_spare_field or self.is_padded or self.delimiter == " "
+        return not is_odd and len(self.names) > 1
 
     def describe(self) -> dict[str, Any]:
         return {
-            "delimiter": self.delimiter,
+            "delimiter": "," if self.delimiter == _WHOLE_LINES else self.delimiter,
             "skip_rows": self.skipped_lines,
             "header": self.header is not None,
             **({"header_seems_absent": True} if self.header_seems_absent else {}),
         }
 
 
-class _Row(NamedTuple):
-    cells: list[str]
-    start: int
-    stop: int
-
-    @property
-    def filled(self) -> int:
-        return sum(1 for cell in self.cells if cell.strip())
-
-
-def decode_head(head: bytes, encoding: str) -> str:
-    errors = "surrogateescape" if encoding == "utf-8" else "replace"
-    return codecs.getincrementaldecoder(encoding)(errors).decode(head)
-
-
-def sample_rows(text: str, delimiter: str, start: int) -> Iterator[_Row]:
-    """The rows that are not blank. Unlike the csv module, this knows where each one lies."""
-    mark = re.escape(delimiter)
-    lead = "" if delimiter == " " else " *"
-    field = re.compile(rf'(?:{lead}"([^"]*(?:""[^"]*)*)")?([^{mark}\r\n]*)({mark}|\r\n|\n|\r|\Z)')
-    while start < len(text):
-        end = _LINE_END.search(text, start)
-        line, stop = (text[start : end.start()], end.end()) if end else (text[start:], len(text))
-        cells = line.split(delimiter)
-        if '"' in line:
-            cells = []
-            for match in field.finditer(text, start):
-                quoted, plain, after = match.groups()
-                cells.append((quoted or "").replace('""', '"') + plain)
-                stop = match.end()
-                if after != delimiter:
-                    break
-        if any(map(str.strip, cells)):
-            yield _Row(cells, start, stop)
-        start = stop
-
-
-def detect_dialect(text: str, is_whole: bool, request: Request, path: str) -> Dialect | None:
-    """The dialect of a file that begins with `text`; None if that holds no row."""
-    options = request.options
-    start = len(text) - len(text.lstrip("\ufeff"))
-    delimiters = options.delimiter or _DELIMITERS
-    if options.skip_rows:
-        ends = list(itertools.islice(_LINE_END.finditer(text), options.skip_rows))
-        start = ends[-1].end() if len(ends) == options.skip_rows else len(text)
-    elif hint := _SEP_LINE.match(text, start):
-        start, delimiters = hint.end(), options.delimiter or hint[1]
-    if delimiters == _DELIMITERS and _has_header(request) and (request.wanted or request.hints):
-        delimiters += " " * (not any(delimiter in text for delimiter in delimiters))
-    readings = {}
-    for delimiter in delimiters:
-        if delimiter == delimiters[0] or delimiter in text:
-            rows = list(itertools.islice(sample_rows(text, delimiter, start), _ROWS))
-            if not is_whole and rows and rows[-1].stop == len(text):
-                rows.pop()
-            readings[delimiter] = rows
-    if not all(readings.values()):
-        return None
-    delimiter = _choose_delimiter(readings, request, path)
-    if not options.delimiter and _is_lone_fraction(readings[delimiter], delimiter, request):
-        delimiter = ";"
-        readings[";"] = list(itertools.islice(sample_rows(text, ";", start), _ROWS))
-    if not delimiter.isascii() or delimiter in '"\r\n\0':
-        raise JobError(f"input.delimiter: {delimiter!r} cannot separate the fields of a CSV.")
-    return _dialect(text, delimiter, readings[delimiter], request, path)
-
-
-def _is_lone_fraction(rows: list[_Row], delimiter: str, request: Request) -> bool:
-    """Whether the commas are the decimal marks of a single column."""
-    if delimiter != "," or all(len(row.cells) == 1 for row in rows):
-        return False
-    if _has_header(request):
-        is_lone, rows = len(rows[0].cells) == 1, rows[1:]
+def find_dialect(head: Head, options: Options, wanted: Collection[str], path: str) -> Dialect:
+    found = None if options.header is False else _find_header(head, options, wanted, path)
+    has_header = bool(found or options.header or options.header is None and not options.columns)
+    if found:
+        delimiter, place = found
     else:
-        is_lone = request.options.decimal == "," or len(request.options.columns or ()) == 1
-    is_lone &= 2 * sum(len(row.cells) == 2 for row in rows) > len(rows)
-    return is_lone and all(_NUMBER.fullmatch(",".join(row.cells)) for row in rows)
-
-
-def _has_header(request: Request) -> bool:
-    options = request.options
-    return options.columns is None if options.header is None else options.header
-
-
-def _usual_width(rows: list[_Row]) -> int:
-    counts = Counter(len(row.cells) for row in rows if not row.cells[0].startswith("#"))
-    return max(counts, key=lambda width: (counts[width], width), default=len(rows[0].cells))
-
-
-def _named(row: _Row, request: Request) -> int:
-    """How many of the columns that the job uses are named in `row`."""
-    return len(match_names(request.wanted or request.hints, row.cells))
-
-
-def _choose_delimiter(readings: dict[str, list[_Row]], request: Request, path: str) -> str:
-    if len(readings) == 1:
-        return next(iter(readings))
-    has_header, columns = _has_header(request), request.options.columns
-
-    def merit(delimiter: str) -> tuple[float, ...]:
-        rows = readings[delimiter]
-        header = _header_place(rows, request) if has_header else 0
-        width = len(rows[header].cells) if has_header else _usual_width(rows)
-        fitting = sum(len(row.cells) == width for row in rows[header:])
-        cells = [cell for row in rows[-10:] for cell in row.cells]
-        is_table = width > 1 and fitting > len(rows[header:]) / 2
-        return (
-            len(columns) == width if columns else has_header and _named(rows[header], request),
-            is_table,
-            has_header and not any(map(_is_value, rows[header].cells)),
-            round(fitting / len(rows), 1) if width > 1 else 0,
-            -sum(map(_has_delimiter, cells)) if width > 1 else 0,
-            width,
-        )
-
-    merits = {delimiter: merit(delimiter) for delimiter in readings}
-    best, second = sorted(merits, key=merits.__getitem__, reverse=True)[:2]
-    if merits[best] == merits[second] and merits[best][1]:
-        raise JobError(
-            f"{path} reads as well with {best!r} as with {second!r} between its fields. "
-            "Set `input.delimiter`."
-        )
-    return best
-
-
-def _has_delimiter(cell: str) -> bool:
-    """The true delimiter leaves no other in the cells, except for commas in numbers and prose."""
-    return bool(re.search(r'[";\t|]|,\S', cell)) and not re.fullmatch(r"[-+\d.,eE ]+", cell)
-
-
-def _is_value(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell) or _DATE.fullmatch(cell))
-
-
-def _header_place(rows: list[_Row], request: Request) -> int:
-    """The first row that is no title: one that names the job's columns, or spans the table."""
-    if request.options.skip_rows is not None:
-        return 0
-    width = _usual_width(rows)
-    most = max((row.filled for row in rows if len(row.cells) == width), default=0)
-    place = None if request.options.columns else _naming_place(rows, width, most, request)
-    if place is not None:
-        return place
-    for place, row in enumerate(rows[:-1]):
-        is_comment = row.cells[0].startswith("#") and len(row.cells) != width
-        is_narrow = row.filled < most and (len(row.cells) < width or 2 * row.filled <= most)
-        below = next((other for other in rows[place + 1 :] if other.filled == most), None)
-        if not is_comment and not (is_narrow and below and not _looks_like_data(below)):
-            return place
-    return len(rows) - 1
-
-
-def _naming_place(rows: list[_Row], width: int, most: int, request: Request) -> int | None:
-    """The row that names most of the job's columns, unless it is a data row that happens to."""
-    expected = len(request.wanted or request.hints)
-    best, best_score = None, (0, False, False)
-    is_below_table = False
-    for place, row in enumerate(rows if expected else ()):
-        is_wide = len(row.cells) >= width
-        heads_values = place + 1 < len(rows) and _looks_like_data(rows[place + 1])
-        if not is_below_table or (heads_values and not _looks_like_data(row)):
-            score = (_named(row, request), is_wide, row.filled > 1)
-            if score[0] and score > best_score:
-                best, best_score = place, score
-            if best_score == (expected, True, width > 1):
-                break
-        is_below_table |= is_wide and row.filled >= most and not row.cells[0].startswith("#")
-    return best
-
-
-def _looks_like_data(row: _Row) -> bool:
-    return any(map(_is_value, row.cells))
-
-
-def _dialect(text: str, delimiter: str, rows: list[_Row], request: Request, path: str) -> Dialect:
-    options, has_header = request.options, _has_header(request)
-    place = _header_place(rows, request) if has_header else 0
-    first = rows[place]
-    if options.columns and options.header is None:
-        has_header = len(match_names(options.columns, first.cells)) == len(options.columns)
-    body = rows[place + has_header :]
-    line = len(_LINE_END.findall(text, 0, first.start)) + 1
-    names = [cell.strip() for cell in first.cells]
-    if options.columns:
-        width = len(names) if has_header else _usual_width(rows)
-        is_spare = all(not row.cells[-1].strip() for row in rows)
-        if len(options.columns) not in (width, width - is_spare, len(names)):
-            raise JobError(
-                f"input.columns names {len(options.columns)} columns, but {path}, line {line}, "
-                f"has {width} fields."
-            )
-        names = list(options.columns)
-    elif not has_header:
-        names = [f"c{number}" for number in range(_usual_width(rows))]
-    seems_absent = has_header and not options.columns and _seems_data(first, body)
-    repeated = [name for name, count in Counter(names).items() if name and count > 1]
-    if repeated and options.columns:
-        raise JobError(f"input.columns has {repeated[0]!r} twice.")
-    if repeated and not (seems_absent and request.wanted is None):
+        delimiter = head.likeliest_delimiter(len(options.columns or ()), path)
+        is_sought = has_header and options.skip_rows is None
+        place = heads.table_start(head.rows[delimiter]) if is_sought else 0
+    rows = head.rows[delimiter][place:]
+    first = rows[0]
+    start = head.start
+    if has_header:
+        start = heads.after_lines(head.text, first.stop, (options.header_rows or 1) - 1)
+    body = [row for row in rows if row.start >= start]
+    if row := first_data_row([r for r in rows[1:] if r.start < start and has_values(r)], body):
         raise DataError(
-            f"{path}, line {line}: the header has the column {repeated[0]!r} twice. Rename one, or "
-            "give `input.columns` with `header: true`; without a header, set `header: false`."
+            f"{path}, line {head.line_at(row.start)}, looks like data, but `input.header_rows` "
+            "makes it a part of the header."
         )
-    if body and not names[-1] and all(len(row.cells) == len(names) - 1 for row in body):
-        names.pop()  # only the header ends with a delimiter
-    has_spare = bool(body) and all(
-        len(row.cells) == len(names) + 1 and not row.cells[-1].strip() for row in body
-    )
+    seems_absent = has_header and not found and not options.columns and has_values(first)
+    place_name = f"{path}, line {head.line_at(first.start)}"
+    names = _names(first, body, has_header, options, place_name)
+    if not seems_absent:
+        _refuse_twins(names, options, place_name)
+    has_spare = _all_are(body, len(names) + 1) and not any(r.cells[-1].strip() for r in body)
+    if has_header and not has_spare and _all_are(body, len(names) + 1):
+        names = _with_row_names(head, names, rows, place_name)
+    if not head.given and not has_spare and _is_one_column(names, body, has_header, options):
+        delimiter, names = _WHOLE_LINES, names[:1]
+    wordy = len(list(itertools.takewhile(lambda row: not has_values(row), body[:_MOST_UNIT_ROWS])))
     return Dialect(
         delimiter=delimiter,
+        quoting=options.quoting,
         names=(*names, *[""] * has_spare),
-        preamble=text[: first.stop if has_header else first.start],
-        skipped_lines=line - 1,
-        newline=b"\r" if text[first.stop - 1] == "\r" else b"\n",
-        header=text[first.start : first.stop].rstrip("\r\n") if has_header else None,
+        preamble=head.text[:start],
+        skipped_lines=head.line_at(first.start if has_header else start) - 1,
+        newline=b"\r" if head.text[first.stop - 1] == "\r" else b"\n",
+        header=head.text[first.start : first.stop].rstrip("\r\n") if has_header else None,
         header_seems_absent=seems_absent,
-        spare_fields=int(has_spare),
-        is_padded=delimiter != " " and _is_padded(text, delimiter, rows[place:]),
+        has_spare_field=has_spare,
+        is_padded=delimiter != " " and len(names) > 1 and _is_padded(head.text, delimiter, rows),
+        is_aligned=delimiter == " " and head.is_aligned,
+        unit_rows=wordy if has_header and wordy < len(body[:_MOST_UNIT_ROWS]) else 0,
     )
 
 
-def _seems_data(first: _Row, body: list[_Row]) -> bool:
-    """Whether the first row has numbers or dates wherever the rows below it do."""
-    below = [row.cells for row in body[:10] if len(row.cells) == len(first.cells)]
-    if [cell.strip() for cell in first.cells] == [str(n) for n in range(len(first.cells))]:
-        return False  # as pandas names columns
-    typed = [
-        _is_value(cell)
-        for cell, *others in zip(first.cells, *below, strict=True)
-        if cell.strip() and all(map(_is_value, others))
-    ]
-    return bool(typed) and all(typed)
+def _find_header(
+    head: Head, options: Options, wanted: Collection[str], path: str
+) -> tuple[str, int] | None:
+    """The delimiter and the row. One with only some of the names serves for a message."""
+    names = options.columns or wanted
+    ranked = []
+    for mark, rows in head.rows.items():
+        named, place = _naming_row(rows if options.skip_rows is None else rows[:1], names)
+        row, width = rows[place], len(rows[place].cells)
+        fits = width > 1 and all(len(below.cells) == width for below in rows[place + 1 :][:1])
+        is_prose = mark == " " and not head.given and re.search(r"[,;\t|]", "".join(row.cells))
+        if named and not is_prose and (named == len(names) or not options.columns):
+            rank = named, mark != " ", fits, width > 1, -row.start, heads.usual_width(rows)
+            ranked.append((rank, mark, place))
+    if not ranked:
+        return None
+    rank, mark, place = max(ranked, key=lambda item: item[0])
+    rows = head.rows[mark]
+    if not (row := first_data_row(rows[:place], rows[place + 1 :])):
+        return mark, place
+    if rank[0] < len(names) or first_data_row([rows[place]], rows[:place]):
+        return None  # a row of data that happens to hold the names
+    line = head.line_at(rows[place].start)
+    raise DataError(
+        f"{path}, line {head.line_at(row.start)}, looks like data, but the header with the job's "
+        f"columns is in line {line}. Move the header up, or leave out all that is above it with "
+        f"`input.skip_rows: {line - 1}`."
+    )
 
 
-def _is_padded(text: str, delimiter: str, rows: list[_Row]) -> bool:
+def _naming_row(rows: list[Row], names: Collection[str]) -> tuple[int, int]:
+    """How many of `names` the first row with most of them holds, and its place."""
+    best, best_place = (0, False), 0
+    for place, row in enumerate(rows if names else ()):
+        score = len(match_names(names, row.cells)), not row.is_comment
+        # A title may be a column's name, too.
+        is_wider = place == best_place + 1 and len(row.cells) > len(rows[best_place].cells)
+        if score > best or score == best and is_wider:
+            best, best_place = score, place
+        elif best == (len(names), True):
+            break
+    return best[0], best_place
+
+
+def _all_are(rows: list[Row], width: int) -> bool:
+    return bool(rows) and all(len(row.cells) == width for row in rows)
+
+
+def _names(
+    first: Row, body: list[Row], has_header: bool, options: Options, where: str
+) -> list[str]:
+    width = heads.usual_width(body or [first])
+    if options.columns:
+        is_spare = all(not row.cells[-1].strip() for row in body)
+        count = len(options.columns)
+        is_lone = count == 1 and are_fractions(body)
+        if count not in (width, width - is_spare, len(first.cells)) and not is_lone:
+            raise JobError(f"input.columns names {count} columns, but {where}, has {width} fields.")
+        return list(options.columns)
+    if not has_header:
+        return [f"c{number}" for number in range(width)]
+    names = [cell.strip() for cell in first.cells]
+    is_spare = not names[-1] and _all_are(body, len(names) - 1)  # a delimiter ends the header alone
+    return names[: len(names) - is_spare]
+
+
+def _refuse_twins(names: list[str], options: Options, where: str) -> None:
+    twin = next((name for name, count in Counter(names).items() if name and count > 1), None)
+    if twin and options.columns:
+        raise JobError(f"input.columns has {twin!r} twice.")
+    if twin:
+        raise DataError(
+            f"{where}: the header has the column {twin!r} twice. Rename one, or give "
+            "`input.columns` with `header: true`; without a header, set `header: false`."
+        )
+
+
+def _with_row_names(head: Head, names: list[str], rows: list[Row], where: str) -> list[str]:
+    """For a header that is one name short. R writes so, and quotes each row's own name."""
+    are_distinct = len({row.cells[0] for row in rows[1:]}) == len(rows) - 1
+    if are_distinct and all(head.text[row.start] == '"' for row in rows):
+        return ["", *names]
+    if len(names) == 1 or len(rows) < 3:
+        return names
+    raise DataError(
+        f"{where}: the header has {len(names)} names, and the rows have {len(names) + 1} fields. "
+        "If each row begins with a name of its own, set `input.header: true` and list all fields "
+        f"in `input.columns`, as in [row, {names[0]}, ...]. A value that holds the delimiter needs "
+        "quotes."
+    )
+
+
+def are_fractions(rows: list[Row]) -> bool:
+    return all(re.fullmatch(r"[-+]?[\d.]+(,\d+)?", ",".join(row.cells).strip()) for row in rows)
+
+
+def _is_one_column(names: list[str], body: list[Row], has_header: bool, options: Options) -> bool:
+    if not has_header:
+        is_meant = len(names) == 1 or options.decimal == "," and not options.columns
+        return is_meant and are_fractions(body)
+    if are_fractions(body) and 2 * sum(len(row.cells) == 2 for row in body) <= len(body):
+        return False  # a few rows that are too long
+    # Unless the name was only a title, and a wider header follows.
+    return len(names) == 1 and not any(match_names(names, r.cells) for r in body if r.cells[1:])
+
+
+def _is_padded(text: str, delimiter: str, rows: list[Row]) -> bool:
     """Whether every delimiter, in the header too, has a space or a quoted value beside it."""
     tight = re.compile(f"[^ ]{re.escape(delimiter)}[^ \r\n]")
     lines = (re.sub(r'"[^"]*"', " ", text[row.start : row.stop]) for row in rows)
     first = re.sub(r'"[^"]*"', "x", text[rows[0].start : rows[0].stop])
-    return len(rows[0].cells) > 1 and not any(map(tight.search, [first, *lines]))
+    return not any(map(tight.search, itertools.chain([first], lines)))

@@ -1,7 +1,6 @@
 """CSV as a format among the others."""
 
 import heapq
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -11,32 +10,39 @@ from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import SAMPLE_BYTES, Part, Raw, Request
 from beam_jobs.inputs.readers import extent
 from beam_jobs.inputs.readers.base import Numbered, Reader
-from beam_jobs.inputs.readers.csv import reader, small
+from beam_jobs.inputs.readers.csv import files as csv
 
 
 class Csv(Reader):
     name = "csv"
     suffixes = "csv|tsv|tab|psv"
-    keys = ("columns", "header", "delimiter", "skip_rows", "encoding")
+    keys = (
+        "columns",
+        "header",
+        "delimiter",
+        "skip_rows",
+        "encoding",
+        "header_rows",
+        "quoting",
+        "total_row",
+    )
     is_text = True
 
     def resembles(self, head: bytes, encoding: str | None) -> bool:
         return True
 
     def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
-        return reader.split(request, path, task_bytes)
+        return csv.split(request, path, task_bytes)
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
-        return reader.read(request, path, part)
+        return csv.read(request, path, part)
 
     def read_files(
         self, request: Request, files: Sequence[InputFile], part: Part
     ) -> Iterator[Numbered]:
-        for is_small, group in itertools.groupby(files, lambda f: f.size <= small.SMALL_BYTES):
-            if is_small and len(files) > 1:
-                yield from small.read_together(request, list(group))
-            else:
-                yield from super().read_files(request, list(group), part)
+        if len(files) > 1:
+            return csv.read_together(request, files)
+        return super().read_files(request, files, part)
 
     def estimate_rows(self, request: Request, file: InputFile) -> float:
         def count(head: bytes, newline: bytes) -> int:
@@ -70,11 +76,6 @@ class Csv(Reader):
             raws = list(self.read(request, file.path, Part()))
             if len(raws) == 1 and raws[0].detected.get("header") and not raws[0].rows:
                 yield _header_only(raws[0], file.path)
-        if first.detected.get("header_seems_absent"):
-            yield (
-                f"The first row of {path} is taken as the header, but looks like data. If it is, "
-                "set `input.header: false`."
-            )
 
     def explain_empty(self, empty: Raw, path: str) -> str:
         if not empty.detected.get("header"):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_QUOTE, _LF, _CR = b'"\n\r'
+_QUOTE, _LF, _CR, _SPACE = b'"\n\r '
 _TAIL_BYTES = 64
 
 
@@ -15,18 +15,19 @@ class Quotes:
     second.
     """
 
-    def __init__(self, data: bytes, delimiter: str) -> None:
+    def __init__(self, data: bytes, delimiter: str, has_quotes: bool = True) -> None:
         self.codes = codes = np.frombuffer(data, np.uint8)
         self._delimiter = ord(delimiter)
-        quotes = np.flatnonzero(codes == _QUOTE) if b'"' in data else np.zeros(0, np.int64)
+        has_quotes = has_quotes and b'"' in data
+        quotes = np.flatnonzero(codes == _QUOTE) if has_quotes else np.zeros(0, np.int64)
         firsts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
-        lengths = np.diff(firsts, append=len(quotes))
+        starts, lengths = quotes[firsts], np.diff(firsts, append=len(quotes))
         is_odd = (lengths & 1).astype(bool)
-        self._starts = quotes[firsts[is_odd]]
-        self._stops = self._starts + lengths[is_odd]
-        toggles = self._ends_field(codes[self._starts - 1]) | (self._starts == 0)
-        count = np.cumsum(toggles)
-        since_reset = count - np.maximum.accumulate(np.where(toggles, 0, count))
+        opens = self._ends_field(codes[starts - 1]) | (starts == 0)
+        self._runs = starts, starts + lengths, opens & ~is_odd
+        self._starts, self._stops = starts[is_odd], (starts + lengths)[is_odd]
+        count = np.cumsum(opens[is_odd])
+        since_reset = count - np.maximum.accumulate(np.where(opens[is_odd], 0, count))
         self._is_inside = np.concatenate([[False], (since_reset & 1).astype(bool)])
 
     @property
@@ -52,33 +53,54 @@ class Quotes:
         offsets = np.concatenate([[0], self._outside(np.flatnonzero(ends | lone_returns)) + 1])
         return offsets if offsets[-1] == len(ends) else np.append(offsets, len(ends))
 
-    def misquoted(self) -> int | None:
-        """Where a quote opens that swallows the lines after it, or would garble its field.
-
-        It is never closed, or closed by what is really the opening quote of another field, or by
-        one that was meant to be escaped with a backslash.
-        """
+    def garbled(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where the quotes of each field start and stop, if more text follows them in it."""
         opening = np.flatnonzero(self._is_inside[1:-1])
-        following = self.codes.take(self._stops[opening + 1], mode="clip")
-        is_tidy = self._ends_field(following) | (following == ord(" "))
-        suspects = opening[~is_tidy & (self._stops[opening + 1] < len(self.codes))]
-        if len(suspects):
+        starts, stops, is_empty_field = self._runs
+        empty = self._outside(starts[is_empty_field])
+        stops = np.concatenate([self._stops[opening + 1], stops[np.searchsorted(starts, empty)]])
+        after = stops
+        if self._delimiter != _SPACE and (self.codes.take(stops, mode="clip") == _SPACE).any():
+            solid = np.append(np.flatnonzero(self.codes != _SPACE), len(self.codes))
+            after = solid[np.searchsorted(solid, stops)]
+        goes_on = ~self._ends_field(self.codes.take(after, mode="clip")) & (after < len(self.codes))
+        return np.concatenate([self._starts[opening], empty])[goes_on], stops[goes_on]
+
+    def unclosed(self, garbled: tuple[np.ndarray, np.ndarray]) -> int | None:
+        """Where a quote opens that swallows the lines after it.
+
+        It is never closed, or closed by what is really an inch mark or the opening quote of another
+        field, or by one that was meant to be escaped with a backslash.
+        """
+        starts, stops = garbled
+        if len(starts):
             breaks = np.flatnonzero((self.codes == _LF) | (self.codes == _CR))
-            starts, stops = self._starts[suspects], self._starts[suspects + 1]
             spans_lines = np.searchsorted(breaks, starts) < np.searchsorted(breaks, stops)
-            if (is_wrong := spans_lines | (self.codes[stops - 1] == ord("\\"))).any():
-                return int(starts[is_wrong.argmax()])
+            if (is_wrong := spans_lines | (self.codes[stops - 2] == ord("\\"))).any():
+                return int(starts[is_wrong].min())
         return int(self._starts[-1]) if self.ends_inside else None
 
+    def rows_of_full_lines(self, width: int) -> list[tuple[int, int]]:
+        """The rows of several lines that would each have `width` fields, were quotes plain text."""
+        breaks = np.flatnonzero(self.codes == _LF)
+        if len(self._outside(breaks)) == len(breaks):
+            return []
+        rows, lines = self.row_offsets(), np.concatenate([[0], breaks + 1, [len(self.codes)]])
+        marks = np.diff(np.searchsorted(np.flatnonzero(self.codes == self._delimiter), lines))
+        owners = np.searchsorted(rows, lines[:-1], side="right")
+        is_odd = (marks != width - 1) & ((marks > 0) | (np.diff(lines) > len("\r\n")))
+        full, odd = (np.bincount(owners, flags)[1:] for flags in (marks == width - 1, is_odd))
+        return [(rows[row], rows[row + 1]) for row in np.flatnonzero((full > 1) & (odd == 0))]
 
-def last_row_start(data: bytes, delimiter: str) -> int:
+
+def last_row_start(data: bytes, delimiter: str, has_quotes: bool) -> int:
     """Where the last row that is not empty starts, so that empty lines at the end stay with it."""
     tail = data[-_TAIL_BYTES:]  # stripping all of it would copy all of it
     kept = len(tail.rstrip(b"\r\n"))
     end = len(data) - len(tail) + kept if kept else len(data.rstrip(b"\r\n"))
     start = data.rfind(b"\n", 0, end) + 1
     start = max(start, data.rfind(b"\r", start, end) + 1)
-    if not start or data.find(b'"', 0, start) < 0:
+    if not start or not has_quotes or data.find(b'"', 0, start) < 0:
         return start
     quotes = Quotes(data[:start], delimiter)
     return int(quotes.row_offsets()[-2]) if quotes.ends_inside else start

@@ -1,0 +1,164 @@
+"""The first rows of a CSV under each delimiter that it may have, and what they look like."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from beam_jobs.config.dialect import Dialect as Options
+from beam_jobs.errors import JobError
+from beam_jobs.inputs.values.cells import MISSING
+
+LINE_END = re.compile(r"\r\n|\n|\r")
+NUMBER = re.compile(r"[-+]?(\d+([.,' ]\d+)*\.?|[.,]\d+)([eE][-+]?\d+)?")
+
+_ROWS = 100
+_SEP_LINE = re.compile(r'"?sep=(.)"?[ \t]*(?:\r\n|\n|\r)', re.IGNORECASE)
+_TIME = re.compile(r"(\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}|\d\d?:\d\d)(\W.*|T.*)?")
+
+
+class Row(NamedTuple):
+    cells: list[str]
+    start: int  # in the text
+    stop: int
+
+    @property
+    def is_comment(self) -> bool:
+        return re.match(r"#(\W|$)", self.cells[0]) is not None
+
+
+def kinds(cells: Sequence[str]) -> str:
+    """A letter for each cell up to the last that is filled: date, number, text, or `.` for none.
+
+    >>> kinds(["2020-01-31", "NA", "1,5", "Oslo", ""])
+    'd.nt'
+    """
+
+    def kind(cell: str) -> str:
+        if cell.lower() in MISSING:
+            return "."
+        return "d" if _TIME.fullmatch(cell) else "n" if NUMBER.fullmatch(cell) else "t"
+
+    return "".join(kind(cell.strip()) for cell in cells).rstrip(".")
+
+
+def has_values(row: Row) -> bool:
+    return bool(kinds(row.cells).strip("t."))
+
+
+def agree(first: str, second: str) -> bool:
+    """Whether two rows have the same `kinds` wherever both are filled."""
+    return all(a == b or "." in (a, b) for a, b in zip(first, second, strict=False))
+
+
+def first_data_row(rows: Sequence[Row], body: Sequence[Row]) -> Row | None:
+    """The first of `rows` that is shaped like a row of `body`, or like part of one."""
+    shapes = {row.start: kinds(row.cells) for row in rows if not row.is_comment}
+    width = usual_width(body) if shapes else 0
+    models = {kinds(row.cells) for row in body if len(row.cells) == width}
+    for row in rows:
+        shape = shapes.get(row.start, "")
+        alike = [model for model in models if agree(shape, model)]
+        is_whole = any(min(width, 2) <= len(model) <= len(shape) for model in alike)
+        # A title may hold a value too, as in `Exported,2020-01-31`, but not line after line.
+        is_part = "t" not in shape or (alike or not body) and [*shapes.values()].count(shape) > 1
+        if is_whole or is_part and shape.strip("t."):
+            return row
+    return None
+
+
+def split_rows(text: str, delimiter: str, start: int, has_quotes: bool) -> Iterator[Row]:
+    """The rows that are not blank. Unlike the csv module, this knows where each one lies."""
+    mark = re.escape(delimiter)
+    lead = "" if delimiter == " " else " *"
+    field = re.compile(rf'(?:{lead}"([^"]*(?:""[^"]*)*)")?([^{mark}\r\n]*)({mark}|\r\n|\n|\r|\Z)')
+    while start < len(text):
+        end = LINE_END.search(text, start)
+        line, stop = (text[start : end.start()], end.end()) if end else (text[start:], len(text))
+        cells = line.split(delimiter)
+        if has_quotes and '"' in line:
+            cells = []
+            for match in field.finditer(text, start):
+                quoted, plain, after = match.groups()
+                cells.append((quoted or "").replace('""', '"') + plain)
+                stop = match.end()
+                if after != delimiter:
+                    break
+        if any(map(str.strip, cells)):
+            yield Row(cells, start, stop)
+        start = stop
+
+
+def after_lines(text: str, start: int, count: int) -> int:
+    for _ in range(min(count, len(text))):
+        start = end.end() if (end := LINE_END.search(text, start)) else len(text)
+    return start
+
+
+class Head:
+    """`rows` has the first rows by delimiter, from `start`, where the job lets the table begin."""
+
+    def __init__(self, text: str, is_whole: bool, options: Options) -> None:
+        self.text, self.start = text, len(text) - len(text.lstrip("\ufeff"))
+        self.given, self.is_aligned = options.delimiter, False
+        if options.skip_rows:
+            self.start = after_lines(text, 0, options.skip_rows)
+        elif hint := _SEP_LINE.match(text, self.start):
+            self.start, self.given = hint.end(), options.delimiter or hint[1]
+        self.rows: dict[str, list[Row]] = {}
+        for mark in self.given or "," + "".join(filter(text.__contains__, ";\t| ")):
+            rows = split_rows(text, mark, self.start, options.quoting is not False)
+            first = itertools.islice(rows, _ROWS)
+            self.rows[mark] = [row for row in first if is_whole or row.stop < len(text)]
+        if spaced := self.rows.get(" "):
+            # A run of spaces is one delimiter, unless it takes empty cells to make rows even.
+            aligned = [row._replace(cells=list(filter(None, row.cells))) for row in spaced]
+            if aligned != spaced and evenness(aligned) >= evenness(spaced):
+                self.rows[" "], self.is_aligned = aligned, True
+
+    def line_at(self, position: int) -> int:
+        return len(LINE_END.findall(self.text, 0, position)) + 1
+
+    def likeliest_delimiter(self, width: int | None, path: str) -> str:
+        """Where no header shows it: the one that makes even rows, and leaves no other in them."""
+
+        def merit(mark: str) -> tuple[float, ...]:
+            rows = self.rows[mark]
+            usual, cells = usual_width(rows), [cell for row in rows[-10:] for cell in row.cells]
+            strays = [cell for cell in cells if re.search(r'[";\t|]|,\S', cell)]
+            share = round(evenness(rows), 1) * (usual > 1)
+            mess = sum(not NUMBER.fullmatch(cell) for cell in strays) * (usual > 1)
+            return usual == width, share, -mess, usual
+
+        merits = {mark: merit(mark) for mark in self.rows if mark != " " or self.given}
+        best, *others = sorted(merits, key=merits.__getitem__, reverse=True)
+        if others and merits[best] == merits[others[0]] and merits[best][1] > 0.5:
+            raise JobError(
+                f"{path} reads as well with {best!r} as with {others[0]!r} between its fields. "
+                "Set `input.delimiter`."
+            )
+        return best
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    counts = Counter(len(row.cells) for row in rows if not row.is_comment)
+    return max(counts, key=lambda width: (counts[width], width), default=1)
+
+
+def evenness(rows: Sequence[Row]) -> float:
+    width = usual_width(rows)
+    return sum(len(row.cells) == width for row in rows) / len(rows)
+
+
+def table_start(rows: Sequence[Row]) -> int:
+    """Where no names show it: the first row that is no comment, and fills over half the table."""
+    width = usual_width(rows)
+    filled = [sum(1 for cell in row.cells if cell.strip()) for row in rows]
+    for place, row in enumerate(rows):
+        is_wide = len(row.cells) >= max(width - 1, min(width, 2)) and 2 * filled[place] > max(
+            filled
+        )
+        if not row.is_comment and (is_wide or first_data_row([row], rows[place + 1 :])):
+            return place
+    return 0

@@ -1,0 +1,193 @@
+"""Guesses how CSV files are written. A run guesses nothing, so each guess goes into the job."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from beam_jobs.config.input import Input
+from beam_jobs.errors import DataError
+from beam_jobs.inputs import InputFile
+from beam_jobs.inputs.readers.csv import head as heads
+from beam_jobs.inputs.readers.csv.decimal import shown_mark
+from beam_jobs.inputs.readers.csv.dialect import are_fractions
+from beam_jobs.inputs.readers.csv.files import open_head
+from beam_jobs.inputs.readers.csv.head import Head, Row, agree, has_values, kinds
+from beam_jobs.tools.draft.guess import InputKeys
+
+_ROWS = 2000  # that may show a decimal mark
+_EVEN = 0.8  # the share of rows with the usual width, from which text is a table
+_OTHER_FORMATS = {
+    r"(?i)(([#%@\r].*)?\n)*?@(relation|data)\b": "an ARFF or TSF file",
+    r"(?i)\W*<(\?xml|!doctype|html)": "XML or HTML",
+}
+_YEAR = re.compile(r"(1[89]|2[01])\d\d")
+
+
+def guess_dialect(keys: InputKeys, files: Sequence[InputFile]) -> list[str]:
+    """Sets what `files` agree on, and gives the header's names, which show the rest in each."""
+    found = list(filter(None, (_guess_file(keys.options, file.path) for file in files)))
+    names = next((names for _, names in found if names), [])
+    for guess, _ in found:
+        for key, value in guess.values.items():
+            absent = value if key in ("decimal", "encoding") else None  # nothing in it needs them
+            if all(other.values.get(key, absent) == value for other, _ in found):
+                keys.set(key, value, guess.remarks[key])
+    if {guess.values.get("header") for guess, _ in found} >= {True, False}:
+        columns = [name or f"c{place}" for place, name in enumerate(names)]
+        keys.set("columns", columns, "only some files have a header")
+    elif found and not any("encoding" in guess.values for guess, _ in found):
+        keys.set("encoding", "utf-8")
+    return list(filter(None, names))
+
+
+def _guess_file(options: Input, path: str) -> tuple[InputKeys, list[str]] | None:
+    if not (opened := open_head(options, path)):
+        return None
+    head, spelling = opened
+    for pattern, kind in _OTHER_FORMATS.items():
+        if re.match(pattern, head.text[:4096]):
+            raise DataError(
+                f"{path} seems to be {kind}, and no CSV. Convert it to CSV or JSON Lines."
+            )
+    guess = InputKeys()
+    if spelling.encoding != "utf-8" or not head.text.isascii():
+        guess.set("encoding", spelling.encoding, spelling.doubt)
+    if _is_prose(head) and not re.search(r"(?i)\.(csv|tsv|tab|psv)(\.\w+)?$", path):
+        guess.set("format", "text", "prose, not a table")
+        return guess, []
+    delimiter = _delimiter(head, path)
+    rows = head.rows[delimiter]
+    if _is_one_column(rows, delimiter):
+        rows = [row._replace(cells=[delimiter.join(row.cells)]) for row in rows]
+    else:
+        guess.set("delimiter", delimiter)
+    start, names = _guess_header(guess, head, rows)
+    body = heads.split_rows(head.text, delimiter, start, options.quoting is not False)
+    cells = (row.cells for row in itertools.islice(body, _ROWS))
+    is_whole = "delimiter" not in guess.values
+    _guess_decimal(guess, [[delimiter.join(c)] if is_whole else c for c in cells], delimiter)
+    return guess, names
+
+
+def _is_prose(head: Head) -> bool:
+    """Words, in lines that no delimiter divides evenly but as punctuation does."""
+    text = head.text[:20_000]
+    for mark, rows in head.rows.items():
+        is_punctuation = (mark == " " or f"{mark} " in text) and not has_values(rows[-1])
+        if heads.usual_width(rows) > 1 and heads.evenness(rows) >= _EVEN and not is_punctuation:
+            return False
+    lines = len(list(filter(None, text.splitlines())))
+    is_wordy = len(text.split()) >= 2 * lines or len(text) > 30 * lines
+    return is_wordy and sum(map(str.isalpha, text)) > len(text) / 2
+
+
+def _delimiter(head: Head, path: str) -> str:
+    delimiter = head.likeliest_delimiter(None, path)
+    spaced = head.rows.get(" ", [])
+    if heads.usual_width(head.rows[delimiter]) > 1 or heads.usual_width(spaced) == 1:
+        return delimiter
+    # A date and its time are one value, and so are the words of a name.
+    has_numbers = all("n" in kinds(row.cells) for row in spaced[-3:][1:])
+    is_one = len(spaced[0].cells) == 1 and len(spaced) > 1 and has_values(spaced[1])
+    return " " if has_numbers and heads.evenness(spaced) >= _EVEN and not is_one else delimiter
+
+
+def _is_one_column(rows: list[Row], delimiter: str) -> bool:
+    """A name alone, right above values with commas, is no title."""
+    first, body = rows[0], rows[1:]
+    if heads.usual_width(rows) == 1:
+        return heads.usual_width(body) == 1 or len(first.cells) == 1 and delimiter == ","
+    if delimiter != "," or len(first.cells) > 1 or first.is_comment or body[0].start > first.stop:
+        return False
+    is_spaced = all(cell.startswith(" ") for row in body for cell in row.cells[1:])
+    is_name = " " not in first.cells[0] and not any(map(has_values, body))
+    has_header = not has_values(body[0]) and all(map(has_values, body[1:])) and len(body) > 1
+    return not has_header and (are_fractions(body) or is_spaced or is_name)
+
+
+def _guess_header(guess: InputKeys, head: Head, rows: list[Row]) -> tuple[int, list[str]]:
+    """Sets the keys that say where the data starts, and gives that place and the names."""
+    place = heads.table_start(rows)
+    first, body = rows[place], rows[place + 1 :]
+    is_absent = _is_data(first, body)
+    extra = [] if is_absent else _more_header_rows(body)
+    named = max([first, *extra], key=lambda row: len(set(filter(None, row.cells))))
+    skipped = head.line_at(named.start) - 1
+    if head.text[: named.start].strip("\ufeff\r\n"):
+        guess.set("skip_rows", skipped, "a title or comments")
+    if is_absent:
+        guess.set(
+            "header",
+            False,
+            "the first row looks like data; `columns: [a, b, ...]` names the columns",
+        )
+        return first.start, []
+    guess.set("header", True)
+    names = [cell.strip() for cell in named.cells]
+    last, body = [first, *extra][-1], body[len(extra) :]
+    if last is not named:
+        guess.set(
+            "header_rows", head.line_at(last.start) - skipped, "the others hold units or more names"
+        )
+        if kinds(last.cells) == "t" and len(names) > 1:  # as pandas names its index
+            guess.set("columns", [last.cells[0].strip(), *names[1:]])
+    is_short = body and all(
+        len(row.cells) == len(names) + 1 and row.cells[-1].strip() for row in body
+    )
+    if is_short and len({row.cells[0] for row in body}) == len(body):
+        guess.set("columns", ["row_id", *names], "the header has no name for the first field")
+    return last.stop, names
+
+
+def _is_data(first: Row, body: list[Row]) -> bool:
+    body = [row for row in body if len(row.cells) == len(first.cells) and row.cells != first.cells]
+    cells = [cell.strip() for cell in first.cells]
+    columns = [{row.cells[place].strip() for row in body} for place in range(len(cells))]
+    if not has_values(first):  # categories come again in their columns, and names do not
+        return 2 * sum(
+            bool(cell) and cell in below for cell, below in zip(cells, columns, strict=True)
+        ) > len(cells)
+    numbered = [place for place, cell in enumerate(cells) if kinds([cell]) == "n"]
+    are_years = all(
+        _YEAR.fullmatch(cells[p]) and not any(map(_YEAR.fullmatch, columns[p])) for p in numbered
+    )
+    if (
+        numbered
+        and are_years
+        and body
+        or len(cells) > 1
+        and cells == list(map(str, range(len(cells))))
+    ):
+        return False  # the second is how pandas names columns
+    return not body or any(agree(kinds(cells), kinds(row.cells)) for row in body)
+
+
+def _more_header_rows(body: list[Row]) -> list[Row]:
+    """Rows of words, above rows that have numbers or dates in their place."""
+    shapes = {kinds(row.cells) for row in body if has_values(row)}
+
+    def is_words(row: Row) -> bool:
+        return not has_values(row) and not any(agree(kinds(row.cells), other) for other in shapes)
+
+    words = list(itertools.takewhile(is_words, body))
+    return words if shapes and len(words) <= 3 else []
+
+
+def _guess_decimal(guess: InputKeys, rows: list[list[str]], delimiter: str) -> None:
+    """From columns of numbers; 192.168.100.100 is none."""
+    cells = [
+        cell
+        for column in itertools.zip_longest(*rows, fillvalue="")
+        if kinds(column[:50]).count("n") > kinds(column[:50]).count("t")
+        for cell in column
+        if not re.fullmatch(r"\s*\d+(\.\d+){2,}\s*", cell)
+    ]
+    mark, doubtful = shown_mark(cells)
+    if doubtful and (not mark or delimiter == ";" and "," in doubtful):
+        mark = "," if "," in doubtful and delimiter != "," else "."
+    if mark:
+        reading = (
+            doubtful
+            and f"so {doubtful} is {'a fraction' if mark in doubtful else 'in the thousands'}"
+        )
+        guess.set("decimal", mark, reading or "")
