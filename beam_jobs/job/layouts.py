@@ -150,37 +150,3 @@ def check_growth(input_bytes: int, output_bytes: int) -> list[str]:
         f"The output is about {output_bytes // input_bytes:,} times larger than the input. Look "
         "for dense one-hots, overlapping lanes or padding; or use `compression: gzip`."
     ]
-
-
-def layout_of(job: Job, split: str, length: int) -> Layout:
-    return (
-        of_job(job, {}).grid(split, length)
-        if not job.samples
-        else RowLayout(False, False).grid(split, length)
-    )
-
-
-def check_layout(job: Job, split: str, layout: Layout) -> list[str]:
-    return check_split(
-        RowLayout(False, False) if job.samples else of_job(job, {}), split, layout, False
-    )
-
-
-def cells_per_record(job: Job) -> int:
-    return 1 if job.samples else of_job(job, {}).cells_per_record
-
-
-def record_bytes(
-    job: Job, features: Mapping[str, Feature], text_bytes: Mapping[str, float] | None = None
-) -> int:
-    return of_job(job, features, text_bytes).record_bytes(features, text_bytes or {})
-
-
-def check_record_size(job: Job, size: int) -> None:
-    check_record(RowLayout(False, False), size)
-
-
-def count_shards(job: Job, records: int, size: int) -> int:
-    return shard_count(
-        job, RowLayout(False, False) if job.samples else of_job(job, {}), records, size
-    )
