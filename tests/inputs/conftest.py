@@ -41,7 +41,7 @@ def _read(path, features, *, task_bytes=None, batch_bytes=None, sequence=None, *
             "output": "unused",
         }
     )
-    files = inputs.find_files(job.input)
+    files = inputs.find_files(job.input, skips_images=inputs.names_images(job))
     source = pickle.loads(pickle.dumps(inputs.open_source(job, files)))
     source = replace(source, task_bytes=task_bytes or source.task_bytes)
     if batch_bytes:

@@ -110,3 +110,32 @@ def test_groups_keep_splits_apart_and_large_files_alone():
     files = [InputFile(n, split, "", size, "") for n, (split, size) in enumerate(sizes)]
     groups = [[file.number for file in group] for group in group_files(files, 10)]
     assert groups == [[0, 1], [2], [3], [4], [5]]
+
+
+def test_unfinished_spark_output_is_skipped_with_a_warning(read, write, tmp_path):
+    for name in ("_tmp.-ext-10002/part-0", "part-1._COPYING_"):
+        write("x\n9\n", name)
+    for name in ("_2024.csv", "_day=1/part-0", "part-0"):
+        write("x\n1\n", name)
+    result = read(tmp_path, ["x"])
+    assert result["x"] == [1, 1, 1]
+    (warning,) = result.warnings
+    assert "_tmp.-ext-10002/part-0 and 1 more" in warning
+    assert read(tmp_path / "_tmp.-ext-10002", ["x"])["x"] == [9]
+
+
+def test_an_image_label_may_start_with_an_underscore(found):
+    names = ["_background/1.png", "cat/1.png"]
+    assert found(names) == names
+
+
+@pytest.mark.parametrize("pattern", ["", "t", "t/*/*.parquet", "t/day=1"])
+def test_a_delta_table_is_refused(found, pattern):
+    with pytest.raises(JobError, match="/t is a Delta table"):
+        found(["t/_delta_log/0.json", "t/day=1/part-0.parquet"], pattern)
+
+
+def test_a_tfds_folder_is_its_shards(found):
+    shard = "1.0.0/toy-train.tfrecord-00000-of-00001"
+    notes = ["1.0.0/dataset_info.json", "1.0.0/features.json", "1.0.0/label.labels.txt"]
+    assert found([shard, *notes]) == [shard]

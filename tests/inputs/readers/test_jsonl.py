@@ -126,9 +126,33 @@ def test_lines_are_counted_across_tasks(read, write):
     assert len(result.tasks) > 3 and result.reason(50).startswith("line 101 ")
 
 
-def test_a_json_document_is_explained(read, write):
-    with pytest.raises(DataError, match="one object on each line"):
-        read(write(json.dumps([{"x": 1}], indent=2), "a.json"), ["x"])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_of_objects(read, write, indent):
+    text = json.dumps([{"x": 1.5, "y": "],\n"}, 7, {"x": 2}], indent=indent)
+    result = read(write(text, "a.json"), {"x": {}, "y": TEXT}, task_bytes=4)
+    assert (result.good("x"), result.good("y")) == ([1.5, 2], [b"],\n", None])
+    assert result.reason(1) == f"line {6 if indent else 1} is not a JSON object"
+    for broken in (text[:-1], text[:-9], text + text):
+        with pytest.raises(DataError, match="starts as one JSON array"):
+            read(write(broken, "a.json"), ["x"])
+
+
+def test_an_object_on_several_lines_is_explained(read, write):
+    with pytest.raises(DataError, match="runs over several lines"):
+        read(write(json.dumps({"x": 1}, indent=2), "a.json"), ["x"])
+
+
+def test_a_field_in_a_list_of_objects_is_a_list(read_lines):
+    rows = [
+        '{"e": [{"id": 1.50, "at": {"x": 5}}, {"id": 2}]}',
+        '{"e": [null, {"id": 3, "at": {"x": 6}}]}',
+        '{"e": []}',
+        '{"e": [{"id": 4}]}',
+    ]
+    result = read_lines(rows, {"e.id": {"encode": "index"}, "e.at.x": {"fill": "0"}})
+    assert result.good("e.id") == [[b"1.50", b"2"], [None, b"3"], [None, None]]
+    assert result.good("e.at.x") == [[5, None], [None, 6], [None, None]]
+    assert "`input.steps`" in result.reason(3)
 
 
 def test_the_limit_on_a_line(read, write, monkeypatch):

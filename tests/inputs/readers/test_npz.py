@@ -66,3 +66,25 @@ def test_real_episodes(read, shared_data):
     result = read(path, ["obs"], sequence={"starts_when": "episode_starts"})
     assert sum(result["start"]) == 100
     np.testing.assert_array_equal(result["obs"], np.load(path)["obs"].astype(np.float32))
+
+
+def test_single_values_repeat_and_trim_cuts(read, npz):
+    path = npz(obs=np.arange(4), action=np.arange(3), task=np.array("lift"))
+    result = read(path, {"obs": {}, "action": {}, "task": {"dtype": "string"}}, trim=True)
+    assert result["obs"] == result["action"] == [0, 1, 2] and result["task"] == [b"lift"] * 3
+
+
+def test_an_npy_file_is_one_column(read, write, tmp_path):
+    np.save(tmp_path / "obs.npy", np.asfortranarray([[1, 2], [3, 4]]))
+    for name, options in [("array", {}), ("obs", {}), ("x", {"columns": ["x"]})]:
+        assert read(tmp_path, [name], **options)[name] == [[1, 2], [3, 4]]
+    np.save(tmp_path / "reward.npy", np.ones((2, 2)))
+    with pytest.raises(DataError, match="reward.npy has no column 'obs'"):
+        read(tmp_path, ["obs"])
+    with pytest.raises(DataError, match="cut.npy is cut"):
+        read(write((tmp_path / "reward.npy").read_bytes()[:-1], "cut.npy"), ["array"])
+
+
+def test_a_key_of_another_format_gets_a_warning(read, npz):
+    (warning,) = read(npz(x=[1]), ["x"], delimiter=";").warnings
+    assert warning.startswith("input.delimiter has no effect")

@@ -3,6 +3,7 @@ import datetime
 import gzip
 from decimal import Decimal
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -103,3 +104,44 @@ def test_damage(read, parquet, write):
         read([parquet({"x": [1]}), write(b"", "a.parquet")], ["x"])
     with pytest.raises(DataError, match="no rows"):
         read(parquet({"x": pa.array([], pa.int64())}), ["x"])
+
+
+def test_int96_times_keep_far_years_and_near_nanoseconds(read, parquet):
+    days = [datetime.datetime(year, 12, 31) for year in (9999, 2020, 1)]
+    path = parquet({"t": days}, use_deprecated_int96_timestamps=True)
+    since_1970 = [
+        (day - datetime.datetime(1970, 1, 1)) // datetime.timedelta.resolution for day in days
+    ]
+    assert read(path, {"t": {"dtype": "timestamp"}})["t"] == since_1970
+    ticks = pa.array([1002, 1001], pa.timestamp("ns"))
+    path = parquet({"t": ticks, "x": [0, 0]}, use_deprecated_int96_timestamps=True)
+    later, earlier = read(path, ["x"], sequence={"order_by": "t"})["order/0"]
+    assert later > earlier
+
+
+def test_periods_are_their_first_moments(read, tmp_path):
+    pd.DataFrame({"m": pd.PeriodIndex(["1970-02", None], freq="M")}).to_parquet(tmp_path / "a")
+    assert read(tmp_path, {"m": {"dtype": "timestamp", "fill": "0"}})["m"] == [
+        31 * 86_400 * 10**6,
+        None,
+    ]
+
+
+def test_a_field_in_a_list_of_structs_is_a_list(read, parquet):
+    events = [[{"item": 1, "at": {"x": 5}}, {"item": 2}], None, [None, {"item": 3, "at": {"x": 6}}]]
+    tags = pa.array([[("a", 1)]] * 3, pa.map_(pa.string(), pa.int64()))
+    path = parquet({"tags": tags, "events": events, "user": [7, 8, 9]})
+    result = read(path, {"events.item": {"fill": "0"}, "events.at.x": {"fill": "0"}, "user": {}})
+    assert result["events.item"] == [[1, 2], [None, None], [None, 3]]
+    assert (result["events.at.x"], result["user"]) == (
+        [[5, None], [None, None], [None, 6]],
+        [7, 8, 9],
+    )
+
+
+def test_columns_that_the_job_does_not_use_are_not_read(read, parquet, write):
+    path = parquet({"e": [[{"a": 1, "b": 2}]]})
+    unused = pq.read_metadata(path).row_group(0).column(1)
+    data, start = bytearray(path.read_bytes()), unused.dictionary_page_offset
+    data[start : start + unused.total_compressed_size] = bytes(unused.total_compressed_size)
+    assert read(write(data, "a.parquet"), ["e.a"])["e.a"] == [[1]]

@@ -1,0 +1,143 @@
+import io
+import tracemalloc
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+from beam_jobs import inputs, limits, storage
+from beam_jobs.config import Job
+from beam_jobs.errors import DataError, JobError
+
+TEXT = {"dtype": "string"}
+
+
+@pytest.fixture
+def hdf5(tmp_path):
+    def hdf5(members, attributes=None, name="data.hdf5"):
+        with h5py.File(tmp_path / name, "w") as file:
+            for path, value in members.items():
+                file[path] = value
+            for path, value in (attributes or {}).items():
+                owner, _, attribute = path.rpartition("/")
+                file[owner or "/"].attrs[attribute] = value
+        return tmp_path / name
+
+    return hdf5
+
+
+def test_an_episode_per_file_with_values_that_repeat(read, hdf5, tmp_path):
+    for number, steps in enumerate([2, 3]):
+        members = {"obs/qpos": np.arange(2 * steps).reshape(steps, 2), "task": f"tâche {number}"}
+        hdf5(members, {"sim": bool(number), "obs/goal": [number, 7]}, f"episode_{number}")
+    result = read(tmp_path, {"obs/qpos": {}, "task": TEXT, "sim": {}, "obs/goal": {}})
+    assert result["obs/qpos"] == [[0, 1], [2, 3], [0, 1], [2, 3], [4, 5]]
+    assert result["task"] == ["tâche 0".encode()] * 2 + ["tâche 1".encode()] * 3
+    assert (result["sim"], result["obs/goal"]) == ([0, 0, 1, 1, 1], [[0, 7]] * 2 + [[1, 7]] * 3)
+    assert read(tmp_path, ["sim"]).files == [0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("task_bytes", [None, 3000])
+def test_each_group_is_a_series_in_natural_order(read, hdf5, task_bytes):
+    members = {f"data/demo_{n}/x": [n] * (n % 3) for n in range(12)} | {"data/total": 5}
+    attributes = {f"data/demo_{n}/seed": n for n in range(12)} | {"data/env": "lift", "seed": -1}
+    features = {"x": {}, "seed": {}, "env": TEXT}
+    result = read(hdf5(members, attributes), features, groups="data/*", task_bytes=task_bytes)
+    assert result["x"] == result["seed"] == [n for n in range(12) for _ in range(n % 3)]
+    assert result["start"] == [step == 0 for n in range(12) for step in range(n % 3)]
+    assert set(result["env"]) == {b"lift"} and (len(result.tasks) > 1) == bool(task_bytes)
+    assert inputs.estimate_rows(result.source, result.tasks[0].files) == 12
+
+
+def test_advice_about_groups(read, hdf5):
+    path = hdf5({"data/demo_0/x": [1], "data/demo_1/x": [2], "data/demo_2/y": [3]})
+    with pytest.raises(JobError, match=r"input.groups: data/demo_\*"):
+        read(path, ["x"])
+    with pytest.raises(DataError, match="group data/demo_2 has no column 'x'"):
+        read(path, ["x"], groups="data/demo_*")
+    with pytest.raises(DataError, match="no group that matches.*data/demo_0/x"):
+        read(path, ["x"], groups="episodes/*")
+
+
+def test_unequal_lengths_need_trim(read, hdf5):
+    path = hdf5({"e0/obs": [1, 2, 3], "e0/action": [4, 5]})
+    with pytest.raises(DataError, match="group e0.*'obs' has 3, 'action' has 2.*input.trim"):
+        read(path, ["obs", "action"], groups="*")
+    result = read(path, ["obs", "action"], groups="*", trim=True)
+    assert (result["obs"], result["action"]) == ([1, 2], [4, 5])
+
+
+def test_no_other_file_is_read(read, hdf5, write):
+    other = str(hdf5({"secret": [9, 9], "group/secret": [9, 9]}, name="other.h5"))
+    path = hdf5(
+        {
+            "x": [1, 2],
+            "alias": h5py.SoftLink("/x"),
+            "loop": h5py.SoftLink("/loop"),
+            "linked": h5py.ExternalLink(other, "/secret"),
+            "away": h5py.ExternalLink(other, "/group"),
+            "detour": h5py.SoftLink("/away/secret"),
+        }
+    )
+    with h5py.File(path, "a") as file:
+        layout = h5py.VirtualLayout((2,), "i8")
+        layout[:] = h5py.VirtualSource(other, "secret", (2,))
+        file.create_virtual_dataset("virtual", layout)
+        file.create_dataset("stored", (2,), "u1", external=[(str(write(b"99", "raw")), 0, 2)])
+    assert read(path, ["alias"])["alias"] == [1, 2]
+    for name in ("linked", "away/secret", "detour", "virtual", "stored"):
+        with pytest.raises(DataError, match=f"data.hdf5: '{name}' .*another file"):
+            read(path, ["x", name])
+    with pytest.raises(DataError, match="'away' is a link to .*other.h5"):
+        read(path, ["secret"], groups="a*")
+
+
+def test_values_that_were_never_written(read, hdf5):
+    with h5py.File(path := hdf5({"x": [1]}), "a") as file:
+        file.create_dataset("y", (10**12,), "f4", chunks=(100,))
+    with pytest.raises(DataError, match="never written"):
+        read(path, ["y"])
+
+
+def test_text_lists_and_images_of_varying_length(read, hdf5):
+    png = io.BytesIO()
+    Image.new("L", (2, 1), 5).save(png, "PNG")
+    with h5py.File(path := hdf5({"word": ["a", "bé"]}), "a") as file:
+        frames = file.create_dataset("frame", (2,), h5py.vlen_dtype(np.uint8))
+        frames[0] = frames[1] = np.frombuffer(png.getvalue(), np.uint8)
+        seen = file.create_dataset("seen", (2,), h5py.vlen_dtype(np.int32))
+        seen[0], seen[1] = [1], [2, 3]
+    result = read(path, {"word": TEXT, "frame": {"decode": "image"}, "seen": {"max_length": 1}})
+    assert (result["word"], result["frame"]) == ([b"a", "bé".encode()], [[5, 5]] * 2)
+    assert result["seen"] == [[1], [2]]
+
+
+def test_a_cut_file(read, hdf5, write):
+    with pytest.raises(DataError, match="a.h5 is cut, damaged or not HDF5"):
+        read(write(hdf5({"x": range(1000)}).read_bytes()[:-100], "a.h5"), ["x"])
+
+
+def test_in_an_object_store(read, hdf5, memory):
+    storage.write(f"{memory}/a", hdf5({"x": [1, 2]}).read_bytes())
+    assert read(memory, ["x"])["x"] == [1, 2]
+
+
+def test_a_long_episode_is_read_in_bounded_memory(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        frames = file.create_dataset(
+            "x", (100_000, 32, 32), "u1", chunks=(6000, 8, 32), compression="lzf"
+        )
+        frames[-1] = 3
+    features = {"x": {"dtype": "uint8"}}
+    job = Job.model_validate({"input": str(tmp_path), "features": features, "output": "unused"})
+    files = inputs.find_files(job.input)
+    source = inputs.open_source(job, files)
+    (task,) = inputs.plan_tasks(source, files)
+    tracemalloc.start()
+    try:
+        sums = [b.table[0].chunk(0).values.sum().as_py() for b in inputs.read_task(source, task)]
+        assert tracemalloc.get_traced_memory()[1] < 50 * limits.MIB  # of 100 MB in the file
+    finally:
+        tracemalloc.stop()
+    assert sum(sums) == sums[-1] == 3 * 32 * 32
