@@ -18,7 +18,14 @@ from beam_jobs.inputs.columns import (
     requested_columns,
 )
 from beam_jobs.inputs.files import InputFile, find_files, group_files
-from beam_jobs.inputs.memory import convert_table
+from beam_jobs.inputs.memory import (
+    COLLECTION,
+    IN_MEMORY,
+    convert_table,
+    is_data,
+    is_unordered,
+    spilled,
+)
 from beam_jobs.inputs.readers.objects import rows_to_table
 from beam_jobs.inputs.resolve import resolve_without_sample
 from beam_jobs.inputs.sample import Sample, sample_input
@@ -27,6 +34,8 @@ from beam_jobs.inputs.tasks import ReadTask, plan_tasks, read_task
 from beam_jobs.inputs.values.batch import Batch
 
 __all__ = [
+    "COLLECTION",
+    "IN_MEMORY",
     "START",
     "Batch",
     "Column",
@@ -43,6 +52,8 @@ __all__ = [
     "group_files",
     "length_column",
     "names_images",
+    "is_data",
+    "is_unordered",
     "open_source",
     "plan_tasks",
     "read_task",
@@ -50,4 +61,5 @@ __all__ = [
     "resolve_without_sample",
     "rows_to_table",
     "sample_input",
+    "spilled",
 ]

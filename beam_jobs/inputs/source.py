@@ -11,6 +11,7 @@ from beam_jobs.config import Job
 from beam_jobs.config.feature import Span
 from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError, JobError, suggest
+from beam_jobs.inputs import rows
 from beam_jobs.inputs.columns import START, Column, names_images, requested_columns
 from beam_jobs.inputs.files import TASK_BYTES, InputFile, Listing, natural_key
 from beam_jobs.inputs.raw import (
@@ -25,7 +26,6 @@ from beam_jobs.inputs.raw import (
 )
 from beam_jobs.inputs.readers.base import Reader
 from beam_jobs.inputs.readers.registry import READERS, read_raw, reader_of
-from beam_jobs.inputs.resolve import Resolver
 from beam_jobs.inputs.values import bounded
 
 _FILES_LOOKED_AT = 64
@@ -44,6 +44,7 @@ class Source:
     detected: dict[str, Any]
     warnings: tuple[str, ...] = ()
     task_bytes: int = TASK_BYTES
+    rules: rows.RowRules = rows.RowRules()
 
     @property
     def reader(self) -> Reader:
@@ -52,13 +53,14 @@ class Source:
 
 
 def open_source(job: Job, files: Sequence[InputFile]) -> Source:
-    columns = requested_columns(job)
+    columns = rows.columns_to_read(job)
     request = Request(job.input, None, SAMPLE_BYTES, hints=tuple(_uses(columns)))
     first, path = first_rows(request, files)
     reader = READERS[first.detected["format"]]
     alike = _alike(reader, job.input, files, path)
     columns = [reader.adapt(_expand(column, reader, first, path)) for column in columns]
     _check_names(columns, reader, first, path, request, alike)
+    names = list(first.columns)
     times = (name for c in columns if c.dtype in ("timestamp", "time") for name in c.source_names)
     request = replace(
         request, wanted=_uses(columns), times=frozenset(times), names_files=names_images(job)
@@ -66,17 +68,18 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     first, _ = first_rows(request, files)
     request = reader.settle(request, first)
 
-    def scan(name: str) -> Iterator[Raw]:
+    def scan(name: str | None) -> Iterator[Raw]:
         yield first
         if reader.is_row_per_file:
             yield from read_files(request, files[1 :: max(len(files) // _FILES_LOOKED_AT, 1)])
-        yield from read_files(replace(reader.narrow(request, name), batch_bytes=limits.MIB), files)
+        narrowed = request if name is None else reader.narrow(request, name)
+        yield from read_files(replace(narrowed, batch_bytes=limits.MIB), files)
 
-    resolver = Resolver(scan)
+    rules, columns, resolver = rows.settle(job, columns, names, scan)
     columns = [resolver.resolve(column) for column in columns]
     sequence = job.sequence
     names_series = sequence.series_by or sequence.series_per_file or sequence.starts_when
-    if STEP_START in first.columns and not names_series:
+    if STEP_START in first.columns and not names_series and not rules.steps:
         columns.append(Column(START, (STEP_START,), "bool", "input"))
     detected = {key: value for key, value in first.detected.items() if key != "header_seems_absent"}
     if resolver.time_formats:
@@ -89,7 +92,7 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
         *reader.warnings(request, alike, first, path),
     ]
     request = replace(request, batch_bytes=BATCH_BYTES, hints=())
-    return Source(tuple(columns), request, detected, tuple(dict.fromkeys(warnings)))
+    return Source(tuple(columns), request, detected, tuple(dict.fromkeys(warnings)), rules=rules)
 
 
 def empty_source(
@@ -137,8 +140,8 @@ def estimate_rows(source: Source, files: Sequence[InputFile]) -> int:
     request = source.request
     filled = sorted((file for file in files if file.size), key=lambda file: file.size)
     measured = {filled[round(eighth * (len(filled) - 1) / 7)] for eighth in range(8)}
-    rows = sum(reader_of(request.options, file).estimate_rows(request, file) for file in measured)
-    return round(rows * sum(file.size for file in filled) / sum(file.size for file in measured))
+    count = sum(reader_of(request.options, file).estimate_rows(request, file) for file in measured)
+    return round(count * sum(file.size for file in filled) / sum(file.size for file in measured))
 
 
 def _alike(
@@ -205,7 +208,9 @@ def _check_names(
     found = match_names(users, list(names)) if reader.lists_columns else names
     for name, column in users.items():
         if name not in found:
-            raise _no_column(column, name, names, reader.hint(first), path)
+            is_prose = request.options.tokenize and reader.is_text and reader.lists_columns
+            hint = "For plain text, set `input.format: text`." if is_prose else reader.hint(first)
+            raise _no_column(column, name, names, hint, path)
 
 
 def _idle_key_warnings(options: Input, only: Reader | None) -> Iterator[str]:

@@ -79,7 +79,7 @@ class ArrayReader(Reader):
                 step = max(request.batch_bytes // sum(a.row_bytes for a in arrays.values()), 1)
                 for start in range(0, length, step):
                     stop = min(start + step, length)
-                    columns = {name: _to_arrow(a.read(start, stop)) for name, a in arrays.items()}
+                    columns = {name: to_arrow(a.read(start, stop)) for name, a in arrays.items()}
                     if request.options.groups:
                         columns[STEP_START] = pa.array(np.arange(start, stop) == 0)
                     yield Raw(stop - start, columns, spelling, {}, detected)
@@ -139,7 +139,7 @@ def _sampled(episode: Episode) -> tuple[dict[str, Array], int]:
     return {name: array for name, array in arrays.items() if array.rows in (length, None)}, length
 
 
-def _to_arrow(array: np.ndarray) -> pa.Array:
+def to_arrow(array: np.ndarray) -> pa.Array:
     values = array.reshape(-1).astype(array.dtype.newbyteorder("="), copy=False)
     kind = values.dtype.kind
     if kind == "M" and np.datetime_data(values.dtype) not in (("ns", 1), ("D", 1)):
@@ -151,3 +151,6 @@ def _to_arrow(array: np.ndarray) -> pa.Array:
     for size in reversed(array.shape[1:]):
         column = pa.FixedSizeListArray.from_arrays(column, size)
     return column
+
+
+_to_arrow = to_arrow

@@ -13,6 +13,7 @@ from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import FILE, Part, Raw, Request
 from beam_jobs.inputs.readers import streams
+from beam_jobs.inputs.readers.arrow import Arrow
 from beam_jobs.inputs.readers.base import Numbered, Reader
 from beam_jobs.inputs.readers.csv.format import Csv
 from beam_jobs.inputs.readers.hdf5 import Hdf5
@@ -20,18 +21,29 @@ from beam_jobs.inputs.readers.images import Images
 from beam_jobs.inputs.readers.jsonl import JsonLines
 from beam_jobs.inputs.readers.npz import Npy, Npz
 from beam_jobs.inputs.readers.parquet import Parquet
+from beam_jobs.inputs.readers.text import Text
 from beam_jobs.inputs.readers.tfrecord import TfRecord
 
 # The first to claim a file gets it, and any text resembles a CSV.
 READERS: dict[str, Reader] = {
     reader.name: reader
-    for reader in (TfRecord(), Parquet(), Images(), Npz(), Npy(), Hdf5(), JsonLines(), Csv())
+    for reader in (
+        TfRecord(),
+        Parquet(),
+        Arrow(),
+        Text(),
+        Images(),
+        Npz(),
+        Npy(),
+        Hdf5(),
+        JsonLines(),
+        Csv(),
+    )
 }
 
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
     b"PK\x03\x04": "a workbook; save it as CSV",
-    b"ARROW1": "an Arrow file; save it as Parquet",
     b"SQLite format": "a database; export the table as CSV",
     b"%PDF-": "a PDF document; leave it out of `input.path`",
 }

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from beam_jobs.inputs.raw import Spelling, is_list
 from beam_jobs.inputs.values.cells import is_present, mask, plain, to_numpy, without
+from beam_jobs.inputs.values.tokens import split_lists
 
 
 class Elements(NamedTuple):
@@ -79,11 +80,15 @@ def vary(values: pa.Array) -> bool:
 
 
 def split_text(text: pa.Array, spelling: Spelling) -> pa.Array:
-    """Lists as one cell spells them: [1, 2, 3], [1 2 3] or 1;2;3."""
+    """Lists as one cell spells them: [1, 2, 3], [1 2 3], 1;2;3 or ['a b', 'c']."""
     inner = pc.replace_substring_regex(text, r"^[\s\[(]+|[\s\])]+$|[\[\]()]", "")
     inner = without(inner, pc.equal(pc.binary_length(inner), 0))
     marks = ";|" if spelling.decimal == "," else ",;|"
-    return pc.split_pattern_regex(inner, rf"\s*[{marks}]\s*|\s+")
+    bare = pc.split_pattern_regex(inner, rf"\s*[{marks}]\s*|\s+")
+    is_quoted = pc.match_substring_regex(text, r"""^\s*[\[(]\s*['"]""")
+    if not is_quoted.true_count:
+        return bare
+    return pc.if_else(is_quoted, split_lists(text).cast(bare.type), bare)
 
 
 def is_bracketed(text: pa.Array) -> bool:

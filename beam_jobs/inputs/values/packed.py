@@ -114,11 +114,3 @@ def _unpack_raw(column: Column, cells: pa.Array, findings: Findings) -> np.ndarr
         data[fits] = flat_bytes(cells.filter(fits))[0].reshape(-1, expected)
     values = np.require(data.reshape(-1).view(dtype), requirements="A").reshape(-1, column.size)
     return values != 0 if column.stored_dtype == "bool" else values
-
-
-def unpack_raw(column: Column, cells: pa.Array, findings: Findings) -> np.ndarray:
-    """Replaced by `unpack`."""
-    return to_numpy(unpack(column, Raw(len(cells), {column.source_names[0]: cells}), findings))
-
-
-decode_images = pictures.unpack
