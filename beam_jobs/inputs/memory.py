@@ -137,7 +137,7 @@ def _sliced(named: Iterable[tuple[Any, Any]]) -> Iterator[pa.Table]:
     for start in range(0, rows, step):
         parts = [values[start : start + step] for values in columns]
         yield pa.table(
-            [arrays._to_arrow(p) if isinstance(p, np.ndarray) else p for p in parts], names
+            [arrays.to_arrow(p) if isinstance(p, np.ndarray) else p for p in parts], names
         )
 
 
@@ -177,7 +177,8 @@ def convert_table(columns: Sequence[Any], table: pa.Table) -> Any:
     from beam_jobs.errors import suggest
     from beam_jobs.inputs.raw import Raw, unnest
     from beam_jobs.inputs.resolve import Resolver
-    from beam_jobs.inputs.rows import RowRules
+    from beam_jobs.inputs.values.batch import Batch, Findings
+    from beam_jobs.inputs.values.convert import convert_columns
 
     found = unnest(zip(table.column_names, map(whole, table.columns), strict=True))
     raw = Raw(table.num_rows, found)
@@ -191,5 +192,6 @@ def convert_table(columns: Sequence[Any], table: pa.Table) -> Any:
                 )
         kind = resolver.order_kind(column) if column.dtype == "order" else column.dtype
         settled.append(replace(column, dtype=kind))
-    (batch,) = RowRules().batches(settled, raw, np.zeros(raw.rows, np.int64))
-    return batch
+    findings = Findings(raw.rows, {})
+    typed = convert_columns(settled, raw, findings)
+    return Batch(typed, np.zeros(raw.rows, np.int64), findings.table(), findings.distinct_warnings)

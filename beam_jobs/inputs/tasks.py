@@ -11,7 +11,6 @@ from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import Part, Raw
 from beam_jobs.inputs.readers.base import Numbered
 from beam_jobs.inputs.readers.registry import read_numbered, reader_of
-from beam_jobs.inputs.rows import RowRules
 from beam_jobs.inputs.source import Source
 from beam_jobs.inputs.values.batch import Batch
 
@@ -47,7 +46,7 @@ def read_task(source: Source, task: ReadTask) -> Iterator[Batch]:
     """The task's rows in input order, bad ones included, in bounded memory."""
     raws = read_numbered(source.request, task.files, task.part)
     for raw, files in _merged(raws, source.request.batch_bytes):
-        yield from getattr(source, "rules", RowRules()).batches(source.columns, raw, files)
+        yield from source.rules.batches(source.columns, raw, files)
 
 
 def _merged(raws: Iterable[Numbered], batch_bytes: int) -> Iterator[Numbered]:

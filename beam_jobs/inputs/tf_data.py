@@ -74,7 +74,7 @@ def _to_arrow(values: Any) -> pa.Array:
     array = values.numpy()
     if array.dtype.kind not in "biufO":
         array = array.astype(float)
-    column = arrays._to_arrow(array.reshape(-1))
+    column = arrays.to_arrow(array.reshape(-1))
     column = column.cast(pa.large_binary()) if array.dtype.hasobject else column
     for size in reversed(array.shape[1:]):
         column = pa.FixedSizeListArray.from_arrays(column, size)

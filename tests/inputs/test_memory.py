@@ -1,0 +1,135 @@
+import collections
+import datetime
+import os
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.feather as feather
+import pytest
+import tensorflow as tf
+
+from beam_jobs import DataError, JobError, inputs
+from beam_jobs.inputs import memory
+
+INT, TEXT = {"dtype": "int64"}, {"dtype": "string"}
+
+
+@pytest.fixture
+def read_data(read):
+    def read_data(data, features, **options):
+        with inputs.spilled(data) as (file,):
+            result = read(file.path, features, **options)
+        assert not os.path.exists(file.path)
+        return result
+
+    return read_data
+
+
+def test_a_frame_gives_its_named_index_and_columns_of_any_kind(read_data):
+    frame = pd.DataFrame(
+        {
+            0: pd.array([2**62 + 1, None], "Int64"),
+            "kind": pd.Categorical(["a", None]),
+            "mixed": [1, "b"],
+            "grid": [np.ones((2, 2)), np.zeros((2, 2))],
+            "inner": [{"x": 1}, {"x": 2}],
+            "unused": [object(), {1}],
+        },
+        index=pd.DatetimeIndex(["1970-01-01 01:00", "1970-01-02 01:00"], name="at", tz="CET"),
+    )
+    features = {"0": {**INT, "fill": 0}, "kind": TEXT, "mixed": TEXT, "grid": {}, "inner.x": {}}
+    found = read_data(frame, {**features, "at": {"dtype": "timestamp"}})
+    assert (found["0"], found["at"]) == ([2**62 + 1, None], [0, 86_400 * 10**6])
+    assert (found["kind"], found["mixed"]) == ([b"a", None], [b"1", b"b"])
+    assert (found["grid"], found["inner.x"]) == ([[1] * 4, [0] * 4], [1, 2])
+
+
+def test_arrays_keep_their_order_and_shapes_across_batches_and_tasks(read_data, monkeypatch):
+    monkeypatch.setattr(memory, "BATCH_BYTES", 300)
+    images = np.arange(600, dtype=">u2").reshape(3, 2, 100).T
+    data = {"image": images, "name": np.arange(100).astype(str), "at": {"n": tf.range(100)}}
+    found = read_data(data, {"image": INT, "name": TEXT, "at.n": INT}, task_bytes=2000)
+    assert len(found.tasks) > 3
+    assert found.source.columns[0].shape == (2, 3)
+    assert found["image"] == images.reshape(100, -1).tolist()
+    assert found["at.n"] == list(map(int, found["name"])) == list(range(100))
+
+
+def test_masked_values_and_none_are_missing(read_data):
+    data = {"a": np.ma.masked_equal([1, 9], 9), "b": [None, 2.5]}
+    found = read_data(data, {"a": {"fill": 0}, "b": {"fill": 0}})
+    assert (found["a"], found["b"]) == ([1, None], [None, 2.5])
+
+
+def test_any_arrow_stream_and_a_feather_file(read_data, read, tmp_path):
+    batches = [pa.record_batch({"k": pa.array([k]).dictionary_encode()}) for k in "ab"]
+    stream = pa.RecordBatchReader.from_batches(batches[0].schema, batches)
+    assert read_data(stream, {"k": TEXT})["k"] == [b"a", b"b"]
+    feather.write_feather(pa.table({"x": [1, 2]}), path := tmp_path / "d.feather")
+    assert read(path, ["x"])["x"] == [1, 2]
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(DataError, match="cut, damaged or not an Arrow file"):
+        read(path, ["x"])
+
+
+def test_a_dataset_is_read_once_with_nested_and_ragged_fields(read_data):
+    numbers = iter(range(1, 150))
+    source = tf.data.Dataset.from_generator(
+        lambda: numbers, output_signature=tf.TensorSpec([], tf.int64)
+    )
+
+    def episode(n):
+        steps = tf.data.Dataset.range(n).map(lambda t: {"t": t})
+        return {
+            "about": {"name": tf.strings.as_string(n)},
+            "seen": tf.fill([n, 2], n),
+            "steps": steps,
+        }
+
+    features = {"about.name": TEXT, "seen": INT, "steps.t": INT}
+    with inputs.spilled(source.map(episode)) as (file,):
+        table = feather.read_table(file.path, list(features))
+    assert table.num_rows == 149
+    assert table.slice(1, 1).to_pylist() == [
+        {"about.name": b"2", "seen": [[2, 2]] * 2, "steps.t": [0, 1]}
+    ]
+
+
+def test_only_an_endless_dataset_is_refused(read_data):
+    endless = tf.data.Dataset.from_tensor_slices({"x": [1, 2, 3]}).repeat()
+    odd = endless.filter(lambda row: row["x"] != 2)
+    for data in (endless, odd, odd.batch(2).unbatch()):
+        with pytest.raises(JobError, match="never ends"):
+            read_data(data, ["x"])
+    assert read_data(odd.take(3).map(lambda row: row), ["x"])["x"] == [1, 3, 1]
+
+
+@pytest.mark.parametrize(
+    ("data", "error", "message"),
+    [
+        ({"x": [1], "y": [1, 2]}, JobError, "'x' has 1, 'y' has 2"),
+        ({"x": 1}, JobError, "'x' of the data is a single value"),
+        (np.zeros(3), JobError, "not ndarray. Give its columns names"),
+        (pd.Series([1]), JobError, "not Series"),
+        (pd.DataFrame([[1, 2]], columns=["x", "x"]), JobError, "column 'x' twice"),
+        ({"y": [1]}, JobError, "features.x: the data has no column 'x'"),
+        ({"x": []}, DataError, "no rows in the data"),
+    ],
+)
+def test_mistakes_are_named(read_data, data, error, message):
+    with pytest.raises(error, match=message):
+        read_data(data, ["x"])
+
+
+def test_elements_of_a_collection_are_rows_or_batches():
+    import apache_beam as beam
+
+    day = datetime.date(2020, 1, 1)
+    pair = collections.namedtuple("pair", ["x", "day"])
+    elements = [{"x": 1, "day": day}, beam.Row(x=2), pair(3, day), pa.record_batch({"x": [4]})]
+    batches, rows = memory.tables_of_elements(elements, ["x", "day"])
+    assert batches.to_pydict() == {"x": [4]}
+    assert rows.to_pydict() == {"x": [1, 2, 3], "day": [day, None, day]}
+    with pytest.raises(JobError, match="not tuple"):
+        list(memory.tables_of_elements([(1, 2)], ["x"]))
