@@ -208,9 +208,18 @@ def _check_names(
     found = match_names(users, list(names)) if reader.lists_columns else names
     for name, column in users.items():
         if name not in found:
-            is_prose = request.options.tokenize and reader.is_text and reader.lists_columns
-            hint = "For plain text, set `input.format: text`." if is_prose else reader.hint(first)
-            raise _no_column(column, name, names, hint, path)
+            raise _no_column(column, name, names, _hint(name, reader, first, request.options), path)
+
+
+def _hint(absent: str, reader: Reader, first: Raw, options: Input) -> str:
+    if field := next((name for name in first.columns if name.startswith(f"{absent}.")), None):
+        return (
+            f"It holds objects: name a field, as in `from: {field}`. If they come in lists, "
+            f"`input.steps: [{absent}]` makes each a row."
+        )
+    if options.tokenize and reader.is_text and reader.lists_columns:
+        return "For plain text, set `input.format: text`."
+    return reader.hint(first)
 
 
 def _idle_key_warnings(options: Input, only: Reader | None) -> Iterator[str]:

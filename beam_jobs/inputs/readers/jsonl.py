@@ -226,15 +226,13 @@ def _problem(value: Any) -> str | None:
 
 
 def _all_names(rows: list[dict[str, Any]]) -> list[str]:
-    """A null or an empty list is no column where other rows have objects."""
+    """A null or an empty list makes no column where other rows have objects."""
     names = dict.fromkeys(name for row in rows for name in _names(row))
     parents = {name[: dot.start()] for name in names for dot in re.finditer(r"\.", name)}
-    return [
-        name
-        for name in names
-        if name not in parents
-        or any(not _problem(v) and v for v in (field_of(r, name) for r in rows))
-    ]
+    for parent in parents & names.keys():
+        if not any(isinstance(field_of(row, parent), str | bool) for row in rows):
+            del names[parent]
+    return list(names)
 
 
 def _names(value: Any, prefix: str = "") -> Iterator[str]:

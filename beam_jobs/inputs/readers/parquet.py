@@ -55,6 +55,8 @@ class Parquet(Reader):
             if not expected:
                 return
             used = set(chosen.values())
+            if request.hints and not request.wanted:  # of the others, only the names are sought
+                used &= set(request.hints)
             leaves = [leaf for leaf, name in enumerate(stored) if name in used] or [0]
             if _has_far_dates(file, path, groups, leaves):
                 file = stack.enter_context(_open(path, "us"))
@@ -63,7 +65,10 @@ class Parquet(Reader):
                 found = unnest(zip(batch.schema.names, batch.columns, strict=True))
                 for name in used & constants.keys():
                     found[name] = pa.repeat(pa.scalar(constants[name], pa.string()), len(batch))
-                columns = {name: found[own] for name, own in chosen.items()}
+                columns = {
+                    name: found[own] if own in used else pa.nulls(len(batch))
+                    for name, own in chosen.items()
+                }
                 for name in request.times & chosen.keys():
                     if frequency := _period_frequency(batch.schema, chosen[name]):
                         columns[name] = _period_starts(columns[name], frequency)

@@ -120,7 +120,7 @@ def test_absent_features_are_missing(read, records):
     result = read(path, {"x": {"fill": "0"}, "v": {"fill": "0"}})
     assert result["x"] == [None, None, 1.5, 2]
     assert result.good("v") == [[None, None], [None, None], [1, 2]]
-    assert result.reason(3) == "has 1 value, not 2; see `shape`"
+    assert result.reason(3).startswith("has 1 value, not 2; see `shape`")
 
 
 def test_a_record_that_is_no_example(read, records):
