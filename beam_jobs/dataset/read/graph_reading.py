@@ -18,7 +18,7 @@ _FEWEST_PARSED_TOGETHER = 4  # below this, grouping's copies cost more than it s
 _MOST_PARSED_TOGETHER = 256
 
 
-def read(data: Data, start: int, shard: tuple[int, int], lanes: slice | None) -> tf.data.Dataset:
+def read(data: Data, start: int, shard: tuple[int, int]) -> tf.data.Dataset:
     """Of one local dataset. `shard` deals out the records."""
     manifest, selected = data.manifest, select_features(data.manifest, data.features)
     records = _records(data.datasets[0], data.split, start)
@@ -29,7 +29,7 @@ def read(data: Data, start: int, shard: tuple[int, int], lanes: slice | None) ->
 
     @tf.autograph.experimental.do_not_convert
     def parse(serialized: tf.Tensor) -> dict[str, tf.Tensor]:
-        return _parse(serialized, manifest, selected, lanes, data.batch_major)
+        return _parse(serialized, manifest, selected, data.batch_major)
 
     together = _group_size(manifest, selected)
     if together < _FEWEST_PARSED_TOGETHER:
@@ -76,7 +76,6 @@ def _parse(
     serialized: tf.Tensor,
     manifest: Manifest,
     selected: dict[str, Feature],
-    lanes: slice | None,
     batch_major: bool,
 ) -> dict[str, tf.Tensor]:
     """Parses one record, or a group of them."""
@@ -97,12 +96,10 @@ def _parse(
             values = tf.reshape(
                 tf.io.decode_raw(values, stored.dtype), (*group, *cells, *stored.shape)
             )
-        if lanes is not None:
-            values = values[(slice(None),) * (time + 1) + (lanes,)]
         if batch_major and cells:
             axes = [*range(time), time + 1, time, *range(time + 2, values.shape.rank)]
             values = tf.transpose(values, axes)
-        if feature.is_stored_as_index:  # last, so that only what is kept is expanded
+        if feature.is_stored_as_index:  # last, so that little is transposed
             leading = (*group, *values.shape[time : time + len(cells)])
             values = tf.reshape(tf.one_hot(values, stored.depth), (*leading, *feature.shape))
         parsed[name] = tf.cast(values, tf.bool) if feature.dtype == "bool" else values

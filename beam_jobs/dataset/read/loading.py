@@ -59,7 +59,9 @@ def load(
         )
         is_even = drop_last or len(data) % steps.size == 0
         size = steps.size // shard[1] if is_even else None
-        loaded = _through_numpy(steps.__getitem__, len(steps), data[:0], size)
+        loaded = _through_numpy(
+            steps.__getitem__, len(steps), steps[0] if steps else data[:0], size
+        )
     elif drop_last and not data.manifest.windows:
         raise JobError("`drop_last` leaves out a short last batch: give a `batch_size` too.")
     else:
@@ -81,12 +83,14 @@ def _elements(data: Data, order: Order, start: int, shard: tuple[int, int]) -> t
     lanes = select_lanes(manifest, *shard)
     rank, world = (0, 1) if manifest.windows else shard
     places = range(start + rank, len(data), world)
-    is_plain = order.shuffle is None and not others and not manifest.samples
+    # TensorFlow's reader has only one order, and its parser cannot pass over the others' lanes.
+    is_plain = order.shuffle is None and not (others or lanes or manifest.samples)
     if is_plain and storage.is_local(first.folder):
-        loaded = graph_reading.read(data, start, (rank, world), lanes)
+        loaded = graph_reading.read(data, start, (rank, world))
     else:
         source = data.source(lanes)
-        element_at, like = order.over(source), source.take(np.arange(0))
+        element_at = order.over(source)
+        like = source.take(element_at(np.array(places[:1], np.int64)))
         size = sum(values.itemsize * np.prod(values.shape[1:]) for values in like.values())
         together = max(int(_READ_TOGETHER_BYTES // max(size, _stored_bytes(data))), 1)
 
@@ -107,7 +111,10 @@ def _stored_bytes(data: Data) -> float:
 def _through_numpy(
     read: Callable[[int], Batch], count: int, like: Batch, size: int | None
 ) -> tf.data.Dataset:
-    """The batches from 0 to `count`. Unlike a generator's, its iterator can be checkpointed."""
+    """The batches from 0 to `count`. Unlike a generator's, its iterator can be checkpointed.
+
+    `like` is the first, read outside TensorFlow so that a failure keeps its type.
+    """
     dtypes = [tf.as_dtype(values.dtype) for values in like.values()]
 
     def read_in_order(number: np.ndarray) -> list[np.ndarray]:

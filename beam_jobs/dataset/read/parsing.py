@@ -7,6 +7,7 @@ A record is a tf.train.Example, which nests each feature's values in four length
 The records of a dataset have their entries in one order, so all can be stepped through together.
 """
 
+import functools
 import math
 from collections.abc import Collection, Mapping
 
@@ -23,12 +24,13 @@ _LARGE_BYTES = 1 << 16  # from here on, a step in Python for each piece costs no
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _WIDEST_COPIED_ONE_HOT = 64
 
-Span = tuple[np.ndarray, np.ndarray]
+Sizes = int | np.ndarray  # one number, if all are alike
 
 
 def words(data: np.ndarray, dtype: str) -> np.ndarray:
     """A view of bytes in which element `n` is the value that starts at byte `n`."""
-    return np.ndarray((len(data) - np.dtype(dtype).itemsize + 1,), dtype, data, strides=(1,))
+    kind = np.dtype(dtype)
+    return np.ndarray((len(data) - kind.itemsize + 1,), kind, data, 0, (1,))
 
 
 def gather(data: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:
@@ -56,33 +58,42 @@ class Parser:
         lanes: slice | None = None,
     ) -> dict[str, np.ndarray]:
         """The `[records, *shape]` values of `names`. `lanes` cuts the second axis of a shape."""
-        spans, values = self.spans(data, starts, stops), {}
+        found, values = self._find(data, starts, stops), {}
         for name, (dtype, shape) in self._entries.items():
             if shape is not None and (names is None or name in names):
                 try:
-                    values[name] = _values(data, spans[name], dtype, shape, lanes)
+                    values[name] = _values(data, *found[name], dtype, shape, lanes)
                 except (ValueError, IndexError):
                     count = math.prod(shape)
                     raise ValueError(f"a record is without {count} values of {name!r}") from None
         return values
 
-    def spans(self, data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> dict[str, Span]:
+    def spans(
+        self, data: np.ndarray, starts: np.ndarray, stops: np.ndarray
+    ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Where the values of each entry start and stop in `data`."""
+        found = self._find(data, starts, stops)
+        return {name: (first, first + sizes) for name, (first, sizes) in found.items()}
+
+    def _find(
+        self, data: np.ndarray, starts: np.ndarray, stops: np.ndarray
+    ) -> dict[str, tuple[np.ndarray, Sizes]]:
         if not len(starts):
-            return dict.fromkeys(self._entries, (starts, stops))
-        spans = {}
+            return dict.fromkeys(self._entries, (starts, stops - starts))
+        found = {}
         try:
             places, _ = _enter(data, starts)
             for _ in self._entries:
-                name, spans[name] = self._entry(data, places)
-                places = spans[name][1]
+                name, first, sizes = self._entry(data, places)
+                found[name], places = (first, sizes), first + sizes
         except (IndexError, KeyError, UnicodeError):
             pass
-        if len(spans) != len(self._entries) or (places != stops).any():
+        if len(found) != len(self._entries) or (places != stops).any():
             raise ValueError("a record has other features")
-        return spans
+        return found
 
-    def _entry(self, data: np.ndarray, places: np.ndarray) -> tuple[str, Span]:
+    def _entry(self, data: np.ndarray, places: np.ndarray) -> tuple[str, np.ndarray, Sizes]:
+        """The first record is parsed. Mostly the others begin with the same bytes."""
         view, first = data.data, int(places[0])
         key, key_size = _field(view, _field(view, first)[0])
         name = str(view[key : key + key_size], "utf-8")
@@ -94,8 +105,7 @@ class Parser:
         if dtype != "string":
             start, size = _field(view, start)
         if len(places) == 1 or _all_start_with(data, places, view[first:start]):
-            starts = places + (start - first)
-            return name, (starts, starts + size)
+            return name, places + (start - first), size
 
         inside, _ = _enter(data, places)
         key_field = view[int(inside[0]) : key + key_size]
@@ -107,7 +117,7 @@ class Parser:
         starts, sizes = _enter(data, lists)
         if dtype != "string":
             starts, sizes = _enter(data, starts)
-        return name, (starts, starts + sizes)
+        return name, starts, sizes
 
 
 def record_parser(manifest: Manifest) -> Parser:
@@ -126,11 +136,17 @@ def expand(stored: np.ndarray, feature: Feature) -> np.ndarray:
     leading = stored.shape[: stored.ndim - len(feature.stored.shape)]
     depth, slots = math.prod(feature.shape) // feature.stored.size, stored.reshape(-1)
     if depth <= _WIDEST_COPIED_ONE_HOT:
-        one_hots = np.eye(depth + 1, depth, dtype=np.float32).take(slots, axis=0)
+        one_hots = _one_hots(depth).take(slots, axis=0)
     else:
         one_hots, is_set = np.zeros((len(slots), depth), np.float32), slots < depth
         one_hots[is_set, slots[is_set]] = 1
     return one_hots.reshape(leading + feature.shape)
+
+
+@functools.cache
+def _one_hots(depth: int) -> np.ndarray:
+    """By index; the last is for "nothing here"."""
+    return np.eye(depth + 1, depth, dtype=np.float32)
 
 
 def _field(view: memoryview, place: int) -> tuple[int, int]:
@@ -148,7 +164,7 @@ def _enter(data: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """`_field`, for many."""
     places = places + 1
     sizes = data[places].astype(np.int64)
-    longer, shift = np.flatnonzero(sizes > 127), 7
+    longer, shift = (sizes > 127).nonzero()[0], 7
     while len(longer):
         places[longer] += 1
         more = data[places[longer]].astype(np.int64)
@@ -158,22 +174,28 @@ def _enter(data: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def _all_start_with(data: np.ndarray, places: np.ndarray, head: memoryview) -> bool:
-    return gather(data, places, len(head)).tobytes() == bytes(head) * len(places)
+    return words(data, f"V{len(head)}")[places].tobytes() == bytes(head) * len(places)
 
 
 def _values(
-    data: np.ndarray, span: Span, dtype: str, shape: tuple[int, ...], lanes: slice | None
+    data: np.ndarray,
+    starts: np.ndarray,
+    sizes: Sizes,
+    dtype: str,
+    shape: tuple[int, ...],
+    lanes: slice | None,
 ) -> np.ndarray:
-    starts, count = span[0], math.prod(shape)
-    sizes, lanes = span[1] - starts, lanes if shape else None
-    is_small = dtype == "int64" and (sizes == count).all()  # each integer is one byte
+    count, lanes = math.prod(shape), lanes if shape else None
+    size = sizes if isinstance(sizes, int) else None
+    is_small = dtype == "int64" and size == count  # each integer is one byte
     if dtype in ("string", "int64") and not is_small:
+        sizes = np.full(len(starts), sizes)
         decode = _strings if dtype == "string" else _integers
         values = decode(_concatenate(data, starts, sizes), sizes, count).reshape(-1, *shape)
         return values if lanes is None else np.ascontiguousarray(values[:, :, lanes])
 
     kind = np.dtype(np.uint8 if is_small else dtype)
-    if not is_small and (sizes != count * kind.itemsize).any():
+    if len(starts) and size != count * kind.itemsize:
         raise ValueError
     if lanes is None:
         values = gather(data, starts, count * kind.itemsize)

@@ -7,14 +7,16 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from beam_jobs import limits, storage, tfrecord
+from beam_jobs import limits, storage
 from beam_jobs.dataset.index import read_stretches
 from beam_jobs.dataset.manifest import Manifest, Shard
 from beam_jobs.dataset.read.cache import Cache, open_file
+from beam_jobs.dataset.read.checksums import find_damaged
 from beam_jobs.dataset.read.memory import Fetched, Mapped, Memory
 from beam_jobs.dataset.read.parsing import Parser, words
 from beam_jobs.dataset.read.stretches import MARKS, Stretches
 from beam_jobs.errors import DataError
+from beam_jobs.tfrecord import HEADER_BYTES
 
 _READ_AHEAD_BYTES = 4 * limits.MIB
 _MOST_STRETCHES = 1 << 22
@@ -104,7 +106,7 @@ class _Reader:
             if not self._cache:
                 raise
         # The copies may be all that is damaged.
-        for shard in (self._shards[number] for number in set(shards.tolist())):
+        for shard in (self._shards[number] for number in _distinct(shards)):
             self._cache.discard(shard.sha256)
             self._cache.discard(shard.index_sha256)
         self._forget()
@@ -113,42 +115,41 @@ class _Reader:
     def _hold(self, numbers: np.ndarray, shards: np.ndarray) -> Held:
         stretches = self._stretches
         if not (is_listed := stretches.is_listed[shards]).all():
-            for number in sorted(set(shards[~is_listed].tolist())):
+            for number in _distinct(shards[~is_listed]):
                 shard = self._shards[number]
                 path = storage.join(self._folder, shard.index)
                 with open_file(path, shard.index_sha256, self._cache) as file:
                     stretches.list_shard(number, *read_stretches(file, path, shard))
         rows, places = stretches.find(numbers, shards)
         if (is_absent := stretches.rows["address"][rows] < 0).any():
-            self._bring(np.unique(rows[is_absent]))
-            self._require(stretches.rows["address"][rows] >= 0, numbers, shards)
+            self._bring(_distinct(rows[is_absent]))
+            for wrong in np.flatnonzero(stretches.rows["address"][rows] < 0)[:1]:
+                raise self._damage(numbers[wrong], shards[wrong])
         data = self._memory.data
         frames = stretches.frames(data, rows, places)
-        starts = frames + tfrecord.HEADER_BYTES
-        held = Held(data, starts, starts + words(data, "<u4")[frames])
+        lengths = words(data, "<u4")[frames].astype(np.int64)
 
         # Large records are read again and again for samples, but checked only once.
         bits, checked = _CHECKED_BITS.take(places, mode="clip"), stretches.rows["checked"]
-        if len(fresh := np.flatnonzero(checked[rows] & bits == 0)):
-            fresh = fresh[np.unique(frames[fresh], return_index=True)[1]]
-            is_intact = _are_intact(data, starts[fresh], held.stops[fresh])
-            self._require(is_intact, numbers[fresh], shards[fresh])
+        if len(fresh := (checked[rows] & bits == 0).nonzero()[0]):
+            if (wrong := find_damaged(data, frames[fresh], lengths[fresh])) is not None:
+                raise self._damage(numbers[fresh[wrong]], shards[fresh[wrong]])
             checked[rows] |= bits
-        return held
+        starts = frames + HEADER_BYTES
+        return Held(data, starts, starts + lengths)
 
     def _bring(self, rows: np.ndarray) -> None:
-        rows = np.union1d(rows, self._stretches.ahead_of(rows, _READ_AHEAD_BYTES))
+        ahead = self._stretches.ahead_of(rows, _READ_AHEAD_BYTES)
+        rows = _distinct(np.concatenate([rows, ahead]))
         wanted = self._stretches.rows.take(rows)
         bounds = self._memory.add(wanted["shard"], wanted["offset"], wanted["size"])
         self._stretches.walk(self._memory.data, rows, *bounds)
 
-    def _require(self, is_sound: np.ndarray, numbers: np.ndarray, shards: np.ndarray) -> None:
-        if not is_sound.all():
-            number, shard = numbers[is_sound.argmin()], shards[is_sound.argmin()]
-            raise DataError(
-                f"The shard {storage.join(self._folder, self._shards[shard].path)} is damaged at "
-                f"or near its record {number - self._starts[shard]}: a checksum or length is wrong."
-            )
+    def _damage(self, number: int, shard: int) -> DataError:
+        return DataError(
+            f"The shard {storage.join(self._folder, self._shards[shard].path)} is damaged at or "
+            f"near its record {number - self._starts[shard]}: a checksum or a length is wrong."
+        )
 
     def _forget(self) -> None:
         self._memory = self._new_memory()
@@ -167,10 +168,6 @@ class _Reader:
         return Fetched(self._shards, open_shard, is_gzip, most_bytes)
 
 
-def _are_intact(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """Whether the length and the data of each record pass their checksums."""
-    headers = words(data, f"V{tfrecord.HEADER_BYTES}")[starts - tfrecord.HEADER_BYTES]
-    records = list(map(data.__getitem__, map(slice, starts.tolist(), stops.tolist())))
-    return (tfrecord.headers(stops - starts).view(headers.dtype)[:, 0] == headers) & (
-        tfrecord.masked_crcs(records) == words(data, "<u4")[stops]
-    )
+def _distinct(values: np.ndarray) -> np.ndarray:
+    """The first call of `np.unique` imports for longer than a first batch takes."""
+    return np.array(sorted(set(values.tolist())))

@@ -17,7 +17,8 @@ from transforms.sequence.permutation import Permutation, ShardMix
 if TYPE_CHECKING:
     from beam_jobs.dataset.read.opening import Data
 
-_READ_TOGETHER_BYTES = 2 * limits.MIB  # more would leave the processor's cache
+# More would leave the processor's cache.
+_READ_TOGETHER_BYTES, _READ_TOGETHER = 4 * limits.MIB, 4096
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Steps:
             steps = self._read(first, min(first + together, self._epoch_length))
             first += len(steps)
             fitting = _READ_TOGETHER_BYTES // count_bytes(steps[0])
-            together = max(min(fitting, 4 * together), 1)
+            together = max(min(fitting, _READ_TOGETHER // (self.size or 1), 4 * together), 1)
             yield from steps
 
     def __repr__(self) -> str:

@@ -1,4 +1,6 @@
 import json
+import multiprocessing
+import sys
 
 import numpy as np
 import pytest
@@ -41,7 +43,7 @@ def test_resuming_at_every_step_gives_the_rest(windows):
             assert rest.tolist() == whole[name][start:].tolist()
 
 
-@pytest.mark.parametrize(("workers", "parsed_together"), [(2, 1), (4, 256)])
+@pytest.mark.parametrize(("workers", "parsed_together"), [(1, 1), (2, 1), (4, 256)])
 def test_the_workers_lanes_add_up_to_the_whole(windows, workers, parsed_together, monkeypatch):
     whole = load_all(windows, start=1)
     monkeypatch.setattr(
@@ -69,11 +71,25 @@ def test_start_does_not_read_what_it_skips(copy):
     assert load_all(copy, start=5)["window"].tolist() == [5, 6, 7]
 
 
-def test_an_iterator_can_be_checkpointed(windows, tmp_path):
-    first, second = (iter(beam_jobs.load(windows, start=1)) for _ in range(2))
+@pytest.mark.parametrize("shard", [(0, 1), (1, 2)])
+def test_an_iterator_can_be_checkpointed(windows, tmp_path, shard):
+    first, second = (iter(beam_jobs.load(windows, start=1, shard=shard)) for _ in range(2))
     next(first)
     tf.train.Checkpoint(it=second).read(tf.train.Checkpoint(it=first).write(tmp_path / "state"))
     assert [int(record["window"]) for record in second] == list(range(2, 8))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of a fork")
+def test_after_a_fork_it_points_to_open(rows):
+    def use():
+        with pytest.raises(JobError, match="beam_jobs.open"):
+            beam_jobs.load(rows)
+
+    next(iter(beam_jobs.load(rows)))
+    child = multiprocessing.get_context("fork").Process(target=use, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def swap(first, second):
