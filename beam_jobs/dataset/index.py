@@ -14,7 +14,7 @@ from typing import IO
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.dataset.manifest import Manifest, Shard
+from beam_jobs.dataset.manifest import Shard
 from beam_jobs.errors import DataError, JobError
 
 MAX_CELLS = 2**32 - 1
@@ -54,13 +54,6 @@ class ShardIndex:
         along = ids - self.first_ids[runs]
         is_here = (runs >= 0) & (along < self.lengths[runs])
         return np.where(is_here, self.first_cells[runs] + along, -1)
-
-
-def place_in_shard(manifest: Manifest, shard: Shard, cell: int) -> tuple[int, tuple[int, ...]]:
-    """The shard's record that holds a cell of its index, and with windows the `(t, b)` in there."""
-    depth = manifest.windows.time_depth if manifest.windows else 1
-    lane, step = divmod(cell, shard.records * depth)
-    return step // depth, (step % depth, lane) if manifest.windows else ()
 
 
 def read_index(path: str, sha256: str | None = None) -> ShardIndex:

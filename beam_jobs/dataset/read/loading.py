@@ -11,10 +11,10 @@ from beam_jobs.dataset.read import graph_reading, shards
 from beam_jobs.dataset.read.elements import Batch, select_lanes
 from beam_jobs.dataset.read.finding import Path, Paths
 from beam_jobs.dataset.read.opening import Data, open_unchecked
-from beam_jobs.dataset.read.steps import Order, rank_and_world
+from beam_jobs.dataset.read.steps import Order, count_bytes, rank_and_world
 from beam_jobs.errors import JobError
 
-_READ_TOGETHER_BYTES = 1 << 20
+_READ_TOGETHER_BYTES, _READ_TOGETHER = 2 << 20, 2048
 _FORKED_WITHOUT_EXEC = 0x40  # among a process's flags in Linux
 
 
@@ -91,8 +91,7 @@ def _elements(data: Data, order: Order, start: int, shard: tuple[int, int]) -> t
         source = data.source(lanes)
         element_at = order.over(source)
         like = source.take(element_at(np.array(places[:1], np.int64)))
-        size = sum(values.itemsize * np.prod(values.shape[1:]) for values in like.values())
-        together = max(int(_READ_TOGETHER_BYTES // max(size, _stored_bytes(data))), 1)
+        together = min(_READ_TOGETHER_BYTES // (count_bytes(like) + 1) + 1, _READ_TOGETHER)
 
         def read(group: int) -> Batch:
             own = places[group * together : (group + 1) * together]
@@ -100,12 +99,6 @@ def _elements(data: Data, order: Order, start: int, shard: tuple[int, int]) -> t
 
         loaded = _through_numpy(read, -(-len(places) // together), like, None).unbatch()
     return loaded.apply(tf.data.experimental.assert_cardinality(len(places)))
-
-
-def _stored_bytes(data: Data) -> float:
-    """Of one element, which may be mostly strings."""
-    splits = (dataset.manifest.split(data.split) for dataset in data.datasets)
-    return sum(shard.bytes for split in splits for shard in split.shards) / max(len(data), 1)
 
 
 def _through_numpy(

@@ -1,19 +1,18 @@
-"""Random access: from an id to its example, and from a number to its record."""
+"""From an id to its example."""
 
-import contextlib
-import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.dataset.index import place_in_shard, read_index
-from beam_jobs.dataset.manifest import Manifest, Shard, describe
-from beam_jobs.dataset.read import shards
-from beam_jobs.dataset.read.parsing import expand, parse_record
-from beam_jobs.dataset.sources import read_sources
+from beam_jobs.dataset import sources
+from beam_jobs.dataset.index import read_index
+from beam_jobs.dataset.manifest import Manifest, Shard
+from beam_jobs.dataset.read.dataset import Dataset
+from beam_jobs.dataset.read.finding import Paths, find_datasets
+from beam_jobs.dataset.read.parsing import expand, record_parser
+from beam_jobs.dataset.read.placement import read_cells
 from beam_jobs.errors import DataError, JobError
 
 
@@ -22,37 +21,35 @@ class UnknownIdError(JobError, KeyError):
         return str(self.args[0])  # KeyError would quote it
 
 
-def lookup(path: str | os.PathLike[str], ids: Any) -> list[dict[str, Any]]:
+def lookup(path: Paths, ids: Any) -> list[dict[str, Any]]:
     """For each id, a dict of `example_id`, `split`, `file`, `row` (from 1) and `features`.
 
     `ids` is one integer or any array, tensor or iterable of them. The features are NumPy values,
-    equal to what `load` gives for that row.
+    equal to what `load` gives for that row. Where a row became steps, there is also `step`.
     """
-    folder = storage.absolute(path)
-    manifest = describe(folder)
-    wanted = _as_ids(ids)
-    found = dict(_find(folder, manifest, np.unique(wanted)))
-    sources = read_sources(folder, manifest)
-    first_ids = np.cumsum([manifest.ids.start, *sources.rows])
-    examples = []
+    datasets, wanted = find_datasets(path), _as_ids(ids)
+    distinct, found = np.unique(wanted), {}
+    for dataset in datasets:
+        examples = dict(_find(dataset, distinct))
+        if examples:
+            places = sources.locate(dataset.folder, dataset.manifest, np.array(list(examples)))
+            for (example_id, (split, features)), place in zip(
+                examples.items(), places, strict=True
+            ):
+                found[example_id] = {"split": split, **place, "features": features}
     for example_id in wanted.tolist():
         if example_id not in found:
-            raise UnknownIdError(_why_absent(example_id, manifest))
-        split, features = found[example_id]
-        file = int(np.searchsorted(first_ids, example_id, side="right")) - 1
-        row = example_id - int(first_ids[file]) + 1
-        source = {"file": sources.path[file], "row": row}
-        examples.append({"example_id": example_id, "split": split, **source, "features": features})
-    return examples
+            raise UnknownIdError(_why_absent(example_id, datasets))
+    return [{"example_id": example_id} | found[example_id] for example_id in wanted.tolist()]
 
 
 def read_record(folder: str, manifest: Manifest, split: str, number: int) -> dict[str, np.ndarray]:
     """The stored values of one record of a split."""
-    info = manifest.split(split)
-    if not 0 <= number < info.records:
-        raise JobError(f"The split {split!r} has {info.records} records, from 0; not {number}.")
-    shard, record = shards.locate(info.shards, number)
-    return _read(folder, manifest, info.shards[shard], record)
+    records = Dataset(folder, manifest).records(split)
+    if not 0 <= number < len(records):
+        raise JobError(f"The split {split!r} has {len(records)} records, from 0; not {number}.")
+    stored = records.read(np.array([number]), record_parser(manifest))
+    return {name: values[0, ...] for name, values in stored.items()}
 
 
 def _as_ids(ids: Any) -> np.ndarray:
@@ -65,44 +62,45 @@ def _as_ids(ids: Any) -> np.ndarray:
     return array.astype(np.int64).reshape(-1)
 
 
-def _find(folder: str, manifest: Manifest, ids: np.ndarray) -> Iterator[tuple[int, Any]]:
-    for name, split in manifest.splits.items():
-        for shard in split.shards:
-            candidates = ids[(ids >= shard.min_id) & (ids <= shard.max_id)]
-            if len(candidates):
-                for example_id, features in _find_in_shard(folder, manifest, shard, candidates):
-                    yield example_id, (name, features)
+def _find(dataset: Dataset, ids: np.ndarray) -> Iterator[tuple[int, tuple[str, dict[str, Any]]]]:
+    """The split and the features of those of `ids` that the dataset holds."""
+    for split, number, shard, candidates in _candidates(dataset, ids):
+        path = storage.join(dataset.folder, shard.index)
+        cells = read_index(path).cells_of(candidates)
+        if not len(held := candidates[cells >= 0]):
+            continue
+        stored = read_cells(dataset, split, number, cells[cells >= 0])
+        if (stored["example_id"] != held).any():
+            raise DataError(f"The index {path} is damaged: its shard has other ids than it says.")
+        features = dataset.manifest.features.items()
+        loaded = {name: expand(stored[name], feature) for name, feature in features}
+        for place, example_id in enumerate(held.tolist()):
+            yield example_id, (split, {name: values[place] for name, values in loaded.items()})
 
 
-def _find_in_shard(
-    folder: str, manifest: Manifest, shard: Shard, ids: np.ndarray
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    cells = read_index(storage.join(folder, shard.index)).cells_of(ids)
-    by_record: dict[int, list[tuple[int, Any]]] = defaultdict(list)
-    for example_id, cell in zip(ids[cells >= 0].tolist(), cells[cells >= 0].tolist(), strict=True):
-        record, place = place_in_shard(manifest, shard, cell)
-        by_record[record].append((example_id, place))
-    for record, places in by_record.items():
-        stored = _read(folder, manifest, shard, record)
-        for example_id, place in places:
-            if stored["example_id"][place] != example_id:
-                raise DataError(f"{shard.path} and its index disagree on where id {example_id} is.")
-            features = manifest.features.items()
-            yield example_id, {n: expand(stored[n][(*place, ...)], f)[()] for n, f in features}
+def _candidates(dataset: Dataset, ids: np.ndarray) -> Iterator[tuple[str, int, Shard, np.ndarray]]:
+    """Each shard in whose range some of the ascending `ids` lie: its split, its number, those."""
+    for name, split in dataset.manifest.splits.items():
+        for number, shard in enumerate(split.shards):
+            first, stop = ids.searchsorted([shard.min_id, shard.max_id + 1])
+            if first < stop:
+                yield name, number, shard, ids[first:stop]
 
 
-def _read(folder: str, manifest: Manifest, shard: Shard, record: int) -> dict[str, np.ndarray]:
-    reader = shards.read_records(folder, shard, manifest.compression, record)
-    with contextlib.closing(reader):
-        return parse_record(next(reader), manifest)
-
-
-def _why_absent(example_id: int, manifest: Manifest) -> str:
-    start, stop = manifest.ids.start, manifest.ids.next
+def _why_absent(example_id: int, datasets: list[Dataset]) -> str:
     if example_id == -1:
-        return "The id -1 marks padding; it has no example."
-    if not start <= example_id < stop:
-        return f"There is no id {example_id}: this dataset has the ids {start} to {stop - 1}."
+        return "The id -1 marks padding or an inserted row; it has no example."
+    ranges = [range(each.manifest.ids.start, each.manifest.ids.next) for each in datasets]
+    if not any(example_id in own for own in ranges):
+        first, stop = min(own.start for own in ranges), max(own.stop for own in ranges)
+        holders = "this dataset has the" if len(ranges) == 1 else "the datasets have some of the"
+        held = f"{holders} ids {first} to {stop - 1}" if first < stop else "the dataset is empty"
+        return f"There is no id {example_id}: {held}."
+    # An id that was found has been checked against its record. Its absence rests on the indices.
+    for dataset in datasets:
+        for _, _, shard, _ in _candidates(dataset, np.array([example_id])):
+            read_index(storage.join(dataset.folder, shard.index), shard.index_sha256)
     return (
-        f"The row with id {example_id} is in no record: it was rejected, or dropped by `windows`."
+        f"The row with id {example_id} is in no record: it was rejected, left out by "
+        "`input.where`, or dropped by `windows`."
     )
