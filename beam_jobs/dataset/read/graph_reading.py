@@ -87,8 +87,7 @@ def _parse(
             spec[name] = tf.io.FixedLenFeature([], tf.string)
         else:
             spec[name] = tf.io.FixedLenFeature(cells + feature.stored.shape, feature.stored.dtype)
-    if manifest.windows:
-        spec["window"] = tf.io.FixedLenFeature([], tf.int64)
+    spec |= dict.fromkeys(manifest.layout.counters, tf.io.FixedLenFeature([], tf.int64))
     parsed = tf.io.parse_example(serialized, spec)
     for name, feature in selected.items():
         values, stored = parsed[name], feature.stored

@@ -126,7 +126,7 @@ def record_parser(manifest: Manifest) -> Parser:
         name: (feature.stored.dtype, manifest.cell_shape + feature.stored.shape)
         for name, feature in manifest.cell_features.items()
     }
-    return Parser(entries | ({"window": ("int64", ())} if manifest.windows else {}))
+    return Parser(entries | dict.fromkeys(manifest.layout.counters, ("int64", ())))
 
 
 def expand(stored: np.ndarray, feature: Feature) -> np.ndarray:

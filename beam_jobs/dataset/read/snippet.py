@@ -1,16 +1,26 @@
-"""Python source that reads a split as `load` does, with TensorFlow alone."""
+"""Python source that reads a split as `load` does: rows and windows with TensorFlow alone."""
 
 from collections.abc import Iterator
 
 from beam_jobs import storage
 from beam_jobs.dataset.manifest import Feature, Manifest
+from beam_jobs.dataset.read.parsing import LISTED_DTYPES
 
-_PACKED = ("uint8", "float64")
 _FILES_LISTED = 8
 
 
 def write_snippet(folder: str, manifest: Manifest, split: str) -> str:
-    return "\n".join(_lines(folder, manifest, split))
+    write = _sample_lines if manifest.samples else _lines
+    return "\n".join(write(folder, manifest, split))
+
+
+def _sample_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
+    manifest.split(split)
+    yield "import beam_jobs"
+    yield ""
+    yield "# A record holds a run of rows, each stored once, and the reader cuts the samples."
+    yield "# `beam_jobs.open` takes the same arguments, and needs no TensorFlow."
+    yield f"dataset = beam_jobs.load({folder!r}, {split!r})"
 
 
 def _lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
@@ -23,10 +33,10 @@ def _lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
     for name, feature in features.items():
         stored = feature.stored
         shape, dtype = [*cells, *stored.shape], stored.dtype
-        arguments = "[], tf.string" if dtype in _PACKED else f"{shape}, tf.{dtype}"
+        arguments = f"{shape}, tf.{dtype}" if dtype in LISTED_DTYPES else "[], tf.string"
         yield f"    {name!r}: tf.io.FixedLenFeature({arguments}),"
-    if cells:
-        yield "    'window': tf.io.FixedLenFeature([], tf.int64),"
+    for name in manifest.layout.counters:
+        yield f"    {name!r}: tf.io.FixedLenFeature([], tf.int64),"
     yield from ("}", "", "")
     yield "@tf.autograph.experimental.do_not_convert"
     yield "def parse(record):"
@@ -53,7 +63,7 @@ def _files(paths: list[str]) -> Iterator[str]:
 
 def _decoding(value: str, feature: Feature, cells: tuple[int, ...]) -> str | None:
     stored, shape = feature.stored, [*cells, *feature.shape]
-    if stored.dtype in _PACKED:
+    if stored.dtype not in LISTED_DTYPES:
         return f"tf.reshape(tf.io.decode_raw({value}, tf.{stored.dtype}), {shape})"
     if feature.is_stored_as_index:
         one_hot = f"tf.one_hot({value}, {stored.depth})"
