@@ -5,13 +5,13 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from beam_jobs import inputs, storage
+from beam_jobs import storage
 from beam_jobs.api import freshness
 from beam_jobs.dataset import manifest as manifests
 from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.dataset.write.folder import OutputFolder, new_run_name
 from beam_jobs.errors import DataError, JobError, RunError
-from beam_jobs.inputs import InputFile
+from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job import monitor, preparation, scratch
 from beam_jobs.job.preparation import Request
 from beam_jobs.job.run import Run
@@ -64,7 +64,7 @@ class Attempt:
     def write_data(self, declared: Run, data: Any) -> Manifest:
         with self._cleaning_up(declared):
             folders.set_up(declared, ())
-            with inputs.spilled(data, declared.work) as files:
+            with memory.spilled(data, declared.work) as files:
                 run = preparation.open_run(self.request, files, declared.name)
                 folders.set_up(run, files)
                 return self._write(run, files)

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import importlib.util
 import os
 import time
@@ -69,9 +68,7 @@ def drive(
     s3_options = _s3_options(beam_args)
     storage.configure(s3_options)
     job = read_job(source, overrides) if data is None else preparation.read_job_for_data(source)
-    request = dataclasses.replace(
-        preparation.make_request(job, after), allow_empty=allow_empty, s3_options=s3_options
-    )
+    request = preparation.make_request(job, after, allow_empty, s3_options)
     job_file = storage.absolute(source) if isinstance(source, str | os.PathLike) else None
     files = preparation.find_input(job, job_file) if data is None else []
     output = OutputFolder(job.output.path)

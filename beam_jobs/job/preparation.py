@@ -6,15 +6,18 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from beam_jobs import inputs, storage
-from beam_jobs.config import Job
+from beam_jobs.config import Job, read_job
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.job import Ids, Transform
+from beam_jobs.config.reading import JobSource
 from beam_jobs.dataset.manifest import Manifest, describe
 from beam_jobs.dataset.write.folder import new_run_name
 from beam_jobs.errors import JobError, option
 from beam_jobs.inputs import Column, InputFile, Source
+from beam_jobs.inputs.memory import IN_MEMORY
 from beam_jobs.job import features, layouts, reuse, thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.job.user_function import UserFunction, read_user_function
@@ -28,12 +31,12 @@ class Request:
     job: Job
     user_function: UserFunction | None
     reused: Manifest | None
-    allow_empty: bool = False
-    s3_options: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    allow_empty: bool
+    s3_options: Mapping[str, str] = dataclasses.field(repr=False)
 
     @property
     def is_in_memory(self) -> bool:
-        return self.job.input.path == {TRAIN: (getattr(inputs, "IN_MEMORY", ""),)}
+        return self.job.input.path == {TRAIN: (IN_MEMORY,)}
 
     @property
     def sha256(self) -> str:
@@ -45,10 +48,25 @@ class Request:
             self.user_function and self.user_function.sha256,
             self.reused and self.reused.transform_sha256,
         ]
+        if tokenizer := self.job.input.tokenize and self.job.input.tokenize.sha256():
+            identity.append(tokenizer)
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
-def make_request(job: Job, after: str | os.PathLike[str] | None = None) -> Request:
+def read_job_for_data(source: JobSource, defaults: Mapping[str, Any] | None = None) -> Job:
+    try:
+        read_job(source, (), defaults)
+    except JobError:  # as it should be, for want of a path
+        return read_job(source, [("input.path", IN_MEMORY)], defaults)
+    raise JobError("The job names its input in `input.path`. Leave that out, or leave out data=.")
+
+
+def make_request(
+    job: Job,
+    after: str | os.PathLike[str] | None = None,
+    allow_empty: bool = False,
+    s3_options: Mapping[str, str] | None = None,
+) -> Request:
     if after is not None:
         previous = storage.absolute(after)
         if previous == job.output.path:
@@ -64,6 +82,8 @@ def make_request(job: Job, after: str | os.PathLike[str] | None = None) -> Reque
         job,
         read_user_function(job.preprocessing_fn) if job.preprocessing_fn else None,
         describe(job.transform.reuse) if job.transform.reuse else None,
+        allow_empty,
+        s3_options or {},
     )
 
 

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -33,10 +34,11 @@ class Run:
     job_sha256: str
     columns: tuple[Column, ...]
     specs: tuple[FeatureSpec, ...]  # before fitting
-    source: Source | None = None  # None where the rows come from a PCollection
+    source: Source | None = None  # None until the rows are in files
     user_function: UserFunction | None = None
     reused_sha256: str | None = None
     s3_options: Mapping[str, str] = field(default_factory=dict, repr=False)
+    started: float = field(default_factory=time.time)
     allow_empty: bool = False
     keeps_receipts: bool = False  # without them no step may be repeated, and no file is released
     code: str | None = None  # where workers in other processes find this package

@@ -8,20 +8,21 @@ from collections.abc import Iterator
 
 from beam_jobs.blocks import Streams
 from beam_jobs.blocks.tallies import Fitted
+from beam_jobs.inputs.memory import is_unordered
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange import stages
+from beam_jobs.pipeline.read.collection import Renumber
 from beam_jobs.pipeline.read.files import Read
-from beam_jobs.pipeline.read.ingest import Ingest, Renumber
 from beam_jobs.pipeline.read.number import Number
 from beam_jobs.runtime.steps import Flow, Stage
 
 
-def build(run: Run, files: Flow, rows: Flow | None = None) -> Flow:
+def build(run: Run, files: Flow) -> Flow:
     """From the one list of the input's files to the draft of the manifest."""
     from beam_jobs.pipeline.write.finish import Finish
     from beam_jobs.pipeline.write.records import Write
 
-    census, streams = read(run, files) if rows is None else rows | Ingest(run) | Number(run)
+    census, streams = read(run, files)
     streams = arrange(run, census, streams)
     fitted = fit(run, files, streams)
     laid_out = lay_out(run, streams, fitted)
@@ -31,12 +32,12 @@ def build(run: Run, files: Flow, rows: Flow | None = None) -> Flow:
 
 def read(run: Run, files: Flow) -> tuple[Flow, Flow]:
     """The census, and the streams in input order."""
-    return files | Read(run) | Number(run)
+    return (files | Read(run), files) | Number(run)
 
 
 def arrange(run: Run, census: Flow, streams: Flow) -> Flow:
     streams = stages.order(run, census, streams)
-    if run.source is None:
+    if is_unordered(run.job):
         streams |= Renumber(run)
     return stages.split(run, census, streams)
 

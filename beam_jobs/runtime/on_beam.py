@@ -127,7 +127,7 @@ def _on_worker(call: Call, settled: Run | None) -> Iterator[Call]:
 def _each(call: Call, item: Item, settled: Run | None, *sides: Item) -> list[Item]:
     with _on_worker(call, settled) as own:
         results, journal = own.make([item, *sides])
-    for name, amount in journal.counts.items():
+    for name, amount in {"steps_done": 1, **journal.counts}.items():
         beam.metrics.Metrics.counter(call.name.partition("/")[0], name).inc(amount)
     return results
 
