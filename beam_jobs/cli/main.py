@@ -26,7 +26,7 @@ _EXIT_CODES = """exit codes:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="beam-jobs",
-        description="Raw data to training-ready TFRecords: ids, one-hot strings, cursor windows.",
+        description="Raw data to training-ready TFRecords: ids, one-hot strings, windows, samples.",
         epilog=_EXIT_CODES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -65,15 +65,16 @@ def _parser() -> argparse.ArgumentParser:
         "--verbose", action="store_true", help="show TensorFlow's and Beam's logs, and tracebacks"
     )
 
-    inspect = command("inspect", "show a dataset, one example or one window")
+    inspect = command("inspect", "show a dataset, or one example, window or sample")
     inspect.add_argument("output", metavar="OUT")
     views = inspect.add_mutually_exclusive_group()
     views.add_argument("--id", type=int, metavar="N", help="the example with this id")
     views.add_argument("--window", type=int, metavar="K", help="this window, from 0")
+    views.add_argument("--sample", type=int, metavar="K", help="this sample, from 0")
     views.add_argument(
         "--snippet", action="store_true", help="tf.data code that needs only TensorFlow"
     )
-    inspect.add_argument("--split", metavar="S", help="for --window and --snippet (default: train)")
+    inspect.add_argument("--split", metavar="S", help="for --window, --sample and --snippet (default: train)")
     inspect.add_argument("--json", action="store_true", help="print JSON")
 
     command("verify", "read a dataset again and check all of it").add_argument(

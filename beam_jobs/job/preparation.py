@@ -14,8 +14,9 @@ from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.job import Ids, Transform
 from beam_jobs.config.reading import JobSource
 from beam_jobs.dataset.manifest import Manifest, describe
+from beam_jobs.dataset.statistics import read_statistics
 from beam_jobs.dataset.write.folder import new_run_name
-from beam_jobs.errors import JobError, option
+from beam_jobs.errors import DataError, JobError, option
 from beam_jobs.inputs import Column, InputFile, Source
 from beam_jobs.inputs.memory import IN_MEMORY
 from beam_jobs.job import features, layouts, reuse, thresholds
@@ -98,8 +99,7 @@ def make_run(request: Request, columns: Sequence[Column], source: Source | None 
     job, reused = request.job, request.reused
     specs = features.specs_of(job, columns)
     _check_sizes(job, specs)
-    thresholds.max_gap(job, columns)
-    thresholds.split_starts(job, columns)
+    thresholds.check(job, columns)
     if reused:
         reuse.check_reuse(job, specs, request.user_function, job.transform.reuse or "", reused)
     run = _assemble(request, columns, specs, source)
@@ -120,7 +120,13 @@ def make_run(request: Request, columns: Sequence[Column], source: Source | None 
 
 def open_run(request: Request, files: Sequence[InputFile], name: str | None = None) -> Run:
     """The run as a sample of its input settles it."""
-    source = inputs.open_source(request.job, files)
+    try:
+        source = inputs.open_source(request.job, files)
+    except inputs.NoRowsError as error:
+        if not request.allow_empty:
+            advice = f"For a dataset without records, pass {option('allow_empty', 'True')}."
+            raise DataError(f"{error} {advice}") from None
+        source = inputs.empty_source(request.job, files, _fitted_shapes(request))
     run = make_run(request, source.columns, source)
     return dataclasses.replace(run, name=name or run.name, keeps_receipts=True)
 
@@ -129,6 +135,17 @@ def declare_run(request: Request) -> Run:
     """The run as far as the job alone settles it, for rows that are not in files yet."""
     columns = _declared_columns(request.job)
     return _assemble(request, columns, features.specs_of(request.job, columns), None)
+
+
+def _fitted_shapes(request: Request) -> dict[str, tuple[int, ...]]:
+    """By column, as the rows had them that a reused transform was fitted to."""
+    if not request.reused:
+        return {}
+    path = storage.join(request.job.transform.reuse or "", request.reused.statistics)
+    return {
+        inputs.feature_column(name): tuple(entry.definition.get("raw_shape", ()))
+        for name, entry in read_statistics(path).items()
+    }
 
 
 def _assemble(

@@ -10,6 +10,7 @@ import beam_jobs
 from beam_jobs import DataError, JobError
 from beam_jobs.cli.main import main
 from tests.end_to_end import faults
+from tests.pipeline.direct import eager_runs
 from tests.support import load_all, shard_bytes, write_csv
 
 FEATURES = {"x": {"scale": "z_score"}, "kind": {"encode": "one_hot"}}
@@ -174,3 +175,29 @@ def test_a_mistake_in_the_users_function_is_a_job_error(job, tmp_path, body, mes
     job |= {"features": ["x"], "preprocessing_fn": f"{tmp_path}/own.py:extend"}
     with pytest.raises(JobError, match=message):
         beam_jobs.run(job, overwrite=True)
+
+
+def test_empty_days_pass_the_ids_and_the_transform_on(tmp_path):
+    def day(number, rows, **options):
+        (tmp_path / f"{number}.csv").write_text("t,a,b\n" + rows)
+        job = {
+            "input": tmp_path / f"{number}.csv",
+            "features": {"x": {"from": {"first": "a", "last": "b"}, "scale": "z_score"}},
+            "sequence": {"order_by": "t", "max_gap": "1h"},
+            "output": tmp_path / "sets" / str(number),
+        }
+        after = tmp_path / "sets" / str(number - 1) if number else None
+        return beam_jobs.run(job, after=after, **options)
+
+    with eager_runs():
+        with pytest.raises(DataError, match="no rows.*allow_empty=True"):
+            day(0, "")
+        assert day(0, "", allow_empty=True)["ids"] == {"start": 0, "next": 0}
+        day(1, "2026-01-01,4,0\n2026-01-02,8,2\n")
+        assert day(2, "", allow_empty=True)["splits"]["train"]["records"] == 0
+        assert day(3, "2026-01-04,10,1\n")["ids"] == {"start": 2, "next": 3}
+    for empty in ("0", "2"):
+        assert main(["verify", str(tmp_path / "sets" / empty)]) == 0
+        assert not list(beam_jobs.load(tmp_path / "sets" / empty))
+    days = beam_jobs.open(str(tmp_path / "sets" / "*"))
+    assert days[[0, 1, 2]]["x"].tolist() == [[-1, -1], [1, 1], [2, 0]]
