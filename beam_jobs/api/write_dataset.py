@@ -83,7 +83,10 @@ class WriteDataset(beam.PTransform):
         return draft.deal("Draft", run).values(Call(run, "Commit", commit))
 
     def _declare(self, rows: beam.PCollection) -> tuple[Request, Run]:
-        runner, options = type(rows.pipeline.runner).__name__, rows.pipeline.options.get_all_options()
+        runner, options = (
+            type(rows.pipeline.runner).__name__,
+            rows.pipeline.options.get_all_options(),
+        )
         runners.refuse_unsound(runner)
         if not rows.is_bounded:
             raise JobError("WriteDataset needs a bounded PCollection.")

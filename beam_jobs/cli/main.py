@@ -74,7 +74,9 @@ def _parser() -> argparse.ArgumentParser:
     views.add_argument(
         "--snippet", action="store_true", help="tf.data code that needs only TensorFlow"
     )
-    inspect.add_argument("--split", metavar="S", help="for --window, --sample and --snippet (default: train)")
+    inspect.add_argument(
+        "--split", metavar="S", help="for --window, --sample and --snippet (default: train)"
+    )
     inspect.add_argument("--json", action="store_true", help="print JSON")
 
     command("verify", "read a dataset again and check all of it").add_argument(
