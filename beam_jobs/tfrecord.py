@@ -37,6 +37,11 @@ def masked_crcs(values: Sequence[Bytes] | np.ndarray) -> np.ndarray:
     return ((crcs >> 15) | (crcs << 17)) + np.uint32(_MASK_DELTA)
 
 
+def unmask(crcs: np.ndarray) -> np.ndarray:
+    rotated = crcs - np.uint32(_MASK_DELTA)
+    return (rotated << 15) | (rotated >> 17)
+
+
 def headers(lengths: np.ndarray) -> np.ndarray:
     """The `[records, 12]` bytes that go before data of these lengths."""
     distinct, which = np.unique(lengths, return_inverse=True)
@@ -79,7 +84,7 @@ class Frames(NamedTuple):
         """The checked data of each."""
         starts, stops = self.offsets[:-1] + HEADER_BYTES, self.offsets[1:] - FOOTER_BYTES
         records = [self.data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
-        if records and (wrong := masked_crcs(records) != _words(self.data, stops, "<u4")).any():
+        if records and (wrong := masked_crcs(records) != words(self.data, "<u4")[stops]).any():
             raise FrameError(_BAD_DATA, self.before + int(wrong.argmax()))
         return records
 
@@ -89,7 +94,7 @@ def find_frames(data: Bytes, before: int = 0) -> Frames:
     offsets = _follow_lengths(data)
     if len(offsets) > 1:
         expected = headers(np.diff(offsets) - FRAME_BYTES).view("<u4")[:, 2]
-        if (wrong := expected != _words(data, offsets[:-1] + 8, "<u4")).any():
+        if (wrong := expected != words(data, "<u4")[offsets[:-1] + 8]).any():
             raise FrameError(_BAD_LENGTH, before + int(wrong.argmax()))
     return Frames(data, offsets, before)
 
@@ -123,9 +128,10 @@ def read_frames(
         raise FrameError(_CUT, before)
 
 
-def _words(data: Bytes, positions: np.ndarray, dtype: str) -> np.ndarray:
-    count = len(data) - np.dtype(dtype).itemsize + 1
-    return np.ndarray((count,), dtype, data, strides=(1,))[positions]
+def words(data: Bytes, dtype: str) -> np.ndarray:
+    """A view of bytes in which element `n` is the value that starts at byte `n`."""
+    kind = np.dtype(dtype)
+    return np.ndarray((len(data) - kind.itemsize + 1,), kind, data, 0, (1,))
 
 
 def _follow_lengths(data: Bytes) -> np.ndarray:
@@ -134,7 +140,7 @@ def _follow_lengths(data: Bytes) -> np.ndarray:
     if len(view) < FRAME_BYTES or (length := _read_length(view)[0]) + FRAME_BYTES > len(view):
         return np.zeros(1, np.int64)
     even = np.arange(0, len(view) + 1, length + FRAME_BYTES)
-    matching = np.append(_words(data, even[:-1], "<u8") == length, False).argmin()
+    matching = np.append(words(data, "<u8")[even[:-1]] == length, False).argmin()
     position, uneven = int(even[matching]), []
     while position + FRAME_BYTES <= len(view):
         position += _read_length(view, position)[0] + FRAME_BYTES

@@ -151,6 +151,3 @@ def to_arrow(array: np.ndarray) -> pa.Array:
     for size in reversed(array.shape[1:]):
         column = pa.FixedSizeListArray.from_arrays(column, size)
     return column
-
-
-_to_arrow = to_arrow
