@@ -131,7 +131,6 @@ def _set_up(declared: Run, overwrite: bool, code: bytes, _: object) -> Iterator[
 
 def _settle(begun: Run, files: Sequence[InputFile], request: Request) -> Iterator[Run]:
     run = preparation.open_run(request, files, begun.name)
-    folders.set_up(run, [memory.stand_in(run.job, files)])  # SHIM
     yield dataclasses.replace(run, code=begun.code, started=begun.started)
 
 

@@ -45,12 +45,6 @@ class EagerFlow(Flow):
     def _next(self, items: Iterable[Item]) -> "EagerFlow":
         return EagerFlow(list(items), self._shuffle)
 
-    # SHIM-BEGIN
-    def __or__(self, other: Any) -> Any:
-        return self.group("", None) if type(other).__name__ == "GroupByKey" else NotImplemented  # type: ignore
-
-    # SHIM-END
-
 
 def flow(values: Iterable[Any], shuffle: random.Random | None = None) -> EagerFlow:
     """With `shuffle`, each step's results come in any order, as they do from a runner."""

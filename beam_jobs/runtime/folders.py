@@ -7,7 +7,6 @@ from pathlib import Path
 
 import beam_jobs
 from beam_jobs import storage
-from beam_jobs.blocks import ledger
 from beam_jobs.dataset.write.folder import LIVE, OutputFolder
 from beam_jobs.errors import JobError
 from beam_jobs.inputs import InputFile
@@ -36,7 +35,6 @@ def set_up(run: Run, files: Sequence[InputFile], fingerprint: str = "") -> None:
         if error.errno not in _LASTING_ERRORS:
             raise
         raise JobError(f"Cannot write to the work folder {run.work}: {error.strerror}.") from None
-    ledger.save_files(run, files)
 
 
 def list_files(run: Run, _: object) -> Iterator[list[InputFile]]:

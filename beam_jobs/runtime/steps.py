@@ -98,10 +98,6 @@ class Stage:
         return f"{self.label}/{part}{self._uses[part] if self._uses[part] > 1 else ''}"
 
     # SHIM-BEGIN
-    def __rrshift__(self, label: str) -> "Stage":
-        self.label = label
-        return self
-
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
         if cls.__name__ != "_Analyze" or "tft_beam" not in cls.expand.__code__.co_names:
             return super().__new__(cls)
