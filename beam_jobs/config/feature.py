@@ -1,6 +1,7 @@
 """One entry of `features`."""
 
 import math
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
@@ -8,21 +9,17 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 from beam_jobs import limits
 from beam_jobs.config.scalars import parse_value
 from beam_jobs.config.section import Character, Count, Name, Names, Positive, Section, Text, as_list
+from transforms.features import encodings
+from transforms.features.encodings.calendar import PERIODS
 from transforms.features.grammar import Grammar
+from transforms.features.specs import MADE_UP_FILLS, FeatureSpec, flag_name, length_name
 
 Dtype = Literal[
     "float32", "float64", "int64", "int32", "uint16", "uint8", "bool", "string", "timestamp"
 ]
 
-_VOCABULARY_KEYS = ("top_k", "min_count", "vocabulary", "oov_buckets")
-_POSITIONAL_KEYS = ("alphabet", "positions", "depth", "skips", "row_separator", "row_width", "stop")
-_KEYS_OF_ENCODING = {
-    None: (),
-    "one_hot": (*_VOCABULARY_KEYS, "store"),
-    "multi_hot": (*_VOCABULARY_KEYS, "store", "separator"),
-    "index": (*_VOCABULARY_KEYS, "store"),
-    "positional": (*_POSITIONAL_KEYS, "store"),
-}
+_IMAGES = ("image", "image_file")
+_OWNED_KEYS = {key: None for each in encodings.ENCODINGS for key in each.keys}
 
 
 class Span(Section):
@@ -62,23 +59,23 @@ class Feature(Section):
     format: Name | None = None
     """How a timestamp is spelled, such as '%d/%m/%Y'."""
     decode: Literal["raw", "image", "image_file", "tensor"] | None = None
-    """Unpacks a bytes column: little-endian values, or PNG and JPEG."""
+    """Unpacks a bytes column: little-endian values, an image or its path, or a tensor."""
     resize: bool = False
     """Scales images of another size to `shape`, instead of refusing them."""
     scale: Literal["z_score", "min_max", "unit"] | None = None
     """Standardises, maps to 0..1, or divides by 255. The result is float32."""
     fill: Text | None = None
-    """A value, or `mean`, for missing numbers, which are otherwise bad rows."""
+    """A value, `mean` or `previous`, for missing numbers, which are otherwise bad rows."""
     scale_by: Literal["series"] | None = None
     """Takes the statistics of `scale` and `fill: mean` for each `series_by` key."""
-    calendar: Literal["minute", "hour", "weekday", "day", "month", "day_of_year"] | None = None
+    calendar: Literal[tuple(PERIODS)] | None = None  # type: ignore[valid-type]
     """That part of a time, in UTC, counted from 0."""
     max_length: Positive | None = None
     """Cuts or pads a list to this many values, and adds the feature NAME_length."""
     flag_missing: bool = False
     """Adds the boolean feature NAME_missing."""
-    encode: Literal["one_hot", "multi_hot", "index", "positional"] | None = None
-    """Reads the column as text and encodes it."""
+    encode: Literal[encodings.names()] | None = None  # type: ignore[valid-type]
+    """Encodes the column's text, or its `calendar` part."""
     store: Literal["index", "dense"] | None = None
     """Keeps an encoding compact on disk (the default), or stores the one-hot itself."""
     separator: Name = ","
@@ -109,116 +106,131 @@ class Feature(Section):
     @property
     def value_dtype(self) -> Dtype:
         """The type of the raw value, before any scaling or encoding."""
+        if self.calendar:
+            return "timestamp"
         return "string" if self.encode else self.dtype or "float32"
 
     @property
-    def is_dense(self) -> bool:
-        """Whether a one-hot is stored as such. multi_hot and index have only one form."""
-        return self.store == "dense" and self.encode in ("one_hot", "positional")
+    def raw_shape(self) -> tuple[int, ...] | None:
+        """Of the column; None if the data decides. With `encode`, `shape` is the result's."""
+        if self.encode:
+            return () if self._kind.takes_one_text else None
+        return self.shape
 
     @property
-    def grammar(self) -> Grammar | None:
-        if self.alphabet is None or self.positions is None:
-            return None
-        channels = self.alphabet
-        if isinstance(channels, str):
-            if len(set(channels)) < len(channels):
-                raise ValueError(f"the alphabet {channels!r} has a character twice")
-            channels = {character: channel for channel, character in enumerate(channels)}
-        return Grammar(
-            channels=tuple(sorted(channels.items())),
-            positions=self.positions,
-            depth=self.depth or max(channels.values()) + 1,
-            skips=self.skips,
-            row_separator=self.row_separator,
-            row_width=self.row_width,
-            stop=self.stop,
-        )
+    def makes_up_values(self) -> bool:
+        return self.fill in MADE_UP_FILLS
 
     @property
     def fill_value(self) -> float | int | str | None:
-        """`fill` in the feature's own type, or "mean"."""
-        if self.fill is None or (self.fill == "mean" and self.value_dtype != "string"):
+        """`fill` in the feature's own type, or "mean" or "previous"."""
+        if self.fill is None or self.makes_up_values:
             return self.fill
         return parse_value(self.fill, self.value_dtype, self.format)
 
+    @property
+    def encoding(self) -> FeatureSpec:
+        """The feature as far as the job file fixes it."""
+        kind = self._kind
+        dtype = "int64" if self.value_dtype == "timestamp" else self.value_dtype
+        return kind(
+            raw_dtype=dtype,
+            dtype=dtype,
+            shape=self.shape if self.encode else None,
+            resize=self.resize,
+            fill=self.fill_value,
+            flag_missing=self.flag_missing,
+            max_length=self.max_length,
+            is_dense=self.store == "dense" and "store" in kind.keys,
+            **kind.settings(self),
+        )
+
+    @property
+    def grammar(self) -> Grammar | None:
+        return self.encoding.grammar
+
+    def added_names(self, name: str) -> list[str]:
+        """The features that come with this one."""
+        return [flag_name(name)] * self.flag_missing + [length_name(name)] * bool(self.max_length)
+
+    def idle_keys(self) -> Iterator[tuple[str, str]]:
+        """The keys that are given but have no effect, and why."""
+        for key in _OWNED_KEYS:
+            if key in self.model_fields_set and key not in self._kind.keys:
+                yield key, f"with `encode: {self.encode}`" if self.encode else "on this feature"
+        if self.dtype and self.dtype != self.value_dtype:
+            reads = (
+                "`calendar`, which reads times" if self.calendar else "`encode`, which reads text"
+            )
+            yield "dtype", f"with {reads}"
+        if self.scale_by and not self.encoding.needs_moments:
+            yield "scale_by", "without `scale: z_score` or `min_max`, or `fill: mean` or `previous`"
+
+    @property
+    def _kind(self) -> type[FeatureSpec]:
+        source = "time" if self.calendar else "text" if self.value_dtype == "string" else "number"
+        if kind := encodings.find(self.encode, source):
+            return kind
+        if self.calendar:
+            raise ValueError(
+                f"`calendar` goes with `encode: {' or '.join(encodings.names(source))}`"
+            )
+        raise ValueError(f"`encode: {self.encode}` needs `calendar`")
+
     @model_validator(mode="after")
     def _check(self) -> "Feature":
-        self._check_encoding_keys()
-        if self.encode == "positional":
-            self._check_positional()
-        elif self.encode:
-            self._check_vocabulary()
-        else:
-            self._check_plain()
+        for problem in self._problems():
+            raise ValueError(problem)
         return self
 
-    def _is_set(self, key: str) -> bool:
-        return getattr(self, key) != type(self).model_fields[key].default
-
-    def _check_encoding_keys(self) -> None:
-        for key in (*_VOCABULARY_KEYS, *_POSITIONAL_KEYS, "store", "separator"):
-            if self._is_set(key) and key not in _KEYS_OF_ENCODING[self.encode]:
-                users = [name for name, keys in _KEYS_OF_ENCODING.items() if name and key in keys]
-                raise ValueError(f"`{key}` needs `encode: {' or '.join(users)}`")
+    def _problems(self) -> Iterator[str]:
+        kind = self._kind
         if not self.encode:
-            return
-        for key in ("scale", "decode", "fill", "format", "resize"):
-            if self._is_set(key):
-                raise ValueError(f"`{key}` does not go with `encode`, which reads text")
-        # These may describe the column or the result; either way they change nothing.
-        if self.dtype not in (None, "string", "int64", "float32"):
-            raise ValueError(f"`encode` reads the column as text; remove `dtype: {self.dtype}`")
-
-    def _check_positional(self) -> None:
-        grammar = self.grammar
-        if grammar is None:
-            raise ValueError("`encode: positional` needs `alphabet` and `positions`")
-        width = grammar.positions * grammar.depth
-        if width > limits.ONE_HOT_WIDTH:
-            raise ValueError(
-                f"positions x depth is {width:,}; the limit is {limits.ONE_HOT_WIDTH:,}"
+            yield from self._problems_of_values()
+        for key in _OWNED_KEYS:
+            is_set = getattr(self, key) != type(self).model_fields[key].default
+            if is_set and key not in (*kind.keys, *kind.idle_keys):
+                yield self._misplaced(key)
+        # These may describe the column or the result.
+        dtypes = (None, self.value_dtype, "int64", "float32")
+        if (self.encode or self.calendar) and self.dtype not in dtypes:
+            reads = (
+                "`calendar` reads times" if self.calendar else "`encode` reads the column as text"
             )
-        if isinstance(self.sources, Span) or len(self.sources or ()) > 1:
-            raise ValueError("`encode: positional` reads one column")
-        if self.shape is not None and math.prod(self.shape) != width:
-            raise ValueError(
-                f"shape {list(self.shape)} holds {math.prod(self.shape)} values, but "
-                f"{grammar.positions} positions x depth {grammar.depth} are {width}"
-            )
+            yield f"{reads}; remove `dtype: {self.dtype}`"
+        if self.flag_missing and self.fill is None and self.value_dtype != "string":
+            yield "`flag_missing` needs `fill`: what is stored for a missing number"
+        if self.max_length and (self.decode or (self.encode and self.shape is not None)):
+            yield f"`max_length` does not go with `{'decode' if self.decode else 'shape'}`"
+        encoding = self.encoding
+        if encoding.slots and (width := math.prod(encoding.natural_shape)) > limits.ONE_HOT_WIDTH:
+            yield f"its one-hot is {width:,} wide; the limit is {limits.ONE_HOT_WIDTH:,}"
+        yield from encoding.problems()
 
-    def _check_vocabulary(self) -> None:
-        if self.oov_buckets > limits.ONE_HOT_WIDTH and self.encode != "index":
-            raise ValueError(f"the limit on a one-hot's width is {limits.ONE_HOT_WIDTH:,}")
-        if self.vocabulary is None:
-            return
-        if self.top_k or self.min_count:
-            raise ValueError("a fixed `vocabulary` does not go with `top_k` or `min_count`")
-        if len(set(self.vocabulary)) < len(self.vocabulary):
-            raise ValueError("`vocabulary` has a value twice")
+    def _misplaced(self, key: str) -> str:
+        if self.calendar:
+            return f"`{key}` does not go with `calendar`"
+        if users := encodings.names("text", key):
+            return f"`{key}` needs `encode: {' or '.join(users)}`"
+        text = "`encode`, which reads text" if self.encode else "`dtype: string`"
+        return f"`{key}` does not go with {text}"
 
-    def _check_plain(self) -> None:
+    def _problems_of_values(self) -> Iterator[str]:
         dtype = self.value_dtype
         if self.format and dtype != "timestamp":
-            raise ValueError("`format` needs `dtype: timestamp`")
-        if self.resize and (self.decode != "image" or self.shape is None):
-            raise ValueError("`resize` needs `decode: image` and `shape`")
+            yield "`format` needs `dtype: timestamp`"
+        if self.resize and (self.decode not in _IMAGES or self.shape is None):
+            yield "`resize` needs `decode: image` or `image_file`, and `shape`"
         if self.scale and dtype == "string":
-            raise ValueError("text cannot be scaled; use `encode`")
+            yield "text cannot be scaled; use `encode`"
+        if self.fill is not None and dtype == "string":
+            yield "`fill` is for numbers; missing text is stored empty"
         if self.decode and dtype in ("string", "timestamp"):
-            raise ValueError(f"`decode` gives numbers, not `dtype: {dtype}`")
+            yield f"`decode` gives numbers, not `dtype: {dtype}`"
         if self.decode and (self.fill is not None or self.flag_missing):
-            raise ValueError("`fill` and `flag_missing` do not go with `decode`")
-        if self.decode == "image" and self.shape is not None:
+            yield "`fill` and `flag_missing` do not go with `decode`"
+        if self.decode in _IMAGES and self.shape is not None:
             if len(self.shape) not in (2, 3) or self.shape[2:] not in ((), (1,), (3,), (4,)):
-                raise ValueError("an image's shape is [height, width] or [height, width, 1|3|4]")
+                yield "an image's shape is [height, width] or [height, width, 1|3|4]"
             if math.prod(self.shape[:2]) > limits.IMAGE_PIXELS:
-                raise ValueError(f"the limit on an image is {limits.IMAGE_PIXELS:,} pixels")
-        if dtype == "string":
-            if self.fill is not None:
-                raise ValueError("`fill` is for numbers; missing text is stored empty")
-            return
-        if self.flag_missing and self.fill is None:
-            raise ValueError("`flag_missing` needs `fill`: what is stored for a missing number")
-        if self.fill_value == "mean" and not (self.scale or dtype.startswith("float")):
-            raise ValueError(f"a mean is no {dtype}; give `fill` a value, or add `scale`")
+                yield f"the limit on an image is {limits.IMAGE_PIXELS:,} pixels"

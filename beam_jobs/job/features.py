@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from beam_jobs import limits
 from beam_jobs.config import Job
-from beam_jobs.config.job import RESERVED_NAMES
 from beam_jobs.dataset.manifest import Feature, Manifest, Stored
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.inputs.columns import Column, feature_column
-from transforms.features.specs import FeatureSpec, flag_name
+from transforms.features.specs import FeatureSpec
 
 _WIDE_ONE_HOT = 10_000
 
@@ -19,33 +18,46 @@ def specs_of(job: Job, columns: Sequence[Column]) -> tuple[FeatureSpec, ...]:
     by_name = {column.name: column for column in columns}
     specs = []
     for name, feature in job.features.items():
-        column = by_name[feature_column(name)]
-        fixed = tuple(token.encode() for token in feature.vocabulary or ())
+        column, spec = by_name[feature_column(name)], feature.encoding
+        is_by_series = feature.scale_by and spec.needs_moments
         specs.append(
-            FeatureSpec(
+            dataclasses.replace(
+                spec,
                 name=name,
-                raw_dtype=_tensor_dtype(column.stored_dtype),
+                raw_dtype=column.stored_dtype if column.decode else spec.raw_dtype,
                 raw_shape=column.shape or (),
-                dtype=_tensor_dtype(feature.value_dtype),
-                shape=feature.shape if feature.encode else None,
                 decode=column.decode,
-                resize=feature.resize,
-                scale=feature.scale,
-                fill=feature.fill_value,
-                flag_missing=feature.flag_missing,
-                encode=feature.encode,
-                is_dense=feature.is_dense,
-                separator=feature.separator,
-                oov_buckets=feature.oov_buckets,
-                grammar=feature.grammar,
-                vocabulary=fixed or None,
+                series_inputs=_series_inputs(job, by_name) if is_by_series else (),
             )
         )
     return tuple(specs)
 
 
-def _tensor_dtype(dtype: str) -> str:
-    return "int64" if dtype == "timestamp" else dtype
+def _series_inputs(job: Job, columns: Mapping[str, Column]) -> tuple[str, ...]:
+    """Each key column is served under its own name, unless a feature means something else by it."""
+    names = []
+    for name in job.sequence.series_by:
+        column = columns.get(feature_column(name))
+        is_free = not column or (column.sources, column.dtype, column.shape) == (
+            (name,),
+            "string",
+            (),
+        )
+        names.append(name if is_free else f"{name}_key")
+        if not is_free and names[-1] in job.features:
+            raise JobError(
+                f"features.{names[-1]}: the series key is served under this name; rename it."
+            )
+    return tuple(names)
+
+
+def idle_keys(job: Job) -> list[str]:
+    """A warning for each key of a feature that has no effect."""
+    return [
+        f"features.{name}.{key} has no effect {why}."
+        for name, feature in job.features.items()
+        for key, why in feature.idle_keys()
+    ]
 
 
 def describe_features(
@@ -54,11 +66,16 @@ def describe_features(
     """All that a row of the output has, bar its id and flags. `extra` is the user's function's."""
     features = _own_features(specs)
     for name, feature in (extra or {}).items():
-        if name in (*features, *RESERVED_NAMES):
+        if name in (*features, *job.reserved_names):
             raise JobError(
                 f"preprocessing_fn returns {name!r}, a name that the output already has."
             )
         features[name] = feature
+    for name in (job.samples and job.samples.future) or ():
+        if name not in features:
+            raise JobError(
+                f"samples.future: there is no feature {name!r}. {suggest(name, features)}"
+            )
     return _with_targets(job, features)
 
 
@@ -92,41 +109,35 @@ def _with_targets(job: Job, sources: Mapping[str, Feature]) -> dict[str, Feature
 def _own_features(specs: Sequence[FeatureSpec]) -> dict[str, Feature]:
     features = {}
     for spec in specs:
-        features[spec.name] = _describe(spec)
-        if spec.flag_missing:
-            stored = Stored("int64", spec.raw_shape)
-            features[flag_name(spec.name)] = Feature("bool", spec.raw_shape, stored)
+        for name, (dtype, shape) in spec.outputs.items():
+            stored = Stored("int64" if dtype == "bool" else dtype, shape)
+            features[name] = Feature(dtype, shape, stored)
+        features[spec.name] = Feature(
+            dtype=spec.loaded_dtype,
+            shape=spec.loaded_shape,
+            stored=dataclasses.replace(features[spec.name].stored, depth=spec.index_depth),
+            encoding=spec.encode,
+            vocabulary_size=None if spec.vocabulary is None else len(spec.vocabulary),
+        )
     return features
-
-
-def _describe(spec: FeatureSpec) -> Feature:
-    is_index = spec.stores_one_hot_as_index or spec.encode == "index"
-    stored_dtype = "int64" if is_index or spec.loaded_dtype == "bool" else spec.loaded_dtype
-    return Feature(
-        dtype=spec.loaded_dtype,
-        shape=spec.loaded_shape,
-        stored=Stored(stored_dtype, spec.stored_shape, spec.depth if is_index else None),
-        encoding=spec.encode,
-        vocabulary_size=None if spec.vocabulary is None else len(spec.vocabulary),
-    )
 
 
 def check_widths(specs: Sequence[FeatureSpec]) -> list[str]:
     """Refuses encodings that cannot be, and returns warnings about those that are unwieldy."""
     warnings = []
     for spec in specs:
-        if spec.vocabulary is None:
-            continue
         width = math.prod(spec.natural_shape)
-        size = f"features.{spec.name} is {width:,} wide, with {len(spec.vocabulary):,} values"
-        remedy = "Keep the most frequent with `top_k`, or use `encode: index` and an embedding."
         if math.prod(spec.loaded_shape) != width:
             raise JobError(
                 f"features.{spec.name}: its encoding has the shape {list(spec.natural_shape)}, "
                 f"which cannot be reshaped to {list(spec.loaded_shape)}."
             )
-        if spec.encode != "index" and width > limits.ONE_HOT_WIDTH:
+        if spec.vocabulary is None or not spec.slots:
+            continue
+        size = f"features.{spec.name} is {width:,} wide, with {len(spec.vocabulary):,} values"
+        remedy = "Keep the most frequent with `top_k`, or use `encode: index` and an embedding."
+        if width > limits.ONE_HOT_WIDTH:
             raise JobError(f"{size}; the limit is {limits.ONE_HOT_WIDTH:,}. {remedy}")
-        if spec.encode != "index" and spec.depth > _WIDE_ONE_HOT:
+        if spec.slots > _WIDE_ONE_HOT:
             warnings.append(f"{size}. {remedy}")
     return warnings

@@ -6,9 +6,10 @@ from typing import Any
 
 from beam_jobs import storage
 from beam_jobs.config import Job
+from beam_jobs.dataset import tokens
 from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.dataset.statistics import read_statistics
-from beam_jobs.errors import JobError
+from beam_jobs.errors import JobError, option
 from beam_jobs.job.user_function import UserFunction
 from transforms.features.specs import FeatureSpec
 
@@ -28,6 +29,7 @@ def definition_of(job: Job, spec: FeatureSpec) -> dict[str, Any]:
         "alphabet",
         "depth",
         "decode",
+        "scale_by",
     }
     definition = feature.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
     # These have several spellings, or come from the data.
@@ -41,6 +43,7 @@ def definition_of(job: Job, spec: FeatureSpec) -> dict[str, Any]:
         "fill": None if spec.fill is None else str(spec.fill),
         "alphabet": spec.grammar and dict(spec.grammar.channels),
         "depth": spec.grammar and spec.grammar.depth,
+        "scale_by": list(spec.series_inputs) or None,
     }
     return definition | {key: value for key, value in settled.items() if value is not None}
 
@@ -52,6 +55,12 @@ def check_reuse(
     folder: str,
     earlier: Manifest,
 ) -> None:
+    if not earlier.transform_sha256:
+        raise JobError(
+            f"{folder} had no rows to fit a transform on, so there is none to reuse. Name a "
+            "dataset that has rows, or leave out transform.reuse to fit a new one."
+        )
+    tokens.check_same(job, earlier)
     fitted = read_statistics(storage.join(folder, earlier.statistics))
     theirs = {name: entry.definition for name, entry in fitted.items()}
     ours = {spec.name: definition_of(job, spec) for spec in specs}
@@ -72,7 +81,8 @@ def check_reuse(
                 [
                     f"The features no longer match the transform of {folder}:",
                     *lines[:_DIFFERENCES_SHOWN],
-                    "Restore them, or leave out --after and transform.reuse to fit a new one.",
+                    f"Restore them, or leave out {option('after', '...')} and transform.reuse "
+                    "to fit a new one.",
                 ]
             )
         )

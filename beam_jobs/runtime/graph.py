@@ -1,109 +1,123 @@
 """The fitted tf.Transform graph on a worker: loaded once, and fed from blocks."""
 
+import json
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from beam_jobs import blocks
-from beam_jobs.blocks import archives
+from beam_jobs import blocks, storage
+from beam_jobs.blocks import archives, features
 from beam_jobs.dataset import statistics
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
-from transforms.arrays.text import flat_bytes
-from transforms.features.specs import MISSING_TEXT, FeatureSpec, flag_name
+from transforms.features.specs import MISSING_TEXT, FeatureSpec, flag_name, length_name
+from transforms.features.tables import text_tensor
 
 TRANSFORM = "transform"
 SERVING = "serving"
 SAVED_MODEL = "transform_fn"  # where tf.Transform keeps the graph inside its output
-
-
-class SavedTransform:
-    """A SavedModel that tf.Transform wrote."""
-
-    def __init__(self, folder: str) -> None:
-        with tf.device("CPU"):
-            self.model = tf.saved_model.load(folder)
-        self._function = self.model.transform_fn
-
-    @property
-    def inputs(self) -> dict[str, tf.TensorSpec]:
-        return dict(self._function.structured_input_signature[0][0])
-
-    @property
-    def outputs(self) -> dict[str, Any]:
-        return dict(self._function.structured_outputs)
-
-    def __call__(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        return dict(self._function(dict(inputs)))
+GROUPS = "groups.json"  # the features that the graph's `stacked_fn` takes together
 
 
 class Graph:
-    def __init__(self, folder: str, transform: SavedTransform | None = None) -> None:
-        self._transform = transform or SavedTransform(os.path.join(folder, TRANSFORM, SAVED_MODEL))
-        self._no_rows = {
-            name: tf.zeros([0, *spec.shape[1:]], spec.dtype)
-            for name, spec in self._transform.inputs.items()
-        }
-        self._vocabularies: dict[str, pa.Array] = {}
-        self._statistics = statistics.read_statistics(os.path.join(folder, statistics.FILE_NAME))
+    """`specs` are the fitted ones."""
+
+    def __init__(self, folder: str, model: Any, specs: Sequence[FeatureSpec]) -> None:
+        self._model = model
+        self.specs = {spec.name: spec for spec in specs}
+        own = os.path.join(folder, TRANSFORM)
+        self._is_stacked = hasattr(model, "stacked_fn")  # which that of release 1.0 is not
+        self._groups = [[spec] for spec in specs]
+        if self._is_stacked:
+            listed = json.loads(storage.read(os.path.join(own, GROUPS)))
+            self._groups = [[self.specs[name] for name in names] for names in listed]
+        is_by_series = any(spec.series_inputs for spec in specs)
+        self.series_keys = statistics.read_series(own)[statistics.KEY] if is_by_series else None
 
     def apply(self, run: Run, table: pa.Table) -> dict[str, np.ndarray]:
-        if run.user_function:  # it may read any feature, and use any kind of operation
-            return self._call(_raw_tensors(table, run.specs), executor=None)
+        """What is stored for these rows, but for the features that are merely copied."""
         # Our own features are independent of each other, so each may have rows of its own: none
-        # if it is merely copied, and for a vocabulary only the distinct values.
-        tensors = dict(self._no_rows)
+        # if it is copied, and for a vocabulary only the distinct values.
+        is_own = not run.user_function
+        inputs: dict[str, tf.Tensor] = {}
         rows: dict[str, np.ndarray] = {}
-        for spec in run.specs:
-            if spec.has_vocabulary and not spec.raw_shape:
-                distinct = blocks.column(table, feature_column(spec.name)).dictionary_encode(
-                    "encode"
-                )
-                tensors[spec.name] = _text_tensor(distinct.dictionary, (-1,))
-                names = [spec.name, *[flag_name(spec.name)] * spec.flag_missing]
-                rows |= dict.fromkeys(names, distinct.indices.to_numpy())
-            elif not spec.is_copied:
-                tensors |= _raw_tensors(table, [spec])
+        for group in self._groups:
+            first = group[0]
+            if is_own and first.is_copied:
+                inputs[first.name] = tf.zeros([len(group), 0, *first.raw_shape], first.raw_dtype)
+            elif is_own and first.has_vocabulary and not first.raw_shape:
+                inputs[first.name], places = _distinct_text(table, group)
+                rows |= places
+            else:
+                inputs |= _raw_tensors(table, group)
+        keys = [text_tensor(column) for column in features.key_columns(run, table)]
         # Each worker has a core already, so handing operations to other threads only costs time.
-        outputs = self._call(tensors, executor="SINGLE_THREADED_EXECUTOR")
+        # The user's function may use operations that need them.
+        executor = "SINGLE_THREADED_EXECUTOR" if is_own else None
+        with tf.device("CPU"), tf.experimental.function_executor_type(executor):
+            outputs = self._call(inputs, keys)
         return outputs | {name: outputs[name].take(each, axis=0) for name, each in rows.items()}
 
-    def _call(self, inputs: Mapping[str, tf.Tensor], executor: str | None) -> dict[str, np.ndarray]:
-        with tf.experimental.function_executor_type(executor):
-            return {name: np.asarray(value) for name, value in self._transform(inputs).items()}
+    def _call(self, inputs: dict[str, tf.Tensor], keys: list[tf.Tensor]) -> dict[str, np.ndarray]:
+        if not self._is_stacked:
+            results = self._model.transform_fn({name: each[0] for name, each in inputs.items()})
+            return {name: np.asarray(each) for name, each in results.items()}
+        outputs = {n: np.asarray(each) for n, each in self._model.stacked_fn(inputs, keys).items()}
+        for group in self._groups:
+            for names in zip(*(spec.outputs for spec in group), strict=True):
+                outputs.update(zip(names, outputs[names[0]], strict=True))
+        return outputs
 
-    def vocabulary(self, feature: str) -> pa.Array:
-        if feature not in self._vocabularies:
-            tokens = self._statistics[feature].tokens
-            self._vocabularies[feature] = pa.array(tokens, pa.large_binary())
-        return self._vocabularies[feature]
+
+def _text(arrays: Sequence[pa.Array], shape: tuple[int, ...]) -> tf.Tensor:
+    text = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
+    values = text_tensor(text.fill_null(MISSING_TEXT) if text.null_count else text)
+    return tf.reshape(values, [len(arrays), -1, *shape])
 
 
-def _raw_tensors(table: pa.Table, specs: Sequence[FeatureSpec]) -> dict[str, tf.Tensor]:
+def _distinct_text(
+    table: pa.Table, group: Sequence[FeatureSpec]
+) -> tuple[tf.Tensor, dict[str, np.ndarray]]:
+    """Each feature's distinct values, padded to one length, and each row's place among them."""
+    encoded = [
+        blocks.column(table, feature_column(s.name)).dictionary_encode("encode") for s in group
+    ]
+    length = max(len(each.dictionary) for each in encoded)
+    padded = [
+        pa.concat_arrays(
+            [each.dictionary, pa.nulls(length - len(each.dictionary), pa.large_binary())]
+        )
+        for each in encoded
+    ]
+    places = {
+        name: each.indices.to_numpy()
+        for spec, each in zip(group, encoded, strict=True)
+        for name in spec.outputs
+    }
+    return _text(padded, ()), places
+
+
+def _raw_tensors(table: pa.Table, group: Sequence[FeatureSpec]) -> dict[str, tf.Tensor]:
+    first, columns = group[0], [feature_column(spec.name) for spec in group]
+    shape = (len(group), table.num_rows, *first.raw_shape)
     tensors = {}
-    for spec in specs:
-        name, shape = feature_column(spec.name), (table.num_rows, *spec.raw_shape)
-        if spec.raw_dtype == "string":
-            tensors[spec.name] = _text_tensor(blocks.elements(table, name), shape)
-            continue
-        values, missing = blocks.numbers(table, name)
-        tensors[spec.name] = tf.constant(values.reshape(shape))
-        if spec.takes_flag:
-            flags = np.zeros(shape, bool) if missing is None else missing.reshape(shape)
-            tensors[flag_name(spec.name)] = tf.constant(flags)
-    return tensors
-
-
-def _text_tensor(text: pa.Array, shape: tuple[int, ...]) -> tf.Tensor:
-    """Cut from one long string, since a Python object for each value would hold the GIL."""
-    data, bounds = flat_bytes(text.fill_null(MISSING_TEXT) if text.null_count else text)
-    values = tf.raw_ops.Substr(input=data.tobytes(), pos=bounds[:-1], len=np.diff(bounds))
-    return values if len(shape) == 1 else tf.reshape(values, shape)
+    if first.max_length:
+        tensors[length_name(first.name)] = tf.constant(features.lengths(table, first)[None])
+    if first.raw_dtype == "string":
+        text = [blocks.elements(table, name) for name in columns]
+        return tensors | {first.name: _text(text, first.raw_shape)}
+    values, missing = zip(*(blocks.numbers(table, name) for name in columns), strict=True)
+    if first.takes_flag:
+        none = np.zeros(values[0].shape, bool)
+        flags = np.stack([none if each is None else each for each in missing])
+        tensors[flag_name(first.name)] = tf.constant(flags.reshape(shape))
+    stacked = values[0] if len(group) == 1 else np.stack(values)
+    return tensors | {first.name: tf.constant(stacked.reshape(shape))}
 
 
 _lock = threading.Lock()
@@ -120,7 +134,9 @@ def load_graph(run: Run, archive: str) -> Graph:
     with _lock:
         graph = _latest.get(archive)
         if graph is None:
-            with archives.unpacked(run, archive) as folder:
-                graph = Graph(folder)
+            with archives.unpacked(run, archive) as folder, tf.device("CPU"):
+                model = tf.saved_model.load(os.path.join(folder, TRANSFORM, SAVED_MODEL))
+                learned = statistics.read_statistics(os.path.join(folder, statistics.FILE_NAME))
+                graph = Graph(folder, model, [learned[s.name].restore(s) for s in run.specs])
             keep(archive, graph)
         return graph

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from transforms.features.preprocessing import Tensors, plain_text
+from transforms.features.encodings.plain import plain_text
+from transforms.features.preprocessing import Tensors
 from transforms.features.specs import FeatureSpec
 
 # Keeps the function's result from being empty, which tf.Transform refuses.

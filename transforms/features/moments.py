@@ -3,9 +3,13 @@
 Values are measured from their minimum, in float64, so that a large offset costs no precision.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+
+SUMMARY = ("mean", "deviation", "min", "max")
 
 _SLICE_VALUES = 1 << 17  # keeps the float64 copies in the CPU's cache
 
@@ -17,6 +21,16 @@ class Moments:
     high: np.ndarray
     mean_above_low: np.ndarray
     squares: np.ndarray  # summed squared distances from the mean
+
+    @classmethod
+    def of_summary(cls, summary: Mapping[str, Any]) -> "Moments":
+        """As far as `summary` has kept them, which is enough to undo a scale."""
+        mean, deviation, low, high = (np.asarray(summary[part]) for part in SUMMARY)
+        return cls(np.ones(mean.shape, np.int64), low, high, mean - low, deviation**2)
+
+    @property
+    def summary(self) -> dict[str, np.ndarray]:
+        return dict(zip(SUMMARY, (self.mean, self.deviation, self.low, self.high), strict=True))
 
     @property
     def mean(self) -> np.ndarray:
@@ -44,6 +58,46 @@ class Moments:
             squares = self.squares + other.squares + step * step * self.count * share
         return Moments(count, low, np.maximum(self.high, other.high), mine + step * share, squares)
 
+    def take(self, rows: np.ndarray) -> "Moments":
+        return Moments(*(part[rows] for part in vars(self).values()))
+
+    def pool(self, starts: np.ndarray) -> "Moments":
+        """Merges each run of rows, from one of `starts` to the next, into one row."""
+        lengths = np.diff(starts, append=len(self.count))
+        count, low = np.add.reduceat(self.count, starts), np.minimum.reduceat(self.low, starts)
+        with np.errstate(all="ignore"):
+            above = _above(self.low, low.repeat(lengths, axis=0)) + self.mean_above_low
+            above[self.count == 0] = 0
+            mean = np.add.reduceat(above * self.count, starts) / np.maximum(count, 1)
+            above -= mean.repeat(lengths, axis=0)
+            squares = np.add.reduceat(self.squares + above * above * self.count, starts)
+        return Moments(count, low, np.maximum.reduceat(self.high, starts), mean, squares)
+
+    def across(self, places: int) -> "Moments":
+        """Merges the `places` equal parts of the last axis, and gives each of them the result."""
+        shape = self.count.shape
+        rows = Moments(*(part.reshape(-1, shape[-1] // places) for part in vars(self).values()))
+        pooled = rows.pool(np.arange(0, len(rows.count), places))
+        return Moments(*(a.repeat(places, axis=0).reshape(shape) for a in vars(pooled).values()))
+
+    def or_else(self, overall: "Moments") -> "Moments":
+        """With `overall` wherever nothing was counted, and as a last row."""
+        pairs = zip(vars(self).values(), vars(overall).values(), strict=True)
+        return Moments(*(np.vstack([np.where(self.count > 0, a, b), b]) for a, b in pairs))
+
+
+def measure_runs(values: np.ndarray, missing: np.ndarray | None, starts: np.ndarray) -> Moments:
+    """`measure` for each run of rows.
+
+    >>> measure_runs(np.array([[4], [8], [1]]), None, np.array([0, 2])).mean.tolist()
+    [[6.0], [1.0]]
+    """
+    values, lowest, highest = _widened(values)
+    present = np.ones(values.shape, bool) if missing is None else ~missing
+    low, high = np.where(present, values, highest), np.where(present, values, lowest)
+    zeros = np.zeros(values.shape)
+    return Moments(present.astype(np.int64), low, high, zeros, zeros).pool(starts)
+
 
 def measure(values: np.ndarray, missing: np.ndarray | None) -> Moments:
     """The moments of each column of `[rows, elements]` values, leaving out the missing ones.
@@ -61,10 +115,8 @@ def measure(values: np.ndarray, missing: np.ndarray | None) -> Moments:
 
 
 def _measure(values: np.ndarray, missing: np.ndarray | None) -> Moments:
-    is_float = values.dtype.kind == "f"
-    values = values.astype(np.float64 if is_float else np.int64)
-    lowest, highest = (-np.inf, np.inf) if is_float else (-(2**63), 2**63 - 1)
-    present = np.True_ if missing is None else ~missing
+    values, lowest, highest = _widened(values)
+    present = True if missing is None else ~missing
     count = np.full(values.shape[1], len(values)) if missing is None else present.sum(axis=0)
     low = values.min(axis=0, where=present, initial=highest)
     high = values.max(axis=0, where=present, initial=lowest)
@@ -74,6 +126,13 @@ def _measure(values: np.ndarray, missing: np.ndarray | None) -> Moments:
         above -= mean
         squares = np.square(above, out=above).sum(axis=0, where=present)
     return Moments(count, low, high, mean, squares)
+
+
+def _widened(values: np.ndarray) -> tuple[np.ndarray, float, float]:
+    """As float64 or int64, with the least and the greatest that this holds."""
+    if values.dtype.kind == "f":
+        return values.astype(np.float64), -np.inf, np.inf
+    return values.astype(np.int64), -(2**63), 2**63 - 1
 
 
 def _above(values: np.ndarray, low: np.ndarray) -> np.ndarray:

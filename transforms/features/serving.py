@@ -1,70 +1,85 @@
 """The serving graph: decodes raw inputs, applies the fitted transform and expands the one-hots."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import tensorflow as tf
 
 from transforms.features import decoding
-from transforms.features.preprocessing import Tensors
-from transforms.features.specs import MISSING_TEXT, FeatureSpec, flag_name
+from transforms.features.preprocessing import Tensors, series_inputs, unstack
+from transforms.features.specs import MISSING_TEXT, FeatureSpec, Form, flag_name, length_name
+from transforms.features.tables import Specs, group_alike
 
 
-def signatures(specs: Sequence[FeatureSpec]) -> dict[str, dict[str, tf.TensorSpec]]:
+def signatures(specs: Specs) -> dict[str, dict[str, tf.TensorSpec]]:
     """The inputs of each serving signature."""
-    values: dict[str, tf.TensorSpec] = {}
+    values = dict.fromkeys(series_inputs(specs), tf.TensorSpec([None], tf.string))
     text_flags: dict[str, tf.TensorSpec] = {}
     integer_flags: dict[str, tf.TensorSpec] = {}
     for spec in specs:
-        shape = [None] if spec.decode else [None, *spec.raw_shape]
-        dtype = "string" if spec.decode else spec.raw_dtype
-        values[spec.name] = tf.TensorSpec(shape, dtype)
-        flag = {flag_name(spec.name): tf.TensorSpec(shape, tf.bool)}
-        if dtype == "string":
-            text_flags |= flag
-        elif spec.takes_flag:
-            integer_flags |= flag
+        form = Form("string", ()) if spec.decode else spec.inputs[spec.name]
+        shape = [None, None, *form.shape[1:]] if spec.max_length else [None, *form.shape]
+        values[spec.name] = tf.TensorSpec(shape, form.dtype)
+        if spec.max_length:
+            values[length_name(spec.name)] = tf.TensorSpec([None], tf.int64)
+        if form.dtype == "string" or spec.takes_flag:
+            flags = integer_flags if spec.takes_flag else text_flags
+            flags[flag_name(spec.name)] = tf.TensorSpec(shape, tf.bool)
     result = {"serving_default": values, "with_missing": values | text_flags}
     if integer_flags:
         result["with_missing_integers"] = values | text_flags | integer_flags
     return result
 
 
-def serve(
-    given: Tensors, specs: Sequence[FeatureSpec], transform: Callable[[Tensors], Tensors]
-) -> dict[str, tf.Tensor]:
-    """The features as `load` gives them."""
-    inputs = {}
-    for spec in specs:
-        values, flag = given[spec.name], flag_name(spec.name)
-        if flag in given and values.dtype == tf.string:
-            values = tf.where(given[flag], MISSING_TEXT, values)
-        inputs[spec.name] = _decode(values, spec)
-        if spec.takes_flag:
-            inputs[flag] = given[flag] if flag in given else tf.zeros_like(values, tf.bool)
-    outputs = dict(transform(inputs))
-    for spec in specs:
-        outputs[spec.name] = _expand(outputs[spec.name], spec)
-        if spec.flag_missing:
-            outputs[flag_name(spec.name)] = tf.cast(outputs[flag_name(spec.name)], tf.bool)
-    return outputs
+class Server:
+    """Make it outside the serving graph, in which `==` would not compare the values of tensors."""
+
+    def __init__(self, specs: Specs) -> None:
+        self._groups, self._keys = group_alike(specs), series_inputs(specs)
+        self._decoders = {g[0].name: _trace_decoder(g) for g in self._groups if g[0].decode}
+
+    def serve(self, given: Tensors, stacked_fn: Callable[..., Tensors]) -> dict[str, tf.Tensor]:
+        """The features as `load` gives them."""
+        inputs = {name: v for group in self._groups for name, v in _inputs(given, group).items()}
+        inputs |= {name: decode(inputs[name]) for name, decode in self._decoders.items()}
+        outputs = dict(stacked_fn(inputs, [given[name] for name in self._keys]))
+        for group in self._groups:
+            spec = group[0]
+            expanded = spec.expand(outputs[spec.name])
+            outputs[spec.name] = tf.reshape(expanded, [len(group), -1, *spec.loaded_shape])
+        return unstack(outputs, self._groups)
 
 
-def _decode(values: tf.Tensor, spec: FeatureSpec) -> tf.Tensor:
-    if spec.decode == "raw":
-        return decoding.decode_raw(values, spec.raw_dtype, spec.raw_shape)
-    if spec.decode == "image":
-        decode = functools.partial(decoding.decode_image, shape=spec.raw_shape, resize=spec.resize)
-        pixels = tf.TensorSpec(spec.raw_shape, tf.uint8)
-        return tf.map_fn(
-            tf.autograph.experimental.do_not_convert(decode), values, fn_output_signature=pixels
-        )
-    return values
+def _trace_decoder(group: Specs) -> Callable[[tf.Tensor], tf.Tensor]:
+    spec = group[0]
+
+    def decode(packed: tf.Tensor) -> tf.Tensor:
+        assert spec.decode
+        flat = tf.reshape(packed, [-1])
+        values = decoding.decode(flat, spec.decode, spec.raw_dtype, spec.raw_shape, spec.resize)
+        return tf.reshape(values, [len(group), -1, *spec.raw_shape])
+
+    form = tf.TensorSpec([len(group), None], tf.string)
+    return tf.function(decode, autograph=False).get_concrete_function(form)
 
 
-def _expand(stored: tf.Tensor, spec: FeatureSpec) -> tf.Tensor:
-    if spec.stores_one_hot_as_index:
-        return tf.reshape(tf.one_hot(stored, spec.depth), [-1, *spec.loaded_shape])
-    if spec.loaded_dtype == "float64":
-        return tf.bitcast(stored, tf.float64)
-    return tf.cast(stored, spec.loaded_dtype)
+def _inputs(given: Tensors, group: Specs) -> dict[str, tf.Tensor]:
+    spec, flag = group[0], flag_name(group[0].name)
+    values, flags = tf.stack([given[each.name] for each in group]), None
+    if flag in given and (spec.takes_flag or values.dtype == tf.string):
+        flags = tf.stack([given[flag_name(each.name)] for each in group])
+        if values.dtype == tf.string:
+            values = tf.where(flags, MISSING_TEXT, values)
+    inputs = {spec.name: values}
+    if spec.takes_flag:
+        inputs[flag] = tf.zeros_like(values, tf.bool) if flags is None else flags
+    if spec.max_length:
+        inputs = {name: _to_length(each, spec) for name, each in inputs.items()}
+        width = tf.shape(values, tf.int64)[2]
+        inputs[length_name(spec.name)] = tf.minimum(given[length_name(spec.name)], width)[None]
+    return inputs
+
+
+def _to_length(lists: tf.Tensor, spec: FeatureSpec) -> tf.Tensor:
+    shape = [1, tf.shape(lists)[1], *spec.raw_shape]
+    padded = tf.concat([lists, tf.zeros(shape, lists.dtype)], axis=2)
+    return tf.reshape(padded[:, :, : spec.max_length], shape)

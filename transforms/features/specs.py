@@ -1,42 +1,92 @@
-"""A feature as the graph sees it: what comes in, what is done to it, and what was learned."""
+"""What every encoding has to say about a feature. The encodings themselves are in `encodings/`."""
 
+import dataclasses
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from transforms.features.grammar import Grammar
 from transforms.features.moments import Moments
 
+if TYPE_CHECKING:
+    from transforms.features.tables import Stack
+
+Tensor = Any  # a tf.Tensor. Only graph code imports TensorFlow, and only when it is called.
+
 # A string tensor has no null, so missing text travels as bytes that never occur in UTF-8.
 MISSING_TEXT = b"\xff\xfe\xfd\xfc\xfb\xfa\xf9\xf8"
+MADE_UP_FILLS = ("mean", "previous")
 
 
 def flag_name(feature: str) -> str:
     return f"{feature}_missing"
 
 
-@dataclass(frozen=True)
+def length_name(feature: str) -> str:
+    return f"{feature}_length"
+
+
+class Form(NamedTuple):
+    """The type and shape of one row's value."""
+
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class FeatureSpec:
-    name: str
-    raw_dtype: str  # of the graph's input
-    raw_shape: tuple[int, ...]
-    dtype: str  # of the result, unless that is scaled or encoded
+    """A feature: what comes in, what is done to it, and what was learned for it.
+
+    A subclass gives what its options fix. The name and the raw form are added once the input is
+    known, and the vocabulary or the moments once it is fitted.
+    """
+
+    encode: ClassVar[str | None] = None  # its name in the job file
+    source: ClassVar[str] = "text"  # what it reads: "text", "number" or "time"
+    keys: ClassVar[tuple[str, ...]] = ()  # of the job file, apart from those of every feature
+    idle_keys: ClassVar[tuple[str, ...]] = ()  # accepted, but without effect
+    takes_one_text: ClassVar[bool] = False  # for each row, and never a list
+    has_vocabulary: ClassVar[bool] = False
+    warns_of_missing: ClassVar[bool] = False  # where a missing value looks like a real one
+
+    name: str = ""
+    raw_dtype: str = "string"  # of the graph's input
+    raw_shape: tuple[int, ...] = ()
+    dtype: str = "string"  # of the value, before any scaling or encoding
     shape: tuple[int, ...] | None = None  # that an encoding is reshaped to
     decode: str | None = None
     resize: bool = False
-    scale: str | None = None
     fill: float | int | str | None = None
     flag_missing: bool = False
-    encode: str | None = None
-    is_dense: bool = False
-    separator: str = ","
-    oov_buckets: int = 1
+    max_length: int | None = None
+    is_dense: bool = False  # whether a one-hot is stored as such
+    separator: str | None = None
     grammar: Grammar | None = None
+    series_inputs: tuple[str, ...] = ()  # the text inputs whose keys have statistics of their own
     vocabulary: tuple[bytes, ...] | None = None  # given, or learned
-    moments: Moments | None = None  # learned
+    moments: Moments | None = None
+    series_moments: Moments | None = None  # a row for each key, and a last one for all other keys
+
+    # Options
+
+    @classmethod
+    def settings(cls, options: Any) -> dict[str, Any]:
+        """This encoding's own fields, from a feature of the job file."""
+        return {}
+
+    def problems(self) -> Iterator[str]:
+        """Why its options cannot go together."""
+        yield from ()
 
     @property
-    def has_vocabulary(self) -> bool:
-        return self.encode not in (None, "positional")
+    def encodes_text(self) -> bool:
+        return self.encode is not None and self.source == "text"
+
+    # Fitting
 
     @property
     def learns_vocabulary(self) -> bool:
@@ -44,36 +94,40 @@ class FeatureSpec:
 
     @property
     def needs_moments(self) -> bool:
-        return self.scale in ("z_score", "min_max") or self.fill == "mean"
+        return self.fill in MADE_UP_FILLS
 
     @property
-    def takes_flag(self) -> bool:
-        """An integer has no NaN, so whether it is missing is an input of its own."""
-        return self.fill is not None and not self.raw_dtype.startswith("float")
+    def learns(self) -> bool:
+        return self.learns_vocabulary or self.needs_moments
+
+    def tokens_of(self, text: pa.Array) -> pa.Array:
+        """What a vocabulary counts in these values."""
+        return text
+
+    def find_unknown(self, text: pa.Array, stored: np.ndarray) -> np.ndarray:
+        """Which rows of `stored` have a value that is outside the vocabulary."""
+        return np.zeros(len(stored), bool)
+
+    # Stored form
 
     @property
-    def is_copied(self) -> bool:
-        """Whether the result is the raw value itself."""
-        changes = self.scale or self.encode or self.fill is not None or self.flag_missing
-        return not changes and self.raw_dtype == self.dtype
+    def index_depth(self) -> int | None:
+        """If indices are stored, the one that means "nothing here"."""
+        return None
 
     @property
-    def depth(self) -> int:
-        """Slots of an encoding."""
-        if self.grammar:
-            return self.grammar.depth
-        return len(self.vocabulary or ()) + self.oov_buckets
+    def buckets(self) -> int | None:
+        """If categories are stored, how many there are."""
+        return None if self.index_depth is None else self.index_depth + 1
 
     @property
-    def index_shape(self) -> tuple[int, ...]:
-        """Shape of an encoding, less its last axis of slots."""
-        return (self.grammar.positions,) if self.grammar else self.raw_shape
+    def slots(self) -> int:
+        """The length of the last axis of a one-hot; 0 for anything else."""
+        return 0
 
     @property
     def natural_shape(self) -> tuple[int, ...]:
-        if self.encode in (None, "index"):
-            return self.raw_shape
-        return (*self.index_shape, self.depth)
+        return self.raw_shape
 
     @property
     def loaded_shape(self) -> tuple[int, ...]:
@@ -81,18 +135,121 @@ class FeatureSpec:
 
     @property
     def loaded_dtype(self) -> str:
-        if self.encode == "index":
-            return "int64"
-        return "float32" if self.encode or self.scale else self.dtype
-
-    @property
-    def stores_one_hot_as_index(self) -> bool:
-        return self.encode in ("one_hot", "positional") and not self.is_dense
+        return "float32" if self.encode else self.dtype
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
-        return self.index_shape if self.stores_one_hot_as_index else self.loaded_shape
+        return self.loaded_shape
+
+    @property
+    def stored_dtype(self) -> str:
+        return self.loaded_dtype if self.index_depth is None else "int64"
 
     @property
     def raw_size(self) -> int:
         return math.prod(self.raw_shape)
+
+    # Graph
+
+    @property
+    def takes_flag(self) -> bool:
+        """An integer has no NaN, so whether it is missing is an input of its own."""
+        return self.fill is not None and not self.raw_dtype.startswith("float")
+
+    @property
+    def inputs(self) -> dict[str, Form]:
+        return self._with_companions(Form(self.raw_dtype, self.raw_shape), self.takes_flag)
+
+    @property
+    def outputs(self) -> dict[str, Form]:
+        return self._with_companions(Form(self.stored_dtype, self.stored_shape), self.flag_missing)
+
+    def _with_companions(self, form: Form, has_flag: bool) -> dict[str, Form]:
+        forms = {self.name: form}
+        if has_flag:
+            forms[flag_name(self.name)] = Form("bool", self.raw_shape)
+        if self.max_length:
+            forms[length_name(self.name)] = Form("int64", ())
+        return forms
+
+    @property
+    def is_copied(self) -> bool:
+        """Whether the result is the raw value itself."""
+        return False
+
+    @property
+    def likeness(self) -> object:
+        """Equal for features that the same operations can transform together."""
+        if self.max_length:  # each list comes to the serving model with a width of its own
+            return self.name
+        learned: dict[str, Any] = dict.fromkeys(("vocabulary", "moments", "series_moments"))
+        return dataclasses.replace(self, name="", **learned), self.slots, self.index_depth
+
+    def parameters(self, moments: Moments) -> tuple[np.ndarray, ...]:
+        """What the graph needs of the moments."""
+        return ()
+
+    def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
+        """`[features, batch, *raw_shape]` values of like features to what is stored for them."""
+        return values
+
+    def expand(self, stored: Tensor) -> Tensor:
+        """What is stored to what is loaded, but for its shape."""
+        return stored
+
+    # Inverse and display
+
+    def invert(self, loaded: np.ndarray, series: np.ndarray | None = None) -> np.ndarray:
+        """`[rows, *natural_shape]` values, or a model's guesses of them, to what the input said.
+
+        `series` has each row's place in `series_moments`.
+        """
+        return loaded
+
+    def of_times(self, microseconds: np.ndarray) -> np.ndarray | None:
+        """What is loaded for these times, if the feature follows from a time alone."""
+        return None
+
+    def words(self, loaded: np.ndarray) -> str:
+        """One row in words."""
+        return ", ".join(map(str, self.invert(loaded.reshape(1, *self.natural_shape)).flat))
+
+    def explain(self, loaded: np.ndarray) -> str:
+        """`words`, and where they are in the row."""
+        return self.words(loaded)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneHotSpec(FeatureSpec):
+    """Loads as one-hots, which are stored as their indices unless `store: dense`."""
+
+    @property
+    def index_shape(self) -> tuple[int, ...]:
+        return self.raw_shape
+
+    @property
+    def index_depth(self) -> int | None:
+        return None if self.is_dense else self.slots
+
+    @property
+    def natural_shape(self) -> tuple[int, ...]:
+        return (*self.index_shape, self.slots)
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return self.loaded_shape if self.is_dense else self.index_shape
+
+    def store(self, indices: Tensor) -> Tensor:
+        return self._one_hot(indices) if self.is_dense else indices
+
+    def expand(self, stored: Tensor) -> Tensor:
+        return stored if self.is_dense else self._one_hot(stored)
+
+    def _one_hot(self, indices: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        return tf.one_hot(indices, self.slots)
+
+    def strongest(self, loaded: np.ndarray) -> np.ndarray:
+        """The index of each one-hot; one past the last where it is all zeros."""
+        return np.where(loaded.any(axis=-1), loaded.argmax(axis=-1), self.slots)

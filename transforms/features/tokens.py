@@ -1,30 +1,78 @@
-"""The tokens of text columns, counted with Arrow so that tf.Transform sees each once per block.
+"""Counts and ranks the tokens of vocabularies, and joins series keys, with Arrow.
 
-All features share one vocabulary analyzer and one lookup table, since each of those takes about a
-second to set up. A prefix on every token tells the features apart.
+All features share one table of counts and one lookup table. A prefix on every token tells them
+apart.
 """
 
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-PREFIX_LENGTH = 6
+KEY_SEPARATOR = b"\xff"  # between the columns of a series key; it never occurs in UTF-8
+
+_PREFIX_LENGTH = 6
+_RANKING = [("count", "descending"), ("token", "descending")]
 
 
 def prefix(feature_number: int) -> bytes:
-    return b"%0*d" % (PREFIX_LENGTH, feature_number)
+    return b"%0*d" % (_PREFIX_LENGTH, feature_number)
 
 
-def split_tokens(text: pa.Array, separator: str) -> tuple[pa.Array, pa.Array]:
-    """The non-empty tokens of multi-hot values, and the row of each."""
-    lists = pc.split_pattern(text, separator.encode())
-    tokens = pc.list_flatten(lists)
-    is_token = pc.greater(pc.binary_length(tokens), 0)
-    return tokens.filter(is_token), pc.list_parent_indices(lists).filter(is_token)
+def _join(*parts: pa.Array | bytes, separator: bytes = b"") -> pa.Array:
+    arguments = (
+        pa.scalar(part, pa.large_binary()) if isinstance(part, bytes) else part
+        for part in (*parts, separator)
+    )
+    return pc.binary_join_element_wise(*arguments)
 
 
-def count_tokens(tokens: pa.Array, feature_number: int) -> pa.Table:
-    """Each distinct token behind its feature's prefix, with its count."""
-    counted = tokens.drop_null().value_counts()
-    marks = [pa.scalar(mark, pa.large_binary()) for mark in (prefix(feature_number), b"")]
-    prefixed = pc.binary_join_element_wise(marks[0], counted.field("values"), marks[1])
-    return pa.table({"token": prefixed, "count": counted.field("counts")})
+def prefixed(tokens: pa.Array, feature_number: int) -> pa.Array:
+    return _join(prefix(feature_number), tokens)
+
+
+def unprefixed(tokens: pa.Array) -> pa.Array:
+    return pc.binary_replace_slice(tokens, 0, _PREFIX_LENGTH, b"")
+
+
+def join_keys(columns: Sequence[pa.Array]) -> pa.Array:
+    return _join(*(each.fill_null(b"") for each in columns), separator=KEY_SEPARATOR)
+
+
+def key_text(joined: bytes) -> str:
+    return ", ".join(repr(part.decode(errors="replace")) for part in joined.split(KEY_SEPARATOR))
+
+
+def count(tokens: pa.Array, feature_number: int) -> pa.Table:
+    """Each distinct token, behind its feature's prefix, with its count."""
+    values, counts = tokens.drop_null().value_counts().flatten()
+    features = np.full(len(values), feature_number, np.int32)
+    return pa.table(
+        {"feature": features, "token": prefixed(values, feature_number), "count": counts}
+    )
+
+
+def add_up(counted: pa.Table) -> pa.Table:
+    """With each token once."""
+    tokens = counted["token"].combine_chunks().dictionary_encode()
+    places = tokens.indices.to_numpy()
+    features, counts = (np.zeros(len(tokens.dictionary), dtype) for dtype in (np.int32, np.int64))
+    features[places] = counted["feature"].to_numpy()
+    np.add.at(counts, places, counted["count"].to_numpy())
+    return pa.table({"feature": features, "token": tokens.dictionary, "count": counts})
+
+
+def by_feature(counted: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+    features = counted["feature"].to_numpy()
+    order = np.argsort(features, kind="stable")
+    numbers, starts = np.unique(features[order], return_index=True)
+    for number, rows in zip(numbers.tolist(), np.split(order, starts[1:]), strict=False):
+        yield number, counted.take(rows)
+
+
+def rank(counted: pa.Table, most: int | None = None) -> pa.Table:
+    """The most frequent first, and ties in reverse byte order, as `tft.vocabulary` has them."""
+    if most is not None and most < counted.num_rows // 16:
+        return counted.take(pc.select_k_unstable(counted, most, _RANKING))
+    return counted.take(pc.sort_indices(counted, _RANKING)[:most])

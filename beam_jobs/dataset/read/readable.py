@@ -1,17 +1,27 @@
-"""From a row's loaded values back to what the input said: strings, times and raw units."""
+"""From loaded values, or a model's guesses of them, back to strings, times and raw units."""
 
-import itertools
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_jobs import config, storage
+from beam_jobs.dataset import statistics, tokens
 from beam_jobs.dataset.manifest import Feature, Manifest
-from beam_jobs.dataset.statistics import Statistics, read_statistics
-from transforms.features.grammar import Grammar
+from beam_jobs.dataset.statistics import Statistics
+from beam_jobs.errors import JobError, suggest
+from transforms.features.specs import FeatureSpec
+from transforms.features.tokens import join_keys
 
-MISSING = "(missing)"
-UNKNOWN = "(out of vocabulary)"
+SeriesKeys = Callable[[np.ndarray], Sequence[Sequence[str]]]  # the key of each series id
+
+_FUTURE = "future_"
 
 
 def describe_feature(feature: Feature) -> str:
@@ -27,57 +37,137 @@ def describe_feature(feature: Feature) -> str:
 class Decoder:
     """Undoes one feature's transform, as far as that can be done."""
 
+    name: str
     feature: Feature
     settings: config.Feature  # the defaults for a flag, or an output of a preprocessing_fn
     learned: Statistics
+    read_series: Callable[[], pa.Table]
 
-    def slots(self, loaded: np.ndarray) -> list[list[int]]:
-        """For each value of an encoded row, or each position of its string, the slots set."""
-        grammar = self.settings.grammar
-        size = self.feature.vocabulary_size or 0
-        depth = grammar.depth if grammar else size + self.settings.oov_buckets
-        if self.feature.encoding == "index":
-            return [[slot] if slot < depth else [] for slot in np.ravel(loaded).tolist()]
-        return [np.flatnonzero(hot).tolist() for hot in np.reshape(loaded, (-1, depth))]
+    @functools.cached_property
+    def spec(self) -> FeatureSpec:
+        shape = self.learned.definition.get("raw_shape", ())
+        raw_shape = tuple(shape) if self.learned.definition else self.feature.shape
+        spec = self.learned.restore(
+            dataclasses.replace(self.settings.encoding, raw_shape=raw_shape)
+        )
+        if not (self.settings.scale_by and self.settings.scale and spec.moments):
+            return spec
+        by_key = statistics.series_moments(self.read_series(), self.feature.target_of or self.name)
+        return dataclasses.replace(spec, series_moments=by_key)
+
+    def decode(
+        self, values: Any, series_id: Any = None, series_keys: SeriesKeys | None = None
+    ) -> np.ndarray:
+        """`values` have the feature's shape, behind any leading axes; `series_id` has the first."""
+        spec, values = self.spec, np.asarray(values, object if self._is_text else None)
+        leading = values.shape[: max(values.ndim - len(spec.loaded_shape), 0)]
+        if values.shape[len(leading) :] != spec.loaded_shape:
+            raise JobError(
+                f"decode: the last axes of {self.name!r} must be {list(spec.loaded_shape)}, but "
+                f"the values have the shape {list(values.shape)}."
+            )
+        series = self._series(series_id, series_keys, leading) if spec.series_moments else None
+        decoded = spec.invert(values.reshape(math.prod(leading), *spec.natural_shape), series)
+        return decoded.reshape(leading + decoded.shape[1:])[()]
+
+    @property
+    def _is_text(self) -> bool:
+        return self.feature.dtype == "string"
+
+    def _series(self, ids: Any, keys_of: SeriesKeys | None, leading: tuple[int, ...]) -> np.ndarray:
+        """Each row's place in the statistics. Padding, with the id -1, takes the overall ones."""
+        if ids is None or keys_of is None:
+            raise JobError(f"decode: {self.name!r} is scaled by series, so pass `series_id` too.")
+        ids = np.asarray(ids)
+        if ids.ndim > len(leading) or any(
+            n not in (1, m) for n, m in zip(ids.shape, leading, strict=False)
+        ):
+            raise JobError(
+                f"decode: `series_id` has the shape {list(ids.shape)}, which is not how the shape "
+                f"of the values starts: {list(leading)}."
+            )
+        distinct, which = np.unique(ids, return_inverse=True)
+        places = np.full(len(distinct), -1)
+        if columns := list(zip(*keys_of(distinct[distinct >= 0]), strict=True)):
+            encoded = ([key.encode(errors="surrogateescape") for key in each] for each in columns)
+            wanted = join_keys([pa.array(each, pa.large_binary()) for each in encoded])
+            # The few wanted keys are hashed, and not the many known ones.
+            found = pc.index_in(self.read_series()[statistics.KEY], wanted).fill_null(-1).to_numpy()
+            places[found[found >= 0] + (distinct < 0).sum()] = np.flatnonzero(found >= 0)
+        rows = places[which].reshape(ids.shape + (1,) * (len(leading) - ids.ndim))
+        return np.broadcast_to(rows, leading).reshape(-1)
 
     def text(self, loaded: np.ndarray) -> str:
         """An encoded row in words, with its strings in quotes."""
-        slots = self.slots(loaded)
-        if grammar := self.settings.grammar:
-            return repr(respell(grammar, slots)) if any(slots) else "(empty or missing)"
-        known = self.learned.vocabulary or []
-        return ", ".join(
-            ", ".join(repr(known[slot]) if slot < len(known) else UNKNOWN for slot in own)
-            or MISSING
-            for own in slots
+        return self.spec.words(np.asarray(loaded))
+
+    def explain(self, loaded: np.ndarray) -> str:
+        """`text`, with the slots that are set."""
+        return self.spec.explain(np.asarray(loaded))
+
+    def is_blank(self, loaded: np.ndarray) -> bool:
+        """Whether a row has the value of padding."""
+        depth = None if self.feature.is_stored_as_index else self.feature.stored.depth
+        return not np.any(loaded if depth is None else loaded != depth)
+
+    def unscaled(
+        self, loaded: np.ndarray, series_id: Any = None, series_keys: SeriesKeys | None = None
+    ) -> np.ndarray:
+        """`decode` for scaled numbers; anything else stays as it is."""
+        return (
+            np.asarray(self.decode(loaded, series_id, series_keys))
+            if self.settings.scale
+            else loaded
         )
 
-    def unscaled(self, loaded: np.ndarray) -> np.ndarray:
-        """Values with any leading axes in the input's units, to float32's precision."""
-        scale, learned = self.settings.scale, self.learned
-        if scale is None:
-            return loaded
-        if scale == "unit":
-            return loaded.astype(np.float64) * 255
-        if scale == "z_score":
-            origin, unit = np.array(learned.mean), np.array(learned.deviation)
-        else:
-            origin = np.array(learned.min, np.float64)
-            unit = np.array(learned.max, np.float64) - origin
-        shape = self.feature.shape
-        raw = loaded * np.where(unit > 0, unit, 1).reshape(shape) + origin.reshape(shape)
-        # Rounding leaves a zero as some 1e-8 of the mean, which would read as a real value.
-        return np.where(np.abs(raw) < 2e-7 * np.abs(origin).reshape(shape), 0, raw)
+    def slots(self, loaded: np.ndarray) -> list[list[int]]:  # SHIM
+        return getattr(self.spec, "set_slots", lambda v: [np.flatnonzero(v).tolist()])(loaded)
 
 
-def read_decoders(folder: str, manifest: Manifest) -> dict[str, Decoder]:
-    statistics = read_statistics(storage.join(folder, manifest.statistics))
-    decoders = {}
-    for name, feature in manifest.features.items():
-        source = feature.target_of or name
-        settings = config.Feature.model_validate(manifest.job["features"].get(source, {}))
-        decoders[name] = Decoder(feature, settings, statistics.get(source, Statistics({})))
-    return decoders
+class Decoders(Mapping[str, Decoder]):
+    """By the name of each feature and target of a dataset."""
+
+    def __init__(self, folder: str, manifest: Manifest) -> None:
+        self._folder, self._manifest = folder, manifest
+        learned = statistics.read_statistics(storage.join(folder, manifest.statistics))
+        transform = storage.join(folder, manifest.transform)
+        read_series = functools.cache(functools.partial(statistics.read_series, transform))
+        self._by_name = {}
+        for name, feature in manifest.features.items():
+            source = feature.target_of or name
+            plain = {"dtype": "string"} if feature.dtype == "string" else {}
+            settings = config.Feature.model_validate(manifest.job["features"].get(source, plain))
+            own = learned.get(source, Statistics({}))
+            self._by_name[name] = Decoder(name, feature, settings, own, read_series)
+
+    def __getitem__(self, name: str) -> Decoder:
+        return self._by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def _find(self, name: str) -> Decoder:
+        if found := self.get(name) or self.get(name.removeprefix(_FUTURE)):
+            return found
+        raise JobError(f"The dataset has no feature {name!r}. {suggest(name, self)}")
+
+    def decode(
+        self, name: str, values: Any, series_id: Any = None, series_keys: SeriesKeys | None = None
+    ) -> np.ndarray:
+        decoder = self._find(name)
+        if tokens.holds_tokens(self._manifest, decoder.name):
+            return tokens.to_text(self._folder, self._manifest, np.asarray(values))
+        return decoder.decode(values, series_id, series_keys)
+
+    def calendar(self, name: str, microseconds: np.ndarray) -> np.ndarray | None:
+        """A calendar feature as it is loaded at these times; None for any other."""
+        return self._find(name).spec.of_times(np.asarray(microseconds))
+
+
+read_decoders = Decoders  # SHIM
 
 
 def time_text(microseconds: float) -> str:
@@ -86,33 +176,3 @@ def time_text(microseconds: float) -> str:
     '1970-01-02T00:00:00.5Z'
     """
     return str(np.datetime64(int(microseconds), "us")).rstrip("0").rstrip(".") + "Z"
-
-
-def respell(grammar: Grammar, slots: list[list[int]]) -> str:
-    """A string that has these channels set. Of characters that share a channel, it has the first.
-
-    >>> respell(Grammar((("a", 1), ("b", 2)), positions=6, depth=3), [[1], [], [2], [], [], []])
-    'a1b'
-    """
-    letters = {channel: letter for letter, channel in reversed(grammar.channels)}
-    cells = [letters[own[0]] if own else "" for own in slots]
-    if grammar.row_separator is None or grammar.row_width is None:
-        while cells and not cells[-1]:
-            cells.pop()
-        return _spell_row(cells, grammar.skips)
-    width = grammar.row_width
-    rows = (cells[start : start + width] for start in range(0, len(cells), width))
-    return grammar.row_separator.join(_spell_row(row, grammar.skips) for row in rows)
-
-
-def _spell_row(cells: list[str], skips: str) -> str:
-    text = ""
-    for letter, run in itertools.groupby(cells):
-        length = len(list(run))
-        if letter:
-            text += letter * length
-        elif skips == "numbers":
-            text += str(length)
-        else:
-            text += "9" * (length // 9) + str(length % 9 or "")
-    return text

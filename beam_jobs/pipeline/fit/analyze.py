@@ -1,58 +1,57 @@
 """Learns from the train split: moments, vocabularies, and what the user's own function asks for."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
-import apache_beam as beam
 import pyarrow as pa
 
 from beam_jobs import blocks
 from beam_jobs.blocks import Block, Streams
-from beam_jobs.blocks.tallies import Learned
 from beam_jobs.config.arrangement import TRAIN
-from beam_jobs.errors import DataError, JobError
-from beam_jobs.inputs import feature_column
+from beam_jobs.errors import DataError
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.fit import learning
-from beam_jobs.pipeline.fit.analysis import Analysis, Input
-from beam_jobs.runtime.patches import tracing
-from beam_jobs.runtime.steps import Stage
-from transforms.features import extension, tokens, vocabulary
+from beam_jobs.pipeline.fit import learning, series, vocabularies
+from beam_jobs.pipeline.fit.analysis import AnalyzeUserFunction
+from beam_jobs.pipeline.fit.vocabularies import Counted, Part
+from beam_jobs.runtime.steps import Flow, Stage
 from transforms.features.moments import Moments
-from transforms.features.preprocessing import Tensors
-from transforms.features.specs import FeatureSpec
 from transforms.sequence.cursors import ceil_div
 
 STAGE = "analyze"
-_MOST_SUMMARIES = 1024  # bounds what one worker has to merge
-_TOKEN_INPUTS = {"token": Input("token", pa.large_binary()), "count": Input("count", pa.int64())}
+_MOST_TASKS = 1024  # bounds what one worker has to merge
 
-Summary = tuple[int, dict[str, Moments], list[Block]]  # its number, moments, and token counts
 
-tracing.guard_analysis()
+@dataclass(frozen=True)
+class Learned:
+    """From some blocks, or from all. What may be large is in blocks of its own."""
+
+    place: int = 0
+    rows: int = 0
+    moments: dict[str, Moments] = field(default_factory=dict)
+    series: tuple[Block, ...] = ()
+    counted: tuple[Counted, ...] = ()
+    vocabularies: tuple[Block, ...] = ()  # what is left of `counted` once it is added up
+    user_function: str | None = None  # the archive of its analysis
 
 
 class Analyze(Stage):
     """Streams to one `Learned`."""
 
-    def expand(self, streams: beam.PCollection) -> beam.PCollection:
-        run = self.run
-        summaries = self.each(self.spread(streams, group_blocks), summarize)
-        learned = self.gather(merge_moments, summaries)
-        if any(spec.learns_vocabulary for spec in run.specs):
-            analysis = Analysis(run, "Vocabularies", _rank_tokens, _TOKEN_INPUTS)
-            ranking = self.each(summaries, token_blocks) | analysis
-            learned = self.each(learned, add_ranking, ranking)
-        if run.user_function:
-            inputs = {spec.name: _raw_input(spec) for spec in run.specs}
-            analysis = Analysis(run, "UserFunction", functools.partial(_call_user, run), inputs)
-            fitted = self.each(streams, train_blocks) | analysis
+    def expand(self, streams: Flow) -> Flow:
+        learned = self.gather(merge, self.each(self.spread(streams, group_blocks), summarize))
+        if any(spec.learns_vocabulary for spec in self.run.specs):
+            parts = self.each(self.spread(learned, plan_parts), vocabularies.add_up_part)
+            learned = self.gather(add_vocabularies, learned, parts)
+        if self.run.user_function:
+            fitted = self.each(streams, train_blocks) | AnalyzeUserFunction(self.run)
             learned = self.each(learned, add_user_function, fitted)
         return learned
 
 
 def train_blocks(run: Run, streams: Streams) -> list[Block]:
-    if TRAIN not in run.job.split_names:
+    if TRAIN not in run.job.split_names or not streams.blocks:
         return []
     if not (own := streams.of_split(0)):
         raise DataError("The split 'train' has no rows.")
@@ -62,68 +61,72 @@ def train_blocks(run: Run, streams: Streams) -> list[Block]:
 def group_blocks(run: Run, streams: Streams) -> Iterator[tuple[int, list[Block]]]:
     own = train_blocks(run, streams)
     run.expect(STAGE, sum(block.rows for block in own))
-    step = max(1, ceil_div(len(own), _MOST_SUMMARIES))
+    step = max(1, ceil_div(len(own), _MOST_TASKS))
     return ((start, own[start : start + step]) for start in range(0, len(own), step))
 
 
-def summarize(run: Run, task: tuple[int, list[Block]]) -> Iterator[Summary]:
+def summarize(run: Run, task: tuple[int, list[Block]]) -> Iterator[Learned]:
     first, own = task
-    measured = [spec for spec in run.specs if spec.needs_moments]
-    counted = [(n, spec) for n, spec in enumerate(run.specs) if spec.learns_vocabulary]
-    names = [feature_column(spec.name) for spec in (*measured, *(spec for _, spec in counted))]
-    merged: dict[str, Moments] = {}
-    counts = []
-    for number, block in enumerate(own, first):
-        table = blocks.read_block(run, block, names)
-        merged = _merge(merged, {spec.name: learning.measure(table, spec) for spec in measured})
-        parts = [tokens.count_tokens(learning.tokens_of(table, spec), n) for n, spec in counted]
-        if any(part.num_rows for part in parts):
-            counts.append(blocks.write_block(run, "tokens", 0, (number,), pa.concat_tables(parts)))
+    learners = {number: spec for number, spec in enumerate(run.specs) if spec.learns}
+    moments: dict[str, Moments] = {}
+    by_key, counted, counts = [], [], []
+    for place, block in enumerate(own, first):
+        table = (
+            learning.read_rows(run, block, list(learners.values())) if learners else pa.table({})
+        )
+        if table.num_rows:
+            found = {
+                s.name: learning.measure(table, s) for s in learners.values() if s.needs_moments
+            }
+            moments = _merge(moments, found)
+            counts += [
+                learning.count_tokens(table, s, n)
+                for n, s in learners.items()
+                if s.learns_vocabulary
+            ]
+            if any(spec.series_inputs for spec in learners.values()):
+                keyed = series.measure_keys(run, table)
+                by_key.append(blocks.write_block(run, "moments", 0, (place,), keyed))
+        if counts and (block is own[-1] or sum(c.nbytes for c in counts) > run.tuning.block_bytes):
+            counted += vocabularies.write_counts(run, place, counts)
+            counts = []
         run.advance(STAGE, block.rows)
-    yield first, merged, counts
+    yield Learned(first, sum(block.rows for block in own), moments, tuple(by_key), tuple(counted))
 
 
-def merge_moments(run: Run, summaries: Sequence[Summary]) -> Iterator[Learned]:
+def merge(run: Run, summaries: Sequence[Learned]) -> Iterator[Learned]:
     # In a fixed order, so that rounding does not depend on which worker finished first.
-    ordered = sorted(summaries, key=lambda summary: summary[0])
-    merged: dict[str, Moments] = functools.reduce(_merge, (summary[1] for summary in ordered), {})
-    for name, found in merged.items():
+    ordered = sorted(summaries, key=lambda each: each.place)
+    merged: dict[str, Moments] = functools.reduce(_merge, (each.moments for each in ordered), {})
+    moments = {
+        s.name: learning.across_places(merged[s.name], s) for s in run.specs if s.name in merged
+    }
+    for name, found in moments.items():
         learning.check_moments(name, found)
-    yield Learned(merged)
+    yield Learned(
+        rows=sum(each.rows for each in ordered),
+        moments=moments,
+        series=tuple(block for each in ordered for block in each.series),
+        counted=tuple(block for each in ordered for block in each.counted),
+    )
 
 
-def token_blocks(run: Run, summary: Summary) -> list[Block]:
-    return summary[2]
+def plan_parts(run: Run, learned: Learned) -> Iterator[Part]:
+    return vocabularies.plan_parts(run, learned.counted)
 
 
-def add_ranking(run: Run, learned: Learned, archive: str) -> Iterator[Learned]:
-    yield Learned(learned.moments, archive, learned.user_function)
+def add_vocabularies(
+    run: Run, merged: Sequence[Learned], parts: Sequence[Block]
+) -> Iterator[Learned]:
+    run.release(*(each.block.name for each in merged[0].counted))
+    yield dataclasses.replace(merged[0], counted=(), vocabularies=Streams.of(parts).blocks)
 
 
 def add_user_function(run: Run, learned: Learned, archive: str) -> Iterator[Learned]:
-    yield Learned(learned.moments, learned.ranking, archive)
+    yield dataclasses.replace(learned, user_function=archive)
 
 
 def _merge(earlier: dict[str, Moments], later: dict[str, Moments]) -> dict[str, Moments]:
-    return {name: earlier[name].merge(new) if earlier else new for name, new in later.items()}
-
-
-def _raw_input(spec: FeatureSpec) -> Input:
-    dtype = extension.carried_dtype(spec)
-    element_type = pa.large_binary() if dtype == "string" else pa.from_numpy_dtype(dtype)
-    return Input(feature_column(spec.name), element_type, spec.raw_shape)
-
-
-def _rank_tokens(inputs: Tensors) -> Tensors:
-    """Defined here, so that a worker which unpickles it imports this module and its guard."""
-    return vocabulary.rank_tokens(inputs)
-
-
-def _call_user(run: Run, inputs: Tensors) -> Tensors:
-    assert run.user_function
-    try:
-        return extension.call_user(inputs, run.specs, run.user_function.load())
-    except JobError:
-        raise
-    except Exception as error:
-        raise run.user_function.blame(error) from error
+    if not earlier or not later:
+        return earlier or later
+    return {name: earlier[name].merge(new) for name, new in later.items()}

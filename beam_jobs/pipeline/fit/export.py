@@ -3,71 +3,90 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 
-import apache_beam as beam
-import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from beam_jobs import storage
 from beam_jobs.blocks import archives
-from beam_jobs.blocks.tallies import Fitted, Learned
+from beam_jobs.blocks.tallies import Fitted
 from beam_jobs.dataset import statistics
 from beam_jobs.dataset.manifest import Feature, Stored, describe
 from beam_jobs.dataset.statistics import Statistics
 from beam_jobs.errors import RunError
 from beam_jobs.job import features, reuse
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.fit import learning, saving
+from beam_jobs.pipeline.fit import saving, series, vocabularies
+from beam_jobs.pipeline.fit.analyze import Learned
+from beam_jobs.pipeline.fit.saving import UserModel
 from beam_jobs.runtime import graph
-from beam_jobs.runtime.graph import SERVING, TRANSFORM, SavedTransform
-from beam_jobs.runtime.patches import tracing
-from beam_jobs.runtime.steps import Stage
-from transforms.features import extension, tokens, vocabulary
+from beam_jobs.runtime.graph import SERVING, TRANSFORM
+from beam_jobs.runtime.steps import Flow, Stage
 from transforms.features.specs import FeatureSpec
 
 STAGE = "export"
 
-Counted = list[tuple[bytes, int]]
+_saving = threading.Lock()  # a runner may make two attempts at once; TensorFlow saves one at a time
 
 
 class Export(Stage):
-    def expand(self, learned: beam.PCollection) -> beam.PCollection:
+    def expand(self, learned: Flow) -> Flow:
         return self.each(learned, export)
 
 
 class Reuse(Stage):
-    def expand(self, start: beam.PCollection) -> beam.PCollection:
+    def expand(self, start: Flow) -> Flow:
         return self.each(start, take_over)
 
 
 def export(run: Run, learned: Learned) -> Iterator[Fitted]:
-    run.expect(STAGE, 2)
-    counted = _vocabularies(run, learned)
-    specs = [_fit(spec, learned, counted) for spec in run.specs]
-    warnings = features.check_widths(specs)
-    with (
-        tracing.LOCK,
-        run.local_folder() as folder,
-        run.local_folder() as user_folder,
-        tf.device("CPU"),
-    ):
+    if not learned.rows and (run.user_function or any(spec.learns for spec in run.specs)):
+        yield _unfitted(run)
+        return
+    run.expect(STAGE, 3)
+    counted = vocabularies.read_vocabularies(run, learned.vocabularies)
+    keys, by_key, warnings = None, {}, []
+    if learned.series:
+        keys, by_key, warnings = series.merge_keys(run, learned.series, learned.moments)
+    specs = [
+        dataclasses.replace(
+            spec,
+            vocabulary=tuple(counted[spec.name][0]) if spec.name in counted else spec.vocabulary,
+            moments=learned.moments.get(spec.name),
+            series_moments=by_key.get(spec.name),
+        )
+        for spec in run.specs
+    ]
+    warnings += [*features.idle_keys(run.job), *features.check_widths(specs)]
+    with _saving, run.local_folder() as folder, run.local_folder() as user_folder, tf.device("CPU"):
+        counts = {name: each[1] for name, each in counted.items()}
+        identity = _write_statistics(run, folder, specs, counts, keys)
+        run.advance(STAGE, 1)
         user = None
         if learned.user_function:
             archives.unpack(learned.user_function, user_folder)
-            user = SavedTransform(user_folder)
+            user = UserModel(user_folder)
+            # What the function has learned is in its archive alone, which is named by its content.
+            identity += os.path.basename(learned.user_function).encode()
         described = features.describe_features(run.job, specs, _features_of(user) if user else {})
-        transform = saving.save_transform(os.path.join(folder, TRANSFORM), specs, user)
+        model = saving.save_transform(os.path.join(folder, TRANSFORM), specs, keys, user)
         run.advance(STAGE, 1)
-        saving.save_serving(os.path.join(folder, SERVING), specs, transform)
-        content = statistics.to_json({s.name: _statistics(run, s, counted) for s in specs})
-        storage.write(os.path.join(folder, statistics.FILE_NAME), content)
+        saving.save_serving(os.path.join(folder, SERVING), os.path.join(folder, TRANSFORM), specs)
         archive = archives.pack(run, folder)
-        graph.keep(archive, graph.Graph(folder, transform))
+        graph.keep(archive, graph.Graph(folder, model, specs))
     run.advance(STAGE, 1)
-    # What a user's function has learned is in its archive alone, which is named by its content.
-    identity = content + os.path.basename(learned.user_function or "").encode()
     yield Fitted(archive, hashlib.sha256(identity).hexdigest(), described, tuple(warnings))
+
+
+def _unfitted(run: Run) -> Fitted:
+    """No models, which could only mislead, and no hash, so that nothing is built on them."""
+    with run.local_folder() as folder:
+        _write_statistics(run, folder, run.specs, {}, None)
+        archive = archives.pack(run, folder)
+    warning = "There were no rows to fit the transform on, so the dataset has none."
+    return Fitted(archive, "", features.foresee_features(run.job, run.specs), (warning,))
 
 
 def take_over(run: Run, _: object) -> Iterator[Fitted]:
@@ -81,45 +100,30 @@ def take_over(run: Run, _: object) -> Iterator[Fitted]:
         content = storage.read(storage.join(earlier_folder, earlier.statistics))
         storage.write(os.path.join(folder, statistics.FILE_NAME), content)
         archive = archives.pack(run, folder)
-    yield Fitted(archive, earlier.transform_sha256, features.reused_features(run.job, earlier))
+    described = features.reused_features(run.job, earlier)
+    yield Fitted(archive, earlier.transform_sha256, described, tuple(features.idle_keys(run.job)))
 
 
-def _vocabularies(run: Run, learned: Learned) -> dict[str, Counted]:
-    if learned.ranking is None:
-        return {}
-    with archives.unpacked(run, learned.ranking) as folder:
-        name = f"{vocabulary.ANALYZER_FILE}.tfrecord.gz"
-        ranked = vocabulary.read_ranking(os.path.join(folder, "assets", name))
-    result = {}
-    for number, spec in enumerate(run.specs):
-        if spec.learns_vocabulary:
-            seen = ranked.get(tokens.prefix(number), [])
-            counts = np.array([count for _, count in seen])
-            learning.check_vocabulary(run.job, spec.name, counts)
-            result[spec.name] = seen[: learning.vocabulary_size(run.job, spec.name, counts)]
-    return result
+def _write_statistics(
+    run: Run,
+    folder: str,
+    specs: Sequence[FeatureSpec],
+    counts: Mapping[str, list[int]],
+    series_keys: pa.Array | None,
+) -> bytes:
+    """Returns what it wrote."""
+    found = {
+        spec.name: Statistics.of(spec, reuse.definition_of(run.job, spec), counts.get(spec.name))
+        for spec in specs
+    }
+    content = statistics.to_json(found)
+    storage.write(os.path.join(folder, statistics.FILE_NAME), content)
+    if series_keys is None:
+        return content
+    by_key = statistics.series_to_bytes(series_keys, list(specs))
+    storage.write(os.path.join(folder, TRANSFORM, statistics.SERIES_FILE_NAME), by_key)
+    return content + by_key
 
 
-def _fit(spec: FeatureSpec, learned: Learned, counted: Mapping[str, Counted]) -> FeatureSpec:
-    if spec.name in counted:
-        return dataclasses.replace(spec, vocabulary=tuple(token for token, _ in counted[spec.name]))
-    return dataclasses.replace(spec, moments=learned.moments.get(spec.name))
-
-
-def _features_of(user: SavedTransform) -> dict[str, Feature]:
-    result = {}
-    for name, tensor in extension.added_by(user.outputs).items():
-        shape = tuple(tensor.shape[1:])
-        result[name] = Feature(tensor.dtype.name, shape, Stored(tensor.dtype.name, shape))
-    return result
-
-
-def _statistics(run: Run, spec: FeatureSpec, counted: Mapping[str, Counted]) -> Statistics:
-    definition = reuse.definition_of(run.job, spec)
-    if spec.vocabulary is not None:
-        counts = [count for _, count in counted[spec.name]] if spec.name in counted else None
-        return Statistics(definition, list(map(statistics.token_text, spec.vocabulary)), counts)
-    if (found := spec.moments) is None:
-        return Statistics(definition)
-    numbers = (found.mean, found.deviation, found.low, found.high)
-    return Statistics(definition, None, None, *(each.tolist() for each in numbers))
+def _features_of(user: UserModel) -> dict[str, Feature]:
+    return {name: Feature(*form, Stored(*form)) for name, form in user.outputs.items()}

@@ -1,104 +1,152 @@
-"""Writes the two SavedModels of a dataset: tf.Transform's own, and the one for serving."""
+"""Writes the two SavedModels of a dataset: tf.Transform's output, and the one for serving."""
 
-import functools
 import json
-import keyword
 import os
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
-from tensorflow.core.protobuf import saved_model_pb2
-from tensorflow_transform import impl_helper
+from tensorflow_metadata.proto.v0 import schema_pb2
+from tensorflow_transform.tf_metadata import dataset_metadata, metadata_io
 
 from beam_jobs import storage
-from beam_jobs.runtime.graph import SAVED_MODEL, SavedTransform
+from beam_jobs.runtime.graph import GROUPS, SAVED_MODEL
 from transforms.features import extension, preprocessing, serving
-from transforms.features.preprocessing import Tensors
-from transforms.features.specs import FeatureSpec
+from transforms.features.preprocessing import Tensors, Transform
+from transforms.features.specs import FeatureSpec, Form
+from transforms.features.tables import Tables
+
+_LAYOUT = tft.TFTransformOutput
+_FEATURE_TYPES = {"string": "BYTES", "float32": "FLOAT", "float64": "FLOAT"}  # else INT
+
+
+class UserModel:
+    """The user's preprocessing_fn, as tf.Transform has analyzed and saved it."""
+
+    def __init__(self, folder: str) -> None:
+        self.model = tf.saved_model.load(folder)
+        added = extension.added_by(self.model.transform_fn.structured_outputs)
+        self.outputs = {name: Form(t.dtype.name, tuple(t.shape[1:])) for name, t in added.items()}
+        schema = metadata_io.read_metadata(os.path.join(folder, ".tft_metadata")).schema
+        self.schema = [feature for feature in schema.feature if feature.name in added]
 
 
 def save_transform(
-    folder: str, specs: Sequence[FeatureSpec], user: SavedTransform | None
-) -> SavedTransform:
+    folder: str, specs: Sequence[FeatureSpec], series_keys: pa.Array | None, user: UserModel | None
+) -> Any:
+    """Saves what `TFTransformOutput` opens, and returns the model.
+
+    tf.Transform's own writer would trace the graph twice and copy it once, which takes most of a
+    wide job's time, and it writes no schema of the inputs.
+    """
+
     def extra(inputs: Tensors) -> Tensors:
-        if user is None:
-            return {}
-        tft.make_and_track_object(lambda: user.model, "user_function")
-        return extension.apply_fitted(inputs, specs, user)
+        return extension.apply_fitted(inputs, specs, user.model.transform_fn) if user else {}
 
-    function = functools.partial(preprocessing.preprocessing_fn, specs=specs, extra=extra)
-    impl_helper.analyze_in_place(
-        function, False, None, preprocessing.input_signature(specs), folder
+    tables = Tables(specs, series_keys)
+    transform = Transform(specs, tables, extra if user else None)
+    model = tf.Module()
+    model.resources = [*tables.resources, *([user.model] if user else [])]
+    model.transform_fn, model.stacked_fn = transform.trace_by_name(), transform.trace_stacked()
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(model, os.path.join(folder, SAVED_MODEL), {}, options)
+    names = [[spec.name for spec in group] for group in transform.groups]
+    storage.write(os.path.join(folder, GROUPS), json.dumps(names).encode())
+
+    raw = [_describe(*each) for each in preprocessing.input_forms(specs).items()]
+    _write_schema(os.path.join(folder, _LAYOUT.RAW_METADATA_DIR), raw)
+    stored = [feature for spec in specs for feature in _describe_results(spec)]
+    metadata = os.path.join(folder, _LAYOUT.TRANSFORMED_METADATA_DIR)
+    _write_schema(metadata, stored + (user.schema if user else []))
+    files = _save_vocabularies(os.path.join(folder, SAVED_MODEL, "assets"), specs)
+    storage.write(os.path.join(metadata, _LAYOUT.ASSET_MAP), json.dumps(files).encode())
+    return model
+
+
+def _describe(name: str, form: Form) -> schema_pb2.Feature:
+    return schema_pb2.Feature(
+        name=name,
+        type=_FEATURE_TYPES.get(form.dtype, "INT"),
+        presence={"min_fraction": 1.0},
+        shape={"dim": [{"size": size} for size in form.shape]},
     )
-    _save_vocabulary_files(folder, specs)
-    return SavedTransform(os.path.join(folder, SAVED_MODEL))
 
 
-def _save_vocabulary_files(folder: str, specs: Sequence[FeatureSpec]) -> None:
+def _describe_results(spec: FeatureSpec) -> list[schema_pb2.Feature]:
+    as_bits = {"float64": "int64"}
+    features = [
+        _describe(name, Form(as_bits.get(dtype, dtype), shape))
+        for name, (dtype, shape) in spec.outputs.items()
+    ]
+    if spec.buckets:
+        domain = schema_pb2.IntDomain(min=0, max=spec.buckets - 1, is_categorical=True)
+        features[0].int_domain.CopyFrom(domain)
+    return features
+
+
+def _write_schema(folder: str, features: Sequence[schema_pb2.Feature]) -> None:
+    schema = schema_pb2.Schema(feature=features)
+    metadata_io.write_metadata(dataset_metadata.DatasetMetadata(schema), folder)
+
+
+def _save_vocabularies(folder: str, specs: Sequence[FeatureSpec]) -> dict[str, str]:
     """So that `TFTransformOutput.vocabulary_by_name` knows each feature."""
-    assets = os.path.join(folder, SAVED_MODEL, "assets")
-    files = {}
+    files, options = {}, tf.io.TFRecordOptions("GZIP", compression_level=1)
+    os.makedirs(folder, exist_ok=True)
     for number, spec in enumerate(specs):
         if spec.vocabulary is not None:
             files[spec.name] = f"feature_{number}.tfrecord.gz"
-            os.makedirs(assets, exist_ok=True)
-            with tf.io.TFRecordWriter(os.path.join(assets, files[spec.name]), "GZIP") as writer:
+            with tf.io.TFRecordWriter(os.path.join(folder, files[spec.name]), options) as writer:
                 for token in spec.vocabulary:
                     writer.write(token)
-    output = tft.TFTransformOutput
-    path = os.path.join(folder, output.TRANSFORMED_METADATA_DIR, output.ASSET_MAP)
-    storage.write(path, json.dumps(files).encode())
+    return files
 
 
-def save_serving(folder: str, specs: Sequence[FeatureSpec], transform: SavedTransform) -> None:
+def save_serving(folder: str, transform_folder: str, specs: Sequence[FeatureSpec]) -> None:
+    """One graph around the saved transform, whose inputs all signatures share.
+
+    `tf.saved_model.save` would trace each signature twice over, and takes only names that are
+    Python identifiers.
+    """
+    v1, server = tf.compat.v1, serving.Server(specs)
     inputs = serving.signatures(specs)
-    stand_ins = _stand_ins(name for signature in inputs.values() for name in signature)
-
-    @functools.cache
-    def trace(names: tuple[str, ...], shapes: tuple[tf.TensorSpec, ...]) -> object:
-        def serve(*values: tf.Tensor) -> Tensors:
-            return serving.serve(dict(zip(names, values, strict=True)), specs, transform)
-
-        named = (
-            tf.TensorSpec.from_spec(s, stand_ins[n]) for n, s in zip(names, shapes, strict=True)
-        )
-        return tf.function(serve, autograph=False).get_concrete_function(*named)
-
-    module = tf.Module()
-    module.transform = transform.model
-    signatures = {key: trace(tuple(each), tuple(each.values())) for key, each in inputs.items()}
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, folder, signatures, options)
-    if renamed := {stand_in: name for name, stand_in in stand_ins.items() if stand_in != name}:
-        _rename_inputs(folder, renamed)
-
-
-def _stand_ins(names: Iterable[str]) -> dict[str, str]:
-    """TensorFlow saves only input names that are ASCII identifiers and differ beyond case."""
-    result, taken = {}, set()
-    for number, name in enumerate(dict.fromkeys(names)):
-        is_fine = re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and not keyword.iskeyword(name)
-        result[name] = (
-            name if is_fine and name.lower() not in taken else f"beam_jobs_input_{number}"
-        )
-        taken.add(result[name].lower())
-    return result
+    with tf.Graph().as_default() as graph:
+        transform = tf.saved_model.load(os.path.join(transform_folder, SAVED_MODEL))
+        _hide_constants(transform.stacked_fn)
+        every = {name: form for signature in inputs.values() for name, form in signature.items()}
+        given = {name: v1.placeholder(each.dtype, each.shape) for name, each in every.items()}
+        signatures = {}
+        for key, names in inputs.items():
+            own = {name: given[name] for name in names}
+            outputs = server.serve(own, transform.stacked_fn)
+            signatures[key] = v1.saved_model.build_signature_def(
+                _infos(own), _infos(outputs), tf.saved_model.PREDICT_METHOD_NAME
+            )
+        with v1.Session(graph=graph) as session:
+            if v1.global_variables():
+                session.run(v1.global_variables_initializer())
+            builder = v1.saved_model.Builder(folder)
+            builder.add_meta_graph_and_variables(
+                session,
+                [tf.saved_model.SERVING],
+                signatures,
+                v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS),
+                main_op=v1.tables_initializer(),
+                clear_devices=True,
+            )
+            builder.save()
 
 
-def _rename_inputs(folder: str, names: Mapping[str, str]) -> None:
-    """Puts the features' own names where callers look: TensorFlow Serving, and Python."""
-    path = os.path.join(folder, "saved_model.pb")
-    model = saved_model_pb2.SavedModel.FromString(storage.read(path))
-    (graph,) = model.meta_graphs
-    for signature in graph.signature_def.values():
-        for stand_in in names.keys() & signature.inputs.keys():
-            signature.inputs[names[stand_in]].CopyFrom(signature.inputs[stand_in])
-            del signature.inputs[stand_in]
-    for node in graph.object_graph_def.nodes:
-        if node.HasField("bare_concrete_function"):
-            keywords = node.bare_concrete_function.argument_keywords
-            keywords[:] = [names.get(name, name) for name in keywords]
-    storage.write(path, model.SerializeToString())
-    storage.delete([os.path.join(folder, "fingerprint.pb")])  # it is of the file as it was
+def _hide_constants(function: Any) -> None:
+    """Else a division by what a user's function has learned would be folded, and round apart."""
+    captured = function.captured_inputs
+    hidden = [tf.raw_ops.DeepCopy(x=each) if each.dtype.is_floating else each for each in captured]
+    function.set_external_captures(hidden)
+
+
+def _infos(tensors: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+    return {
+        name: tf.compat.v1.saved_model.build_tensor_info(each) for name, each in tensors.items()
+    }

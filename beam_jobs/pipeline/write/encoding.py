@@ -5,17 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import tensorflow as tf
 
 from beam_jobs import blocks
+from beam_jobs.blocks.features import find_missing as find_missing_values
 from beam_jobs.dataset.manifest import Feature
 from beam_jobs.errors import JobError
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
 from beam_jobs.runtime.graph import load_graph
-from transforms.features import tokens
-from transforms.features.specs import FeatureSpec
+from transforms.features.specs import FeatureSpec, flag_name
 
 _GRAPH_BATCH_VALUES = 1 << 19  # per feature: small enough for the graph's arrays to stay in cache
 
@@ -47,6 +45,9 @@ def encode(
     copied = {spec.name: _copy(table, spec) for spec in run.specs if spec.is_copied}
     computed = {n: f for n, f in features.items() if n not in copied and f.target_of is None}
     values = copied | (_transform(run, archive, table, computed) if computed else {})
+    for spec in run.specs:
+        if spec.flag_missing and spec.fill == "previous":  # the graph saw the filled values
+            values[flag_name(spec.name)] = find_missing_values(table, spec)
     return {name: Encoded(each, features[name]) for name, each in values.items()}
 
 
@@ -67,8 +68,7 @@ def _transform(
     step = max(1, _GRAPH_BATCH_VALUES // widest)
     for start in range(0, table.num_rows, step):
         part = table.slice(start, step)
-        with tf.device("CPU"):
-            outputs = graph.apply(run, part)
+        outputs = graph.apply(run, part)
         for name, array in arrays.items():
             result = outputs[name]
             if len(result) != part.num_rows:
@@ -89,24 +89,13 @@ def _dtype(feature: Feature) -> np.dtype:
     return np.dtype(object if feature.dtype == "string" else feature.dtype)
 
 
-def find_missing(table: pa.Table, spec: FeatureSpec) -> np.ndarray | None:
-    """Which rows lack a value; None if none does."""
-    values = blocks.elements(table, feature_column(spec.name))
-    if not values.null_count:
-        return None
-    return values.is_null().to_numpy(zero_copy_only=False).reshape(table.num_rows, -1).any(axis=1)
+def find_missing(table: pa.Table, spec: FeatureSpec) -> np.ndarray | None:  # SHIM
+    found = find_missing_values(table, spec)
+    return None if found is None else found.any(axis=1)
 
 
 def find_unknown(
     run: Run, table: pa.Table, spec: FeatureSpec, encoded: Encoded, archive: str
-) -> np.ndarray:
-    """Which rows have a value that is outside the vocabulary."""
+) -> np.ndarray:  # SHIM
     text = blocks.elements(table, feature_column(spec.name))
-    if spec.encode == "multi_hot":
-        found, rows = tokens.split_tokens(text, spec.separator)
-        is_unknown = pc.invert(pc.is_in(found, load_graph(run, archive).vocabulary(spec.name)))
-        return np.bincount(rows.filter(is_unknown).to_numpy(), minlength=table.num_rows) > 0
-    size, slots = encoded.feature.vocabulary_size, np.asarray(encoded.values).reshape(len(text), -1)
-    is_known = slots[:, :size].any(axis=1) if spec.is_dense else slots[:, 0] < size
-    is_present = text.is_valid().to_numpy(zero_copy_only=False)
-    return (is_present & ~is_known).reshape(table.num_rows, -1).any(axis=1)
+    return load_graph(run, archive).specs[spec.name].find_unknown(text, np.asarray(encoded.values))

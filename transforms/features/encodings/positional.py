@@ -1,0 +1,119 @@
+"""Strings in which letters stand at positions, such as boards. `grammar.py` has their rules."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from transforms.features.grammar import Grammar
+from transforms.features.specs import OneHotSpec, Tensor
+
+if TYPE_CHECKING:
+    from transforms.features.tables import Stack
+
+
+@dataclass(frozen=True, kw_only=True)
+class Positional(OneHotSpec):
+    encode = "positional"
+    keys = (
+        "alphabet",
+        "positions",
+        "depth",
+        "skips",
+        "row_separator",
+        "row_width",
+        "stop",
+        "store",
+    )
+    takes_one_text = True
+    warns_of_missing = True
+
+    grammar: Grammar
+
+    @classmethod
+    def settings(cls, options: Any) -> dict[str, Any]:
+        channels = options.alphabet
+        if channels is None or options.positions is None:
+            raise ValueError("`encode: positional` needs `alphabet` and `positions`")
+        if not isinstance(options.sources or (), tuple) or len(options.sources or ()) > 1:
+            raise ValueError("`encode: positional` reads one column")
+        if isinstance(channels, str):
+            if len(set(channels)) < len(channels):
+                raise ValueError(f"the alphabet {channels!r} has a character twice")
+            channels = {character: channel for channel, character in enumerate(channels)}
+        grammar = Grammar(
+            channels=tuple(sorted(channels.items())),
+            positions=options.positions,
+            depth=options.depth or max(channels.values()) + 1,
+            skips=options.skips,
+            row_separator=options.row_separator,
+            row_width=options.row_width,
+            stop=options.stop,
+        )
+        return {"grammar": grammar}
+
+    def problems(self) -> Iterator[str]:
+        given, width = math.prod(self.loaded_shape), math.prod(self.natural_shape)
+        if given != width:
+            yield (
+                f"shape {list(self.loaded_shape)} holds {given} values, but "
+                f"{self.grammar.positions} positions x depth {self.slots} are {width}"
+            )
+
+    @property
+    def slots(self) -> int:
+        return self.grammar.depth
+
+    @property
+    def index_shape(self) -> tuple[int, ...]:
+        return (self.grammar.positions,)
+
+    @property
+    def likeness(self) -> object:
+        return self.name  # which the error for a bad string gives
+
+    def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
+        from transforms.features import positional
+
+        return self.store(positional.encode(values[0], self.grammar, self.name))
+
+    def invert(self, loaded: np.ndarray, series: np.ndarray | None = None) -> np.ndarray:
+        """A position may be empty, so its strongest channel counts only above a half."""
+        channels = np.where(loaded.max(axis=-1) > 0.5, loaded.argmax(axis=-1), self.slots)
+        return np.array([respell(self.grammar, row) for row in channels.tolist()], object)
+
+    def words(self, loaded: np.ndarray) -> str:
+        return repr(super().words(loaded)) if loaded.any() else "(empty or missing)"
+
+
+def respell(grammar: Grammar, channels: list[int]) -> str:
+    """A string that has these channels set. Of characters that share a channel, it has the first.
+
+    >>> respell(Grammar((("a", 1), ("b", 2)), positions=6, depth=3), [1, 3, 2, 3, 3, 3])
+    'a1b'
+    """
+    letters = {channel: letter for letter, channel in reversed(grammar.channels)}
+    cells = [letters.get(channel, "") for channel in channels]
+    if grammar.row_separator is None or grammar.row_width is None or not any(cells):
+        while cells and not cells[-1]:
+            cells.pop()
+        return _spell_row(cells, grammar.skips)
+    width = grammar.row_width
+    rows = (cells[start : start + width] for start in range(0, len(cells), width))
+    return grammar.row_separator.join(_spell_row(row, grammar.skips) for row in rows)
+
+
+def _spell_row(cells: list[str], skips: str) -> str:
+    text = ""
+    for letter, run in itertools.groupby(cells):
+        length = len(list(run))
+        if letter:
+            text += letter * length
+        elif skips == "numbers":
+            text += str(length)
+        else:
+            text += "9" * (length // 9) + str(length % 9 or "")
+    return text
