@@ -14,7 +14,7 @@ from beam_jobs.inputs.raw import SAMPLE_BYTES, STEP_START, Raw, Request, Spellin
 from beam_jobs.inputs.readers.base import Reader
 from beam_jobs.inputs.readers.registry import READERS
 from beam_jobs.inputs.source import first_rows, read_files
-from beam_jobs.inputs.values.cells import invalid_utf8, plain
+from beam_jobs.inputs.values.cells import invalid_utf8, mask, plain
 
 _MOST_BYTES = 32 * limits.MIB
 
@@ -24,7 +24,8 @@ class Sample:
     """Bytes that are valid text come as strings, and so do all CSV cells and JSON numbers."""
 
     table: pa.Table  # without malformed rows
-    files: np.ndarray  # a number for each row, which changes with its file
+    files: np.ndarray  # a number for each row, which changes with its file or its own series
+    has_own_series: bool  # as SequenceExamples and HDF5 groups have
     reader: Reader
     detected: dict[str, Any]
     is_whole: bool  # whether these are all the rows of the input
@@ -36,13 +37,14 @@ def sample_input(
 ) -> Sample:
     """Up to `rows` rows, fewer if they are large or if a later file has other types.
 
-    A header is known by `names`.
+    A header is known by `names`; with `trim`, they are the arrays to read.
     """
-    request = Request(input, batch_bytes=SAMPLE_BYTES, hints=tuple(names))
+    wanted = dict.fromkeys(names, "exact") if input.trim else None
+    request = Request(input, wanted, SAMPLE_BYTES, hints=tuple(names))
     first, _ = first_rows(request, files)
     tables: list[pa.Table] = []
     numbers: list[int] = []
-    size = 0
+    size, last_file = 0, None
     is_whole = True
     schema = pa.schema([])
     for number, raw in ((f.number, raw) for f in files for raw in read_files(request, [f])):
@@ -54,13 +56,19 @@ def sample_input(
             break
         schema = pa.unify_schemas([schema, table.schema])
         tables.append(table)
-        numbers += [number] * table.num_rows
+        starts = np.zeros(table.num_rows, int)
+        if STEP_START in raw.columns and not raw.faults:
+            starts += mask(raw.columns[STEP_START])
+        starts[0] |= number != last_file
+        numbers += (np.cumsum(starts) + (numbers[-1] if numbers else -1)).tolist()
+        last_file = number
         size += table.nbytes
     table = pa.concat_tables(tables, promote_options="default") if tables else pa.table({})
     columns = [_readable(column.combine_chunks()) for column in table[:rows].columns]
     return Sample(
         table=pa.table(columns, names=table.column_names),
         files=np.array(numbers[:rows]),
+        has_own_series=STEP_START in first.columns,
         reader=READERS[first.detected["format"]],
         detected=dict(first.detected),
         is_whole=is_whole and len(numbers) <= rows,

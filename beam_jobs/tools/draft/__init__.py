@@ -1,27 +1,60 @@
 """From data to a job that runs as it is."""
 
 import contextlib
+import math
 import os
+import re
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from beam_jobs import inputs
 from beam_jobs.config import read_job
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.input import Input
+from beam_jobs.config.rows import TEXT
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile, Sample
+from beam_jobs.inputs.raw import Request
+from beam_jobs.inputs.readers.arrays import ArrayReader
+from beam_jobs.inputs.readers.hdf5 import episode_groups
 from beam_jobs.inputs.readers.registry import reader_of
 from beam_jobs.tools.draft.columns import guess_columns
 from beam_jobs.tools.draft.dialect import guess_dialect
 from beam_jobs.tools.draft.draft import Draft
-from beam_jobs.tools.draft.guess import InputKeys
+from beam_jobs.tools.draft.guess import InputKeys, words_of
 from beam_jobs.tools.draft.job_file import write_job_file
+from beam_jobs.tools.draft.series import SERIES_WORDS, Arrangement, find_arrangement
+from beam_jobs.tools.draft.steps import Steps, token_guess
 from beam_jobs.tools.preview import NO_OUTPUT
 
 _SAMPLE_ROWS = 100_000
 _SPARSE_SAMPLE_ROWS = 1_000_000
 _SAMPLE_IMAGES = 1000
 _DIALECT_FILES = 20
+_OTHER_ARRAYS = 20
+
+
+def init(data: Any) -> dict[str, Any]:
+    """A job that fits the data, as `beam-jobs init` would write it; its output is `out`.
+
+    Args:
+        data: A file, folder or glob, or a list of these. Or whatever `run` takes as `data`, which
+            must then be given to `run` too.
+
+    Raises:
+        JobError: There is no such input.
+        DataError: It cannot be read.
+    """
+    if not inputs.is_data(data):
+        job = _draft_of_paths(data if isinstance(data, list | tuple) else [data]).job()
+    else:
+        with inputs.spilled(data) as files:
+            job = _draft(InputKeys({"path": files[0].path}), files).job()
+        del job["input"]["path"]
+    return {key: section for key, section in job.items() if section} | {"output": "out"}
 
 
 def infer_job(paths: Sequence[str]) -> str:
@@ -47,16 +80,66 @@ def _draft_of_paths(paths: Sequence[str | os.PathLike[str]]) -> Draft:
 
 def _draft(keys: InputKeys, files: Sequence[InputFile]) -> Draft:
     some = files[:: -(-len(files) // _DIALECT_FILES)]
-    tables = [f for f in some if "header" in reader_of(keys.options, f).keys]
-    names = guess_dialect(keys, tables)
-    sample = _sample(keys.options, files, names)
-    if not sample.table.num_rows or not any(sample.table.column_names):
-        raise DataError(f"{files[0].path} has no row that can be read, or no named column.")
-    draft = Draft(keys, sample)
-    for guess in guess_columns(sample):
+    names = guess_dialect(keys, [f for f in some if "header" in reader_of(keys.options, f).keys])
+    steps: Steps | None
+    if "format" in keys.values:  # prose
+        lines = keys.options.model_copy(update={"document": "line"})
+        sample = inputs.sample_input(lines, files, _SAMPLE_ROWS)
+        token, steps = token_guess(sample.table[TEXT].combine_chunks(), None)
+        guesses = [token]
+    else:
+        sample = _with_episodes(keys, files, _sample(keys.options, files, names))
+        if not sample.table.num_rows or not any(sample.table.column_names):
+            raise DataError(f"{files[0].path} has no row that can be read, or no named column.")
+        guesses, steps = guess_columns(sample)
+    if steps:
+        keys.values |= steps.keys
+        are_numbers = all(guess.kind == "step" for guess in guesses if guess.column in steps.cells)
+        arrangement = Arrangement({}, steps.lengths, are_numbers and len(steps.cells) == 1)
+    elif sample.has_own_series:
+        arrangement = Arrangement({}, np.bincount(sample.files))
+    else:
+        arrangement = find_arrangement(guesses, sample.files, _are_episodes(sample, files))
+    draft = Draft(keys, sample, arrangement)
+    for guess in guesses:
         draft.add(guess)
     draft.try_out(files)
     return draft
+
+
+def _are_episodes(sample: Sample, files: Sequence[InputFile]) -> bool:
+    """Whether each file seems to be one: by its name, or as arrays are seldom cut at random."""
+    words = set(words_of(re.sub(r"\d+", " ", os.path.basename(files[-1].path))))
+    is_named = bool(words & {*SERIES_WORDS, "ep", "demo", "traj", "rollout"})
+    return len(files) > 1 and (is_named or isinstance(sample.reader, ArrayReader))
+
+
+def _with_episodes(keys: InputKeys, files: Sequence[InputFile], sample: Sample) -> Sample:
+    """Of arrays: finds groups that are episodes, and arrays with a step more or less than most."""
+    names, others = sample.table.column_names, sample.detected.get("other_arrays", ())
+    if (
+        "groups" in sample.reader.keys
+        and "groups" not in keys.values
+        and (pattern := episode_groups([*names, *others]))
+    ):
+        keys.set("groups", pattern, "each is a series")
+        return _with_episodes(keys, files, _sample(keys.options, files, ()))
+
+    def rows(wanted: Sequence[str]) -> float:
+        try:
+            return sample.reader.estimate_rows(
+                Request(keys.options, dict.fromkeys(wanted, "exact")), files[0]
+            )
+        except DataError:  # it holds no plain values
+            return math.inf
+
+    usual = rows(names) if others else 0
+    slack = usual / 4 if sample.has_own_series else 1  # a step for each group
+    if near := [name for name in others[:_OTHER_ARRAYS] if abs(rows([name]) - usual) <= slack]:
+        keys.set("trim", True, "the arrays differ by a step")
+        longer = _sample(keys.options, files, [*names, *near])
+        return replace(longer, detected={"other_arrays": [n for n in others if n not in near]})
+    return sample
 
 
 def _sample(options: Input, files: Sequence[InputFile], names: Sequence[str]) -> Sample:

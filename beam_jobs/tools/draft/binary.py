@@ -1,5 +1,6 @@
-"""Columns of bytes: images, or packed numbers."""
+"""Columns of bytes: images, tensors, or packed numbers."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -9,10 +10,12 @@ import pyarrow.compute as pc
 
 from beam_jobs import limits
 from beam_jobs.inputs.values.cells import invalid_utf8
-from beam_jobs.inputs.values.image_header import image_shape
+from beam_jobs.inputs.values.image_header import Header, read_header
+from beam_jobs.inputs.values.tensors import tensor_form
 from beam_jobs.tools.draft.guess import Guess, is_named_as_identifier
 
 _LOOKED_AT = 200
+_WIDER = {"int8": "int32", "int16": "int32", "uint32": "int64", "float16": "float32"}
 
 
 def is_binary(cells: pa.Array) -> bool:
@@ -24,12 +27,20 @@ def is_binary(cells: pa.Array) -> bool:
 def guess_bytes(name: str, cells: pa.Array, is_whole: bool) -> Guess:
     values = cells.cast(pa.large_binary()).to_pylist()
     present = [value for value in values if value]
-    found = (image_shape(value) for value in present)
-    shapes = [s for s in found if s and 0 < s[0] * s[1] <= limits.IMAGE_PIXELS]
-    if 2 * len(shapes) > len(present):
-        guess = _images(name, shapes, is_whole)
-        guess.unreadable = len(values) - len(shapes)
+    headers = [
+        h
+        for h in map(read_header, present)
+        if h and 0 < math.prod(h.shape[:2]) <= limits.IMAGE_PIXELS
+    ]
+    if 2 * len(headers) > len(present):
+        guess = _images(name, headers, is_whole)
+        guess.unreadable = 1 - len(headers) / len(values)
         return guess
+    if len(forms := set(map(tensor_form, present[:_LOOKED_AT]))) == 1 and (form := forms.pop()):
+        settings: dict[str, Any] = {"decode": "tensor", "dtype": _WIDER.get(form[0], form[0])}
+        return Guess(
+            name, settings | ({"shape": list(form[1])} if form[1] else {}), "a serialized tensor"
+        )
     lengths = Counter(map(len, present))
     if len(lengths) != 1:
         return Guess(name, {"dtype": "string"}, "").left_out("bytes of varying length")
@@ -40,11 +51,12 @@ def guess_bytes(name: str, cells: pa.Array, is_whole: bool) -> Guess:
     return guess.left_out("an identifier") if is_named_as_identifier(name) else guess
 
 
-def _images(name: str, shapes: list[tuple[int, int, int]], is_whole: bool) -> Guess:
-    sizes, channels = Counter(shape[:2] for shape in shapes), {shape[2] for shape in shapes}
+def _images(name: str, headers: list[Header], is_whole: bool) -> Guess:
+    sizes, channels = Counter(h.shape[:2] for h in headers), {h.shape[2] for h in headers}
     ((size, _),) = sizes.most_common(1)
     shape = [*size, channels.pop() if len(channels) == 1 else 3]
-    settings: dict[str, Any] = {"decode": "image", "dtype": "uint8", "shape": shape}
+    dtype = "uint16" if any(header.is_deep for header in headers) else "uint8"
+    settings: dict[str, Any] = {"decode": "image", "dtype": dtype, "shape": shape}
     if len(sizes) > 1 or not is_whole:
         settings["resize"] = True
     return Guess(name, settings, f"the commonest of {len(sizes):,} sizes" * (len(sizes) > 1))

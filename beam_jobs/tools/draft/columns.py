@@ -14,17 +14,18 @@ from beam_jobs.inputs.files import natural_key
 from beam_jobs.inputs.raw import is_list, is_text
 from beam_jobs.inputs.values import lists, times
 from beam_jobs.inputs.values.cells import invalid_utf8, plain, tidy, without
-from beam_jobs.tools.draft import binary, numeric, textual
-from beam_jobs.tools.draft.guess import Guess
+from beam_jobs.tools.draft import binary, numeric, steps, textual
+from beam_jobs.tools.draft.guess import FREE_TEXT, Guess
 from beam_jobs.tools.draft.numeric import Numbers
+from beam_jobs.tools.draft.series import find_arrangement
+from beam_jobs.tools.draft.steps import Steps
 
 _FEWEST_PIXELS = 64
 _FEWEST_STACKED = 100
-_MOST_MISFITS = 0.01  # the share of lists that may have another length
 _SEPARATORS = (",", "|", ";", "\x1f")
 
 
-def guess_columns(sample: Sample) -> list[Guess]:
+def guess_columns(sample: Sample) -> tuple[list[Guess], Steps | None]:
     names = list(filter(None, sample.table.column_names))
     if not sample.reader.has_column_order:  # a span then goes by this one
         names.sort(key=natural_key)
@@ -37,7 +38,48 @@ def guess_columns(sample: Sample) -> list[Guess]:
             guesses += _guess_run(run, sample.is_whole)
         else:
             guesses += (_guess_column(name, cells[name], sample) for name in group)
-    return guesses
+    if find_arrangement(guesses, sample.files, are_episodes=False).has_series:
+        return guesses, None  # the rows are steps already
+    return _with_steps(guesses, cells, found, sample)
+
+
+def _with_steps(
+    guesses: list[Guess],
+    cells: dict[str, pa.Array],
+    found: dict[str, Numbers | None],
+    sample: Sample,
+) -> tuple[list[Guess], Steps | None]:
+    if listed := steps.listed_steps(
+        {n: steps.as_lists(v, sample.spelling) for n, v in cells.items()}
+    ):
+        own = {name: _guess_step(name, values, sample) for name, values in listed.cells.items()}
+        return [own.get(guess.column, guess) for guess in guesses], listed
+    if ranged := steps.ranged_steps(list(cells), found):
+        value = _guess_step("value", ranged[0].cells["value"], sample)
+        value.settings = {"from": ranged[0].keys["steps"], **value.settings, "fill": "mean"}
+        others = [g for g in guesses if g.column not in ranged[1] and "from" not in g.settings]
+        return [value, *others], ranged[0]
+    for guess in guesses:
+        if guess.remark == FREE_TEXT and cells[guess.column].nbytes > sample.table.nbytes / 2:
+            token, tokenized = steps.token_guess(cells[guess.column], guess.column)
+            return [
+                token,
+                *(g for g in guesses if g.column not in (guess.column, token.column)),
+            ], tokenized
+    return guesses, None
+
+
+def _guess_step(name: str, cells: pa.Array, sample: Sample) -> Guess:
+    found = _scalar_numbers(sample, cells)
+    guess = (
+        numeric.guess_numbers(name, found, (), sample.is_whole)
+        if found
+        else _guess_column(name, cells, sample)
+    )
+    if guess.kind == "category" or guess.settings == {"encode": "index"}:
+        return Guess(name, {"encode": "index"}, f"{len(cells.unique()):,} values", kind="token")
+    guess.kind = "token" if guess.settings.get("dtype") == "int32" else "step"
+    return guess
 
 
 def _cells(sample: Sample, name: str) -> pa.Array:
@@ -138,7 +180,7 @@ def _guess_column(name: str, cells: pa.Array, sample: Sample) -> Guess:
         return _empty(name)
     if lists.is_bracketed(cells):
         guess = _guess_lists(name, lists.split_text(cells, sample.spelling), sample)
-        if "shape" in guess.settings:
+        if guess.is_kept:
             return guess
     return textual.guess_text(name, cells, sample)
 
@@ -153,16 +195,23 @@ def _guess_lists(name: str, cells: pa.Array, sample: Sample) -> Guess:
     if shape is None or values.null_count == len(values):
         return _empty(name)
     if pa.types.is_nested(values.type):
-        return Guess(name, {}, "").left_out("lists of records cannot be read")
+        return Guess(name, {}, "").left_out(f"lists of {values.type} cannot be read")
     flat, misfits = lists.fixed_width(elements, shape)
-    is_fixed = misfits.mean() <= _MOST_MISFITS
-    if is_fixed and (found := numeric.read_numbers(flat, sample, math.prod(shape))):
+    if misfits.mean() <= steps.MOST_MISFITS and (
+        found := numeric.read_numbers(flat, sample, math.prod(shape))
+    ):
         return numeric.guess_numbers(name, found, shape, sample.is_whole)
-    if is_text(values.type) and not binary.is_binary(values):
-        if not numeric.read_numbers(values, sample):
-            free = (mark for mark in _SEPARATORS if not pc.match_substring(values, mark).true_count)
-            return textual.guess_tags(name, len(values.unique()), next(free, _SEPARATORS[-1]))
-    elif is_text(values.type):
+    if is_text(values.type) and binary.is_binary(values):
         return Guess(name, {"dtype": "string"}, "").left_out("lists of bytes")
-    reason = f"lists of {values.type}" if is_fixed else "lists of varying length"
-    return Guess(name, {"encode": "multi_hot"}, "").left_out(reason)
+    found, longest = numeric.read_numbers(values, sample), int(elements.sizes[0].max())
+    if found:
+        settings = numeric.guess_numbers(name, found, (), True).settings
+    elif not is_text(values.type):
+        return Guess(name, {"encode": "multi_hot"}, "").left_out(f"lists of {values.type}")
+    elif steps.is_sequence(name, cells):
+        settings = {"encode": "index"}
+    else:
+        free = (mark for mark in _SEPARATORS if not pc.match_substring(values, mark).true_count)
+        return textual.guess_tags(name, len(values.unique()), next(free, _SEPARATORS[-1]))
+    typed = {key: value for key, value in settings.items() if key in ("dtype", "encode")}
+    return Guess(name, typed | {"max_length": longest}, "padded to the longest list seen")

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from beam_jobs import inputs
 from beam_jobs.config import read_job
@@ -12,6 +13,7 @@ from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import InputFile, Sample
 from beam_jobs.job import preparation
 from beam_jobs.tools.draft.guess import Guess, InputKeys
+from beam_jobs.tools.draft.series import Arrangement
 from beam_jobs.tools.preview import NO_OUTPUT
 from beam_jobs.tools.preview.reading import Reading, read_input
 from transforms.features.specs import flag_name
@@ -26,7 +28,7 @@ class Names:
     """Hands out names that neither the output nor the serving model can confuse."""
 
     def __init__(self) -> None:
-        self._taken = {*RESERVED_NAMES, "self"}
+        self._taken = {*RESERVED_NAMES, "series_id", "self"}
 
     def take(self, wish: str) -> str:
         stem = wish[:_LONGEST_NAME] or "unnamed"
@@ -42,6 +44,7 @@ class Names:
 class Draft:
     input: InputKeys
     sample: Sample
+    arrangement: Arrangement
     guesses: dict[str, Guess] = field(default_factory=dict)  # by feature name
     names: Names = field(default_factory=Names)
     bad_rows: float = 0
@@ -60,6 +63,11 @@ class Draft:
     @property
     def kept(self) -> dict[str, Guess]:
         return {name: guess for name, guess in self.guesses.items() if guess.is_kept}
+
+    def job(self) -> dict[str, Any]:
+        features = {name: guess.settings for name, guess in self.kept.items()}
+        limit = {"bad_rows": {"max": self.bad_rows}} if self.bad_rows else {}
+        return {"input": self.input.values, "features": features, **limit}
 
     def try_out(self, files: Sequence[InputFile]) -> None:
         """Reads the input as the job would, well past the sample, and mends what fails."""
@@ -120,14 +128,15 @@ class Draft:
             features[name] = guess.settings
             if guess.settings.get("decode") == "image":  # decoding would import TensorFlow
                 features[name] = {"from": guess.column, "dtype": "string"}
-        job = read_job({"input": self.input.values, "features": features, "output": NO_OUTPUT})
+        sections = {"input": self.input.values, "features": features, "output": NO_OUTPUT}
+        job = read_job(sections | {"bad_rows": {"max": 0.99}})
         source = inputs.open_source(job, files)
         run = preparation.make_run(preparation.make_request(job), source.columns, source)
         return read_input(run, files, _TRIAL_SECONDS)
 
     def _allow_bad_rows(self, reading: Reading, images: Sequence[Guess]) -> None:
         seen = reading.rejected.total()
-        unreadable = sum(guess.unreadable for guess in images) / self.sample.table.num_rows
+        unreadable = sum(guess.unreadable for guess in images)
         remarks = [
             f"{seen:,} of {reading.rows:,} rows are bad, such as {first}"
             for first in reading.first_rejects[:1]

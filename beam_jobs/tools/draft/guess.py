@@ -10,20 +10,22 @@ from beam_jobs.config.input import Input
 
 FEW_ROWS = 20  # below this, that all values differ shows nothing
 MOST_ONE_HOT = 100
+MOST_DISTINCT = 0.9  # a column with a larger share of distinct values names its rows
+FREE_TEXT = "free text"
 
-_IDENTIFIERS = {"id", "uuid", "guid", "uid", "key", "idx", "index"}
+_IDENTIFIERS = {"id", "item", "uuid", "guid", "uid", "key", "idx", "index"}
 
 
-@dataclass
+@dataclass(eq=False)
 class Guess:
     column: str
     settings: dict[str, Any]  # of its feature
     remark: str
     is_kept: bool = True  # if not, the settings are how to use it after all
-    kind: str = ""  # number, category, flag, time or clock, where a row has one such value
+    kind: str = ""  # number, category, flag, time, clock or token, where a row has one such value
     keys: pa.Array | None = None  # the sampled values, if they may name or order a series
     distinct: int = 0  # numbers among those sampled
-    unreadable: int = 0  # sampled rows that are bad for a reason that only decoding would show
+    unreadable: float = 0  # the share of sampled values that only decoding would show to be bad
     missing_words: list[str] = field(default_factory=list)  # for `input.missing_values`
     input: dict[str, Any] = field(default_factory=dict)  # other keys that it needs there
 

@@ -1,20 +1,22 @@
 """A draft as commented YAML."""
 
+import math
 import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import yaml
 
 from beam_jobs.tools.draft.draft import Draft
 from beam_jobs.tools.draft.guess import FEW_ROWS, words_of
-from beam_jobs.tools.draft.series import suggest_sequence
 
 _PLAIN = re.compile(r"[A-Za-z_/]([\w./ ()-]*[\w)])?", re.ASCII)
 _SPECIAL = {"null", "true", "false", "yes", "no", "on", "off", "y", "n"}
 _REMARK_COLUMN = 56
 _LINE_WIDTH = 100
+_FEWEST_TIMED = 6  # rows in the usual series
 
 
 def flow(value: Any) -> str:
@@ -88,27 +90,31 @@ def _comment(text: str) -> list[str]:
 
 
 def _suggestions(draft: Draft) -> Iterator[str]:
-    sequence = suggest_sequence(list(draft.guesses.values()))
-    rows = draft.sample.table.num_rows
-    lanes = 16 if rows >= 10_000 else 4 if rows >= 100 else 1
-    sections: dict[str, Any] = {"sequence": sequence} if sequence else {}
+    found = draft.arrangement
+    sections: dict[str, Any] = {"sequence": found.sequence} if found.sequence else {}
+    rows, length = int(found.lengths.sum()), int(np.median(found.lengths[found.lengths > 0]))
     if rows >= FEW_ROWS:
         sections["split"] = {"by": "time", "fractions": {"train": 0.8, "eval": 0.2}}
-    ordering = sequence.get("order_by", ())
-    measured = {
-        name: guess.distinct
+    ordering = found.sequence.get("order_by", ())
+    worth = {
+        name: math.inf if guess.kind == "token" else guess.distinct
         for name, guess in draft.kept.items()
-        if guess.settings.get("scale") and guess.column not in ordering
+        if guess.kind == "token" or guess.settings.get("scale") and guess.column not in ordering
     }
-    if sequence and measured:
-        feature = max(measured, key=measured.__getitem__)
-        name = draft.names.take("_".join(["next", *words_of(feature)]))
-        sections["targets"] = {name: {"feature": feature, "shift": 1}}
-    sections["windows"] = {"batch_size": lanes, "time_depth": 32 if rows >= 1000 else 4}
+    goal = max(worth, key=worth.__getitem__, default=None)
     yield ""
-    if sequence:
-        yield "# The rows may be this sequence. To train on windows of it, uncomment these lines."
+    if found.is_timed and goal and draft.kept[goal].kind != "token" and length >= _FEWEST_TIMED:
+        sizes = {"context": min(length // 3, 96), "horizon": min(max(length // 12, 1), 24)}
+        sections["samples"] = sizes | {"future": [goal]}
+        yield "# The rows seem to be a time series. To forecast it, uncomment these lines."
+        ending = "For a stateful model, use `targets` and `windows` in place of `samples`."
     else:
+        if goal and (found.sequence or draft.input.options.has_steps):
+            name = draft.names.take("_".join(["next", *words_of(goal)]))
+            sections["targets"] = {name: {"feature": goal, "shift": 1}}
+        lanes = 16 if rows >= 10_000 else 4 if rows >= 100 else 1
+        sections["windows"] = {"batch_size": lanes, "time_depth": 32 if rows >= 1000 else 4}
         yield "# If the rows are a sequence in this order, uncomment these lines for windows of it."
+        ending = "If they are independent, leave out the windows, and split `by: row`."
     yield from (f"# {key}: {flow(value)}" for key, value in sections.items())
-    yield "# If they are independent, leave out the windows, and split `by: row`."
+    yield f"# {ending}"

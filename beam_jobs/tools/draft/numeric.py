@@ -14,11 +14,19 @@ from beam_jobs.inputs import Sample
 from beam_jobs.inputs.raw import is_text
 from beam_jobs.inputs.values import numbers
 from beam_jobs.inputs.values.cells import is_present, to_numpy
-from beam_jobs.tools.draft.guess import MOST_ONE_HOT, Guess, is_named_as_identifier, words_of
+from beam_jobs.tools.draft.guess import (
+    MOST_DISTINCT,
+    MOST_ONE_HOT,
+    Guess,
+    is_named_as_identifier,
+    words_of,
+)
 
 _MOST_ODD = 0.05  # the share of values that may be something else in a column of numbers
 _WORDS_FOR_MISSING = re.compile(r"(?i)\W*(missing|unknown|unk|undefined|nil|n\.?[ad]\.?)?\W*")
-_LABELS = {"label", "class", "target", "action", "actions", "labels"}
+_LABELS = {"label", "class", "target", "action", "actions", "labels", "y"}
+_SPLITS = {"train", "test", "val", "valid", "eval"}
+_TOKENS = {"token", "tokens", "ids"}
 _MOST_COUNTED = 100_000
 _FLOAT32_INTEGERS = 2**24
 _CODE = r"^\s*0\d+\s*$"
@@ -35,11 +43,11 @@ class Numbers:
 def read_numbers(cells: pa.Array, sample: Sample, width: int = 1) -> Numbers | None:
     """None unless nearly all are numbers. Codes such as 042 are not."""
     try:
-        floats, problems = numbers.parse_floats(cells, sample.spelling)
+        floats, _ = parsed = numbers.parse_floats(cells, sample.spelling)
     except pa.ArrowNotImplementedError:
         return None
     present = is_present(floats)
-    is_odd = np.any([np.zeros(len(cells), bool), *(flags for flags, _ in problems)], axis=0)
+    is_odd = parsed.is_bad
     words: list[str] = []
     if is_text(cells.type):
         if _has_codes(cells):
@@ -55,8 +63,8 @@ def read_numbers(cells: pa.Array, sample: Sample, width: int = 1) -> Numbers | N
     known = values[present]
     are_integers = bool((known == np.floor(known)).all())
     if are_integers and np.abs(known).max() >= 2**53:
-        _, misfits = numbers.parse_integers(cells.filter(present), "int64", sample.spelling)
-        are_integers = not any(flags.any() for flags, _ in misfits)
+        exact = numbers.parse_integers(cells.filter(present), "int64", sample.spelling)
+        are_integers = not exact.is_bad.any()
     return Numbers(values.reshape(-1, width), are_integers, cells.type, tuple(words))
 
 
@@ -109,9 +117,9 @@ def guess_numbers(name: str, found: Numbers, shape: Sequence[int], is_whole: boo
         return guess
     guess.kind, guess.keys = "number", None if is_missing.any() else pa.array(known)
     if found.are_integers and is_named_as_identifier(name):
-        guess.settings = {"encode": "one_hot" if distinct <= MOST_ONE_HOT else "index"}
-        guess.remark, guess.missing_words = f"{distinct:,} codes", []
-        if distinct > min(MOST_ONE_HOT, len(known) / 2):
+        guess.settings, guess.remark = {"encode": "index"}, f"{distinct:,} codes"
+        guess.missing_words = []
+        if distinct > MOST_DISTINCT * min(len(known), _MOST_COUNTED):
             return guess.left_out("an identifier")
     return guess
 
@@ -132,7 +140,10 @@ def _typed(name: str, found: Numbers, known: np.ndarray, size: int) -> tuple[dic
         return {"dtype": "float64"}, "too many digits for float32"
     if len(finite) < len(known):
         return {}, "not scaled, as some are infinite"
-    if found.are_integers and _LABELS & set(words_of(name)[-1:]):
+    word = {*[word for word in words_of(name) if word not in _SPLITS][-1:]}
+    if found.are_integers and _TOKENS & word:
+        return {"dtype": "int32"}, "kept as tokens; `uint16` is smaller, if all fit"
+    if found.are_integers and _LABELS & word:
         return {"dtype": "int64"}, "kept as class numbers"
     if found.are_integers and finite.min() >= 0 and largest <= 1:
         return {}, ""

@@ -13,6 +13,8 @@ from beam_jobs.inputs.values import dates, numbers, times
 from beam_jobs.inputs.values.cells import Parsed, tidy
 from beam_jobs.tools.draft.guess import (
     FEW_ROWS,
+    FREE_TEXT,
+    MOST_DISTINCT,
     MOST_ONE_HOT,
     Guess,
     is_named_as_identifier,
@@ -163,12 +165,12 @@ def _category(name: str, cells: pa.Array, some: list[str]) -> Guess:
     is_named_as_prose = words > 1.5 and _PROSE & set(words_of(name)[-1:])
     is_long = words >= (3 if rows >= FEW_ROWS else 5) or length > 60
     if is_named_as_prose or is_long and (is_varied or distinct > MOST_ONE_HOT and words >= 5):
-        return guess.left_out("free text")
+        return guess.left_out(FREE_TEXT)
     guess.kind, guess.keys = "category", None if cells.null_count else cells
-    is_unique = rows >= FEW_ROWS and distinct > 0.9 * rows
-    if is_unique or is_named_as_identifier(name) and (is_varied or distinct > MOST_ONE_HOT):
+    is_id = is_named_as_identifier(name)
+    if distinct > MOST_DISTINCT * rows and (rows >= FEW_ROWS or is_id):
         return guess.left_out(f"an identifier, with {distinct:,} values in {rows:,} rows")
-    guess.settings = {"encode": "one_hot" if distinct <= MOST_ONE_HOT else "index"}
+    guess.settings = {"encode": "index" if is_id or distinct > MOST_ONE_HOT else "one_hot"}
     guess.remark = f"{distinct:,} value{'s' * (distinct > 1)}: {shown(cells)}"
     if distinct > _TOP_K:
         guess.settings["top_k"] = _TOP_K
