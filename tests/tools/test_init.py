@@ -27,7 +27,9 @@ def init(tmp_path, capsys):
     def call(data):
         assert main(["init", str(data)]) == 0, capsys.readouterr().err
         text = capsys.readouterr().out
-        bold = re.sub(r"^# (?=(sequence|split|targets|windows): )", "", text, flags=re.MULTILINE)
+        bold = re.sub(
+            r"^# (?=(sequence|split|targets|windows|samples): )", "", text, flags=re.MULTILINE
+        )
         (tmp_path / "elsewhere").mkdir(exist_ok=True)
         for name, content in {"job": text, "bold": bold}.items():
             path = tmp_path / "elsewhere" / f"{name}.yaml"
@@ -156,7 +158,7 @@ def test_json_lines(tmp_path, init):
     assert job["features"]["pose.xy"]["shape"] == [2]
     assert job["features"]["tags"] == {"encode": "multi_hot", "separator": "|"}
     assert job["features"]["done"] == {"dtype": "bool"}
-    assert list(left_out(job)) == ["ragged"]
+    assert job["features"]["ragged"] == {"max_length": 4}
     assert job["sequence"] == {"series_by": ["episode"], "order_by": ["step"]}
 
 
@@ -168,7 +170,6 @@ def test_parquet(tmp_path, init):
         "huge": pa.array([2**64 - 1] * ROWS, pa.uint64()),
         "half": [[1.5, None]] * ROWS,
         "nothing": pa.nulls(ROWS, pa.int64()),
-        "records": [[{"a": 1}]] * ROWS,
     }
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
     job = init(tmp_path / "a.parquet")

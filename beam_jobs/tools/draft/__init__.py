@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import inputs
-from beam_jobs.config import read_job
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.input import Input
 from beam_jobs.config.rows import TEXT
@@ -28,7 +27,7 @@ from beam_jobs.tools.draft.guess import InputKeys, words_of
 from beam_jobs.tools.draft.job_file import write_job_file
 from beam_jobs.tools.draft.series import SERIES_WORDS, Arrangement, find_arrangement
 from beam_jobs.tools.draft.steps import Steps, token_guess
-from beam_jobs.tools.preview import NO_OUTPUT
+from beam_jobs.tools.draft.trial import job_of
 
 _SAMPLE_ROWS = 100_000
 _SPARSE_SAMPLE_ROWS = 1_000_000
@@ -62,7 +61,7 @@ def infer_job(paths: Sequence[str]) -> str:
 
 
 def _draft_of_paths(paths: Sequence[str | os.PathLike[str]]) -> Draft:
-    options = read_job({"input": list(paths), "features": ["any"], "output": NO_OUTPUT}).input
+    options = job_of({"input": list(paths), "features": ["any"]}).input
     files, absolute = inputs.find_files(options), options.path[TRAIN]
     keys = InputKeys({"path": absolute[0] if len(absolute) == 1 else list(absolute)})
     try:

@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from beam_jobs.tools.draft.numeric import Numbers
 from beam_jobs.tools.draft.series import find_arrangement
 from beam_jobs.tools.draft.steps import Steps
 
+_DOCUMENT_BYTES = 80  # shorter text beside other features is a remark on them
 _FEWEST_PIXELS = 64
 _FEWEST_STACKED = 100
 _SEPARATORS = (",", "|", ";", "\x1f")
@@ -60,7 +62,9 @@ def _with_steps(
         others = [g for g in guesses if g.column not in ranged[1] and "from" not in g.settings]
         return [value, *others], ranged[0]
     for guess in guesses:
-        if guess.remark == FREE_TEXT and cells[guess.column].nbytes > sample.table.nbytes / 2:
+        size = cells[guess.column].nbytes if guess.remark == FREE_TEXT else 0
+        is_long = size > _DOCUMENT_BYTES * sample.table.num_rows
+        if size > sample.table.nbytes / 2 and (is_long or not any(g.is_kept for g in guesses)):
             token, tokenized = steps.token_guess(cells[guess.column], guess.column)
             return [
                 token,
@@ -78,6 +82,8 @@ def _guess_step(name: str, cells: pa.Array, sample: Sample) -> Guess:
     )
     if guess.kind == "category" or guess.settings == {"encode": "index"}:
         return Guess(name, {"encode": "index"}, f"{len(cells.unique()):,} values", kind="token")
+    if name == "target" and found:  # GluonTS's name for the values, not for a class
+        guess = replace(numeric.guess_numbers("value", found, (), sample.is_whole), column=name)
     guess.kind = "token" if guess.settings.get("dtype") == "int32" else "step"
     return guess
 

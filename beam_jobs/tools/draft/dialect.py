@@ -35,7 +35,7 @@ def guess_dialect(keys: InputKeys, files: Sequence[InputFile]) -> list[str]:
     if {guess.values.get("header") for guess, _ in found} >= {True, False}:
         columns = [name or f"c{place}" for place, name in enumerate(names)]
         keys.set("columns", columns, "only some files have a header")
-    elif found and not any("encoding" in guess.values for guess, _ in found):
+    if found and not any("encoding" in guess.values for guess, _ in found):
         keys.set("encoding", "utf-8")
     return list(filter(None, names))
 
@@ -113,7 +113,7 @@ def _guess_header(guess: InputKeys, head: Head, rows: list[Row]) -> tuple[int, l
     extra = [] if is_absent else _more_header_rows(body)
     named = max([first, *extra], key=lambda row: len(set(filter(None, row.cells))))
     skipped = head.line_at(named.start) - 1
-    if head.text[: named.start].strip("\ufeff\r\n"):
+    if head.text[: named.start].strip('\ufeff\r\n"'):
         guess.set("skip_rows", skipped, "a title or comments")
     if is_absent:
         guess.set(
@@ -175,14 +175,13 @@ def _more_header_rows(body: list[Row]) -> list[Row]:
 
 def _guess_decimal(guess: InputKeys, rows: list[list[str]], delimiter: str) -> None:
     """From columns of numbers; 192.168.100.100 is none."""
-    cells = [
-        cell
+    shown = [
+        shown_mark(cell for cell in column if not re.fullmatch(r"\s*\d+(\.\d+){2,}\s*", cell))
         for column in itertools.zip_longest(*rows, fillvalue="")
-        if kinds(column[:50]).count("n") > kinds(column[:50]).count("t")
-        for cell in column
-        if not re.fullmatch(r"\s*\d+(\.\d+){2,}\s*", cell)
+        if (some := kinds(column[:50])).count("n") >= some.count("t")
     ]
-    mark, doubtful = shown_mark(cells)
+    mark = max(".,", key=[mark for mark, _ in shown].count) if any(m for m, _ in shown) else None
+    doubtful = next((example for own, example in shown if example and not own), None)
     if doubtful and (not mark or delimiter == ";" and "," in doubtful):
         mark = "," if "," in doubtful and delimiter != "," else "."
     if mark:

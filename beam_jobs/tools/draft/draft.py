@@ -6,19 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from beam_jobs import inputs
-from beam_jobs.config import read_job
 from beam_jobs.config.job import RESERVED_NAMES
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import InputFile, Sample
-from beam_jobs.job import preparation
 from beam_jobs.tools.draft.guess import Guess, InputKeys
 from beam_jobs.tools.draft.series import Arrangement
-from beam_jobs.tools.preview import NO_OUTPUT
-from beam_jobs.tools.preview.reading import Reading, read_input
+from beam_jobs.tools.draft.trial import Trial, job_of, read_as
 from transforms.features.specs import flag_name
 
-_TRIAL_SECONDS = 2.0
 _MOST_BAD = 0.1  # a column that spoils more of the rows costs more than it brings
 _SPARE_BAD = 0.01  # allowed for among rows that were not read
 _LONGEST_NAME = 100
@@ -75,32 +70,30 @@ class Draft:
         while True:
             self._ensure_a_feature()
             try:
-                reading = self._read(files)
+                trial = self._read(files)
             except (JobError, DataError) as error:
                 blamed = [n for n in self.kept if str(error).startswith(f"features.{n}: ")]
                 if not blamed or not self._give_up(blamed[0], str(error).split(": ", 1)[1]):
                     raise
                 continue
-            if "total_row" not in self.input.values and "`input.total_row`" in str(
-                reading.first_rejects
-            ):
+            if trial.has_total:
                 self.input.set("total_row", "skip", "the last row is a total; `keep` makes it data")
                 continue
-            limit = reading.rows * (0.5 if images else _MOST_BAD)  # which are files of their own
-            spoilers = {n: reading.rejected[g.column] for n, g in self.kept.items()}
+            limit = trial.rows * (0.5 if images else _MOST_BAD)  # which are files of their own
+            spoilers = {n: trial.rejected[g.column] for n, g in self.kept.items()}
             worst = max(spoilers, key=spoilers.__getitem__)
-            reason = f"{spoilers[worst]:,} of {reading.rows:,} rows do not fit these settings"
+            reason = f"{spoilers[worst]:,} of {trial.rows:,} rows do not fit these settings"
             if spoilers[worst] <= limit or not self._give_up(worst, reason):
                 break
-        if reading.rejected.total() > limit:
+        if trial.rejected.total() > limit:
             raise DataError(
-                f"{reading.rejected.total():,} of {reading.rows:,} rows cannot be read, such as "
-                f"{reading.first_rejects[0]}. The input seems to be {self._appearance(reading)}."
+                f"{trial.rejected.total():,} of {trial.rows:,} rows cannot be read, such as "
+                f"{trial.example}. The input seems to be {self._appearance(trial)}."
             )
-        self._allow_bad_rows(reading, images)
+        self._allow_bad_rows(trial, images)
 
-    def _appearance(self, reading: Reading) -> str:
-        if "header" in self.sample.reader.keys and reading.rejected[None]:
+    def _appearance(self, trial: Trial) -> str:
+        if "header" in self.sample.reader.keys and trial.rejected[None]:
             return (
                 "text whose lines have unequal numbers of fields, such as a log, a report or "
                 "several tables. `input.format: text` reads it as text"
@@ -122,31 +115,26 @@ class Draft:
         guess.left_out(reason)
         return True
 
-    def _read(self, files: Sequence[InputFile]) -> Reading:
+    def _read(self, files: Sequence[InputFile]) -> Trial:
         features = {}
         for name, guess in self.kept.items():
             features[name] = guess.settings
             if guess.settings.get("decode") == "image":  # decoding would import TensorFlow
                 features[name] = {"from": guess.column, "dtype": "string"}
-        sections = {"input": self.input.values, "features": features, "output": NO_OUTPUT}
-        job = read_job(sections | {"bad_rows": {"max": 0.99}})
-        source = inputs.open_source(job, files)
-        run = preparation.make_run(preparation.make_request(job), source.columns, source)
-        return read_input(run, files, _TRIAL_SECONDS)
+        return read_as(job_of({"input": self.input.values, "features": features}), files)
 
-    def _allow_bad_rows(self, reading: Reading, images: Sequence[Guess]) -> None:
-        seen = reading.rejected.total()
+    def _allow_bad_rows(self, trial: Trial, images: Sequence[Guess]) -> None:
+        seen = trial.rejected.total()
         unreadable = sum(guess.unreadable for guess in images)
-        remarks = [
-            f"{seen:,} of {reading.rows:,} rows are bad, such as {first}"
-            for first in reading.first_rejects[:1]
-        ]
+        remarks = (
+            [f"{seen:,} of {trial.rows:,} rows are bad, such as {trial.example}"] if seen else []
+        )
         self.bad_rows, self.has_bad_rows = seen, bool(seen)
-        if not reading.is_whole:
-            share = _SPARE_BAD + 2 * (seen / reading.rows + unreadable)
+        if not trial.is_whole:
+            share = _SPARE_BAD + 2 * (seen / trial.rows + unreadable)
             self.bad_rows = min(math.ceil(share * 100) / 100, 0.99)
             remarks.append("not all rows were read")
         elif images:
-            self.bad_rows += math.ceil((_SPARE_BAD + unreadable) * reading.rows)
+            self.bad_rows += math.ceil((_SPARE_BAD + unreadable) * trial.rows)
             remarks.append("an image may turn out to be damaged")
         self.bad_rows_remark = "; ".join(remarks)

@@ -104,8 +104,8 @@ def _suggestions(draft: Draft) -> Iterator[str]:
     goal = max(worth, key=worth.__getitem__, default=None)
     yield ""
     if found.is_timed and goal and draft.kept[goal].kind != "token" and length >= _FEWEST_TIMED:
-        sizes = {"context": min(length // 3, 96), "horizon": min(max(length // 12, 1), 24)}
-        sections["samples"] = sizes | {"future": [goal]}
+        context, horizon = min(length // 3, 96), min(max(length // 12, 1), 24)
+        sections["samples"] = {"context": context, "horizon": horizon}
         yield "# The rows seem to be a time series. To forecast it, uncomment these lines."
         ending = "For a stateful model, use `targets` and `windows` in place of `samples`."
     else:

@@ -24,7 +24,7 @@ from beam_jobs.tools.draft.guess import (
 
 _MOST_ODD = 0.05  # the share of values that may be something else in a column of numbers
 _WORDS_FOR_MISSING = re.compile(r"(?i)\W*(missing|unknown|unk|undefined|nil|n\.?[ad]\.?)?\W*")
-_LABELS = {"label", "class", "target", "action", "actions", "labels", "y"}
+_LABELS = {"label", "class", "target", "action", "actions", "labels"}
 _SPLITS = {"train", "test", "val", "valid", "eval"}
 _TOKENS = {"token", "tokens", "ids"}
 _MOST_COUNTED = 100_000
@@ -140,10 +140,11 @@ def _typed(name: str, found: Numbers, known: np.ndarray, size: int) -> tuple[dic
         return {"dtype": "float64"}, "too many digits for float32"
     if len(finite) < len(known):
         return {}, "not scaled, as some are infinite"
-    word = {*[word for word in words_of(name) if word not in _SPLITS][-1:]}
+    words = words_of(name)
+    word = {*[word for word in words if word not in _SPLITS][-1:]}
     if found.are_integers and _TOKENS & word:
         return {"dtype": "int32"}, "kept as tokens; `uint16` is smaller, if all fit"
-    if found.are_integers and _LABELS & word:
+    if found.are_integers and (_LABELS & word or word == {"y"} and _SPLITS & {*words}):
         return {"dtype": "int64"}, "kept as class numbers"
     if found.are_integers and finite.min() >= 0 and largest <= 1:
         return {}, ""

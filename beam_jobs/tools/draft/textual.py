@@ -29,7 +29,7 @@ _MOST_TAGS = 1000
 _CHESS = "PNBRQKpnbrqk"
 _PROSE = {"comment", "comments", "note", "notes", "description", "text", "review", "message"}
 _BOARD = re.compile(r"[^\W_]+(/[^\W_]+){2,}")
-_PAST = dates.OPEN_YEARS.start  # data is seldom of the future
+_PAST = dates.OPEN_YEARS.start - 100  # data is seldom of the future
 
 
 def guess_text(name: str, cells: pa.Array, sample: Sample) -> Guess:

@@ -23,10 +23,11 @@ BOARD = {
 
 
 def convert(table, features, **sections):
-    job = Job.model_validate({"input": "in", "output": "out", "features": features, **sections})
-    columns = inputs.resolve_without_sample(inputs.requested_columns(job))
-    batch = inputs.convert_table(columns, table)
-    assert batch.table.schema.types == [column.arrow_type for column in columns]
+    with inputs.spilled(table) as files:
+        job = {"input": files[0].path, "output": "out", "features": features, **sections}
+        source = inputs.open_source(Job.model_validate(job), files)
+        (batch,) = inputs.read_task(source, *inputs.plan_tasks(source, files))
+    assert batch.table.schema.types == [column.arrow_type for column in source.columns]
     return batch
 
 
@@ -180,17 +181,3 @@ def test_arrays_in_memory_keep_their_shape():
     assert convert(table, {"x": {"shape": [2, 3]}}).table[0].to_pylist() == [list(range(6))] * 2
     reason = convert(table, {"x": {"shape": [3, 2]}}).bad["reason"][0].as_py()
     assert reason.startswith("has 2 x 3 values, not 3 x 2")
-
-
-def test_no_rows_in_memory():
-    features = {"a": {}, "b": {"from": ["a", "a"]}, "c": BOARD, "d": {"encode": "multi_hot"}}
-    features |= {"e": {"dtype": "timestamp"}, "f": {"decode": "raw", "dtype": "uint8", "shape": 2}}
-    assert convert(inputs.rows_to_table([], features), features).table.num_rows == 0
-
-
-@pytest.mark.parametrize(
-    "feature", [{"from": {"first": "x", "last": "x"}}, {"decode": "image"}, {"from": "y"}]
-)
-def test_what_cannot_be_read_from_memory(feature):
-    with pytest.raises(JobError, match="features.x"):
-        convert(pa.table({"x": [1]}), {"x": feature})
