@@ -152,17 +152,14 @@ def _format_of_feature(job: Job, source: str) -> str | None:
 
 def _of_feature(name: str, feature: Feature, folders: tuple[str, ...]) -> Column:
     dtype = feature.value_dtype
-    shape = feature.shape
-    if feature.encode:  # here `shape` describes the encoding, not the text
-        shape = () if feature.encode in ("positional", "multi_hot") else None
     return Column(
         name=feature_column(name),
         sources=feature.sources or (name,),
         dtype=dtype,
         setting=f"features.{name}",
-        shape=shape,
+        shape=feature.raw_shape,
         may_be_missing=dtype == "string" or feature.fill is not None,
-        must_be_finite=feature.scale is not None or feature.fill == "mean",
+        must_be_finite=feature.scale is not None or feature.makes_up_values,
         time_format=feature.format,
         decode=feature.decode,
         packed_dtype=feature.dtype if feature.decode == "raw" else None,
@@ -170,7 +167,7 @@ def _of_feature(name: str, feature: Feature, folders: tuple[str, ...]) -> Column
         is_unit_scaled=feature.scale == "unit",
         folders=folders,
         max_length=feature.max_length,
-        is_encoded=feature.encode is not None,
-        separator=feature.separator if feature.encode == "multi_hot" else None,
+        is_encoded=feature.encoding.encodes_text,
+        separator=feature.encoding.separator,
         grammar=feature.grammar,
     )

@@ -74,11 +74,6 @@ def _decode_tensor(packed: tf.Tensor, dtype: str, shape: tuple[int, ...]) -> tf.
     return tf.switch_case(tf.argmax(is_own, output_type=tf.int32), parsers)
 
 
-def decode_image(encoded: tf.Tensor, shape: tuple[int, ...], resize: bool) -> tf.Tensor:
-    """Replaced by `decode`."""
-    return decode(encoded[None], "image", "uint8", shape, resize)[0]
-
-
 def _any_image(encoded: tf.Tensor, channels: int, dtype: str) -> tf.Tensor:
     """One image, whose format its content tells, to uint8 or uint16 pixels."""
     return tf.cond(
