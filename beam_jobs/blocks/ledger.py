@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import blocks, storage
-from beam_jobs.blocks import ID, notes
+from beam_jobs.blocks import ID
 from beam_jobs.blocks.tallies import Census
 from beam_jobs.config import tokenizer
 from beam_jobs.dataset import sources, tokens
 from beam_jobs.dataset.manifest import Inputs
 from beam_jobs.errors import DataError
-from beam_jobs.inputs import InputFile
-from beam_jobs.inputs.memory import is_unordered
+from beam_jobs.inputs import is_unordered
 from beam_jobs.job.run import Run
 
 REJECTED = "rejected.jsonl"
@@ -41,27 +40,8 @@ def place_of(run: Run, census: Census, example_id: int) -> str:
     return describe_place({**next(places(run, census, np.array([number]))), "step": step})
 
 
-# SHIM-BEGIN
-COLLECTION = InputFile(number=0, split="train", path="<PCollection>", size=0, stamp="")
-
-
-def save_files(run: Run, files: Any) -> None:
-    notes.save(run, "files", list(files))
-
-
-def load_files(run: Run) -> list[InputFile]:
-    return notes.load(run, "files")
-
-
-def rejected_rows(run: Run, census: Any, file_rows: Any = None) -> Iterator[dict[str, Any]]:
+def rejected_rows(run: Run, census: Census) -> Iterator[dict[str, Any]]:
     """The `file`, `row`, `column`, `value` and `reason` of each, in input order."""
-    if file_rows is not None:
-        import types
-
-        census = types.SimpleNamespace(
-            rejects=census, file_source_rows=file_rows, files=load_files(run)
-        )
-    # SHIM-END
     for block in census.rejects:
         table = blocks.read_block(run, block)
         rejects = table.drop_columns(ID).to_pylist()
@@ -98,6 +78,7 @@ def publish(run: Run, census: Census) -> tuple[Inputs, list[str]]:
         return storage.join(run.folder, name)
 
     options, files = run.job.input, census.files
+    has_steps = census.step_starts and not is_unordered(run.job)  # whose ids the sort gives anew
     listed = sources.Sources(
         path=[file.path for file in files],
         split=[file.split for file in files],
@@ -105,13 +86,13 @@ def publish(run: Run, census: Census) -> tuple[Inputs, list[str]]:
         stamp=[file.stamp for file in files],
         sha256=census.file_sha256,
         rows=census.file_rows,
-        source_rows=census.file_source_rows if census.step_starts else None,
+        source_rows=census.file_source_rows if has_steps else None,
     )
     storage.write(path_for(sources.FILE_NAME), listed.to_json().encode(), durable=True)
     with storage.create(path_for(REJECTED), durable=True) as file:
         for reject in rejected_rows(run, census):
             file.write(json.dumps(reject).encode() + b"\n")
-    if census.step_starts:
+    if has_steps:
         first_ids = (blocks.read_block(run, block)[ID] for block in census.step_starts)
         sources.write_steps(path_for(sources.STEPS_FILE_NAME), first_ids)
     if options.tokenize and options.tokenize.file:

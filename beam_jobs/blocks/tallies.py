@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from beam_jobs.blocks import Block, Streams
 from beam_jobs.dataset.manifest import Feature, Shard
 from beam_jobs.inputs import InputFile
-from transforms.features.moments import Moments
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,13 +59,6 @@ class Census:
     empty: int  # source rows without steps, which take no id
     text_bytes: dict[str, float]  # per row, by feature
     warnings: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Learned:
-    moments: dict[str, Moments]
-    ranking: str | None = None  # archives of what tf.Transform has analyzed
-    user_function: str | None = None
 
 
 @dataclass(frozen=True)

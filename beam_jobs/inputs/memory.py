@@ -50,15 +50,25 @@ def stand_in(job: Job, files: Sequence[InputFile]) -> InputFile | None:
 
 @contextlib.contextmanager
 def spilled(data: Any, folder: str | None = None) -> Iterator[list[InputFile]]:
-    """`data` as an input file for a while. The messages of errors do not name that file."""
+    """`data` as an input file for a while."""
     with contextlib.ExitStack() as stack:
         folder = folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-jobs-"))
         file = write_file(folder, _tables_of(data))
         stack.callback(storage.delete, [file.path])
-        try:
+        with unnamed([file], "the data"):
             yield [file]
-        except (JobError, DataError) as error:
-            raise type(error)(str(error).replace(file.path, "the data")) from None
+
+
+@contextlib.contextmanager
+def unnamed(files: Sequence[InputFile], name: str) -> Iterator[None]:
+    """Puts `name` in place of these temporary files in the message of an error."""
+    try:
+        yield
+    except (JobError, DataError) as error:
+        message = str(error)
+        for file in files:
+            message = message.replace(file.path, name)
+        raise type(error)(message) from None
 
 
 def write_file(folder: str, tables: Iterable[pa.Table]) -> InputFile:

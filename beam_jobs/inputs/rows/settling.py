@@ -12,6 +12,7 @@ from beam_jobs.config.rows import TOKEN
 from beam_jobs.config.scalars import INTEGER_RANGES
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.inputs.columns import START, Column, feature_column, requested_columns
+from beam_jobs.inputs.memory import is_unordered
 from beam_jobs.inputs.raw import STEP_START, Raw, is_bytes, is_list, is_text, loose_name
 from beam_jobs.inputs.resolve import Resolver
 from beam_jobs.inputs.rows import where
@@ -87,6 +88,12 @@ def _settle_steps(
         settled.append(column)
     used = {name for column in settled for name in column.source_names}
     _check_steps(job, found, used, names, first)
+    ordering = {name for c in settled if c.name.startswith("order/") for name in c.source_names}
+    if is_unordered(job) and not (sequence.series_by and ordering & found.keys()):
+        raise JobError(
+            "A PCollection has no order, so its steps need `sequence.series_by`, and an "
+            "`order_by` column that has steps."
+        )
     if not (sequence.series_by or sequence.series_per_file or sequence.starts_when):
         settled.append(Column(START, (STEP_START,), "bool", "input"))
     spent = {name for column in read for name in column.source_names} - used

@@ -98,7 +98,7 @@ class Tokenizer:
         documents = text.cast(pa.large_string()).fill_null("").to_pylist()
         loaded = tokenizer.load(self.keys.file, self.sha256)
         encodings = loaded.encode_batch(documents, add_special_tokens=False)
-        tokens = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+        tokens = [np.from_dlpack(encoding.ids_dlpack).astype(np.uint32) for encoding in encodings]
         return pa.array(np.concatenate(tokens)), np.fromiter(map(len, tokens), np.int64)
 
     def tokenize(self, raw: Raw, findings: Findings) -> pa.Array:

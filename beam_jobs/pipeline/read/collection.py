@@ -55,6 +55,7 @@ def renumber(run: Run, task: tuple[Block, int]) -> Iterator[Block]:
     table = blocks.read_block(run, block)
     ids = pa.array(np.arange(first_id, first_id + block.rows))
     table = table.set_column(table.schema.get_field_index(ID), ID, ids)
+    run.release(block.name)
     yield blocks.write_block(run, "renumber", block.split, block.place, table)
 
 

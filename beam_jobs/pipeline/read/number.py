@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from beam_jobs.blocks import Block, Streams, ledger, notes
+from beam_jobs.blocks import Block, Streams, ledger
 from beam_jobs.blocks.tallies import Census, Portion
-from beam_jobs.errors import DataError, JobError
-from beam_jobs.inputs import InputFile, memory
+from beam_jobs.errors import DataError, JobError, option
+from beam_jobs.inputs import InputFile, is_unordered, memory
 from beam_jobs.job.run import Run
 from beam_jobs.runtime.steps import Flow, Stage
 
@@ -20,25 +20,24 @@ _ALIKE_LENGTH = 40
 
 class Number(Stage):
     def expand(self, portions_and_files: tuple[Flow, Flow]) -> tuple[Flow, Flow]:
-        if not isinstance(portions_and_files, tuple):  # SHIM
-            portions_and_files = (portions_and_files,)
         census = self.gather(take_census, *portions_and_files)
         return census, self.each(census, streams_of)
 
 
 def take_census(
-    run: Run, unordered: Sequence[Portion], listed: Sequence[Sequence[InputFile]] = ()
+    run: Run, unordered: Sequence[Portion], listed: Sequence[Sequence[InputFile]]
 ) -> Iterator[Census]:
     portions = sorted(unordered, key=lambda portion: portion.key)
     # The rows after a portion that gave up cannot be numbered.
     given_up = next((n for n, portion in enumerate(portions, 1) if not portion.is_complete), None)
     portions = portions[:given_up]
-    census = _add_up(run, portions, listed[0] if listed else ledger.load_files(run))  # SHIM
-    notes.save(run, "numeric-keys", census.streams.numeric_keys)  # SHIM
+    census = _add_up(run, portions, listed[0])
     wanted = sum(portion.source_rows - portion.left_out["unwanted"] for portion in portions)
     _check_rejects(run, census, wanted, is_all=given_up is None)
     if not census.streams.blocks and (census.rejects or not run.allow_empty):
         raise DataError(_why_no_rows(census))
+    if is_unordered(run.job):
+        run.release(*(file.path.removeprefix(f"{run.work}/") for file in listed[0]))
     warnings = [
         *_thinned(text for portion in portions for text in portion.warnings),
         *_warn_of_holes(run, census),
@@ -116,7 +115,9 @@ def _why_no_rows(census: Census) -> str:
         "that are not bad": census.rejected,
         "that have steps": census.empty,
     }
-    return f"The input has no rows {' and '.join(filter(causes.get, causes))}".rstrip() + "."
+    found = f"The input has no rows {' and '.join(filter(causes.get, causes))}".rstrip()
+    remedy = f" For a dataset without records, pass {option('allow_empty', 'True')}."
+    return f"{found}.{'' if census.rejects else remedy}"
 
 
 def _thinned(warnings: Iterable[str]) -> Iterator[str]:

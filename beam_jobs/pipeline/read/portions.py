@@ -1,5 +1,6 @@
 """Turns typed batches, from files or from a PCollection, into blocks of good and of bad rows."""
 
+import dataclasses
 from collections import Counter
 
 import numpy as np
@@ -12,6 +13,8 @@ from beam_jobs.blocks.tallies import FileRows, Portion
 from beam_jobs.inputs import START, Batch, feature_column
 from beam_jobs.job.run import Run
 from transforms.arrays.ranges import offsets
+
+_LEAST_RUN = 4  # rows, on average, for runs to be worth it
 
 
 class PortionWriter:
@@ -172,7 +175,22 @@ class _BlockBuffer:
         for start in range(0, table.num_rows, step):
             place = (*self._key, len(self._blocks))
             part = table.slice(start, step)
-            self._blocks.append(
-                blocks.write_block(self._run, self._stage, self._split, place, part)
-            )
+            block = blocks.write_block(self._run, self._stage, self._split, place, part)
+            self._blocks.append(dataclasses.replace(block, size=part.nbytes))
         self._tables, self._size = [], 0
+
+
+def _in_runs(table: pa.Table) -> pa.Table:
+    """Ids count up and origins repeat, and in full they would outweigh a token eightfold."""
+    for name in {ID, ORIGIN} & set(table.column_names):
+        values = table[name].to_numpy()
+        if name == ORIGIN:
+            breaks = values[1:] != values[:-1]
+        else:  # ids ascend, so their ends show whether any is left out
+            breaks = np.diff(values if values[-1] - values[0] >= len(values) else values[:1]) != 1
+        starts = np.append(0, 1 + np.flatnonzero(breaks))
+        if len(starts) * _LEAST_RUN <= len(values):
+            firsts = values[starts] - starts * (name == ID)
+            runs = pa.RunEndEncodedArray.from_arrays(np.append(starts[1:], len(values)), firsts)
+            table = table.set_column(table.column_names.index(name), name, runs)
+    return table
