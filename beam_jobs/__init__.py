@@ -17,6 +17,8 @@ __version__ = "1.1.0"
 
 _HOMES = {
     "run": "beam_jobs.api.driver",
+    "plan": "beam_jobs.cli.plan",
+    "positional": "beam_jobs.api.positional",
     "WriteDataset": "beam_jobs.api.write_dataset",
     "open": "beam_jobs.dataset.read.opening",
     "load": "beam_jobs.dataset.read.loading",
@@ -25,11 +27,23 @@ _HOMES = {
 }
 
 # Without `open`, or `from beam_jobs import *` would hide Python's own.
-__all__ = ["DataError", "JobError", "WriteDataset", "describe", "load", "lookup", "run"]
+__all__ = [
+    "DataError",
+    "JobError",
+    "WriteDataset",
+    "describe",
+    "load",
+    "lookup",
+    "plan",
+    "positional",
+    "run",
+]
 
 if TYPE_CHECKING:
     from beam_jobs.api.driver import run
+    from beam_jobs.api.positional import positional
     from beam_jobs.api.write_dataset import WriteDataset
+    from beam_jobs.cli.plan import plan
     from beam_jobs.dataset.manifest import describe
     from beam_jobs.dataset.read.loading import load
     from beam_jobs.dataset.read.lookup import lookup

@@ -10,19 +10,18 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.cli.grid import grid
+from beam_jobs.cli import elements, values
 from beam_jobs.cli.tables import feature_table
 from beam_jobs.cli.text import byte_size, counted, print_lines, table
 from beam_jobs.config.arrangement import TRAIN
+from beam_jobs.dataset.index import read_index
 from beam_jobs.dataset.manifest import Manifest, describe
-from beam_jobs.dataset.read.lookup import lookup, read_record
-from beam_jobs.dataset.read.placement import place_of, written_layout
-from beam_jobs.dataset.read.readable import Decoder, read_decoders, time_text
+from beam_jobs.dataset.read import opening
+from beam_jobs.dataset.read.lookup import lookup
+from beam_jobs.dataset.read.placement import read_cells
+from beam_jobs.dataset.read.readable import Decoders
 from beam_jobs.dataset.read.snippet import write_snippet
 from beam_jobs.errors import JobError
-
-_VALUES_SHOWN = 12
-_CHARACTERS_SHOWN = 400
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -35,14 +34,23 @@ def execute(arguments: argparse.Namespace) -> None:
         document = _example(folder, arguments.id, arguments.split)
         lines = _example_lines(folder, manifest, document)
     elif arguments.window is not None:
-        document = _window(folder, manifest, split, arguments.window)
-        lines = _window_lines(manifest, document)
+        data = opening.open(folder, split)
+        window = elements.element(data, "windows", arguments.window)
+        document = {"split": split} | {
+            n: window[n] for n in ("window", "example_id", "reset", "valid")
+        }
+        lines = elements.window_lines(data, window)
+    elif arguments.sample is not None:
+        data = opening.open(folder, split)
+        sample = elements.element(data, "samples", arguments.sample)
+        document = {"split": split, "sample": arguments.sample, "values": sample}
+        lines = elements.sample_lines(data, arguments.sample, sample)
     elif arguments.snippet:
         document = {"split": split, "code": write_snippet(folder, manifest, split)}
         lines = iter(document["code"].split("\n"))
     else:
         document = dataclasses.asdict(manifest)
-        lines = _summary_lines(folder, manifest)
+        lines = _summary_lines(folder, manifest, split)
     if arguments.json:
         print(json.dumps(_jsonable(document), allow_nan=False))
     else:
@@ -62,41 +70,49 @@ def _jsonable(value: Any) -> Any:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
-def _summary_lines(folder: str, manifest: Manifest) -> Iterator[str]:
-    rows, inputs = manifest.rows, manifest.inputs
+def _summary_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
+    inputs, layout, counts = manifest.inputs, manifest.layout, manifest.row_counts
     others = f" and {inputs.count - 1:,} more" if inputs.count > 1 else ""
+    source = f"{inputs.first[0]}{others} ({byte_size(inputs.bytes)})" if inputs.bytes else "no file"
+    sums = (
+        " + ".join(f"{counts[kind]:,} {kind}" for kind in kinds if kind in counts)
+        for kinds in (("read", "inserted"), ("written", "rejected", "filtered", "dropped"))
+    )
+    ids = manifest.ids
     facts = [
         ("written", manifest.created + (", gzip" if manifest.compression == "gzip" else "")),
-        ("input", f"{inputs.first[0]}{others} ({byte_size(inputs.bytes)})"),
-        (
-            "rows",
-            f"{rows.read:,} read = {rows.written:,} written + {rows.rejected:,} rejected + "
-            f"{rows.dropped:,} dropped",
-        ),
-        ("ids", f"{manifest.ids.start} to {manifest.ids.next - 1}"),
+        ("input", source),
+        ("rows", " = ".join(sums)),
+        ("ids", f"{ids.start} to {ids.next - 1}" if ids.next > ids.start else "none"),
     ]
-    if rows.rejected:
+    if manifest.rows.empty:
+        facts.append(("empty", f"{counted(manifest.rows.empty, 'source row')} gave no step"))
+    if manifest.rows.rejected:
         facts.append(("rejected", storage.join(folder, manifest.rejected)))
-    if manifest.windows:
-        settings = dataclasses.asdict(manifest.windows).items()
-        facts.append(("windows", ", ".join(f"{key} {value}" for key, value in settings if value)))
+    if layout.settings:
+        facts.append((layout.name, ", ".join(f"{k} {v}" for k, v in layout.settings.items())))
     yield from (folder, *table(facts, "<<"), "")
     yield from (*_split_table(manifest), "")
-    yield from feature_table(manifest.features, manifest.cell_shape)
+    yield from feature_table(layout.element(manifest.features))
     if gaps := list(_gaps(manifest)):
         yield from ("", *table(gaps, "<<<>>"))
+    if manifest.split(split).samples:
+        data = opening.open(folder, split)
+        yield from ("", *elements.sample_lines(data, 0, data[0]))
     if manifest.warnings:
         yield from ("", *(f"warning: {warning}" for warning in manifest.warnings))
 
 
 def _split_table(manifest: Manifest) -> list[str]:
-    counts = ["rows", "windows", "spacing", "dropped"] if manifest.windows else ["rows"]
-    rows = [["split", *counts, "shards", "size"]]
+    columns = {"rows": "rows"} | ({"samples": "samples"} if manifest.samples else {})
+    if manifest.windows:
+        columns |= {"windows": "records", "spacing": "inter_cursor_space", "dropped": "dropped"}
+    rows = [["split", *columns, "shards", "size"]]
     for name, split in manifest.splits.items():
-        numbers = [split.rows, split.records, split.inter_cursor_space, split.dropped]
+        numbers = [*(getattr(split, key) for key in columns.values()), len(split.shards)]
         size = byte_size(sum(shard.bytes for shard in split.shards))
-        rows.append([name, *(f"{n:,}" for n in (*numbers[: len(counts)], len(split.shards))), size])
-    return table(rows, "<" + ">" * (len(counts) + 2))
+        rows.append([name, *("" if n is None else f"{n:,}" for n in numbers), size])
+    return table(rows, "<" + ">" * (len(columns) + 2))
 
 
 def _gaps(manifest: Manifest) -> Iterator[tuple[str, ...]]:
@@ -120,78 +136,37 @@ def _example(folder: str, example_id: int, split: str | None) -> dict[str, Any]:
 
 def _example_lines(folder: str, manifest: Manifest, example: dict[str, Any]) -> Iterator[str]:
     split = example["split"]
-    record, cell = place_of(folder, manifest, split, example["example_id"])
-    place = f"window {record}, t{cell[0]}, b{cell[1]}" if cell else f"record {record}"
-    is_valid = "valid" not in manifest.cell_features or bool(
-        read_record(folder, manifest, split, record)["valid"][cell]
-    )
+    # With these any row is a sample, so that a split of short series opens too.
+    data = opening.open(folder, split, **({"edges": "pad"} if manifest.samples else {}))
+    shard, cell, place = _place_of(folder, manifest, split, example["example_id"])
+    stored = read_cells(data.datasets[0], split, shard, np.array([cell]))
+    is_valid, series_id = stored.get("valid", [True])[0], stored.get("series_id", [None])[0]
     yield f"example_id {example['example_id']}"
-    facts = [("source", f"{example['file']}, row {example['row']}"), ("split", f"{split}, {place}")]
+    source = [example["file"], f"row {example['row']}"]
+    source += [f"step {example['step']}"] if example.get("step") is not None else []
+    facts = [("source", ", ".join(filter(None, source))), ("split", f"{split}, {place}")]
     if not is_valid:
-        facts.append(("valid", "no: a target lies past the end of its series"))
+        facts.append(("valid", "no: a target lies past the end of its series, or is made up"))
     yield from (*table(facts, "<<"), "")
     rows = []
-    for name, decoder in read_decoders(folder, manifest).items():
+    for name, decoder in Decoders(folder, manifest).items():
         value = example["features"][name]
         loaded = np.asarray(value, object if isinstance(value, bytes) else None)
-        is_absent = decoder.feature.target_of and not is_valid and _is_blank(decoder, loaded)
-        text = "(absent)" if is_absent else _value_text(decoder, loaded)
-        shape = list(decoder.feature.shape) or ""
-        rows.append((name, f"{decoder.feature.dtype}{shape}", text))
+        is_absent = decoder.feature.target_of and not is_valid and decoder.is_blank(loaded)
+        text = "(absent)" if is_absent else values.in_full(data, decoder, loaded, series_id)
+        rows.append((name, f"{decoder.feature.dtype}{list(decoder.feature.shape) or ''}", text))
     yield from table(rows, "<<<")
 
 
-def _is_blank(decoder: Decoder, loaded: np.ndarray) -> bool:
-    return not any(decoder.slots(loaded) if decoder.feature.encoding else loaded.flat)
-
-
-def _value_text(decoder: Decoder, loaded: np.ndarray) -> str:
-    encoding, settings = decoder.feature.encoding, decoder.settings
-    if encoding == "positional":
-        return decoder.text(loaded)
-    if encoding:
-        slots = [slot for own in decoder.slots(loaded) for slot in own]
-        where = f"  (slot{'s' * (len(slots) > 1)} {_listed(slots)})" if slots else ""
-        return decoder.text(loaded) + where
-    # One more than is shown, so that the list is seen to go on.
-    values, raw = (each.ravel()[: _VALUES_SHOWN + 1] for each in (loaded, decoder.unscaled(loaded)))
-    if decoder.feature.dtype == "string":
-        return _listed([_quoted(value) for value in values])
-    if settings.dtype == "timestamp":
-        return f"{_listed(list(values))}  ({_listed(list(map(time_text, raw)))})"
-    if settings.scale:
-        return f"{_listed(list(values))}  (raw {_listed([f'{value:.6g}' for value in raw])})"
-    return _listed(list(values))
-
-
-def _quoted(value: bytes) -> str:
-    text = value.decode(errors="backslashreplace")
-    more = f"... ({byte_size(len(value))})" if len(text) > _CHARACTERS_SHOWN else ""
-    return repr(text[:_CHARACTERS_SHOWN]) + more
-
-
-def _listed(values: list[Any]) -> str:
-    return ", ".join(map(str, values[:_VALUES_SHOWN])) + ", ..." * (len(values) > _VALUES_SHOWN)
-
-
-def _window(folder: str, manifest: Manifest, split: str, number: int) -> dict[str, Any]:
-    if manifest.windows is None:
-        raise JobError(f"{folder} has no windows: each record is one row. See one with --id.")
-    stored = read_record(folder, manifest, split, number)
-    flags = {name: stored[name].astype(bool) for name in ("reset", "valid")}
-    return {"split": split, "window": number, "example_id": stored["example_id"], **flags}
-
-
-def _window_lines(manifest: Manifest, window: dict[str, Any]) -> Iterator[str]:
-    ids, reset, valid = window["example_id"], window["reset"], window["valid"]
-    layout = written_layout(manifest, window["split"])
-    yield (
-        f"example_id in window {window['window']} of {window['split']} "
-        f"(0 to {layout.windows - 1}): {counted(layout.time_depth, 'step')} down, "
-        f"{counted(layout.batch_size, 'lane')} across, {layout.spacing:,} apart"
-    )
-    yield from ("", *grid(ids, reset, valid), "")
-    yield (
-        f"  * reset ({reset.sum():,})   . padding ({(ids < 0).sum():,})   "
-        f"! not valid, as a target is absent ({((ids >= 0) & ~valid).sum():,})"
-    )
+def _place_of(folder: str, manifest: Manifest, split: str, example_id: int) -> tuple[int, int, str]:
+    """The number of the shard that holds an id, its cell in there, and that place in words."""
+    before = 0
+    for number, shard in enumerate(manifest.split(split).shards):
+        if shard.min_id <= example_id <= shard.max_id:
+            cells = read_index(storage.join(folder, shard.index)).cells_of(np.array([example_id]))
+            if cells[0] >= 0:
+                records, places = manifest.layout.place(cells, shard.records)
+                place = tuple(int(each[0]) for each in places)
+                return number, cells[0], manifest.layout.place_text(before + records[0], place)
+        before += shard.records
+    raise KeyError(example_id)

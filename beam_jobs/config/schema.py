@@ -4,6 +4,7 @@ from typing import Any
 
 from beam_jobs.config import Job
 from beam_jobs.config.job import RESERVED_NAMES
+from transforms.features.encodings.positional import Positional
 
 _NULL = {"type": "null"}
 _SPLIT_NAME = {"pattern": r"^[^\s/\\]{1,100}$"}  # editors' \w has no letters beyond ASCII
@@ -63,7 +64,7 @@ def _add_validators(job: dict[str, Any], sections: dict[str, Any]) -> None:
     key("Split", "fractions")["required"] = ["train"]
     sections["Split"]["oneOf"] = [_has("fractions"), _has("starts")]
     sections["Feature"] |= {
-        "if": {"required": ["encode"], "properties": {"encode": {"const": "positional"}}},
+        "if": {"required": ["encode"], "properties": {"encode": {"const": Positional.encode}}},
         "then": {"required": ["alphabet", "positions"]},
     }
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from benchmarks.bench import Bench
-from benchmarks.groups import encoder, growth, reading, shapes, speed
+from benchmarks.groups import encoder, growth, reading, samples, shapes, speed
 from benchmarks.results import Result
 
 GROUPS: dict[str, Callable[[Bench], Iterator[Result]]] = {
     "small": speed.small_job,
     "table": speed.large_job,
     "peers": speed.long_job,
+    "series": samples.against_memory,
     "sort": growth.sorting,
     "scale": growth.scaling,
     "load": reading.throughput,

@@ -8,7 +8,7 @@ import numpy as np
 from beam_jobs.dataset.read.parsing import expand
 from beam_jobs.dataset.read.readable import Decoder, describe_feature, time_text
 from beam_jobs.tools.report import pictures
-from beam_jobs.tools.report.markup import card, code, meter, note, table, text
+from beam_jobs.tools.report.markup import card, code, meter, note, number, table, text
 from beam_jobs.tools.report.sampling import Sample
 
 _TOKENS_SHOWN = 20
@@ -32,7 +32,7 @@ def feature_cards(decoders: Mapping[str, Decoder], sample: Sample) -> Iterator[s
         elif feature.encoding or feature.dtype == "string":
             body = _strings(decoder, sample.values(name, feature.stored.shape, _STRINGS_SHOWN))
         else:
-            body = _histogram(decoder, decoder.unscaled(stored))
+            body = _histogram(decoder, sample.raw(decoder, most))
         kind = f"{feature.dtype} {list(feature.shape) or ''}".strip()
         scale = decoder.settings.scale and f"{decoder.settings.scale}, shown in raw units"
         facts = " · ".join(filter(None, [kind, describe_feature(feature), scale]))
@@ -94,11 +94,11 @@ def _histogram(decoder: Decoder, raw: np.ndarray) -> str:
         bins = round(high - low) + 1
     shares = (scaled - scaled.min()) / (np.ptp(scaled) or 1)
     heights = np.bincount(np.minimum((shares * bins).astype(int), bins - 1), minlength=bins)
-    is_time = decoder.settings.dtype == "timestamp"
-    ends = [time_text(end)[:16] if is_time else _number(end) for end in (low, high)]
+    is_time = decoder.settings.dtype == "timestamp" and not decoder.settings.calendar
+    ends = [time_text(end)[:16] if is_time else number(end) for end in (low, high)]
     facts = f"{len(values):,} values"
     if not is_time:
-        mean, deviation = (_number(each * magnitude) for each in (scaled.mean(), scaled.std()))
+        mean, deviation = (number(each * magnitude) for each in (scaled.mean(), scaled.std()))
         facts += f", mean {mean}, deviation {deviation}"
     if not is_finite.all():
         facts += f"; {(~is_finite).sum():,} more are not finite"
@@ -107,10 +107,6 @@ def _histogram(decoder: Decoder, raw: np.ndarray) -> str:
 
 def _word(value: float) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value).lower()
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def _chart(counts: np.ndarray, low: str, high: str) -> str:
@@ -143,8 +139,8 @@ def image_cards(decoders: Mapping[str, Decoder], sample: Sample) -> Iterator[str
             break
     for name in names:
         figures = (
-            f'<figure><img alt="" src="{pictures.data_url(own[name].unscaled(row))}">'
+            f'<figure><img alt="" src="{pictures.data_url(row)}">'
             f"<figcaption>{caption}</figcaption></figure>"
-            for row, caption in zip(rows_of(name), captions, strict=True)
+            for row, caption in zip(sample.raw(own[name], _IMAGES_SHOWN), captions, strict=True)
         )
         yield card(f"<h3>{text(name)}</h3>", *figures)

@@ -68,7 +68,7 @@ def shown_lanes(layout: Layout) -> list[int]:
 
 def draw_lanes(layout: Layout, sample: Sample) -> str:
     length, steps = layout.length, layout.windows * layout.time_depth
-    firsts = np.arange(layout.batch_size) * layout.spacing
+    firsts = np.array(layout.starts or np.arange(layout.batch_size) * layout.spacing)
     firsts = firsts % length if layout.wraps else np.minimum(firsts, length)
     canvas = _Canvas(length if layout.wraps else max(length, int(firsts[-1]) + steps))
 

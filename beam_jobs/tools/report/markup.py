@@ -34,6 +34,8 @@ svg{display:block;width:100%}svg text{fill:var(--soft);font-size:11px}
 .bar{fill:var(--bar);background:var(--bar)}.lane{fill:var(--lane);background:var(--lane)}
 .pad{fill:var(--pad);background:var(--pad)}.bad{fill:var(--bad);background:var(--bad)}
 .start{stroke:var(--start);background:var(--start)}.axis{stroke:var(--line)}
+.line{fill:none;stroke:var(--bar);stroke-width:1.5;stroke-linecap:round}
+.future{stroke:#e8a23b;background:#e8a23b}
 .key{display:inline-block;width:12px;height:12px;margin:0 5px -1px 14px;border-radius:2px}
 .key:first-child{margin-left:0}.key.start{width:2px}
 .shares{display:flex;gap:2px;height:22px;margin-bottom:10px}
@@ -74,6 +76,10 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[
         return "<tr>" + "".join(f"<{tag}{style}>{cell}</{tag}>" for style, cell in styled) + "</tr>"
 
     return f"<table>{line('th', head)}{''.join(line('td', row) for row in rows)}</table>"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def size(count: int) -> str:

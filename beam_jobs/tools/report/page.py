@@ -5,11 +5,13 @@ import json
 from collections.abc import Iterator, Mapping
 
 from beam_jobs import storage
-from beam_jobs.dataset.manifest import Manifest
+from beam_jobs.dataset.manifest import Manifest, Split
+from beam_jobs.dataset.read import opening
+from beam_jobs.dataset.read.dataset import Dataset
 from beam_jobs.dataset.read.placement import written_layout
-from beam_jobs.dataset.read.readable import Decoder, read_decoders
+from beam_jobs.dataset.read.readable import Decoder, Decoders
 from beam_jobs.errors import DataError
-from beam_jobs.tools.report import cards, lanes
+from beam_jobs.tools.report import cards, excerpts, lanes
 from beam_jobs.tools.report.markup import STYLE, card, code, meter, note, size, table, text
 from beam_jobs.tools.report.sampling import Sample, sample_splits
 
@@ -23,11 +25,15 @@ _MOST_WARNINGS = 20
 
 
 def render_report(folder: str, manifest: Manifest) -> str:
-    samples, decoders = sample_splits(folder, manifest), read_decoders(folder, manifest)
+    samples, decoders = sample_splits(Dataset(folder, manifest)), Decoders(folder, manifest)
     first = next(((name, each) for name, each in samples.items() if len(each.rows)), None)
     sections = {
         "Splits": _splits(manifest),
         "Lanes": "".join(_lanes(manifest, samples)) if manifest.windows else "",
+        "Samples": _samples(folder, manifest, decoders),
+        "Text": "".join(excerpts.lane_texts(opening.open(folder, first[0])))
+        if manifest.windows and first
+        else "",
         "Images": "".join(cards.image_cards(decoders, first[1])) if first else "",
         "Values": _values(manifest, decoders, *first) if first else "",
         "Vocabularies": _cards(decoders, first[1], with_vocabulary=True) if first else "",
@@ -54,16 +60,15 @@ def render_report(folder: str, manifest: Manifest) -> str:
 def _origin(folder: str, manifest: Manifest) -> str:
     inputs = manifest.inputs
     others = f" and {inputs.count - 1:,} more" if inputs.count > 1 else ""
-    return note(
-        f"{code(folder)}, written {text(manifest.created)}<br>"
-        f"from {code(inputs.first[0])}{others} ({size(inputs.bytes)})"
+    return note(f"{code(folder)}, written {text(manifest.created)}") + note(
+        f"from {code(inputs.first[0])}{others} ({size(inputs.bytes)})" if inputs.bytes else ""
     )
 
 
 def _overview(manifest: Manifest) -> Iterator[str]:
     splits = manifest.splits.values()
-    tiles = {f"rows {kind}": f"{count:,}" for kind, count in vars(manifest.rows).items()}
-    tiles["windows" if manifest.windows else "records"] = f"{sum(s.records for s in splits):,}"
+    tiles = {f"rows {kind}": f"{count:,}" for kind, count in manifest.row_counts.items()}
+    tiles[_unit(manifest)] = f"{sum(map(_elements, splits)):,}"
     tiles["on disk"] = size(sum(shard.bytes for split in splits for shard in split.shards))
     filled = (
         card(f'<b>{value}</b><span class="soft">{key}</span>') for key, value in tiles.items()
@@ -79,22 +84,46 @@ def _splits(manifest: Manifest) -> str:
     shares, rows = [], []
     for (name, split), colour in zip(manifest.splits.items(), itertools.cycle(_SPLIT_COLOURS)):
         shares.append(f'<i style="flex:{split.rows};background:{colour}"></i>')
-        share = split.rows / max(manifest.rows.read - manifest.rows.rejected, 1)
-        counts = (f"{count:,}" for count in (split.records, split.dropped, len(split.shards)))
+        share = split.rows / max(manifest.rows.written + manifest.rows.dropped, 1)
+        counts = (f"{count:,}" for count in (_elements(split), split.dropped, len(split.shards)))
         label = f'<i class="key" style="background:{colour}"></i>{text(name)}'
         on_disk = size(sum(shard.bytes for shard in split.shards))
         rows.append((label, f"{split.rows:,}", f"{share:.1%}", *counts, on_disk))
-    head = ("split", "rows", "share", "records", "dropped", "shards", "size")
+    head = ("split", "rows", "share", _unit(manifest), "dropped", "shards", "size")
     return card(f'<div class="shares">{"".join(shares)}</div>', table(head, rows, range(1, 7)))
+
+
+def _unit(manifest: Manifest) -> str:
+    return manifest.layout.name if manifest.layout.cell_shape else "records"
+
+
+def _elements(split: Split) -> int:
+    return split.records if split.samples is None else split.samples
+
+
+def _samples(folder: str, manifest: Manifest, decoders: Decoders) -> str:
+    names = [name for name, split in manifest.splits.items() if split.samples][:_MOST_DRAWINGS]
+    shown = "".join(
+        each
+        for name in names
+        for each in excerpts.sample_cards(opening.open(folder, name), decoders)
+    )
+    settings = ", ".join(f"{key} {value}" for key, value in manifest.layout.settings.items())
+    return (
+        shown
+        and note(f"{excerpts.LEGEND} · {settings} · in raw units")
+        + f'<div class="cards">{shown}</div>'
+    )
 
 
 def _lanes(manifest: Manifest, samples: Mapping[str, Sample]) -> Iterator[str]:
     yield note(lanes.LEGEND)
     for name, sample in itertools.islice(samples.items(), _MOST_DRAWINGS):
         layout, split = written_layout(manifest, name), manifest.splits[name]
+        apart = "whole series" if layout.starts else f"cursors {layout.spacing:,} apart"
         facts = (
             f"{layout.windows:,} windows of {layout.time_depth:,} steps × {layout.batch_size:,} "
-            f"lanes · cursors {layout.spacing:,} apart · {layout.padding:,} cells of end padding"
+            f"lanes · {apart} · {layout.padding:,} cells of end padding"
         )
         if aligning := split.positions - split.rows:
             facts += f" · {aligning:,} positions that align the series"
@@ -168,7 +197,7 @@ def _rejects(folder: str, manifest: Manifest) -> str:
         raise DataError(f"{path} is missing or damaged ({error!r}).") from None
     rows = (
         (
-            text("/".join(reject["file"].split("/")[-2:])),
+            text("/".join((reject["file"] or "").split("/")[-2:])),
             text(reject["row"] or ""),
             text(reject["column"] or ""),
             code(reject["value"] or ""),

@@ -1,16 +1,15 @@
 """Rows that are images, as small PNG files inside the page."""
 
 import base64
-import struct
-import zlib
+import io
 
 import numpy as np
+from PIL import Image
 
 from beam_jobs.dataset.read.readable import Decoder
 
 _LONGEST_SIDE = 76
 _SHORTEST_SIDE = 8  # smaller arrays are more likely matrices
-_COLOUR_TYPES = {1: 0, 3: 2, 4: 6}  # PNG's, by channels
 
 
 def is_image(decoder: Decoder) -> bool:
@@ -20,7 +19,11 @@ def is_image(decoder: Decoder) -> bool:
         return False
     is_pixels = "uint8" in (feature.dtype, settings.dtype) or settings.scale == "unit"
     is_plausible = min(shape[:2]) >= _SHORTEST_SIDE and feature.dtype != "string"
-    return settings.decode == "image" or is_plausible and (is_pixels or len(shape) == 3)
+    return (
+        settings.decode in ("image", "image_file")
+        or is_plausible
+        and (is_pixels or len(shape) == 3)
+    )
 
 
 def data_url(values: np.ndarray) -> str:
@@ -31,13 +34,6 @@ def data_url(values: np.ndarray) -> str:
         if pixels.min() < -0.5 or not 1.5 < pixels.max() < 255.5:
             pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1) * 255
         pixels = pixels.round().clip(0, 255).astype(np.uint8)
-    height, width, channels = pixels.shape
-    lines = np.pad(pixels.reshape(height, -1), ((0, 0), (1, 0)))  # each starts with its filter
-    chunks = (
-        b"IHDR" + struct.pack(">IIBBxxx", width, height, 8, _COLOUR_TYPES[channels]),
-        b"IDAT" + zlib.compress(lines.tobytes()),
-        b"IEND",
-    )
-    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
-    png = b"\x89PNG\r\n\x1a\n" + b"".join(framed)
-    return "data:image/png;base64," + base64.b64encode(png).decode()
+    png = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(png, "png")
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

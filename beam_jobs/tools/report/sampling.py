@@ -1,20 +1,19 @@
 """Reads an even spread of a split's records, within a budget that does not grow with it."""
 
-import contextlib
-import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from beam_jobs import limits
 from beam_jobs.dataset.manifest import Manifest
-from beam_jobs.dataset.read import shards
-from beam_jobs.dataset.read.parsing import parse_record
+from beam_jobs.dataset.read import sample_rows
+from beam_jobs.dataset.read.chain import Series
+from beam_jobs.dataset.read.dataset import Dataset
+from beam_jobs.dataset.read.parsing import record_parser
+from beam_jobs.dataset.read.readable import Decoder, SeriesKeys
 
 _MOST_BYTES = 48 * limits.MIB
-_MOST_TENSORS = 60_000  # each has a fixed cost to parse, however small
 _MOST_ROWS = 100_000
 _STRETCHES = 100
 
@@ -24,58 +23,64 @@ class Sample:
     records: np.ndarray  # the numbers of those that were read
     cells: dict[str, np.ndarray]  # the stored values, `[records, ...]`
     rows: np.ndarray  # into the flattened cells: those of distinct, real rows
+    series_keys: SeriesKeys
 
     def values(self, name: str, shape: tuple[int, ...], most: int) -> np.ndarray:
         """Of up to `most` rows, evenly spread, as `[rows, *shape]`."""
         picks = np.linspace(0, len(self.rows) - 1, min(most, len(self.rows))).round().astype(int)
         return self.cells[name].reshape(-1, *shape)[self.rows[picks]]
 
+    def raw(self, decoder: Decoder, most: int) -> np.ndarray:
+        """`values`, in the input's units."""
+        ids = self.values("series_id", (), most) if "series_id" in self.cells else None
+        stored = self.values(decoder.name, decoder.feature.stored.shape, most)
+        return decoder.unscaled(stored, ids, self.series_keys)
 
-def sample_splits(folder: str, manifest: Manifest) -> dict[str, Sample]:
+
+def sample_splits(dataset: Dataset) -> dict[str, Sample]:
     """Of the splits that have records. They share the budget, and none goes without."""
-    filled = {name: split for name, split in manifest.splits.items() if split.records}
-    total = sum(split.records for split in filled.values())
+    manifest = dataset.manifest
+    # A record of samples is only a store of rows, so there each row counts as one.
+    counts = {n: s.rows if manifest.samples else s.records for n, s in manifest.splits.items()}
+    total = sum(counts.values())
     affordable = _affordable_records(manifest, total)
     return {
-        name: _sample(folder, manifest, name, math.ceil(affordable * split.records / total))
-        for name, split in filled.items()
+        name: _sample(dataset, name, _spread(math.ceil(affordable * count / total), count))
+        for name, count in counts.items()
+        if count
     }
 
 
 def _affordable_records(manifest: Manifest, total: int) -> int:
     features = manifest.cell_features.values()
-    values = math.prod(manifest.cell_shape) * sum(feature.stored.size for feature in features)
+    cells = 1 if manifest.samples else manifest.layout.cells_per_record
+    values = cells * sum(feature.stored.size for feature in features)
     on_disk = sum(shard.bytes for split in manifest.splits.values() for shard in split.shards)
-    record_bytes = max(2 * values, on_disk // max(total, 1))
-    return max(min(_MOST_BYTES // record_bytes, _MOST_TENSORS // len(features)), 1)
+    return int(np.clip(_MOST_BYTES // max(2 * values, on_disk // max(total, 1)), 1, _MOST_ROWS))
 
 
-def _sample(folder: str, manifest: Manifest, split: str, count: int) -> Sample:
-    records = manifest.splits[split].records
-    stretches = min(count, _STRETCHES) if count < records else 1
-    length = min(count, records) // stretches
-    starts = np.linspace(0, records - length, stretches).astype(int).tolist()
-    parsed = [
-        parse_record(record, manifest)
-        for start in starts
-        for record in _stretch(folder, manifest, split, start, length)
-    ]
-    cells = {name: np.stack([each[name] for each in parsed]) for name in manifest.cell_features}
+def _spread(count: int, total: int) -> np.ndarray:
+    """About `count` of `total` numbers, in stretches, which are cheap to read."""
+    stretches = min(count, _STRETCHES) if count < total else 1
+    length = min(count, total) // stretches
+    starts = np.linspace(0, total - length, stretches).astype(int)
+    return np.add.outer(starts, np.arange(length)).ravel()
+
+
+def _sample(dataset: Dataset, split: str, numbers: np.ndarray) -> Sample:
+    manifest = dataset.manifest
+    if manifest.samples:
+        stream = sample_rows.of_split(dataset, split)
+        runs = stream.at(numbers)
+        cells = runs.read(manifest.features) | {
+            "series_id": stream.column("series_id")[runs.passage]
+        }
+    else:
+        cells = dataset.records(split).read(
+            numbers, record_parser(manifest), manifest.cell_features
+        )
     ids, firsts = np.unique(cells["example_id"], return_index=True)
     rows = firsts[ids >= 0]
     if len(rows) > _MOST_ROWS:
         rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), _MOST_ROWS, replace=False))]
-    return Sample(np.add.outer(starts, np.arange(length)).ravel(), cells, rows)
-
-
-def _stretch(
-    folder: str, manifest: Manifest, split: str, start: int, count: int
-) -> Iterator[bytes]:
-    listed = manifest.splits[split].shards
-    while count:
-        number, first = shards.locate(listed, start)
-        taken = min(count, listed[number].records - first)
-        reader = shards.read_records(folder, listed[number], manifest.compression, first)
-        with contextlib.closing(reader):
-            yield from itertools.islice(reader, taken)
-        start, count = start + taken, count - taken
+    return Sample(numbers, cells, rows, Series([dataset]).keys)
