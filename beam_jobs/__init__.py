@@ -17,6 +17,7 @@ __version__ = "1.1.0"
 
 _HOMES = {
     "run": "beam_jobs.api.driver",
+    "init": "beam_jobs.tools.draft",
     "plan": "beam_jobs.cli.plan",
     "positional": "beam_jobs.api.positional",
     "WriteDataset": "beam_jobs.api.write_dataset",
@@ -32,6 +33,7 @@ __all__ = [
     "JobError",
     "WriteDataset",
     "describe",
+    "init",
     "load",
     "lookup",
     "plan",
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
     from beam_jobs.dataset.read.loading import load
     from beam_jobs.dataset.read.lookup import lookup
     from beam_jobs.dataset.read.opening import open as open
+    from beam_jobs.tools.draft import init
 else:
 
     def __getattr__(name: str) -> Any:
