@@ -4,8 +4,8 @@ import google_crc32c
 import numpy as np
 
 from beam_jobs import tfrecord
-from beam_jobs.dataset.read.parsing import gather, words
-from beam_jobs.tfrecord import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES
+from beam_jobs.dataset.read.parsing import gather
+from beam_jobs.tfrecord import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, words
 
 _FEW, _SMALL_BYTES = 4, 4096
 _ONES = 0xFFFFFFFF
@@ -39,8 +39,7 @@ def _are_all_intact(data: np.ndarray, frames: np.ndarray, lengths: np.ndarray) -
         block[:, narrowest:] *= np.arange(narrowest, widest) < sizes[:, None]
     flat, starts = words(block.reshape(-1), "<u4"), np.arange(0, block.size, widest)
     crcs = np.concatenate([starts + _LENGTH_BYTES, starts + sizes - FOOTER_BYTES])
-    rotated = flat[crcs] - np.uint32(tfrecord._MASK_DELTA)
-    flat[crcs] = ~(rotated << 15 | rotated >> 17)
+    flat[crcs] = ~tfrecord.unmask(flat[crcs])
     for first in (0, HEADER_BYTES):
         flat[first::widest] ^= np.uint32(_ONES)
     # The library inverts what it starts from, and what it gives.

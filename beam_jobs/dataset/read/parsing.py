@@ -14,6 +14,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from beam_jobs.dataset.manifest import Feature, Manifest
+from beam_jobs.tfrecord import words
 from transforms.arrays.ranges import offsets
 
 LISTED_DTYPES = ("float32", "int64", "string")  # any other is packed into one value of bytes
@@ -25,12 +26,6 @@ _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _WIDEST_COPIED_ONE_HOT = 64
 
 Sizes = int | np.ndarray  # one number, if all are alike
-
-
-def words(data: np.ndarray, dtype: str) -> np.ndarray:
-    """A view of bytes in which element `n` is the value that starts at byte `n`."""
-    kind = np.dtype(dtype)
-    return np.ndarray((len(data) - kind.itemsize + 1,), kind, data, 0, (1,))
 
 
 def gather(data: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:

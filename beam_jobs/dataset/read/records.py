@@ -13,10 +13,10 @@ from beam_jobs.dataset.manifest import Manifest, Shard
 from beam_jobs.dataset.read.cache import Cache, open_file
 from beam_jobs.dataset.read.checksums import find_damaged
 from beam_jobs.dataset.read.memory import Fetched, Mapped, Memory
-from beam_jobs.dataset.read.parsing import Parser, words
+from beam_jobs.dataset.read.parsing import Parser
 from beam_jobs.dataset.read.stretches import MARKS, Stretches
 from beam_jobs.errors import DataError
-from beam_jobs.tfrecord import HEADER_BYTES
+from beam_jobs.tfrecord import HEADER_BYTES, words
 
 _READ_AHEAD_BYTES = 4 * limits.MIB
 _MOST_STRETCHES = 1 << 22

@@ -8,8 +8,7 @@ a mark to any record. All stretches of a batch take their steps together.
 
 import numpy as np
 
-from beam_jobs.dataset.read.parsing import words
-from beam_jobs.tfrecord import FRAME_BYTES
+from beam_jobs.tfrecord import FRAME_BYTES, words
 
 MARKS = 16
 _WALKED_TOGETHER = 512
