@@ -1,4 +1,4 @@
-"""`python rank.py FOLDER STORE RANK OPTIONS`: one of two ranks, which prints what both have read."""
+"""`python rank.py FOLDER STORE RANK OPTIONS`: prints what this rank and the other have read."""
 
 import json
 import sys
