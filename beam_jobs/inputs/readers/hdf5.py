@@ -4,6 +4,7 @@ import contextlib
 import fnmatch
 import functools
 import itertools
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
@@ -49,20 +50,20 @@ class Hdf5(ArrayReader):
         if not request.options.groups or streams.is_compressed(path):
             return [Part()]
         with blaming_file(path, self.kind), _open(path) as file:
-            count = len(_groups(file, request.options.groups, path))
+            count = len(_matches(file, request.options.groups, path))
             step = max(count * task_bytes // file.id.get_filesize(), 1)
         return [Part(at, at + step, size=min(step, count - at)) for at in range(0, count, step)]
 
     def episodes(self, request: Request, path: str, part: Part) -> Generator[Episode, None, None]:
         pattern = request.options.groups
         with _open(path) as file:
-            for name in _groups(file, pattern, path)[part.start : part.stop] if pattern else [""]:
-                group = _follow(file, name)
-                yield Episode(
-                    f"{path}, group {name}" if name else path,
-                    functools.cache(functools.partial(_names, group, request.hints)),
-                    functools.partial(_find, group),
-                )
+            for name in _matches(file, pattern, path)[part.start : part.stop] if pattern else [""]:
+                if group := _group(file, name, path):
+                    yield Episode(
+                        f"{path}, group {name}" if name else path,
+                        functools.cache(functools.partial(_names, group, request.hints)),
+                        functools.partial(_find, group),
+                    )
 
     def hint(self, first: Raw) -> str:
         pattern = episode_groups([*first.columns, *first.detected.get("other_arrays", ())])
@@ -114,20 +115,28 @@ def _is_group(node: Any) -> bool:
     return hasattr(node, "keys")
 
 
-def _groups(file: Any, pattern: str, path: str) -> list[str]:
+def _group(file: Any, name: str, path: str) -> Any:
+    """None if `name` is an array."""
+    try:
+        node = _follow(file, name)
+    except Unusable as problem:
+        raise DataError(f"{path}: {name!r} {problem}.") from None
+    return node if _is_group(node) else None
+
+
+def _matches(file: Any, pattern: str, path: str) -> list[str]:
+    """Arrays too, since to tell them from groups each worker would have to open them all."""
     found = [""]
     for part in filter(None, pattern.split("/")):
-        above, found = found, []
-        for parent in above:
-            for name in fnmatch.filter(_follow(file, parent), part):
-                try:
-                    found += [f"{parent}{name}/"] * _is_group(_follow(file, parent + name))
-                except Unusable as problem:
-                    raise DataError(f"{path}: {parent + name!r} {problem}.") from None
-    if not found:
+        found = [
+            posixpath.join(parent, name)
+            for parent in found
+            for name in fnmatch.filter(_group(file, parent, path) or (), part)
+        ]
+    if not any(_group(file, name, path) for name in found):
         known = ", ".join(_names(file, ())[:5])
         raise DataError(f"{path} has no group that matches `input.groups: {pattern}`, but {known}.")
-    return sorted((name[:-1] for name in found), key=natural_key)
+    return sorted(found, key=natural_key)
 
 
 def _outwards(group: Any) -> Iterator[Any]:

@@ -1,7 +1,6 @@
 """The fast way through JSON lines, for those that Arrow reads exactly as Python would."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -15,18 +14,22 @@ from beam_jobs.inputs.raw import Raw, is_list, relist, whole
 from beam_jobs.inputs.readers.objects import field_of
 from transforms.arrays.text import flat_bytes
 
-_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?')
+_ONE_KIND = bytes.maketrans(b"[]", b"{}")
+_NO_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
 _NUMBER = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?"
 _PROBE_LINES = 16
 _MOST_DOTS = 4  # each may be a nesting or part of a key, so the schema doubles with each
 _SPELLED = pa.large_string()  # marks a field whose numbers are put in quotes before the parse
 
 
-def is_too_deep(line: bytes) -> bool:
-    if line.count(b"[") + line.count(b"{") <= limits.NESTING:
+def is_too_deep(text: bytes) -> bool:
+    """Of one line or many. It is exact up to the first mistake, where any parser stops."""
+    if len(text) < 4096 and text.count(b"[") + text.count(b"{") <= limits.NESTING:
         return False
-    codes = np.frombuffer(_STRING.sub(b"", line), np.uint8) | 0x20  # [ becomes {, and ] becomes }
-    brackets = codes[(codes == ord("{")) | (codes == ord("}"))]
+    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_ONE_KIND, _NO_MARKS)
+    codes = np.frombuffer(marks, np.uint8)
+    is_quote = codes == ord('"')
+    brackets = codes[~(is_quote | np.logical_xor.accumulate(is_quote))]
     depths = np.cumsum(np.where(brackets == ord("{"), np.int8(1), np.int8(-1)), dtype=np.int32)
     return bool(depths.max(initial=0) > limits.NESTING)
 
@@ -131,7 +134,7 @@ def _are_single_objects(lines: pa.Array) -> bool:
     if (codes[offsets[:-1]] != ord("{")).any() or (codes[last] != ord("}")).any():
         return False
     brackets = np.diff(np.searchsorted(np.flatnonzero((codes | 0x20) == ord("{")), offsets))
-    return not any(map(is_too_deep, lines.filter(brackets > limits.NESTING).to_pylist()))
+    return brackets.max() <= limits.NESTING or not is_too_deep(codes.tobytes())
 
 
 def parse_in_arrow(lines: pa.Array, probe: Probe) -> Raw | None:

@@ -159,3 +159,12 @@ def test_the_limit_on_a_line(read, write, monkeypatch):
     monkeypatch.setattr(limits, "INPUT_RECORD_BYTES", limits.MIB)
     with pytest.raises(DataError, match="line 2: the row is longer than the limit of 1 MiB"):
         read(write('{"x": 1}\n{"x": "' + "a" * 3 * limits.MIB, "a.jsonl"), ["x"])
+
+
+@pytest.mark.parametrize("text", ["[" * 40, "]" * 40 + "\\", '"' + "{" * 40])
+def test_brackets_in_strings_are_no_nesting(read_lines, text):
+    def line(depth):
+        return f'{{"y": {json.dumps(text)}, "x": 1, "z": {"[" * depth + "]" * depth}}}'
+
+    result = read_lines([line(limits.NESTING - 1), line(limits.NESTING)], ["x"])
+    assert list(result.bad) == [1] and "nested deeper" in result.reason(1)
