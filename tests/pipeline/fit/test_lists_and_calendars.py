@@ -42,7 +42,11 @@ def out(tmp_path_factory):
     prices, words = [[2, 6, 4], [], [3], [2, 2]], [["a", "b", "c"], [], ["a"], ["b", "a"]]
     table = pa.table({"time": TIMES, "prices": prices * 100, "words": words * 100})
     pq.write_table(table, folder / "rows.parquet")
-    job = {"input": folder / "rows.parquet", "features": CALENDARS | LISTS, "output": folder / "out"}
+    job = {
+        "input": folder / "rows.parquet",
+        "features": CALENDARS | LISTS,
+        "output": folder / "out",
+    }
     Direct(job, block_bytes=10**6, task_bytes=10**6, chunk_bytes=10**6).write()
     return job["output"]
 

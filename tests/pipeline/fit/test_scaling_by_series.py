@@ -32,7 +32,9 @@ def make_frame():
         x[[0, 3]] = np.nan
         x[(days < EVAL_DAY) & (shop == 3)] = np.nan
         time = START + pd.to_timedelta(days, "D")
-        parts.append(pd.DataFrame({"town": town, "shop": shop, "time": time, "x": x, "twice": 2 * x}))
+        parts.append(
+            pd.DataFrame({"town": town, "shop": shop, "time": time, "x": x, "twice": 2 * x})
+        )
     return pd.concat(parts, ignore_index=True)
 
 
@@ -51,7 +53,9 @@ def job_of(folder, frame, **more):
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     split = {"by": "time", "starts": {"eval": START + pd.Timedelta(days=EVAL_DAY)}}
-    job = job_of(tmp_path_factory.mktemp("series"), FRAME.sample(frac=1, random_state=0), split=split)
+    job = job_of(
+        tmp_path_factory.mktemp("series"), FRAME.sample(frac=1, random_state=0), split=split
+    )
     Direct(job, block_bytes=1500, task_bytes=2000, chunk_bytes=5000).write()
     return job["output"]
 
@@ -59,7 +63,9 @@ def out(tmp_path_factory):
 @pytest.fixture(scope="module")
 def rows(out):
     """Those that were read, in the order of FRAME."""
-    both = [data[np.arange(len(data))] for data in (beam_jobs.open(out, s) for s in ("train", "eval"))]
+    both = [
+        data[np.arange(len(data))] for data in (beam_jobs.open(out, s) for s in ("train", "eval"))
+    ]
     stacked = {name: np.concatenate([each[name] for each in both]) for name in both[0]}
     order = np.argsort(stacked["example_id"])[-len(FRAME) :]
     order = order[np.argsort(FRAME.sample(frac=1, random_state=0).index)]
@@ -89,7 +95,9 @@ def test_previous_starts_with_the_mean_and_is_no_part_of_it(rows):
 
 def test_keys_without_statistics_are_named(out):
     warnings = "\n".join(beam_jobs.describe(out).warnings)
-    assert "features.z has no value in train for 1 of the series keys, such as 'Oslo', '3'" in warnings
+    assert (
+        "features.z has no value in train for 1 of the series keys, such as 'Oslo', '3'" in warnings
+    )
     assert "In 'eval', 6 rows have a series key that had no train rows" in warnings
     assert "such as 'Rome', '9'" in warnings
 
