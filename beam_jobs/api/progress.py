@@ -1,6 +1,7 @@
 """Shows how far each stage is: bars on a terminal or in a notebook, plain lines in a log."""
 
 import contextlib
+import importlib
 import sys
 import threading
 import time
@@ -54,7 +55,7 @@ def in_notebook() -> Iterator[Listener | None]:
         yield None
         return
     percents: dict[str, int] = {}
-    started, picture = time.monotonic(), ipython.display.DisplayHandle()
+    started, picture = time.monotonic(), importlib.import_module("IPython.display").DisplayHandle()
 
     def update(stage: str, done: int, total: int) -> None:
         if total:

@@ -73,7 +73,7 @@ class WriteDataset(beam.PTransform):
         unwindowed = rows | beam.WindowInto(beam.window.GlobalWindows())
         size = run.tuning.block_bytes
         batches = unwindowed | beam.BatchElements(size, size, element_size_fn=_size_of())
-        files = on_beam.adopt("Rows", run, batches, begun) | Spill(run)
+        files = on_beam.adopt(batches, begun) | Spill(run)
         settled = files.values(Call(run, "Settle", functools.partial(_settle, request=request)))
 
         frameworks.import_transform()

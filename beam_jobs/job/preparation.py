@@ -107,9 +107,7 @@ def make_run(request: Request, columns: Sequence[Column], source: Source | None 
         raise JobError(
             "`split.by: series` needs series_by, series_per_file or starts_when in `sequence`."
         )
-    learns = run.user_function or any(
-        spec.needs_moments or spec.learns_vocabulary for spec in specs
-    )
+    learns = run.user_function or any(spec.learns for spec in specs)
     if learns and not reused and TRAIN not in job.split_names:
         raise JobError(
             "Vocabularies and statistics come from the train split, and input.path names none. "

@@ -22,72 +22,64 @@ from beam_jobs.runtime.patches import file_systems
 from beam_jobs.runtime.shipping import Shipped
 from beam_jobs.runtime.steps import Flow, Transform
 
+Unpack = Callable[[Any], Iterable[Item]]
+
 
 @dataclasses.dataclass(frozen=True)
 class BeamFlow(Flow):
-    items: beam.PCollection
+    elements: beam.PCollection
     # The `Run`, where a step has made it. It then replaces the one that the stages were given.
     settled: beam.PCollection | None = None
+    # From an element to items, unless it is one. The next step does it, since each transform of
+    # its own would add to the time that a pipeline takes to start.
+    unpack: Unpack | None = None
 
     def each(self, call: Call, sides: Sequence["BeamFlow"]) -> "BeamFlow":
-        singles = (beam.pvalue.AsSingleton(side.items) for side in sides)
+        singles = map(beam.pvalue.AsSingleton, _plain(call, sides))
         return self._then(call.name, call.run, functools.partial(_each, call), *singles)
 
     def gather(self, call: Call, others: Sequence["BeamFlow"]) -> "BeamFlow":
-        once = self._with(self.items.pipeline | f"{call.name}.once" >> beam.Impulse())
-        lists = (beam.pvalue.AsList(flow.items) for flow in (self, *others))
-        return once._then(call.name, call.run, functools.partial(_gather, call), *lists)
+        once = self.elements.pipeline | f"{call.name}.once" >> beam.Impulse()
+        lists = map(beam.pvalue.AsList, _plain(call, (self, *others)))
+        gathering = functools.partial(_gather, call)
+        return BeamFlow(once, self.settled)._then(call.name, call.run, gathering, *lists)
 
     def group(self, name: str, run: Run) -> "BeamFlow":
-        return self._shuffle(name, run, _by_key, _as_group)
+        keyed = self._then(f"{name}.key", run, _by_key).elements
+        return BeamFlow(keyed | name >> beam.GroupByKey(), self.settled, _as_group)
 
     def deal(self, name: str, run: Run) -> "BeamFlow":
-        return self._shuffle(name, run, _by_tag, _ungrouped)
+        # By tag. Reshuffle's random keys would differ when a runner recomputes part of a shuffle.
+        groups = self._items(name, run) | name >> beam.GroupByKey()
+        return BeamFlow(groups, self.settled, _ungrouped)
 
     def through(self, feed: Call, transform: Transform) -> "BeamFlow":
         outputs = self.values(feed) | f"{feed.name}.to" >> beam.ptransform_fn(_apply)(transform)
-        return self._with(outputs)._then(f"{feed.name}.back", feed.run, _as_outsider)
+        return BeamFlow(outputs, self.settled, _as_outsider)
 
     def values(self, call: Call) -> beam.PCollection:
         """The bare results of a step that leaves no receipts, for Beam's own transforms."""
-        return self._then(call.name, call.run, functools.partial(_stream, call)).items
+        return self._then(call.name, call.run, functools.partial(_stream, call)).elements
 
-    def _shuffle(self, name: str, run: Run, key: Callable, take: Callable) -> "BeamFlow":
-        groups = self._then(f"{name}.key", run, key).items | name >> beam.GroupByKey()
-        return self._with(groups)._then(f"{name}.take", run, take)
+    def _items(self, name: str, run: Run) -> beam.PCollection:
+        if self.unpack is None:
+            return self.elements
+        return self._then(f"{name}.unpack", run, _unchanged).elements
 
     def _then(self, name: str, run: Run, function: Callable, *sides: Any) -> "BeamFlow":
         settled = self.settled and beam.pvalue.AsSingleton(self.settled)
-        return self._with(self.items | name >> beam.ParDo(Shipped(run, function), settled, *sides))
-
-    def _with(self, items: beam.PCollection) -> "BeamFlow":
-        return dataclasses.replace(self, items=items)
-
-    # SHIM-BEGIN
-    def __or__(self, other: Any) -> Any:
-        from beam_jobs.runtime import steps
-
-        if not isinstance(other, beam.PTransform):
-            return NotImplemented
-        stage = steps._expanding.get()
-        if isinstance(other, beam.GroupByKey):
-            return stage.group(self)
-        bare = self.items | stage._name("bare") >> beam.Values()
-        return adopt(stage._name("back"), stage.run, bare | stage._name("old") >> other)
-
-    # SHIM-END
+        step = Shipped(run, functools.partial(_for_items, self.unpack, function))
+        return BeamFlow(self.elements | name >> beam.ParDo(step, settled, *sides), self.settled)
 
 
-def adopt(
-    name: str, run: Run, elements: beam.PCollection, settled: beam.PCollection | None = None
-) -> BeamFlow:
+def adopt(elements: beam.PCollection, settled: beam.PCollection) -> BeamFlow:
     """The elements of another pipeline, each of which counts as never seen before."""
-    return BeamFlow(elements, settled)._then(name, run, _as_new)
+    return BeamFlow(elements, settled, _as_new)
 
 
 def start(pipeline: beam.Pipeline) -> BeamFlow:
     """One value, for the first step to start from."""
-    return BeamFlow(pipeline | "Start" >> beam.Create([("start", None)], reshuffle=False))
+    return BeamFlow(pipeline | "Start" >> beam.Impulse(), None, _as_outsider)
 
 
 def through_here(items: Sequence[Item], feed: Call, transform: Transform) -> list[Item]:
@@ -97,7 +89,7 @@ def through_here(items: Sequence[Item], feed: Call, transform: Transform) -> lis
         with file_systems.options_kept():
             pipeline = runners.make_pipeline()
         outputs = BeamFlow(pipeline | beam.Create(items, reshuffle=False)).through(feed, transform)
-        listed = outputs.items | beam.combiners.ToList()
+        listed = outputs.elements | beam.combiners.ToList()
         listed | beam.Map(lambda result: storage.write(path, pickle.dumps(result)))
         runners.execute(pipeline)
 
@@ -108,11 +100,22 @@ def through_here(items: Sequence[Item], feed: Call, transform: Transform) -> lis
             thread.submit(run_pipeline, path).result()
         except Exception as error:
             raise failures.cause(feed.run, error) from None
-        return list(pickle.loads(storage.read(path)))
+        return [(calls.OUTSIDER, output) for output in pickle.loads(storage.read(path))]
+
+
+def _plain(call: Call, flows: Sequence[BeamFlow]) -> list[beam.PCollection]:
+    return [flow._items(f"{call.name}.{number}", call.run) for number, flow in enumerate(flows)]
 
 
 def _apply(elements: beam.PCollection, transform: Transform) -> Any:
     return transform(elements)
+
+
+def _for_items(
+    unpack: Unpack | None, function: Callable, element: Any, *more: Any
+) -> Iterator[Any]:
+    for item in unpack(element) if unpack else [element]:
+        yield from function(item, *more)
 
 
 @contextlib.contextmanager
@@ -147,22 +150,21 @@ def _by_key(item: Item, _: object) -> Iterator[tuple[Any, Item]]:
     yield key, (tag, value)
 
 
-def _as_group(group: tuple[Any, Iterable[Item]], _: object) -> Iterator[Item]:
+def _unchanged(item: Item, _: object) -> Iterator[Item]:
+    yield item
+
+
+def _as_group(group: tuple[Any, Iterable[Item]]) -> Iterator[Item]:
     yield calls.grouped(*group)
 
 
-def _by_tag(item: Item, _: object) -> Iterator[tuple[str, Item]]:
-    # Not Reshuffle's random keys: those differ when a runner recomputes part of a shuffle.
-    yield item[0], item
+def _ungrouped(group: tuple[str, Iterable[Any]]) -> Iterator[Item]:
+    return ((group[0], value) for value in group[1])
 
 
-def _ungrouped(group: tuple[str, Iterable[Item]], _: object) -> Iterable[Item]:
-    return group[1]
-
-
-def _as_outsider(element: Any, _: object) -> Iterator[Item]:
+def _as_outsider(element: Any) -> Iterator[Item]:
     yield calls.OUTSIDER, element
 
 
-def _as_new(element: Any, _: object) -> Iterator[Item]:
+def _as_new(element: Any) -> Iterator[Item]:
     yield uuid.uuid4().hex, element

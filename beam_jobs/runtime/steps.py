@@ -97,32 +97,6 @@ class Stage:
         self._uses[part] += 1
         return f"{self.label}/{part}{self._uses[part] if self._uses[part] > 1 else ''}"
 
-    # SHIM-BEGIN
-    def __new__(cls, *arguments: Any, **options: Any) -> Any:
-        if cls.__name__ != "_Analyze" or "tft_beam" not in cls.expand.__code__.co_names:
-            return super().__new__(cls)
-        if "through" in cls.expand.__code__.co_names:
-            return super().__new__(cls)
-        import apache_beam as beam
-
-        from beam_jobs.runtime import on_beam
-
-        stage = super().__new__(cls)
-        stage.__init__(*arguments)  # type: ignore[misc]
-
-        class Old(beam.PTransform):
-            def expand(self, listed: Any) -> Any:
-                def each(items: Any, step: Step) -> Any:
-                    flow = on_beam.adopt("a" + stage._name("a"), stage.run, items)
-                    return flow.values(stage._call(step))
-
-                stage.each, stage.deal = each, lambda items: items  # type: ignore
-                return stage.expand(listed)
-
-        return Old(arguments[1].name)
-
-    # SHIM-END
-
 
 def collect(run: Run, blocks: Sequence[Block]) -> Iterator[Streams]:
     """The step that ends most stages."""
