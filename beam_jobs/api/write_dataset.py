@@ -130,7 +130,8 @@ def _set_up(declared: Run, overwrite: bool, code: bytes, _: object) -> Iterator[
 
 
 def _settle(begun: Run, files: Sequence[InputFile], request: Request) -> Iterator[Run]:
-    run = preparation.open_run(request, files, begun.name)
+    with memory.unnamed(files, "the PCollection"):
+        run = preparation.open_run(request, files, begun.name)
     yield dataclasses.replace(run, code=begun.code, started=begun.started)
 
 

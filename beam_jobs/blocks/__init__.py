@@ -78,19 +78,27 @@ class BlockReader:
             page = self._file.get_batch(number)
             if start > first or stop < first + page.num_rows:
                 page = page[max(start - first, 0) : stop - first]
-            yield self._completed(page)
+            yield self._completed(page, max(start, first))
 
-    def _completed(self, page: pa.RecordBatch) -> pa.RecordBatch:
+    def _completed(self, page: pa.RecordBatch, position: int) -> pa.RecordBatch:
         block = self._block
         if block.first_id is None:
             return page
-        for name in (ID, ORIGIN):
-            if (number := page.schema.get_field_index(name)) >= 0:
-                local = page.column(number).to_numpy()
-                values = local + block.first_id
-                if name == ORIGIN:
-                    values[local < 0] = block.earlier_origin
-                page = page.set_column(number, name, pa.array(values))
+        for name in (ID,) if self._view else (ID, ORIGIN):
+            if (number := page.schema.get_field_index(name)) < 0:
+                continue
+            local, counts = page.column(number), None
+            if isinstance(local, pa.RunEndEncodedArray):  # of origins, or of ids less positions
+                ends = local.run_ends.to_numpy().clip(local.offset, local.offset + len(local))
+                local, counts = local.values, np.diff(ends, prepend=local.offset)
+            values = local.to_numpy() + block.first_id
+            if name == ORIGIN:
+                values[values < block.first_id] = block.earlier_origin
+            if counts is not None:
+                values = values.repeat(counts)
+                if name == ID:
+                    values += np.arange(position, position + len(values))
+            page = page.set_column(number, name, pa.array(values))
         return page
 
 
