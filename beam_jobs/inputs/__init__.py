@@ -21,13 +21,11 @@ from beam_jobs.inputs.files import InputFile, find_files, group_files
 from beam_jobs.inputs.memory import (
     COLLECTION,
     IN_MEMORY,
-    convert_table,
     is_data,
     is_unordered,
     spilled,
 )
 from beam_jobs.inputs.readers.objects import rows_to_table
-from beam_jobs.inputs.resolve import resolve_without_sample
 from beam_jobs.inputs.sample import Sample, sample_input
 from beam_jobs.inputs.source import NoRowsError, Source, empty_source, estimate_rows, open_source
 from beam_jobs.inputs.tasks import ReadTask, plan_tasks, read_task
@@ -44,7 +42,6 @@ __all__ = [
     "ReadTask",
     "Sample",
     "Source",
-    "convert_table",
     "empty_source",
     "estimate_rows",
     "feature_column",
@@ -58,7 +55,6 @@ __all__ = [
     "plan_tasks",
     "read_task",
     "requested_columns",
-    "resolve_without_sample",
     "rows_to_table",
     "sample_input",
     "spilled",
