@@ -46,6 +46,8 @@ setup(
             "chess",
             "hypothesis",
             "jsonschema",
+            "ipykernel",
+            "nbclient",
             "pytest",
         ],
         "lint": ["import-linter", "mypy", "ruff", "types-PyYAML"],

@@ -116,7 +116,7 @@ def test_images_are_the_rows_pixels(page):
 
 def test_a_large_dataset_is_sampled_and_says_so(page, dataset, monkeypatch):
     assert "a sample of" not in page.text
-    monkeypatch.setattr(sampling, "_MOST_BYTES", 100_000)
+    monkeypatch.setattr(sampling, "_MOST_BYTES", 40_000)
     text = report(dataset).text
     assert re.search(r"a sample of \d{3} of the 2,399 rows", text)
     assert "series starts are from a sample of 8 windows" in text
