@@ -175,7 +175,7 @@ class _BlockBuffer:
         for start in range(0, table.num_rows, step):
             place = (*self._key, len(self._blocks))
             part = table.slice(start, step)
-            block = blocks.write_block(self._run, self._stage, self._split, place, part)
+            block = blocks.write_block(self._run, self._stage, self._split, place, _in_runs(part))
             self._blocks.append(dataclasses.replace(block, size=part.nbytes))
         self._tables, self._size = [], 0
 
