@@ -57,11 +57,16 @@ def sortable_keys(run: Run, table: pa.Table, numeric: Sequence[bool]) -> list[pa
     keys = []
     for name, is_numeric in zip(run.columns_named("key/"), numeric, strict=True):
         text = blocks.column(table, name)
-        if is_numeric:
-            encoded = text.dictionary_encode()
-            keys += _halves(exact.from_text(encoded.dictionary)[encoded.indices.to_numpy()])
-        keys.append(text)
+        keys += [*_halves(_numbers(text)), text] if is_numeric else [text]
     return keys
+
+
+def _numbers(text: pa.Array) -> np.ndarray:
+    try:
+        return exact.from_integers(text.cast(pa.int64()).to_numpy())
+    except pa.ArrowInvalid:  # other numbers are slow to parse, so each is parsed once
+        encoded = text.dictionary_encode()
+        return exact.from_text(encoded.dictionary)[encoded.indices.to_numpy()]
 
 
 def order_keys(table: pa.Table, name: str) -> list[pa.Array]:

@@ -49,7 +49,7 @@ def _distance(key: str, text: str, columns: Sequence[Column]) -> float:
         )
     if column.dtype == "number" and duration is not None:
         raise JobError(
-            f"sequence.{key}: `order_by` holds plain numbers, whose unit is unknown. Give {key} "
+            f"sequence.{key}: `order_by` holds plain numbers, whose unit is unknown. Give `{key}` "
             f"as a number too; if they are seconds, {text} is {duration / 10**6}."
         )
     return float(Decimal(text) if duration is None else duration)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import statistics
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +12,7 @@ import pytest
 from beam_jobs import blocks
 from beam_jobs.dataset import series
 from tests.pipeline.direct import Direct
+from tests.support import load_all
 
 FEATURES = {
     "x": {"fill": "previous"},
@@ -39,6 +41,12 @@ def random_rows(chance, every):
     if chance.random() < 0.5:
         chance.shuffle(rows)
     return rows
+
+
+def write_rows(folder, rows):
+    types = {"key": "string", "word": "string"} | dict.fromkeys("txyn", "int64")
+    pq.write_table(pa.Table.from_pylist(rows, pa.schema(types)), folder / "d.parquet")
+    return folder / "d.parquet"
 
 
 def completed(rows, every, max_gap):
@@ -93,10 +101,8 @@ def test_the_streams_follow_the_model(tmp_path, seed):
     chance = random.Random(seed)
     every, max_gap = chance.choice([None, 1, 3, 3]), chance.choice([None, 3, 9])
     split, rows = chance.choice(list(SPLITS)), random_rows(chance, every)
-    types = {"key": "string", "word": "string"} | dict.fromkeys("txyn", "int64")
-    pq.write_table(pa.Table.from_pylist(rows, pa.schema(types)), tmp_path / "d.parquet")
     job = {
-        "input": tmp_path / "d.parquet",
+        "input": write_rows(tmp_path, rows),
         "features": FEATURES,
         "sequence": {"series_by": "key", "order_by": "t", "every": every, "max_gap": max_gap},
         "split": SPLITS[split],
@@ -112,5 +118,48 @@ def test_the_streams_follow_the_model(tmp_path, seed):
         assert [row for b in own for row in blocks.read_block(direct.run, b).to_pylist()] == cells
         assert sum(block.inserted for block in own) == sum(cell["id"] < 0 for cell in cells)
     table = series.read_series(f"{direct.run.folder}/{series.FILE_NAME}")
-    assert series.key_values(table, range(len(keys))) == [(key,) for key in keys]
+    assert series.key_values(table, [*range(len(keys))]) == [(key,) for key in keys]
     assert not streams.warnings
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"windows": {"batch_size": 1, "time_depth": 4, "align_series": True}},
+        {"shuffle": {"seed": 1}},
+    ],
+)
+def test_no_inserted_or_filled_value_is_a_valid_target(tmp_path, sections):
+    rows = random_rows(random.Random(5), every=1)
+    job = {
+        "input": write_rows(tmp_path, rows),
+        "features": {name: FEATURES[name] for name in ("x", "when", "key")},
+        "sequence": {"series_by": "key", "order_by": "t", "every": 1, "max_gap": 3},
+        "targets": {"next": {"feature": "x"}},
+        "output": tmp_path / "out",
+    }
+    manifest = Direct(job | sections, block_bytes=600).write()
+
+    cells, mean = (
+        model(rows, 1, 3, None)[1][0],
+        statistics.mean(filter(None, (r["x"] for r in rows))),
+    )
+    expected = []
+    for cell, later in itertools.pairwise([*cells, {"segment": None}]):
+        is_label = (
+            later["segment"] == cell["segment"] and later["feature/x"] and not later["made_up/x"]
+        )
+        valid = bool(cell["id"] >= 0 and is_label)
+        x = pytest.approx(cell["feature/x"] or mean)
+        expected.append((cell["feature/key"], cell["feature/when"], cell["id"], x, valid))
+    records = load_all(tmp_path / "out")
+    names = ("key", "when", "example_id", "x", "valid")
+    found = [
+        row for row in zip(*(records[n].ravel().tolist() for n in names), strict=True) if row[0]
+    ]
+    assert sorted(found) == sorted(expected)
+    assert (found == expected) == ("windows" in sections)
+    assert manifest.rows.inserted == len(cells) - len(rows) > 0
+    if "shuffle" in sections:  # inserted rows are scattered too, though they share one id
+        places = [n for n, row in enumerate(found) if row[2] < 0]
+        assert places[-1] - places[0] > 2 * len(places)

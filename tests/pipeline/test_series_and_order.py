@@ -159,7 +159,7 @@ def test_inserted_rows_have_their_time_in_each_feature_s_unit(arrange):
         "t": {"dtype": "timestamp", "format": "s"},
         "seconds": {"from": "t", "dtype": "int64"},
     }
-    train = arrange(data, features=features, sequence={"order_by": "t", "every": "1m"})[0]["train"]
+    train = arrange(data, features=features, sequence={"order_by": "t", "every": 60})[0]["train"]
     assert (train["t"][1], train["seconds"][1]) == (1_700_000_060 * 10**6, 1_700_000_060)
 
 

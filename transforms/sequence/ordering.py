@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _CODE_SPAN = 2**63
+_FACTOR_SAMPLE = 256
 
 
 def order_codes(keys: pa.Table) -> np.ndarray:
@@ -31,8 +32,13 @@ def order_codes(keys: pa.Table) -> np.ndarray:
 
 
 def is_sorted(keys: pa.Table) -> bool:
-    codes = order_codes(keys)
-    return bool((codes[:-1] <= codes[1:]).all())
+    is_tied = pa.scalar(True)
+    for column in keys.columns:
+        before, after = column[:-1], column[1:]
+        if pc.any(pc.and_(is_tied, pc.less(after, before))).as_py():
+            return False
+        is_tied = pc.and_(is_tied, pc.equal(after, before))
+    return True
 
 
 def range_numbers(keys: pa.Table, cuts: pa.Table) -> np.ndarray:
@@ -62,8 +68,18 @@ def _digits(column: pa.Array) -> tuple[np.ndarray, int]:
     if max(-low, high) < 2**61:
         whole = values.astype(np.int64, copy=False)
         if whole is values or (whole == values).all():
-            return whole - int(low), int(high) - int(low) + 1
+            digits = _without_common_factor(whole - int(low))
+            return digits, int(digits.max()) + 1
     return _ranks(values)
+
+
+def _without_common_factor(values: np.ndarray) -> np.ndarray:
+    """Hours as microseconds would soon fill the 63 bits of a code."""
+    factor = int(np.gcd.reduce(values[:: len(values) // _FACTOR_SAMPLE + 1]))
+    if factor <= 1:
+        return values
+    reduced = values // factor
+    return reduced if (reduced * factor == values).all() else values
 
 
 def _ranks(values: np.ndarray) -> tuple[np.ndarray, int]:

@@ -88,18 +88,22 @@ def divide(run: Run, task: Task) -> Iterator[tuple[list[Block], Survey]]:
     found, block = task.survey, task.survey.block
     firsts = blocks.read_block(run, found.firsts)
     starts = firsts["start"].to_numpy()
-    breaks = starts[int(found.ends.continues) :]
+    is_break = np.zeros(block.rows, bool)
+    is_break[starts[int(found.ends.continues) :]] = True
     if found.gaps:
-        breaks = np.union1d(breaks, blocks.read_block(run, found.gaps)["start"].to_numpy())
+        is_break[blocks.read_block(run, found.gaps)["start"].to_numpy()] = True
+    breaks = np.flatnonzero(is_break)
     cuts, splits = splitting.cut(run, block, firsts, task.beyond)
-    at = np.union1d(cuts[(cuts >= 0) & (cuts < block.rows)], np.append(0, breaks))
+    is_break[np.append(0, cuts[(cuts >= 0) & (cuts < block.rows)])] = True
+    at = np.flatnonzero(is_break)
     runs = {"start": at, "rows": np.diff(at, append=block.rows)}
     if run.has_segments:
         runs[SEGMENT] = task.last_segment + breaks.searchsorted(at, side="right")
     if run.has_series_ids:
         runs[SERIES_ID] = np.asarray(task.series_ids)[starts.searchsorted(at, side="right") - 1]
     splits = splits[cuts.searchsorted(at, side="right") - 1]
-    views = [_view(run, block, n, pa.table(runs).filter(splits == n)) for n in np.unique(splits)]
+    present = np.flatnonzero(np.bincount(splits)).tolist()
+    views = [_view(run, block, n, pa.table(runs).filter(splits == n)) for n in present]
     run.advance(STAGE, block.rows)
     yield views, found
 
@@ -149,9 +153,9 @@ def _view(run: Run, block: Block, split: int, runs: pa.Table) -> Block:
         inserted = int((before[starts + counts] - before[starts]).sum())
     return dataclasses.replace(
         block,
-        split=int(split),
+        split=split,
         rows=rows,
         size=max(block.size * rows // block.rows, 1),
         inserted=inserted,
-        view=blocks.write_block(run, "views", int(split), block.place, runs),
+        view=blocks.write_block(run, "views", split, block.place, runs),
     )

@@ -81,12 +81,13 @@ def list_blocks(run: Run, streams: Streams, kind: type[Order]) -> Iterator[tuple
 
 def survey(run: Run, listed: tuple[Block, Order]) -> Iterator[Survey]:
     block, order = listed
-    keys = order.keys(run, blocks.read_block(run, block, order.columns(run)))
+    table = blocks.read_block(run, block, order.columns(run))
     count = min(block.rows, ceil_div(_SAMPLES_PER_RANGE * block.size, run.tuning.block_bytes))
-    sample = np.random.default_rng(block.place).integers(block.rows, size=count)
+    sample = np.sort(np.random.default_rng(block.place).integers(block.rows, size=count))
+    keys = order.keys(run, table.take([0, block.rows - 1, *sample.tolist()]))
     # Views share their files, so none of them may stay behind when the others are spent.
-    stays = block.view is None and ordering.is_sorted(keys)
-    yield Survey(block, order, stays, keys.take([0, block.rows - 1, *sample.tolist()]))
+    may_stay = block.view is None and ordering.is_sorted(keys[2:])
+    yield Survey(block, order, may_stay and ordering.is_sorted(order.keys(run, table)), keys)
 
 
 def plan_sort(run: Run, surveys: Sequence[Survey]) -> Iterator[Task]:

@@ -25,9 +25,10 @@ from beam_jobs.job import features, layouts, preparation, scratch
 from beam_jobs.job.preparation import Request
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline import wiring
+from beam_jobs.pipeline.fit import learning
 from beam_jobs.pipeline.read.number import Number
 from beam_jobs.runtime import eager
-from beam_jobs.tools.preview import fitting, sizes
+from beam_jobs.tools.preview import sizes
 from beam_jobs.tools.preview.reading import Reading, read_input
 from beam_jobs.tools.preview.splits import Split, count_splits, samplers
 from transforms.sequence.samples import remark_on_short
@@ -73,6 +74,7 @@ def forecast(request: Request, files: Sequence[InputFile]) -> Forecast:
         (laid_out,) = wiring.lay_out(run, flow).values
         described, warnings = _features(run, request, streams, reading.is_whole)
         warnings = [*source.warnings, *census.warnings, *streams.warnings, *warnings]
+        warnings += features.idle_keys(job)
 
         next_id = job.ids.start + round(sum(census.file_rows) * reading.factor)
         layout = layouts.of_job(job, described, census.text_bytes, run.columns, next_id)
@@ -138,7 +140,7 @@ def _features(
     if is_whole and not train and TRAIN in run.job.split_names:
         raise DataError("The split 'train' has no rows.")
     tables = (blocks.read_block(run, block) for block in train or streams.blocks)
-    specs = fitting.fit(run, pa.concat_tables(tables).combine_chunks(), is_whole)
+    specs = learning.foresee(run, pa.concat_tables(tables).combine_chunks(), is_whole)
     return features.foresee_features(run.job, specs), features.check_widths(specs)
 
 
