@@ -107,7 +107,7 @@ def _lines(foreseen: Forecast) -> Iterator[str]:
     yield "Plan (nothing is written)"
     yield from (*table(list(_facts(foreseen)), "<<"), "")
     yield from (*_split_table(foreseen), "")
-    yield from feature_table(foreseen.features, foreseen.layout.cell_shape)
+    yield from feature_table(foreseen.layout.element(foreseen.features))
     if job.preprocessing_fn and not job.transform.reuse:
         yield "  What preprocessing_fn adds is known only to `run`; no shape or size here has it."
     if job.windows:
