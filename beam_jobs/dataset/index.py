@@ -22,13 +22,6 @@ _HASHED_UP_TO = 1 << 17
 
 
 @dataclass(frozen=True)
-class SeekPoint:
-    record: int
-    offset: int
-    file_offset: int
-
-
-@dataclass(frozen=True)
 class ShardIndex:
     seek_points: np.ndarray
     first_ids: np.ndarray
@@ -41,10 +34,10 @@ class ShardIndex:
         narrow = (part.astype("<u4") for part in (self.first_cells, self.lengths))
         return b"".join(part.tobytes() for part in (*wide, *narrow))
 
-    def seek_point(self, record: int) -> SeekPoint:
-        """The last one at or before `record`."""
+    def seek_point(self, record: int) -> tuple[int, int]:
+        """The record and the uncompressed offset of the last one at or before `record`."""
         number = np.searchsorted(self.seek_points[:, 0], record, side="right") - 1
-        return SeekPoint(*self.seek_points[number].tolist())
+        return int(self.seek_points[number, 0]), int(self.seek_points[number, 1])
 
     def cells_of(self, ids: np.ndarray) -> np.ndarray:
         """The cell of each id, or -1 if it is in another shard."""

@@ -54,8 +54,8 @@ def _records(dataset: Dataset, split: str, start: int) -> tf.data.Dataset:
     if record:
         shard = listed[first]
         index = read_index(storage.join(dataset.folder, shard.index), shard.index_sha256)
-        point = index.seek_point(record)
-        offsets[0], record = point.offset, record - point.record
+        reached, offsets[0] = index.seek_point(record)
+        record -= reached
 
     @tf.autograph.experimental.do_not_convert
     def read_file(path: tf.Tensor, offset: tf.Tensor) -> tf.data.Dataset:

@@ -8,10 +8,10 @@ import numpy as np
 from beam_jobs import storage
 from beam_jobs.dataset import sources
 from beam_jobs.dataset.index import read_index
-from beam_jobs.dataset.manifest import Manifest, Shard
+from beam_jobs.dataset.manifest import Shard
 from beam_jobs.dataset.read.dataset import Dataset
 from beam_jobs.dataset.read.finding import Paths, find_datasets
-from beam_jobs.dataset.read.parsing import expand, record_parser
+from beam_jobs.dataset.read.parsing import expand
 from beam_jobs.dataset.read.placement import read_cells
 from beam_jobs.errors import DataError, JobError
 
@@ -41,15 +41,6 @@ def lookup(path: Paths, ids: Any) -> list[dict[str, Any]]:
         if example_id not in found:
             raise UnknownIdError(_why_absent(example_id, datasets))
     return [{"example_id": example_id} | found[example_id] for example_id in wanted.tolist()]
-
-
-def read_record(folder: str, manifest: Manifest, split: str, number: int) -> dict[str, np.ndarray]:
-    """The stored values of one record of a split."""
-    records = Dataset(folder, manifest).records(split)
-    if not 0 <= number < len(records):
-        raise JobError(f"The split {split!r} has {len(records)} records, from 0; not {number}.")
-    stored = records.read(np.array([number]), record_parser(manifest))
-    return {name: values[0, ...] for name, values in stored.items()}
 
 
 def _as_ids(ids: Any) -> np.ndarray:

@@ -254,9 +254,3 @@ def _strings(packed: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
         if stop != end:
             raise ValueError
     return np.array(strings, object)
-
-
-def parse_record(record: bytes, manifest: Manifest) -> dict[str, np.ndarray]:
-    data, bounds = np.frombuffer(record, np.uint8), np.array([0, len(record)])
-    parsed = record_parser(manifest).parse(data, bounds[:1], bounds[1:])
-    return {name: values[0, ...] for name, values in parsed.items()}
