@@ -101,7 +101,7 @@ class Job(Section):
 
     @property
     def flag_names(self) -> list[str]:
-        return [f"{name}_missing" for name, spec in self.features.items() if spec.flag_missing]
+        return [added for name, each in self.features.items() for added in each.added_names(name)]
 
     @property
     def reserved_names(self) -> tuple[str, ...]:

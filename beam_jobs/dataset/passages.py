@@ -2,26 +2,26 @@
 
 A passage is a run of rows within one record and one series, whose ids are `first_id + k*id_step`.
 Where ids are too irregular for that, the record lists them, and both numbers are 0.
+
+The file is an npz with the differences between neighbouring values of each column, which deflate
+to a byte or two for a passage. Reading it needs no Arrow, whose import would delay a first batch.
 """
 
-from typing import IO
+import io
+from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 # `time` is of the last row, for the future of calendar features; 0 in a job that has none.
-SCHEMA = pa.schema(
-    pa.field(name, pa.int64(), nullable=False)
-    for name in ("rows", "segment", "series_id", "first_id", "id_step", "time")
-)
+COLUMNS = ("rows", "segment", "series_id", "first_id", "id_step", "time")
+Table = dict[str, np.ndarray]
 
 _ROWS_PER_EXTRA_PASSAGE = 32  # a reader holds the table in memory, but only maps listed ids
 
 
 def of_record(
     ids: np.ndarray, segments: np.ndarray, series_ids: np.ndarray, times: np.ndarray | None
-) -> tuple[pa.Table, bool]:
+) -> tuple[Table, bool]:
     """The passages of a record's rows, and whether the record has to list its ids."""
     starts_series = np.append(True, segments[1:] != segments[:-1])
     is_start = starts_series | _breaks_step(ids, starts_series)
@@ -33,7 +33,8 @@ def of_record(
     first_ids = none if lists_ids else ids[starts]
     steps = none if lists_ids else (ids[lasts] - first_ids) // np.maximum(lasts - starts, 1)
     columns = [lasts + 1 - starts, segments[starts], series_ids[starts], first_ids, steps]
-    return pa.table([*columns, none if times is None else times[lasts]], SCHEMA.names), lists_ids
+    columns.append(none if times is None else times[lasts])
+    return dict(zip(COLUMNS, columns, strict=True)), lists_ids
 
 
 def _breaks_step(ids: np.ndarray, starts_series: np.ndarray) -> np.ndarray:
@@ -52,15 +53,20 @@ def _breaks_step(ids: np.ndarray, starts_series: np.ndarray) -> np.ndarray:
     return changes
 
 
-def write(file: IO[bytes], table: pa.Table) -> None:
-    options = {"use_dictionary": False, "write_statistics": False, "store_schema": False}
-    table = table.cast(SCHEMA).combine_chunks()
-    pq.write_table(
-        table, file, compression="zstd", column_encoding="DELTA_BINARY_PACKED", **options
-    )
+def join(tables: Sequence[Table]) -> Table:
+    none = np.zeros(0, np.int64)
+    return {name: np.concatenate([none, *(table[name] for table in tables)]) for name in COLUMNS}
 
 
-def read(content: bytes | np.ndarray, columns: list[str] | None = None) -> pa.Table:
-    # Arrow's threads do not survive a fork.
-    file = pq.ParquetFile(pa.py_buffer(content), pre_buffer=False)
-    return file.read(columns, use_threads=False)
+def to_bytes(table: Table) -> bytes:
+    file, narrowed = io.BytesIO(), {}
+    for name, values in table.items():
+        steps = np.diff(values, prepend=0)
+        narrowed[name] = steps.astype(np.min_scalar_type(-1 - int(abs(steps).max(initial=0))))
+    np.savez_compressed(file, **narrowed)
+    return file.getvalue()
+
+
+def read(content: bytes, names: Sequence[str] = COLUMNS) -> Table:
+    with np.load(io.BytesIO(content)) as file:
+        return {name: file[name].cumsum(dtype=np.int64) for name in names}

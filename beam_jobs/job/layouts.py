@@ -19,7 +19,7 @@ _MOST_CELLS = 1 << 24  # in one record; the writer needs about 70 bytes for each
 _MOST_PASSES, _MOST_CELLS_IN_MORE_PASSES = 1000, 10**10  # of `end: wrap` over a stream
 
 # A sample costs a whole record where that has to be inflated, and else only at the first touch.
-_SAMPLE_RECORD_BYTES = {"none": 512 << 10, "gzip": 64 << 10}
+_SAMPLE_RECORD_BYTES = {"none": 256 << 10, "gzip": 64 << 10}
 _SAMPLE_ENTRY_BYTES = 8 << 10  # the least per feature, so that wide tables fill their records
 _NOTABLE_OUTPUT_BYTES = 100_000
 _NOTABLE_GROWTH = 20
@@ -67,7 +67,7 @@ def _samples(
         **dict(job.samples) | {"future": tuple(dict.fromkeys(job.samples.future or own))},
         record_rows=1,
         id_dtype="int32" if next_id <= 2**31 else "int64",
-        made_up=tuple(n for n, each in job.features.items() if each.fill in ("mean", "previous")),
+        made_up=tuple(n for n, each in job.features.items() if each.makes_up_values),
         time_order=_time_order(job, columns) if columns else (),
         calendar=calendar,
         every=int(every) if every and calendar else None,

@@ -1,6 +1,5 @@
 """The rows of one split of samples, gathered from any positions in a few array operations."""
 
-import functools
 import weakref
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from beam_jobs.errors import DataError
 from transforms.arrays.ranges import offsets
 from transforms.sequence.samples import Pieces
 
+_EMPTY = -1
 _OPTIONAL = ("example_id", MADE_UP)  # entries that are empty where a record has no need of them
 
 
@@ -34,19 +34,18 @@ class SplitRows:
         self.columns = {name: number for number, name in enumerate(self.entries)}
         self.records, self.length = dataset.records(split), info.rows
 
-        content = dataset.file(info.passages)
-
-        def column(name: str) -> np.ndarray:
-            return passages.read(content, [name])[name].to_numpy()
-
-        self.column = functools.cache(column)
-        lengths = column("rows")
-        self.bounds, self.pieces = offsets(lengths), Pieces.of(column("segment"), lengths)
+        self._content = dataset.file(info.passages).tobytes()
+        table = passages.read(
+            self._content, ("rows", "segment", "series_id", "first_id", "id_step")
+        )
+        lengths, self.series_ids = table["rows"], table["series_id"]
+        self.bounds, self.pieces = offsets(lengths), Pieces.of(table["segment"], lengths)
         records = self.bounds[:-1] // self.samples.record_rows
         is_inside = records == (self.bounds[1:] - 1) // self.samples.record_rows
         if self.bounds[-1] != info.rows or not is_inside.all():
             raise DataError(f"{dataset.folder}: {info.passages} and the manifest disagree on rows.")
-        self.first_ids, self.id_steps = column("first_id"), column("id_step")
+        self.first_ids, self.id_steps = table["first_id"], table["id_step"]
+        self.has_inserted = manifest.rows.inserted > 0
         has_steps = lengths > 1
         self.are_ids_consecutive = bool((self.id_steps[has_steps] == 1).all())
         self.lists_ids = bool((has_steps & (self.id_steps == 0) & (self.first_ids == 0)).any())
@@ -55,8 +54,12 @@ class SplitRows:
             name: "float32" if t == "<f4" else "uint8" for name, (t, _) in self.entries.items()
         }
         self._parser = Parser({name: (kind, None) for name, kind in kinds.items()})
-        # Where each entry starts in each record; 0 until that is first read, and -1 if it is empty.
+        # Where each entry starts in each record; 0 until that is first read..
         self._places = np.zeros((len(self.records), len(self.entries)), np.int32)
+
+    @property
+    def times(self) -> np.ndarray:
+        return passages.read(self._content, ["time"])["time"]
 
     def passages_at(self, positions: np.ndarray) -> np.ndarray:
         return self.bounds[1:].searchsorted(positions, "right")
@@ -65,14 +68,15 @@ class SplitRows:
         """The rows at these positions, as runs of one."""
         passage = self.passages_at(positions) if passage is None else passage
         numbers, rows = np.divmod(positions, self.samples.record_rows)
-        data, starts, stops = self.records.hold(numbers)
-        places = self._places.take(numbers, axis=0)
-        if not places[:, 0].all():
-            _, fresh = np.unique(np.where(places[:, 0], -1, numbers), return_index=True)
-            self._measure(numbers[fresh], data, starts[fresh], stops[fresh])
-            places = self._places.take(numbers, axis=0)
-        along = positions - self.bounds[passage]
-        return Runs(self, data, starts, places, rows, passage, along)
+        # Neighbours often share a record.
+        firsts = (np.diff(numbers, prepend=-1) != 0).nonzero()[0]
+        wanted, counts = numbers[firsts], np.diff(firsts, append=len(numbers))
+        data, starts, stops = self.records.hold(wanted)
+        if len(fresh := (self._places[wanted, 0] == 0).nonzero()[0]):
+            self._measure(wanted[fresh], data, starts[fresh], stops[fresh])
+        places = self._places[wanted].T
+        entries = np.where(places > 0, places + starts, _EMPTY).repeat(counts, axis=1)
+        return Runs(self, data, entries, rows, passage, positions - self.bounds[passage])
 
     def _measure(
         self, numbers: np.ndarray, data: np.ndarray, starts: np.ndarray, stops: np.ndarray
@@ -90,7 +94,7 @@ class SplitRows:
                 is_empty = (stop == first) & (name in _OPTIONAL)
                 if not (is_empty | (spare >= 0 if is_text else spare == 0)).all():
                     raise ValueError(f"a record has too few or too many values of {name!r}")
-                places[:, self.columns[name]] = np.where(is_empty, -1, first - starts)
+                places[:, self.columns[name]] = np.where(is_empty, _EMPTY, first - starts)
         except ValueError as error:
             for half in np.array_split(np.arange(len(numbers)), 2) if len(numbers) > 1 else ():
                 self._measure(numbers[half], data, starts[half], stops[half])
@@ -122,24 +126,28 @@ class Runs:
 
     split: SplitRows
     data: np.ndarray
-    starts: np.ndarray  # of their records in `data`
-    places: np.ndarray  # of the entries in those
+    entries: np.ndarray  # `[entries, runs]`: where those of their records start in `data`
     rows: np.ndarray  # in the record
     passage: np.ndarray
     along: np.ndarray  # in the passage
     width: int = 1
+    have_room: bool = False  # whether their passages hold their targets too
+
+    def part(self, own: slice) -> "Runs":
+        entries, rows, passage = self.entries[:, own], self.rows[own], self.passage[own]
+        return Runs(self.split, self.data, entries, rows, passage, self.along[own], 1, True)
 
     def moved(self, distance: int, width: int) -> "Runs":
         rows, along = self.rows + distance, self.along + distance
         return Runs(
-            self.split, self.data, self.starts, self.places, rows, self.passage, along, width
+            self.split, self.data, self.entries, rows, self.passage, along, width, self.have_room
         )
 
     def read(self, names: Collection[str]) -> dict[str, np.ndarray]:
         """The stored values of these features and targets, with `example_id` and `valid`."""
         targets, ids = self.split.targets, self.ids()
         found = {name: self.values(name) for name in names if name not in targets}
-        is_valid = ids >= 0
+        is_valid = self.are_labels(ids, ())
         for name, (source, shift) in targets.items():
             later, is_there = self._later(shift)
             is_valid &= later.are_labels(later.ids(), [source]) & is_there[:, None]
@@ -150,10 +158,12 @@ class Runs:
 
     def _later(self, shift: int) -> tuple["Runs", np.ndarray]:
         """The runs that lie `shift` rows on, and whether their series goes that far."""
+        if self.have_room:
+            return self.moved(shift, self.width), np.ones(len(self.rows), bool)
         split = self.split
         positions = split.bounds[self.passage] + self.along
         is_there = shift < split.pieces.bounds[split.pieces.at(positions) + 1] - positions
-        return split.at(positions + shift * is_there).moved(0, self.width), is_there
+        return split.at(positions + shift * is_there), is_there
 
     def values(self, name: str) -> np.ndarray:
         """Of a feature, as it is stored."""
@@ -176,7 +186,7 @@ class Runs:
 
     def are_labels(self, ids: np.ndarray, names: Collection[str]) -> np.ndarray:
         """Where a row was read, and none of these features was made up."""
-        is_label = ids >= 0
+        is_label = ids >= 0 if self.split.has_inserted else np.ones(ids.shape, bool)
         if any(bits := [name in names for name in self.split.samples.made_up]):
             wanted = np.packbits(bits, bitorder="little")
             which, found = self._optional(MADE_UP)
@@ -185,7 +195,7 @@ class Runs:
 
     def _optional(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The runs whose records have this entry, and their values."""
-        which = np.flatnonzero(self.places[:, self.split.columns[name]] > 0)
+        which = (self._entry(name) != _EMPTY).nonzero()[0]
         return which, self._gather(name, which)
 
     def _gather(self, name: str, which: np.ndarray | slice = slice(None)) -> np.ndarray:
@@ -197,7 +207,7 @@ class Runs:
         return gather(self.data, starts, self.width * size).view(dtype)
 
     def _entry(self, name: str) -> np.ndarray:
-        return self.starts + self.places[:, self.split.columns[name]]
+        return self.entries[self.split.columns[name]]
 
     def _text(self, name: str) -> np.ndarray:
         pairs = (self._gather(name) + self._entry(name)[:, None]).reshape(-1, 2)

@@ -4,14 +4,15 @@ Most samples lie within one passage, and are copied as one run of bytes for each
 are put together row by row, all in one further gather.
 """
 
+import bisect
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from beam_jobs import limits
+from beam_jobs import limits, storage
 from beam_jobs.dataset.layouts.samples import SampleLayout
 from beam_jobs.dataset.manifest import Feature, Manifest
 from beam_jobs.dataset.read.dataset import Dataset
@@ -27,6 +28,7 @@ _LEAST = {"context": 1, "horizon": 0, "shift": 0, "stride": 1}
 _EDGES = ("drop", "pad", "repeat")
 _MOST_BATCH_BYTES = 4096 * limits.MIB
 _WORKING_BYTES_PER_ROW = 64
+_PATCHED_AHEAD = 8  # at most one sample in so many
 
 
 class SampleSource:
@@ -36,6 +38,8 @@ class SampleSource:
         self, dataset: Dataset, split: str, features: Sequence[str] | None = None, **given: Any
     ) -> None:
         self._manifest = manifest = dataset.manifest
+        self._folder = dataset.folder
+        self._is_mapped = manifest.compression == "none" and storage.is_local(dataset.folder)
         self._layout = layout = _with_arguments(manifest, given)
         self._cut = cut = layout.cut
         self.arguments = {key: getattr(layout.samples, key) for key in (*_LEAST, "edges", "future")}
@@ -43,7 +47,7 @@ class SampleSource:
         self._context = [name for name in manifest.features if name in self.element]
         self._future = [name for name in layout.samples.future if f"future_{name}" in self.element]
         self._expanded = {
-            key: feature
+            key: dataclasses.replace(feature, shape=feature.shape[1:])  # of one row
             for key, feature in self.element.items()
             if feature.stored.depth is not None or feature.dtype == "bool"
         }
@@ -83,30 +87,63 @@ class SampleSource:
 
     def take(self, indices: np.ndarray) -> Batch:
         self._check_size(len(indices))
-        rows = self._rows
+        return self._plan(*self._locate(indices))(slice(0, len(indices)))
+
+    def prepare(self, indices: np.ndarray) -> Callable[[slice], Batch]:
+        """Gives `take` for slices of `indices`.
+
+        Finding a batch's rows takes many small array operations, and longer than copying them. So
+        it is done for many batches at once, where that does not mean holding their rows as well.
+        """
+        located = self._locate(indices)
+        if not self._is_mapped or _PATCHED_AHEAD * len(located[-1]) > len(indices):
+            return lambda part: self.take(indices[part])
+        planned, rows = self._plan(*located), self._rows
+        records = located[1] // self._layout.samples.record_rows
+        is_current = rows.records.watcher()
+
+        def take(part: slice) -> Batch:
+            return planned(part) if is_current(records[part]) else self.take(indices[part])
+
+        return take
+
+    def _locate(self, indices: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The series, own row and passage of each sample, and which do not lie within that."""
         series, positions = self._sampler.locate(indices)
-        passage = rows.passages_at(positions)
-        series_ids = rows.column("series_id")[passage]
-        is_odd = positions + self._first < rows.bounds[passage]
-        is_odd |= positions + self._last >= rows.bounds[1:][passage]
-        odd = is_odd.nonzero()[0]
-        if not len(odd) and len(indices):
-            batch = self._whole(rows.at(positions, passage))
-        else:
+        passage, bounds = self._rows.passages_at(positions), self._rows.bounds
+        is_odd = positions + self._first < bounds[passage]
+        is_odd |= positions + self._last >= bounds[1:][passage]
+        return series, positions, passage, is_odd.nonzero()[0]
+
+    def _plan(
+        self, series: np.ndarray, positions: np.ndarray, passage: np.ndarray, odd: np.ndarray
+    ) -> Callable[[slice], Batch]:
+        series_ids, patches, runs = self._rows.series_ids[passage], Batch(), None
+        if len(odd) or not len(series):
             cells = self._sampler.cells(series[odd], positions[odd], self._distances)
-            batch = patches = self._row_by_row(*cells, pads=self._cut.edges == "pad")
-            if len(odd) < len(indices):
-                stand_in = is_odd.argmin()
-                positions[odd], passage[odd] = positions[stand_in], passage[stand_in]
-                batch = self._whole(rows.at(positions, passage))
+            patches = self._row_by_row(*cells, pads=self._cut.edges == "pad")
+        if len(odd) < len(series):
+            # One that is not odd stands in for those that are, until they are patched.
+            chosen = np.arange(len(series))
+            chosen[odd] = np.delete(chosen, odd)[0]
+            runs = self._rows.at(positions[chosen], passage[chosen])
+        odd_places = odd.tolist()
+
+        def take(part: slice) -> Batch:
+            batch = self._whole(runs.part(part)) if runs else patches
+            own = slice(*(bisect.bisect_left(odd_places, end) for end in (part.start, part.stop)))
+            if runs and own.start < own.stop:
+                places = odd[own] - part.start
                 for name, values in patches.items():
-                    batch[name][odd] = values
-        return self._loaded(batch | {"series_id": series_ids})
+                    batch[name][places] = values[own]
+            return self._loaded(batch | {"series_id": series_ids[part].copy()})
+
+        return take
 
     def latest(self) -> Batch:
         """For each key its last rows, and what the calendar says of the rows to come."""
         rows, own = self._rows, self._layout.samples
-        series_ids, from_end = np.unique(rows.column("series_id")[::-1], return_index=True)
+        series_ids, from_end = np.unique(rows.series_ids[::-1], return_index=True)
         self._check_size(len(series_ids))
         passage = len(rows.first_ids) - 1 - from_end
         lasts = rows.bounds[passage + 1] - 1
@@ -114,13 +151,16 @@ class SampleSource:
         wanted = lasts[:, None] + np.arange(1 - own.context, 1)
         batch = self._row_by_row(np.maximum(wanted, firsts), wanted < firsts, pads=True)
         batch = {name: values for name, values in batch.items() if name not in self._coming}
+        batch = self._loaded(batch | {"series_id": series_ids})
         for name in (name for name in self._future if name in own.calendar):
             steps = (own.shift + np.arange(own.horizon)) * (own.every or 0)
-            times = rows.column("time")[passage, None] + steps
-            from beam_jobs.dataset.read.readable import calendar_values
+            batch[f"future_{name}"] = self._calendar(name, rows.times[passage, None] + steps)
+        return batch
 
-            batch[f"future_{name}"] = calendar_values(self._manifest, name, times)
-        return self._loaded(batch | {"series_id": series_ids})
+    def _calendar(self, name: str, times: np.ndarray) -> Any:
+        from beam_jobs.dataset.read.readable import Decoders  # a first batch should not wait
+
+        return Decoders(self._folder, self._manifest).calendar(name, times)
 
     @property
     def _coming(self) -> list[str]:
@@ -182,7 +222,7 @@ class SampleSource:
     def _loaded(self, batch: Batch) -> Batch:
         for name, feature in self._expanded.items():
             if name in batch:
-                batch[name] = expand(batch[name], _of_one_row(feature))
+                batch[name] = expand(batch[name], feature)
         return batch
 
     def _check_size(self, count: int) -> None:
@@ -193,10 +233,6 @@ class SampleSource:
                 f"limit on one batch is {_MOST_BATCH_BYTES >> 30} GiB. Ask for fewer samples or "
                 "`features` at a time, or lower `context` or `horizon`."
             )
-
-
-def _of_one_row(feature: Feature) -> Feature:
-    return dataclasses.replace(feature, shape=feature.shape[1:])
 
 
 def _find_openings(splits: Sequence[SplitRows]) -> np.ndarray:

@@ -218,7 +218,7 @@ class _SampleCheck(_SplitCheck):
         layout, where = self.manifest.layout, f"The table {self.split.passages}"
         assert isinstance(layout, SampleLayout)
         rows = sample_rows.of_split(self.dataset, self.name)
-        self.check_series_ids(rows.column("series_id"), where)
+        self.check_series_ids(rows.series_ids, where)
         _require((np.diff(rows.pieces.segments) > 0).all(), f"{where} has series out of order.")
         pieces = {n: sample_rows.of_split(self.dataset, n).pieces for n in self.manifest.splits}
         count = len(layout.samplers(pieces)[self.name])

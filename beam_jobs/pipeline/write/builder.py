@@ -1,7 +1,6 @@
 """What the layouts share in making the records of one shard."""
 
 import abc
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +10,12 @@ from beam_jobs.blocks import Streams
 from beam_jobs.blocks.cells import Stream
 from beam_jobs.blocks.tallies import Fitted
 from beam_jobs.dataset.layouts import RecordLayout
+from beam_jobs.dataset.manifest import Shard
 from beam_jobs.dataset.write import serializing
 from beam_jobs.dataset.write.shard_writer import ShardWriter
 from beam_jobs.job import layouts
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.write import encoding
+from beam_jobs.pipeline.write import encoding, quality
 from beam_jobs.pipeline.write.encoding import Encoded
 from transforms.sequence.cursors import Layout
 
@@ -40,6 +40,16 @@ class Task:
         return (self.number + 1) * self.grid.windows // self.count
 
 
+@dataclass(frozen=True)
+class WrittenShard:
+    split: int
+    number: int
+    shard: Shard
+    rows: int
+    ids: int  # the rows that were not inserted
+    quality: quality.Counts
+
+
 class Builder(abc.ABC):
     def __init__(
         self, run: Run, task: Task, streams: Streams, fitted: Fitted, writer: ShardWriter
@@ -47,8 +57,7 @@ class Builder(abc.ABC):
         self.run, self.task, self.fitted, self.writer = run, task, fitted, writer
         self.stream = Stream(run, streams, task.split)
         self.rows = 0  # each counted once, however many cells hold it
-        self.missing: Counter[str] = Counter()
-        self.unknown: Counter[str] = Counter()
+        self.quality = quality.Counts()
 
     @abc.abstractmethod
     def add_records(self, first: int, stop: int) -> None:
@@ -59,14 +68,9 @@ class Builder(abc.ABC):
 
     def encode(self, table: pa.Table, counted: np.ndarray) -> dict[str, Encoded]:
         """`counted` are the rows of the table that were read, and that no other shard counts."""
-        archive = self.fitted.archive
-        encoded = encoding.encode(self.run, archive, table, self.fitted.features)
-        for spec in self.run.specs:
-            if (missing := encoding.find_missing(table, spec)) is not None:
-                self.missing[spec.name] += int(missing[counted].sum())
-            if spec.has_vocabulary:
-                unknown = encoding.find_unknown(self.run, table, spec, encoded[spec.name], archive)
-                self.unknown[spec.name] += int(unknown[counted].sum())
+        run, archive = self.run, self.fitted.archive
+        encoded = encoding.encode(run, archive, table, self.fitted.features)
+        self.quality += quality.count(run, archive, table, encoded, counted)
         return encoded
 
     def write(self, columns: serializing.Columns, records: int) -> None:

@@ -8,17 +8,17 @@ from collections.abc import Iterator, Sequence
 import beam_jobs
 from beam_jobs import storage
 from beam_jobs.blocks import Streams, archives, ledger
-from beam_jobs.blocks.tallies import Census, Fitted, WrittenShard
+from beam_jobs.blocks.tallies import Census, Fitted
 from beam_jobs.dataset import series, sources, statistics
 from beam_jobs.dataset.layouts import RecordLayout, SampleLayout
 from beam_jobs.dataset.manifest import Ids, Manifest, Rows, Split
 from beam_jobs.job import layouts
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.write import records, sample_records
+from beam_jobs.pipeline.write import quality, records, sample_records
+from beam_jobs.pipeline.write.builder import WrittenShard
 from beam_jobs.runtime.steps import Flow, Stage
 from transforms.sequence.cursors import Layout
 
-_NOTABLE_UNKNOWN_SHARE = 0.1
 _LIBRARIES = ("apache-beam", "tensorflow", "tensorflow-transform", "pyarrow", "numpy")
 
 
@@ -46,8 +46,9 @@ def finish(
     for number, name in enumerate(job.split_names):
         own = [shard for shard in ordered if shard.split == number]
         count = int(rows[0].starts(number)[-1])
-        splits[name] = _describe_split(run, layout, name, count, grids[number], own)
-        warnings += _check_quality(run, name, splits[name])
+        found = sum((shard.quality for shard in own), quality.Counts())
+        splits[name] = _describe_split(run, layout, count, grids[number], own, found)
+        warnings += quality.warnings(run, name, sum(shard.ids for shard in own), found)
     if isinstance(layout, SampleLayout):
         splits, remarks = sample_records.add_tables(run, layout, splits)
         warnings += remarks
@@ -90,25 +91,27 @@ def finish(
 
 
 def _describe_split(
-    run: Run, layout: RecordLayout, name: str, rows: int, grid: Layout, own: Sequence[WrittenShard]
+    run: Run,
+    layout: RecordLayout,
+    rows: int,
+    grid: Layout,
+    own: Sequence[WrittenShard],
+    found: quality.Counts,
 ) -> Split:
     count, written = sum(each.shard.records for each in own), sum(each.rows for each in own)
     # The grid drops positions, and with `align_series` some of those are padding.
     is_accounted = grid.dropped - (grid.length - rows) <= rows - written <= grid.dropped
     if count != grid.windows or not is_accounted:
-        raise RuntimeError(f"{name}: {count} records with {written} of {rows} rows, for {grid}.")
-    may_miss = [s.name for s in run.specs if s.raw_dtype == "string" or s.fill is not None]
-    may_be_unknown = [spec.name for spec in run.specs if spec.has_vocabulary]
+        raise RuntimeError(f"{count} records with {written} of {rows} rows, for {grid}.")
     return Split(
         rows=rows,
         records=count,
         dropped=rows - written,
         positions=grid.length,
         **layout.split_keys(grid),
-        missing={n: sum(each.missing.get(n, 0) for each in own) for n in may_miss},
-        out_of_vocabulary={
-            n: sum(each.out_of_vocabulary.get(n, 0) for each in own) for n in may_be_unknown
-        },
+        missing=quality.missing(run, found),
+        out_of_vocabulary=quality.unknown(run, found),
+        cut=quality.cut(run, found),
         shards=tuple(each.shard for each in own),
     )
 
@@ -128,18 +131,6 @@ def _account(
     if rows.read + rows.inserted != rows.written + rows.rejected + rows.filtered + rows.dropped:
         raise RuntimeError(f"The runner has lost or repeated work: {rows}.")
     return rows
-
-
-def _check_quality(run: Run, name: str, split: Split) -> Iterator[str]:
-    rows = split.rows - split.dropped
-    for feature, count in split.out_of_vocabulary.items():
-        if count > _NOTABLE_UNKNOWN_SHARE * rows:
-            yield f"In {name!r}, {feature!r} is out of vocabulary in {count / rows:.0%} of rows."
-    for feature, count in split.missing.items():
-        if rows and count == rows:
-            yield f"In {name!r}, {feature!r} is missing in every row."
-        elif count and run.job.features[feature].encode == "positional":
-            yield f"In {name!r}, {feature!r} is missing in {count:,} rows, which are all zeros."
 
 
 def _versions() -> dict[str, str]:

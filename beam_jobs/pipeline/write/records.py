@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from beam_jobs import storage
 from beam_jobs.blocks import Streams
 from beam_jobs.blocks.cells import Stream
-from beam_jobs.blocks.tallies import Census, Fitted, WrittenShard
+from beam_jobs.blocks.tallies import Census, Fitted
 from beam_jobs.dataset.layouts import RecordLayout, RowLayout, SampleLayout, WindowLayout
 from beam_jobs.dataset.manifest import Shard
 from beam_jobs.dataset.read.shards import shard_name
 from beam_jobs.dataset.write.shard_writer import ShardWriter
 from beam_jobs.job import layouts
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.write.builder import Builder, Task
+from beam_jobs.pipeline.write.builder import Builder, Task, WrittenShard
 from beam_jobs.pipeline.write.cell_records import CellRecords
 from beam_jobs.pipeline.write.sample_records import SampleRecords
 from beam_jobs.runtime.steps import Flow, Stage
@@ -86,7 +86,7 @@ def write_shard(run: Run, task: Task, streams: Streams, fitted: Fitted) -> Itera
         max_id=int(index.first_ids[-1] + index.lengths[-1]) - 1 if has_ids else -1,
     )
     yield WrittenShard(
-        task.split, task.number, shard, builder.rows, dict(builder.missing), dict(builder.unknown)
+        task.split, task.number, shard, builder.rows, int(index.lengths.sum()), builder.quality
     )
 
 

@@ -22,7 +22,7 @@ from transforms.sequence.samples import Pieces, remark_on_short
 
 class SampleRecords(Builder):
     @functools.cached_property
-    def _passages(self) -> list[pa.Table]:
+    def _passages(self) -> list[passages.Table]:
         return []
 
     def add_records(self, first: int, stop: int) -> None:
@@ -53,8 +53,8 @@ class SampleRecords(Builder):
         self.rows += len(ids)
 
     def finish(self) -> None:
-        with storage.create(_part_path(self.run, self.task.split, self.task.number)) as file:
-            passages.write(file, pa.concat_tables(self._passages))
+        path = _part_path(self.run, self.task.split, self.task.number)
+        storage.write(path, passages.to_bytes(passages.join(self._passages)))
 
     def _made_up_bits(self, table: pa.Table, names: tuple[str, ...]) -> np.ndarray:
         bits = np.zeros((table.num_rows, -(-len(names) // 8)), np.uint8)
@@ -72,12 +72,11 @@ def add_tables(
     paths, pieces = {}, {}
     for number, (name, split) in enumerate(splits.items()):
         parts = [_part_path(run, number, shard) for shard in range(len(split.shards))]
-        tables = [passages.SCHEMA.empty_table(), *(passages.read(storage.read(p)) for p in parts)]
-        table = pa.concat_tables(tables)
-        paths[name] = f"{run.name}/index/{name}.passages.parquet"
-        with storage.create(storage.join(run.job.output.path, paths[name]), durable=True) as file:
-            passages.write(file, table)
-        pieces[name] = Pieces.of(table["segment"].to_numpy(), table["rows"].to_numpy())
+        table = passages.join([passages.read(storage.read(part)) for part in parts])
+        paths[name] = f"{run.name}/index/{name}.passages.npz"
+        path = storage.join(run.job.output.path, paths[name])
+        storage.write(path, passages.to_bytes(table), durable=True)
+        pieces[name] = Pieces.of(table["segment"], table["rows"])
     result, warnings = {}, []
     for name, sampler in layout.samplers(pieces).items():
         result[name] = dataclasses.replace(splits[name], samples=len(sampler), passages=paths[name])
@@ -86,7 +85,7 @@ def add_tables(
 
 
 def _part_path(run: Run, split: int, shard: int) -> str:
-    return run.scratch(f"passages/{split}-{shard}.parquet")
+    return run.scratch(f"passages/{split}-{shard}.npz")
 
 
 def _rows_of(values: np.ndarray | pa.Array, rows: slice, count: int) -> np.ndarray:
