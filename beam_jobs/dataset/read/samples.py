@@ -96,7 +96,8 @@ class SampleSource:
         it is done for many batches at once, where that does not mean holding their rows as well.
         """
         located = self._locate(indices)
-        if not self._is_mapped or _PATCHED_AHEAD * len(located[-1]) > len(indices):
+        is_few = len(indices) * self._sample_bytes <= _MOST_BATCH_BYTES  # else `take` may refuse
+        if not (self._is_mapped and is_few and _PATCHED_AHEAD * len(located[-1]) <= len(indices)):
             return lambda part: self.take(indices[part])
         planned, rows = self._plan(*located), self._rows
         records = located[1] // self._layout.samples.record_rows
