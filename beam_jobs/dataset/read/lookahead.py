@@ -1,4 +1,4 @@
-"""Plans ahead where steps are asked for in turn, be it by a loop or by one of a loader's workers."""
+"""Plans ahead where steps are asked for in turn, by a loop or by one of a loader's workers."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class Lookahead:
         indices_of: Callable[[int, int], tuple[np.ndarray, int]],
         prepare: Callable[[np.ndarray], Take],
     ) -> None:
-        """`indices_of(first, stop)` gives the elements of those steps, and how many the first has."""
+        """`indices_of(first, stop)` gives those steps' elements, and how many the first has."""
         self._length, self._indices_of, self._prepare = length, indices_of, prepare
         self._plan: _Plan | None = None
 
