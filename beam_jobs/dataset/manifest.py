@@ -205,16 +205,6 @@ class Manifest:
         return json.dumps(document, indent=1).encode() + b"\n"
 
 
-def companions(has_windows: bool, has_targets: bool) -> dict[str, Feature]:
-    stored = Stored("int64", ())
-    result = {"example_id": Feature("int64", (), stored)}
-    if has_windows:
-        result["reset"] = Feature("bool", (), stored)
-    if has_windows or has_targets:
-        result["valid"] = Feature("bool", (), stored)
-    return result
-
-
 def describe(path: str | os.PathLike[str]) -> Manifest:
     """The manifest of the dataset at `path`."""
     folder = storage.absolute(path)

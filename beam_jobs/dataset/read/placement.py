@@ -3,7 +3,6 @@
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.dataset.index import read_index
 from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.dataset.read import sample_rows
 from beam_jobs.dataset.read.dataset import Dataset
@@ -28,8 +27,9 @@ def read_cells(
     if is_past.any() or (manifest.samples and (positions >= manifest.split(split).rows).any()):
         raise DataError(f"The index {storage.join(dataset.folder, shard.index)} is damaged.")
     if manifest.samples:
-        found = sample_rows.of_split(dataset, split).at(positions).read(manifest.features)
-        return {name: values[:, 0] for name, values in found.items()}
+        runs = sample_rows.of_split(dataset, split).at(positions)
+        found = {name: values[:, 0] for name, values in runs.read(manifest.features).items()}
+        return found | {"series_id": runs.split.series_ids[runs.passage]}
 
     # Records can be far larger than what is wanted of them, so only a few are parsed at a time.
     parser, step = record_parser(manifest), max(1, _PARSED_BYTES * shard.records // shard.bytes)
@@ -48,18 +48,3 @@ def read_cells(
 
 def written_layout(manifest: Manifest, split: str) -> Layout:
     return manifest.layout.written_grid(split, manifest.split(split))
-
-
-def place_of(
-    folder: str, manifest: Manifest, split: str, example_id: int
-) -> tuple[int, tuple[int, ...]]:
-    """The record that holds an id of the split, and where in there; see `RecordLayout.place`."""
-    before = 0
-    for shard in manifest.split(split).shards:
-        if shard.min_id <= example_id <= shard.max_id:
-            cells = read_index(storage.join(folder, shard.index)).cells_of(np.array([example_id]))
-            if cells[0] >= 0:
-                records, places = manifest.layout.place(cells, shard.records)
-                return before + int(records[0]), tuple(int(place[0]) for place in places)
-        before += shard.records
-    raise KeyError(example_id)

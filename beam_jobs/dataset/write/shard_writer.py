@@ -9,7 +9,6 @@ import numpy as np
 
 from beam_jobs import tfrecord
 from beam_jobs.dataset.index import ShardIndex
-from beam_jobs.dataset.read.parsing import words
 from beam_jobs.dataset.read.shards import TAIL_BYTES
 from beam_jobs.dataset.write import serializing
 from transforms.arrays.text import flat_bytes, from_flat_bytes
@@ -96,5 +95,5 @@ def _framed(parts: serializing.Parts, lengths: np.ndarray) -> tuple[np.ndarray, 
         records = between.to_numpy(zero_copy_only=False)[::2]
     else:
         records = [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
-    words(data, "<u4")[stops] = tfrecord.masked_crcs(records)
+    tfrecord.words(data, "<u4")[stops] = tfrecord.masked_crcs(records)
     return data, bounds
