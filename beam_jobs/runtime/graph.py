@@ -15,8 +15,8 @@ from beam_jobs.blocks import archives, features
 from beam_jobs.dataset import statistics
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
+from transforms.arrays.text import flat_bytes
 from transforms.features.specs import MISSING_TEXT, FeatureSpec, flag_name, length_name
-from transforms.features.tables import text_tensor
 
 TRANSFORM = "transform"
 SERVING = "serving"
@@ -55,7 +55,7 @@ class Graph:
                 rows |= places
             else:
                 inputs |= _raw_tensors(table, group)
-        keys = [text_tensor(column) for column in features.key_columns(run, table)]
+        keys = [_text(column) for column in features.key_columns(run, table)]
         # Each worker has a core already, so handing operations to other threads only costs time.
         # The user's function may use operations that need them.
         executor = "SINGLE_THREADED_EXECUTOR" if is_own else None
@@ -74,10 +74,15 @@ class Graph:
         return outputs
 
 
-def _text(arrays: Sequence[pa.Array], shape: tuple[int, ...]) -> tf.Tensor:
+def _text(text: pa.Array) -> tf.Tensor:
+    """Cut from one long string, since a Python object for each value would hold the GIL."""
+    data, bounds = flat_bytes(text.fill_null(MISSING_TEXT) if text.null_count else text)
+    return tf.raw_ops.Substr(input=data.tobytes(), pos=bounds[:-1], len=np.diff(bounds))
+
+
+def _stacked_text(arrays: Sequence[pa.Array], shape: tuple[int, ...]) -> tf.Tensor:
     text = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
-    values = text_tensor(text.fill_null(MISSING_TEXT) if text.null_count else text)
-    return tf.reshape(values, [len(arrays), -1, *shape])
+    return tf.reshape(_text(text), [len(arrays), -1, *shape])
 
 
 def _distinct_text(
@@ -99,7 +104,7 @@ def _distinct_text(
         for spec, each in zip(group, encoded, strict=True)
         for name in spec.outputs
     }
-    return _text(padded, ()), places
+    return _stacked_text(padded, ()), places
 
 
 def _raw_tensors(table: pa.Table, group: Sequence[FeatureSpec]) -> dict[str, tf.Tensor]:
@@ -110,7 +115,7 @@ def _raw_tensors(table: pa.Table, group: Sequence[FeatureSpec]) -> dict[str, tf.
         tensors[length_name(first.name)] = tf.constant(features.lengths(table, first)[None])
     if first.raw_dtype == "string":
         text = [blocks.elements(table, name) for name in columns]
-        return tensors | {first.name: _text(text, first.raw_shape)}
+        return tensors | {first.name: _stacked_text(text, first.raw_shape)}
     values, missing = zip(*(blocks.numbers(table, name) for name in columns), strict=True)
     if first.takes_flag:
         none = np.zeros(values[0].shape, bool)

@@ -17,7 +17,7 @@ from transforms.features.specs import MISSING_TEXT, FeatureSpec
 Specs = Sequence[FeatureSpec]
 
 _UNKNOWN = -1
-_MISSING_SLOT = 2**62
+_MISSING_SLOT = 2**32 - 1
 
 
 def group_alike(specs: Specs) -> list[list[FeatureSpec]]:
@@ -27,18 +27,12 @@ def group_alike(specs: Specs) -> list[list[FeatureSpec]]:
     return list(groups.values())
 
 
-def text_tensor(text: pa.Array) -> tf.Tensor:
-    """Cut from one long string: a Python object for each value would take many times as long."""
-    data, bounds = flat_bytes(text)
-    return tf.raw_ops.Substr(input=data.tobytes(), pos=bounds[:-1], len=np.diff(bounds))
-
-
 class _Table(tf.saved_model.experimental.TrackableResource):
-    """A `StaticHashTable` whose keys are saved by `text_tensor`, and not one by one."""
+    """A `StaticHashTable` whose keys are saved as one long string, and not one by one."""
 
     def __init__(self, keys: pa.Array, values: np.ndarray) -> None:
         super().__init__()
-        self._content = lambda: (text_tensor(keys), values)
+        self._content = lambda: (*flat_bytes(keys), values)  # hidden from TensorFlow's tracking
         self._shared_name = uuid.uuid4().hex
         self._initialize()
 
@@ -48,9 +42,15 @@ class _Table(tf.saved_model.experimental.TrackableResource):
         )
 
     def _initialize(self) -> tf.Operation:
-        keys, values = self._content()
+        data, bounds, values = self._content()
+        lengths, slots = (
+            tf.cast(each.astype(np.min_scalar_type(each.max())), tf.int64)
+            for each in (np.diff(bounds), values)
+        )
+        starts = tf.cumsum(lengths, exclusive=True)
+        keys = tf.raw_ops.Substr(input=data.tobytes(), pos=starts, len=lengths)
         return tf.raw_ops.LookupTableImportV2(
-            table_handle=self.resource_handle, keys=keys, values=values
+            table_handle=self.resource_handle, keys=keys, values=slots
         )
 
     def _destroy_resource(self) -> tf.Operation:

@@ -10,9 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from transforms.arrays.hashing import mix
+from transforms.arrays.text import flat_bytes
+
 KEY_SEPARATOR = b"\xff"  # between the columns of a series key; it never occurs in UTF-8
 
 _PREFIX_LENGTH = 6
+_RANDOM_BYTES = mix(np.arange(256)).astype(np.uint8)
 _RANKING = [("count", "descending"), ("token", "descending")]
 
 
@@ -53,6 +57,12 @@ def count(tokens: pa.Array, feature_number: int) -> pa.Table:
     )
 
 
+def hash_bytes(tokens: pa.Array) -> np.ndarray:
+    """One byte for each token, none of which is empty. It need only spread them about evenly."""
+    data, bounds = flat_bytes(tokens)
+    return np.add.reduceat(_RANDOM_BYTES[data], bounds[:-1], dtype=np.uint8)
+
+
 def add_up(counted: pa.Table) -> pa.Table:
     """With each token once."""
     tokens = counted["token"].combine_chunks().dictionary_encode()
@@ -71,8 +81,9 @@ def by_feature(counted: pa.Table) -> Iterator[tuple[int, pa.Table]]:
         yield number, counted.take(rows)
 
 
-def rank(counted: pa.Table, most: int | None = None) -> pa.Table:
+def rank(counted: pa.Table, most: int) -> pa.Table:
     """The most frequent first, and ties in reverse byte order, as `tft.vocabulary` has them."""
-    if most is not None and most < counted.num_rows // 16:
-        return counted.take(pc.select_k_unstable(counted, most, _RANKING))
-    return counted.take(pc.sort_indices(counted, _RANKING)[:most])
+    (rows,) = counted.combine_chunks().to_batches()  # which sorts faster than a table
+    if most < rows.num_rows // 16:
+        return counted.take(pc.select_k_unstable(rows, most, _RANKING))
+    return counted.take(pc.sort_indices(rows, _RANKING)[:most])

@@ -1,18 +1,22 @@
 """Writes the two SavedModels of a dataset: tf.Transform's output, and the one for serving."""
 
+import gzip
 import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tensorflow_transform.tf_metadata import dataset_metadata, metadata_io
 
-from beam_jobs import storage
+from beam_jobs import storage, tfrecord
+from beam_jobs.dataset.write import serializing
 from beam_jobs.runtime.graph import GROUPS, SAVED_MODEL
+from transforms.arrays.text import flat_bytes
 from transforms.features import extension, preprocessing, serving
 from transforms.features.preprocessing import Tensors, Transform
 from transforms.features.specs import FeatureSpec, Form
@@ -93,15 +97,20 @@ def _write_schema(folder: str, features: Sequence[schema_pb2.Feature]) -> None:
 
 def _save_vocabularies(folder: str, specs: Sequence[FeatureSpec]) -> dict[str, str]:
     """So that `TFTransformOutput.vocabulary_by_name` knows each feature."""
-    files, options = {}, tf.io.TFRecordOptions("GZIP", compression_level=1)
-    os.makedirs(folder, exist_ok=True)
+    files = {}
     for number, spec in enumerate(specs):
         if spec.vocabulary is not None:
             files[spec.name] = f"feature_{number}.tfrecord.gz"
-            with tf.io.TFRecordWriter(os.path.join(folder, files[spec.name]), options) as writer:
-                for token in spec.vocabulary:
-                    writer.write(token)
+            storage.write(os.path.join(folder, files[spec.name]), _as_records(spec.vocabulary))
     return files
+
+
+def _as_records(tokens: Sequence[bytes]) -> bytes:
+    """As a gzipped TFRecord file, which unlike tf.Transform's text format takes any token."""
+    text = pa.array(tokens, pa.large_binary())
+    ends = tfrecord.headers(np.diff(flat_bytes(text)[1])), tfrecord.footers(tokens)
+    headers, footers = (serializing.fixed_width(each, len(text)) for each in ends)
+    return gzip.compress(flat_bytes(serializing.join([headers, text, footers]))[0].data, 1, mtime=0)
 
 
 def save_serving(folder: str, transform_folder: str, specs: Sequence[FeatureSpec]) -> None:
@@ -148,5 +157,8 @@ def _hide_constants(function: Any) -> None:
 
 def _infos(tensors: Mapping[str, tf.Tensor]) -> dict[str, Any]:
     return {
-        name: tf.compat.v1.saved_model.build_tensor_info(each) for name, each in tensors.items()
+        name: tf.compat.v1.TensorInfo(
+            name=each.name, dtype=each.dtype.as_datatype_enum, tensor_shape=each.shape.as_proto()
+        )
+        for name, each in tensors.items()
     }

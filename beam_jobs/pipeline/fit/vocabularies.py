@@ -14,13 +14,11 @@ from beam_jobs import blocks
 from beam_jobs.blocks import Block, BlockReader
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.fit import learning
-from transforms.arrays import hashing
 from transforms.features import tokens
 from transforms.sequence.cursors import ceil_div
 
 STAGE = "rank"
 _HASHES = 256
-_HASHED_AT_ONCE = 1 << 12  # keeps the hash's arrays in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -36,9 +34,7 @@ def write_counts(run: Run, place: int, counted: Sequence[pa.Table]) -> Iterator[
     table = pa.concat_tables(counted).combine_chunks()
     if not table.num_rows:
         return
-    text = blocks.column(table, "token")
-    slices = (text[n : n + _HASHED_AT_ONCE] for n in range(0, len(text), _HASHED_AT_ONCE))
-    hashes = np.concatenate([hashing.hash_rows([s], len(s)).astype(np.uint8) for s in slices])
+    hashes = tokens.hash_bytes(blocks.column(table, "token"))
     order = np.argsort(hashes, kind="stable")
     bounds = np.searchsorted(hashes[order], np.arange(_HASHES + 1))
     block = blocks.write_block(run, "tokens", 0, (place,), table.take(order))
