@@ -73,6 +73,16 @@ def weather(output: Path) -> Iterator[str]:
         )
 
 
+def forecast(output: Path) -> Iterator[str]:
+    """the same weather as samples: four weeks of context, and the week that follows"""
+    splits = beam_jobs.describe(output).splits
+    yield "; ".join(f"{n}: {s.rows:,} days give {s.samples:,} samples" for n, s in splits.items())
+    data = beam_jobs.open(output, "eval")
+    yield "eval's first sample looks back into train; its highs, in °C:"
+    for part, name in (("context ends", "temp_max"), ("future", "future_temp_max")):
+        yield f"{part:<12}" + "".join(f"{t:6.1f}" for t in data.decode(name, data[0][name])[-7:])
+
+
 def _first(output: Path, count: int) -> list[dict[str, np.ndarray]]:
     return list(beam_jobs.load(output).take(count).as_numpy_iterator())
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from benchmarks.bench import Bench
-from benchmarks.groups import encoder, growth, reading, samples, shapes, speed
+from benchmarks.groups import encoder, growth, opening, reading, samples, shapes, speed
 from benchmarks.results import Result
 
 GROUPS: dict[str, Callable[[Bench], Iterator[Result]]] = {
@@ -11,6 +11,7 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Result]]] = {
     "table": speed.large_job,
     "peers": speed.long_job,
     "series": samples.against_memory,
+    "open": opening.against_others,
     "sort": growth.sorting,
     "scale": growth.scaling,
     "load": reading.throughput,

@@ -10,6 +10,7 @@ import urllib.request
 import pytest
 
 from beam_jobs import storage
+from tests.cluster import samples
 from tests.runtime import jobs
 from tests.support import ROOT, command
 
@@ -62,6 +63,12 @@ def test_all_stages_on_both_task_managers(flink, tmp_path, windowed_locally):
 def test_the_largest_pipeline(flink, tmp_path):
     expected = jobs.run_locally(tmp_path / "local", jobs.SHUFFLED)
     jobs.assert_succeeds(jobs.start(jobs.write_job(tmp_path, jobs.SHUFFLED), *flink.beam_options))
+    jobs.assert_same_dataset(tmp_path / "out", expected)
+
+
+def test_samples(flink, tmp_path):
+    expected = samples.run_locally(tmp_path / "local")
+    jobs.assert_succeeds(jobs.start(samples.write_job(tmp_path), *flink.beam_options))
     jobs.assert_same_dataset(tmp_path / "out", expected)
 
 

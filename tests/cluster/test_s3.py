@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -15,6 +16,7 @@ import pytest
 import beam_jobs
 from beam_jobs import storage
 from beam_jobs.errors import JobError
+from tests.cluster import samples
 from tests.runtime import jobs
 from tests.storage.contract import StoreContract
 from tests.support import command, load_all
@@ -116,6 +118,21 @@ print([r["example_id"].numpy().tolist() for r in beam_jobs.load({output!r}, star
     assert json.loads(printed) == load_all(windowed_locally)["example_id"][start:].tolist()
 
 
+def test_samples_read_through_a_cache_in_forked_workers(folder, tmp_path):
+    expected = samples.run_locally(tmp_path)
+    storage.copy_folder(str(tmp_path / "data"), f"{folder}/data")
+    output = {"path": f"{folder}/out", "shard_mb": 0.01}
+    beam_jobs.run(samples.write_job(tmp_path, input=f"{folder}/data/hours-*", output=output))
+    jobs.assert_same_dataset(f"{folder}/out", expected)
+
+    wanted = list(beam_jobs.open(expected).batches(256, shuffle=1))
+    for cache in (None, tmp_path / "cache"):
+        steps = beam_jobs.open(f"{folder}/out", cache=cache).batches(256, shuffle=1)
+        with multiprocessing.get_context("fork").Pool(2) as workers:
+            found = workers.map_async(steps.__getitem__, range(len(steps))).get(timeout=120)
+        np.testing.assert_equal(found, wanted)
+
+
 def test_after_continues_ids_with_the_same_transform(windowed, folder):
     job, earlier = windowed
     settings = json.loads(job.read_text()) | {"output": f"{folder}/out"}
@@ -128,7 +145,7 @@ def test_after_continues_ids_with_the_same_transform(windowed, folder):
 
 def test_overwrite_keeps_one_previous_run(plain, folder):
     runs = [beam_jobs.run(plain)["run"]]
-    with pytest.raises(JobError, match="--overwrite"):
+    with pytest.raises(JobError, match="overwrite=True"):
         beam_jobs.run(plain | {"ids": {"start": 1}})
     runs += (beam_jobs.run(plain | {"ids": {"start": n}}, overwrite=True)["run"] for n in (1, 2))
     assert runs_in(f"{folder}/out") == set(runs[1:])
@@ -152,19 +169,27 @@ def test_two_runs_at_once_leave_one_whole_dataset(plain, folder, tmp_path):
     np.testing.assert_equal(ids, manifest.ids.start + np.arange(jobs.ROWS))
 
 
-def test_a_rerun_clears_what_a_killed_run_left(plain, folder, s3, tmp_path):
+def test_a_rerun_goes_on_from_what_a_killed_run_left(plain, folder, s3, tmp_path):
     """Its credentials come from Beam's options alone."""
+    plain["output"]["shard_mb"] = 0.002
     job, env = saved(plain, tmp_path / "job.yaml"), without_aws_variables(s3, tmp_path)
     process = jobs.start(job, *s3.beam_options, env=env)
-    jobs.wait_for(lambda: storage.walk(f"{folder}/work"), process)
+    jobs.wait_for(lambda: any(".index" in f.path for f in storage.walk(f"{folder}/out")), process)
     os.killpg(process.pid, signal.SIGKILL)
     jobs.finish(process)
     assert len(runs_in(f"{folder}/out")) == 1
     assert not storage.stat(f"{folder}/out/manifest.json")
 
-    jobs.assert_succeeds(jobs.start(job, *s3.beam_options, env=env))
+    result = jobs.finish(jobs.start(job, "--json", *s3.beam_options, env=env))
+    assert json.loads(result.stdout)["resumed"], result.stderr
     assert runs_in(f"{folder}/out") == {beam_jobs.describe(f"{folder}/out").run}
     assert not storage.walk(f"{folder}/work")
+    beam_jobs.run(plain | {"output": {"path": tmp_path / "unbroken", "shard_mb": 0.002}})
+    resumed, unbroken = (
+        [storage.read(f"{out}/{s.path}") for s in beam_jobs.describe(out).splits["train"].shards]
+        for out in (f"{folder}/out", tmp_path / "unbroken")
+    )
+    assert resumed == unbroken
 
 
 @pytest.mark.parametrize(

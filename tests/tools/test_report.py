@@ -105,7 +105,7 @@ def test_vocabularies_histograms_and_rates(page):
     assert re.search(r"100 196\.\d 2,399 values, mean 14\d", page.text)
     assert "token eval out of vocabulary 600 100.00%" in page.text
     assert "<b>x</b> train missing 1 " in page.text
-    assert f"rows.csv 1 x {MARKUP} is not a number" in page.text
+    assert f"rows.csv 1 x {MARKUP} is not a plain number" in page.text
 
 
 def test_images_are_the_rows_pixels(page):
@@ -116,7 +116,7 @@ def test_images_are_the_rows_pixels(page):
 
 def test_a_large_dataset_is_sampled_and_says_so(page, dataset, monkeypatch):
     assert "a sample of" not in page.text
-    monkeypatch.setattr(sampling, "_MOST_BYTES", 40_000)
+    monkeypatch.setattr(sampling, "_MOST_BYTES", 85_000)
     text = report(dataset).text
     assert re.search(r"a sample of \d{3} of the 2,399 rows", text)
     assert "series starts are from a sample of 8 windows" in text

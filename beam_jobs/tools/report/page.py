@@ -141,7 +141,8 @@ def _lanes(manifest: Manifest, samples: Mapping[str, Sample]) -> Iterator[str]:
 def _values(manifest: Manifest, decoders: Mapping[str, Decoder], name: str, sample: Sample) -> str:
     split = manifest.splits[name]
     written, read = split.rows - split.dropped, len(sample.rows)
-    scope = "all" if read == written else f"a sample of {read:,} of the"
+    is_all = read >= written - manifest.rows.inserted
+    scope = "all" if is_all else f"a sample of {read:,} of the"
     targets = (
         f" {code(target)} is {code(feature.target_of)} at +{feature.shift}."
         for target, feature in manifest.features.items()
