@@ -25,6 +25,7 @@ from beam_jobs.inputs.memory import (
     is_unordered,
     spilled,
 )
+from beam_jobs.inputs.named_images import stamp_images
 from beam_jobs.inputs.readers.objects import rows_to_table
 from beam_jobs.inputs.sample import Sample, sample_input
 from beam_jobs.inputs.source import NoRowsError, Source, empty_source, estimate_rows, open_source
@@ -58,4 +59,5 @@ __all__ = [
     "rows_to_table",
     "sample_input",
     "spilled",
+    "stamp_images",
 ]

@@ -77,8 +77,15 @@ def find_files(input: Input, exclude: Sequence[str] = (), skips_images: bool = F
     return files
 
 
+def has_files(input: Input) -> bool:
+    """Whether the rows are in files of the user's, and not handed over in Python."""
+    return not any(path.startswith("python://") for paths in input.path.values() for path in paths)
+
+
 def input_folders(input: Input) -> tuple[str, ...]:
     """For each path: the folder itself, that of a file, or the one above a glob's wildcards."""
+    if not has_files(input):
+        return (os.getcwd(),)
 
     def folder_of(path: str) -> str:
         if storage.stat(path):

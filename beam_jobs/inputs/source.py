@@ -13,7 +13,7 @@ from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError, JobError, suggest
 from beam_jobs.inputs import rows
 from beam_jobs.inputs.columns import START, Column, names_images, requested_columns
-from beam_jobs.inputs.files import TASK_BYTES, InputFile, Listing, natural_key
+from beam_jobs.inputs.files import TASK_BYTES, InputFile, Listing, has_files, natural_key
 from beam_jobs.inputs.raw import (
     BATCH_BYTES,
     SAMPLE_BYTES,
@@ -63,7 +63,10 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     names = list(first.columns)
     times = (name for c in columns if c.dtype in ("timestamp", "time") for name in c.source_names)
     request = replace(
-        request, wanted=_uses(columns), times=frozenset(times), names_files=names_images(job)
+        request,
+        wanted=_uses(columns),
+        times=frozenset(times),
+        names_files=names_images(job) and has_files(job.input),
     )
     first, _ = first_rows(request, files)
     request = reader.settle(request, first)

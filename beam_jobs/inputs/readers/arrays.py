@@ -97,7 +97,7 @@ class ArrayReader(Reader):
 def _choose(request: Request, episode: Episode) -> tuple[dict[str, Array], int]:
     """The arrays to read, and their rows."""
     if not request.wanted:
-        return _sampled(episode)
+        return _sampled(episode, request.options.trim)
     arrays = {name: _wanted(request, episode, name) for name in request.wanted}
     lengths = {array.rows: name for name, array in arrays.items() if array.rows is not None}
     if len(lengths) > 1 and not request.options.trim:
@@ -121,8 +121,8 @@ def _wanted(request: Request, episode: Episode, name: str) -> Array:
     return array
 
 
-def _sampled(episode: Episode) -> tuple[dict[str, Array], int]:
-    """The readable arrays of the commonest length, and the values that repeat."""
+def _sampled(episode: Episode, trim: bool = False) -> tuple[dict[str, Array], int]:
+    """The readable arrays of the commonest length or, with `trim`, near it; and single values."""
     arrays, problems = {}, ""
     for name in episode.names():
         try:
@@ -136,7 +136,8 @@ def _sampled(episode: Episode) -> tuple[dict[str, Array], int]:
             f"{episode.label} has no array of numbers or text with a value per row.{problems}"
         )
     length = max(counts, key=lambda rows: (rows > 0, counts[rows], rows))
-    return {name: array for name, array in arrays.items() if array.rows in (length, None)}, length
+    near = [rows for rows in counts if abs(rows - length) <= trim]
+    return {name: a for name, a in arrays.items() if a.rows in (*near, None)}, min(near)
 
 
 def to_arrow(array: np.ndarray) -> pa.Array:

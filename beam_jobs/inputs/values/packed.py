@@ -40,14 +40,17 @@ def _elements(column: Column, raw: Raw) -> lists.Elements:
     return elements._replace(values=cells)
 
 
+def present_cells(column: Column, raw: Raw) -> tuple[pa.Array, pa.Array | None]:
+    """The cells that are not null, those in lists too, and the files that they are in."""
+    cells, counts, _ = _elements(column, raw)
+    rows = np.repeat(np.arange(raw.rows), counts)[is_present(cells)]
+    return cells.drop_null(), raw.columns[FILE].take(rows) if FILE in raw.columns else None
+
+
 def _samples(column: Column, raws: Iterable[Raw]) -> Iterator[tuple[pa.Array, pa.Array | None]]:
-    """Cells that are not null, with their files."""
-    for raw in raws:
-        cells, counts, _ = _elements(column, raw)
-        rows = np.repeat(np.arange(raw.rows), counts)[is_present(cells)][:_LOOKED_AT]
-        if len(rows):
-            files = raw.columns[FILE].take(rows) if FILE in raw.columns else None
-            yield cells.drop_null()[:_LOOKED_AT], files
+    for cells, files in (present_cells(column, raw) for raw in raws):
+        if len(cells):
+            yield cells[:_LOOKED_AT], files and files[:_LOOKED_AT]
 
 
 def settle(column: Column, raws: Iterable[Raw]) -> Column:

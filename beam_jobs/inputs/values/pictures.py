@@ -1,5 +1,6 @@
 """Images, in a column or in the files that it names, as pixels."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -19,6 +20,7 @@ from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.image_header import Header, read_header
 
 _LOOKED_AT, _MOST_LOOKED_AT = 64, 2000
+_LONGEST_PATH = 1024
 _BYTES_AT_ONCE = 16 * limits.MIB
 
 
@@ -35,42 +37,52 @@ def read_file(path: str) -> bytes:
             file.seek(0)
             return file.read()
     except (FileNotFoundError, NotADirectoryError):
-        raise BadImage(f"there is no file {path}") from None
+        raise BadImage(f"there is no file {path!r}") from None
     except PermissionError as error:
         raise JobError(f"Cannot read the input file {path}: {error.strerror}") from None
 
 
-def _named_file(name: bytes, naming_file: bytes, folders: tuple[str, ...]) -> str:
-    """Where `name` leads, through any links, if that is below one of `folders`."""
-    text, above = os.fsdecode(name).replace("\\", "/"), posixpath.dirname(os.fsdecode(naming_file))
-    if "\0" in text or len(text) > 1024 or max(map(len, name.split(b"/"))) > 255:
+def _resolve(name: bytes, above: str, folders: list[str]) -> str:
+    """Where `name` leads from the folder `above`, through any links, if that is below `folders`."""
+    text = os.fsdecode(name).replace("\\", "/")
+    if "\0" in text or len(text) > _LONGEST_PATH:
         raise BadImage("is no path; `decode: image` reads an image from the cell itself")
     path = _real(posixpath.join(above, text) if storage.is_local(text) else text)
     if not any(path.startswith(storage.join(folder, "")) for folder in folders):
-        raise BadImage(f"leads to {path}, which is outside the input's folder {folders[0]}")
+        raise BadImage(f"leads to {path!r}, which is outside the input's folder {folders[0]}")
     if storage.is_local(path) and not os.path.isfile(path):
-        raise BadImage(f"there is no file {path}")
+        raise BadImage(f"there is no file {path!r}")
     return path
 
 
 def _real(path: str) -> str:
-    scheme, mark, rest = path.partition("://")
-    return (
-        os.path.realpath(path)
-        if storage.is_local(path)
-        else scheme + mark + posixpath.normpath(rest)
-    )
+    if storage.is_local(path):
+        return os.path.realpath(path)
+    scheme, _, rest = path.partition("://")
+    return f"{scheme}://{posixpath.normpath(rest)}"
+
+
+def _places(column: Column, files: pa.Array | None) -> Iterator[tuple[str, list[str]]]:
+    """For each row: the folder that its paths start from, and those that they may not leave."""
+    folders = list(map(_real, column.folders))
+    if files is None:
+        return itertools.repeat(("", folders))
+    return ((posixpath.dirname(os.fsdecode(file)), folders) for file in files.to_pylist())
+
+
+def named_paths(column: Column, cells: pa.Array, files: pa.Array | None) -> Iterator[str]:
+    for cell, place in zip(cells.to_pylist(), _places(column, files), strict=False):
+        with contextlib.suppress(BadImage):
+            yield _resolve(cell, *place)
 
 
 def _images(
     column: Column, cells: pa.Array, files: pa.Array | None
 ) -> Iterator[tuple[bytes, Header] | BadImage]:
-    names = files.to_pylist() if files is not None else itertools.repeat(b"")
-    folders = tuple(map(_real, column.folders))
-    for cell, naming_file in zip(cells.to_pylist(), names, strict=False):
+    for cell, place in zip(cells.to_pylist(), _places(column, files), strict=False):
         try:
             if cell and column.decode == "image_file":
-                cell = read_file(_named_file(cell, naming_file, folders))
+                cell = read_file(_resolve(cell, *place))
             yield cell, _header(cell)
         except BadImage as problem:
             yield problem
@@ -81,7 +93,7 @@ def _header(image: bytes | None) -> Header:
         raise BadImage("is empty, not an image")
     header = read_header(image)
     if header is None:
-        advice = "; `decode: image_file` follows a path" * image.lower().endswith(
+        advice = "; `decode: image_file` follows a path" * image[-5:].lower().endswith(
             (b".png", b".jpg", b".jpeg")
         )
         raise BadImage(f"is not a PNG or JPEG image{advice}")

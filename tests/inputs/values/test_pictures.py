@@ -7,7 +7,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from beam_jobs import storage
+from beam_jobs import inputs, storage
+from beam_jobs.config import Job
 from beam_jobs.errors import DataError, JobError
 from transforms.features import decoding
 
@@ -72,7 +73,7 @@ def test_a_path_is_relative_to_its_file_and_stays_in_the_folder(read, write, tmp
         assert (
             "outside the input's folder" in result.reason(row) and result.bad[row]["value"] == name
         )
-    assert result.reason(7) == f"there is no file {tmp_path}/in/b/2.png"
+    assert result.reason(7) == f"there is no file '{tmp_path}/in/b/2.png'"
     assert list(result.bad) == [4, 5, 6, 7, 8, 9]
 
 
@@ -91,3 +92,13 @@ def test_no_image_at_all_names_the_cause(read, write):
         read(path, {"x": FILE})
     with pytest.raises(DataError, match="`decode: image_file`"):
         read(path, {"x": {"decode": "image"}})
+
+
+def test_the_stamp_follows_the_named_images_alone(write):
+    path = write("x\na/1.png\na/b/2.png\nmissing.png\n")
+    job = Job.model_validate({"input": str(path), "features": {"x": FILE}, "output": "unused"})
+    stamps = []
+    for name in ("a/1.png", "a/b/2.png", "a/unnamed.png", "a/1.png"):
+        write(saved(Image.new("L", (len(stamps) * 50 + 1, 1))), name)
+        stamps.append(inputs.stamp_images(job, inputs.find_files(job.input)))
+    assert stamps[1] == stamps[2] and len(set(stamps)) == 3
