@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
+os.environ["OMP_NUM_THREADS"] = "1"  # the models are tiny, and idle threads spin
 collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["test_*.py"]
 
 

@@ -105,7 +105,7 @@ class Data:
     def __getitem__(self, index: Any) -> dict[str, Any]:
         """One element; or for a list, an array or a slice, those elements stacked."""
         count = len(self)
-        indices = np.arange(*index.indices(count)) if isinstance(index, slice) else _array(index)
+        indices = np.arange(*index.indices(count)) if isinstance(index, slice) else np.asarray(index)
         flat = _integers(indices, "An index")
         for wrong in flat[(flat < -count) | (flat >= count)][:1]:
             raise IndexError(f"{self.split!r} has {count:,} elements, from 0; not {wrong}.")
@@ -158,12 +158,11 @@ class Data:
 
     def decode(self, name: str, values: Any, series_id: Any = None) -> Any:
         """Loaded values of a feature, or a model's outputs for it, in raw units or as text."""
-        series_id = None if series_id is None else _array(series_id)
-        return self._decoders.decode(name, _array(values), series_id, self.series_keys)
+        return self._decoders.decode(name, _plain(values), _plain(series_id), self.series_keys)
 
     def series_keys(self, ids: Any) -> list[tuple[str, ...]]:
         """For each `series_id`, the values of the job's `series_by` columns."""
-        return self._series.keys(_integers(_array(ids), "A series_id").astype(np.int64))
+        return self._series.keys(_integers(np.asarray(_plain(ids)), "A series_id").astype(np.int64))
 
     def latest(self) -> Batch:
         """One batch with the last rows of each series, to forecast past the end."""
@@ -270,9 +269,12 @@ def _names(names: Iterable[str] | None) -> list[str] | None:
     return None if names is None else [names] if isinstance(names, str) else list(names)
 
 
-def _array(values: Any) -> np.ndarray:
-    """NumPy cannot take a PyTorch tensor that has a gradient, or lies on a GPU."""
-    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+def _plain(values: Any) -> Any:
+    """NumPy cannot take a PyTorch tensor that has a gradient, lies on a GPU or is of bfloat16."""
+    if not hasattr(values, "detach"):
+        return values
+    values = values.detach().cpu()
+    return values.float() if str(values.dtype) == "torch.bfloat16" else values
 
 
 def _integers(values: np.ndarray, what: str) -> np.ndarray:

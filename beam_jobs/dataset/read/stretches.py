@@ -6,6 +6,8 @@ large record. Each length leads to the next record, so a stretch is walked once,
 a mark to any record. All stretches of a batch take their steps together.
 """
 
+import itertools
+
 import numpy as np
 
 from beam_jobs.tfrecord import FRAME_BYTES, words
@@ -75,28 +77,21 @@ class Stretches:
         self, data: np.ndarray, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray
     ) -> None:
         """Gives an address to each stretch whose records fill `data[start:stop]` exactly."""
+        lengths = words(data, "<u4")
         for first in range(0, len(rows), _WALKED_TOGETHER):
-            part = slice(first, first + _WALKED_TOGETHER)
-            self._walk(words(data, "<u4"), rows[part], starts[part], stops[part])
-
-    def _walk(
-        self, lengths: np.ndarray, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray
-    ) -> None:
-        counts, each = self.rows["count"][rows].astype(np.int64), np.arange(len(rows))
-        trail, beyond = np.empty((counts.max() + 1, len(rows)), np.int64), stops + 1
-        trail[0] = starts
-        for here, there in zip(trail, trail[1:], strict=False):
-            np.add(here, lengths[here], out=there)
-            there += FRAME_BYTES
-            np.minimum(there, beyond, out=there)
-        sizes = np.diff(trail, axis=0)
-        are_alike = ((sizes == sizes[0]) | (np.arange(len(sizes))[:, None] >= counts)).all(axis=0)
-        marked = np.minimum(np.arange(MARKS)[:, None] * _spacing(counts), counts - 1)
-        marks = trail[marked, each] - starts
-        is_sound = (trail[counts, each] == stops) & (marks[-1] < 1 << 16)
-        self.rows["marks"][rows] = marks.T
-        self.rows["stride"][rows] = np.where(are_alike & (counts > MARKS), sizes[0], 0)
-        self.rows["address"][rows] = np.where(is_sound, starts, -1)
+            own, start, stop = (
+                each[first : first + _WALKED_TOGETHER] for each in (rows, starts, stops)
+            )
+            counts = self.rows["count"][own].astype(np.int64)
+            strides = _find_strides(lengths, counts, start, stop)
+            marked = np.minimum(np.arange(MARKS) * _spacing(counts)[:, None], counts[:, None] - 1)
+            marks, is_sound = marked * strides[:, None], strides > 0
+            if len(uneven := np.flatnonzero(strides == 0)):
+                trails = _follow(lengths, counts[uneven].max(), start[uneven], stop[uneven])
+                marks[uneven] = np.take_along_axis(trails, marked[uneven], 1) - start[uneven, None]
+                is_sound[uneven] = trails[np.arange(len(uneven)), counts[uneven]] == stop[uneven]
+            self.rows["marks"][own], self.rows["stride"][own] = marks, strides * (counts > MARKS)
+            self.rows["address"][own] = np.where(is_sound & (marks[:, -1] < 1 << 16), start, -1)
 
     def frames(self, data: np.ndarray, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Where these records start, with their headers."""
@@ -114,6 +109,30 @@ class Stretches:
                 some += FRAME_BYTES
             starts[order] = walking
         return starts
+
+
+def _find_strides(
+    lengths: np.ndarray, counts: np.ndarray, starts: np.ndarray, stops: np.ndarray
+) -> np.ndarray:
+    """The size of a stretch's records where all are alike, and else 0. It is quicker than a walk."""
+    strides, rests = np.divmod(stops - starts, counts)
+    strides[rests > 0] = 0
+    even = np.flatnonzero(strides)
+    places = np.minimum(np.arange(counts.max()), counts[even, None] - 1) * strides[even, None]
+    places += starts[even, None]
+    strides[even] *= (lengths[places] == (strides[even, None] - FRAME_BYTES)).all(axis=1)
+    return strides
+
+
+def _follow(lengths: np.ndarray, count: int, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Each start, and the ends of the next `count` records; one past `stop` for those beyond it."""
+    trails, beyond = np.empty((count + 1, len(starts)), np.int64), stops + 1
+    trails[0] = starts
+    for here, there in itertools.pairwise(trails):
+        np.add(here, lengths[here], out=there)
+        there += FRAME_BYTES
+        np.minimum(there, beyond, out=there)
+    return trails.T
 
 
 def _spacing(counts: np.ndarray) -> np.ndarray:
