@@ -105,7 +105,9 @@ class Data:
     def __getitem__(self, index: Any) -> dict[str, Any]:
         """One element; or for a list, an array or a slice, those elements stacked."""
         count = len(self)
-        indices = np.arange(*index.indices(count)) if isinstance(index, slice) else np.asarray(index)
+        indices = (
+            np.arange(*index.indices(count)) if isinstance(index, slice) else np.asarray(index)
+        )
         flat = _integers(indices, "An index")
         for wrong in flat[(flat < -count) | (flat >= count)][:1]:
             raise IndexError(f"{self.split!r} has {count:,} elements, from 0; not {wrong}.")

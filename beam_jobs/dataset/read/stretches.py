@@ -114,7 +114,7 @@ class Stretches:
 def _find_strides(
     lengths: np.ndarray, counts: np.ndarray, starts: np.ndarray, stops: np.ndarray
 ) -> np.ndarray:
-    """The size of a stretch's records where all are alike, and else 0. It is quicker than a walk."""
+    """The size of a stretch's records where all are alike, and else 0. Quicker than a walk."""
     strides, rests = np.divmod(stops - starts, counts)
     strides[rests > 0] = 0
     even = np.flatnonzero(strides)
