@@ -21,6 +21,7 @@ _ANNOTATION_SUFFIXES = (".txt", ".csv", ".json", ".xml")
 _FILES_PER_TASK = 2000
 _MANIFEST = "manifest.json"
 _RUN_FOLDER = re.compile(r"run-\d{8}T\d{6}-[0-9a-f]{8}")
+_NO_FILE = re.compile(r"\w+://<\w+>")
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _LITTER = re.compile(
     r"\..*|~\$.*|.*~|.*\.crc|.*_\$folder\$|thumbs\.db|desktop\.ini|__macosx|__pycache__"
@@ -79,7 +80,7 @@ def find_files(input: Input, exclude: Sequence[str] = (), skips_images: bool = F
 
 def has_files(input: Input) -> bool:
     """Whether the rows are in files of the user's, and not handed over in Python."""
-    return not any(path.startswith("python://") for paths in input.path.values() for path in paths)
+    return not any(_NO_FILE.fullmatch(path) for paths in input.path.values() for path in paths)
 
 
 def input_folders(input: Input) -> tuple[str, ...]:
