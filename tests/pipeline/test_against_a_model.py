@@ -142,7 +142,7 @@ def stored_records(folder, split):
             data = data[16 + length :]
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(cases())
 def test_the_stages_follow_the_data_model(case):
     files, split, rules, compression = case

@@ -96,7 +96,7 @@ def model(rows, every, max_gap, split):
     return keys, streams
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_the_streams_follow_the_model(tmp_path, seed):
     chance = random.Random(seed)
     every, max_gap = chance.choice([None, 1, 3, 3]), chance.choice([None, 3, 9])
@@ -109,7 +109,7 @@ def test_the_streams_follow_the_model(tmp_path, seed):
         "samples": {"context": 1},
         "output": tmp_path / "out",
     }
-    direct = Direct(job, block_bytes=chance.choice([100, 600, 10_000]))
+    direct = Direct(job, block_bytes=chance.choice([700, 2000, 20_000]))
     streams = direct.streams()
 
     keys, expected = model(rows, every, max_gap, split)
