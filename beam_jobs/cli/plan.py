@@ -1,7 +1,6 @@
 """`beam-jobs plan`, and `beam_jobs.plan`, which gives the same as a value."""
 
 import argparse
-import contextlib
 import html
 import os
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,7 @@ from beam_jobs.cli.grid import grid
 from beam_jobs.cli.overrides import overrides_of
 from beam_jobs.cli.tables import feature_table
 from beam_jobs.cli.text import byte_size, counted, print_lines, print_warnings, printable, table
-from beam_jobs.config import Job, read_job
+from beam_jobs.config import read_job
 from beam_jobs.config.reading import JobSource
 from beam_jobs.errors import JobError
 from beam_jobs.job import preparation
@@ -24,8 +23,7 @@ from beam_jobs.tools.preview.splits import Split
 _NO_OUTPUT = "/beam-jobs-has-no-output"  # a job must have one, even if nothing is to be written
 _WINDOWS_SHOWN = 2
 _STEPS_SHOWN = 10
-
-Overrides = Sequence[tuple[str, Any]]
+_TEXT_SHOWN = 70
 
 
 class Plan(dict[str, Any]):
@@ -60,33 +58,26 @@ def plan(job: JobSource, *, data: Any = None) -> Plan:
         JobError: The job is wrong.
         DataError: The input is bad.
     """
-    return Plan(_forecast(job, [], data))
+    if data is None:
+        return Plan(_forecast(job, []))
+    request = preparation.make_request(preparation.read_job_for_data(job, {"output": _NO_OUTPUT}))
+    with inputs.spilled(data) as files:
+        return Plan(forecast(request, files))
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    foreseen = _forecast(arguments.job, overrides_of(arguments), None)
+    foreseen = _forecast(arguments.job, overrides_of(arguments))
     print_lines(_lines(foreseen))
     print_warnings(foreseen.warnings)
 
 
-def _forecast(source: JobSource, overrides: Overrides, data: Any) -> Forecast:
-    if data is not None:
-        overrides = [*overrides, ("input.path", inputs.IN_MEMORY)]
-    request = preparation.make_request(_read_job(source, overrides))
-    job_file = storage.absolute(source) if isinstance(source, str | os.PathLike) else None
-    with (
-        contextlib.nullcontext(preparation.find_input(request.job, job_file))
-        if data is None
-        else inputs.spilled(data)
-    ) as files:
-        return forecast(request, files)
-
-
-def _read_job(source: JobSource, overrides: Overrides) -> Job:
+def _forecast(source: JobSource, overrides: Sequence[tuple[str, Any]]) -> Forecast:
     try:
-        return read_job(source, overrides)
+        job = read_job(source, overrides)
     except JobError:  # any fault but a missing output is raised again
-        return read_job(source, [*overrides, ("output.path", _NO_OUTPUT)])
+        job = read_job(source, [*overrides, ("output.path", _NO_OUTPUT)])
+    job_file = storage.absolute(source) if isinstance(source, str | os.PathLike) else None
+    return forecast(preparation.make_request(job), preparation.find_input(job, job_file))
 
 
 def _rows(foreseen: Forecast) -> dict[str, int]:
@@ -113,7 +104,7 @@ def _lines(foreseen: Forecast) -> Iterator[str]:
     if job.windows:
         for name, split in foreseen.splits.items():
             yield from _first_windows(name, split)
-        start = "the start of lane b" if job.windows.whole_series else "b*S"
+        start = "start[b]" if job.windows.whole_series else "b*S"
         yield ""
         yield f"  Cell [t, b] of window k is position {start} + k*T + t.   * reset   . padding"
 
@@ -139,13 +130,13 @@ def _facts(foreseen: Forecast) -> Iterator[tuple[str, str]]:
         sources = counted(sum(census.file_source_rows), source)
         yield "steps", f"{counted(sum(census.file_rows), step)} read from {sources}; each is a row"
     if foreseen.first_tokens is not None:
-        yield "tokens", f"the first read as {foreseen.first_tokens!r}"
+        yield "tokens", f"the first read as {foreseen.first_tokens[:_TEXT_SHOWN]!r}"
     if job.windows:
         shape = f"T = {counted(job.windows.time_depth, 'step')}"
         lanes = counted(job.windows.batch_size, "lane")
         yield "windows", f"{shape}, B = {lanes}, end: {job.windows.end}"
     if job.samples:
-        yield "samples", ", ".join(f"{k}: {v}" for k, v in foreseen.layout.settings.items())
+        yield "samples", ", ".join(f"{k}: {v}".lower() for k, v in foreseen.layout.settings.items())
     size = byte_size(sum(counts["bytes"] for counts in foreseen.counts.values()))
     gzip = " before gzip" if job.output.compression == "gzip" else ""
     place = "" if job.output.path == _NO_OUTPUT else f", in {job.output.path}"

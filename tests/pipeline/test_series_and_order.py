@@ -5,7 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import beam_jobs
 from beam_jobs import DataError, JobError
+from tests.pipeline.direct import Direct
 from tests.support import write_csv
 
 SAMPLES = {"context": 1}
@@ -181,3 +183,25 @@ def test_zeros_in_a_scaled_feature_get_a_warning(arrange):
     assert "'x' will be 0 before scaling" in warning
     features = {"x": {"scale": "z_score", "fill": "mean"}}
     assert not arrange(data, features=features, sequence=sequence)[1]
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"samples": SAMPLES},
+        {"windows": {"batch_size": 2, "time_depth": 2, "align_series": True}},
+        {"shuffle": {}, "targets": {"next": {"feature": "x"}}},
+    ],
+)
+def test_no_rows_pass_through_every_stage(tmp_path, sections):
+    path = write_csv(tmp_path / "d.csv", hourly("01 00:00"))
+    job = {
+        "input": {"path": path, "where": {"key": "B"}},
+        "features": ["x"],
+        "sequence": GRID,
+        "split": {"by": "time", "fractions": {"train": 0.5, "eval": 0.5}},
+        "output": tmp_path / "out",
+    }
+    manifest = Direct(job | sections, allow_empty=True).write()
+    assert [split.records for split in manifest.splits.values()] == [0, 0]
+    assert len(beam_jobs.open(tmp_path / "out")) == 0

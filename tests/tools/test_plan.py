@@ -10,6 +10,7 @@ import pytest
 import beam_jobs
 from beam_jobs.cli.main import main
 from beam_jobs.tools import preview
+from tests.pipeline.direct import Direct
 from tests.support import load_all, write_csv
 
 FEATURES = {
@@ -117,6 +118,51 @@ def test_the_plan_is_what_the_run_writes(tmp_path, plan, name):
             cells = np.array(next(shown))
             assert (np.char.startswith(cells, "*") == records["reset"][window]).all()
             assert ((cells == ".") == (ids[window] < 0)).all()
+
+
+def test_samples_inserted_and_filtered_rows_are_what_the_run_counts(tmp_path):
+    steps = [*range(20), *range(23, 40), 0, 1, 2, 0]
+    columns = {"key": ["long"] * 37 + ["short"] * 3 + ["other"], "t": steps, "x": steps}
+    job = {
+        "input": {
+            "path": write_csv(tmp_path / "d.csv", columns),
+            "where": {"key": {"not": "other"}},
+        },
+        "features": ["x"],
+        "sequence": {"series_by": "key", "order_by": "t", "every": 1},
+        "split": {"by": "time", "starts": {"eval": 30}},
+        "samples": {"context": 4, "horizon": 2},
+        "output": tmp_path / "out",
+    }
+    planned, manifest = beam_jobs.plan(job), Direct(job, 1000).write()
+    assert [split["samples"] for split in planned["splits"].values()] == [30 - 5, 10 - 1]
+    assert [split.samples for split in manifest.splits.values()] == [30 - 5, 10 - 1]
+    assert planned["rows"] == manifest.row_counts
+    assert "41 read + 3 inserted = 43 written + 0 rejected + 1 filtered" in repr(planned)
+    assert planned["warnings"] == list(manifest.warnings)
+    assert "1 of 2 series is too short" in planned["warnings"][0]
+    assert planned["features"]["future_x"] == {"dtype": "float32", "shape": [2]}
+    assert re.search(r"scratch +about \d", repr(planned))
+
+
+@pytest.mark.parametrize(("by", "feature"), [("bytes", {}), ("words", {"encode": "index"})])
+def test_tokens_in_memory_show_as_text_and_stay_text_in_a_notebook(by, feature):
+    job = {"input": {"tokenize": {"by": by}}, "features": {"token": feature}}
+    planned = beam_jobs.plan(job, data={"text": np.array(["<b>caf\u00e9</b> \x1b[2J", "more"])})
+    assert "from 2 documents" in repr(planned) and "<b>caf\u00e9</b> \\x1b[2J" in repr(planned)
+    assert "&lt;b&gt;caf\u00e9" in planned._repr_html_() and "<b>" not in planned._repr_html_()
+    with pytest.raises(beam_jobs.JobError, match="data="):
+        beam_jobs.plan({"input": "a.csv", "features": ["x"]}, data={"x": np.zeros(1)})
+
+
+def test_one_large_text_is_estimated(tmp_path, monkeypatch):
+    monkeypatch.setattr(preview, "SECONDS", 0)
+    (tmp_path / "a.txt").write_text("one two three four\n" * 600_000)
+    source = {"path": tmp_path / "a.txt", "format": "text", "tokenize": {"by": "words"}}
+    features = {"token": {"encode": "index"}}
+    planned = beam_jobs.plan({"input": source, "features": features, "samples": {"context": 8}})
+    assert not planned["exact"]
+    assert planned["splits"]["train"]["samples"] == pytest.approx(2_400_000, rel=0.01)
 
 
 def counting(folder, rows, **sections):

@@ -1,8 +1,7 @@
 """What a run would write: its first stages, run on as much input as a few seconds allow."""
 
-import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
@@ -28,9 +27,9 @@ from beam_jobs.pipeline import wiring
 from beam_jobs.pipeline.fit import learning
 from beam_jobs.pipeline.read.number import Number
 from beam_jobs.runtime import eager
-from beam_jobs.tools.preview import sizes
 from beam_jobs.tools.preview.reading import Reading, read_input
-from beam_jobs.tools.preview.splits import Split, count_splits, samplers
+from beam_jobs.tools.preview.sizes import Sizes
+from beam_jobs.tools.preview.splits import Split, count_splits
 from transforms.sequence.samples import remark_on_short
 
 SECONDS = 4.0  # of processor time for reading, after which the rest is estimated
@@ -65,31 +64,21 @@ def forecast(request: Request, files: Sequence[InputFile]) -> Forecast:
         job = real.job.model_copy(update={"output": output, "shuffle": None})  # it changes no count
         run = _Rehearsal(**vars(replace(real, job=job)))
         reading = read_input(run, files, SECONDS)
-        with _blaming_sample(reading):
-            counted, flow = (eager.flow(reading.portions), eager.flow([files])) | Number(
-                _with_limit_for(run, reading)
-            )
-            flow = wiring.arrange(run, counted, flow)
-        (census,), (streams,) = counted.values, flow.values
-        (laid_out,) = wiring.lay_out(run, flow).values
-        described, warnings = _features(run, request, streams, reading.is_whole)
-        warnings = [*source.warnings, *census.warnings, *streams.warnings, *warnings]
+        census, streams, laid_out = _arrange(run, reading, files)
+        described, remarks = _features(run, request, streams, reading.is_whole)
+        warnings = [*source.warnings, *census.warnings, *streams.warnings, *remarks]
         warnings += features.idle_keys(job)
 
         next_id = job.ids.start + round(sum(census.file_rows) * reading.factor)
         layout = layouts.of_job(job, described, census.text_bytes, run.columns, next_id)
-        found = count_splits(run, layout, reading, streams, laid_out)
-        splits = dict(zip(job.split_names, found, strict=True))
-        measure = sizes.Sizes(run, census, layout, described, next_id)
-        counts = {name: _counts(split, measure) for name, split in splits.items()}
+        splits = dict(count_splits(run, layout, reading, streams, laid_out))
+        sizes = Sizes(run, census, layout, described, next_id)
+        counts = {name: _counts(split, sizes) for name, split in splits.items()}
         for name, split in splits.items():
             if reading.is_whole or split.rows:  # a sample says nothing of a split that starts later
                 warnings += layouts.check_split(layout, name, split.grid, allow_empty=False)
-        for name, sampler in samplers(run, layout, streams).items():
-            seen = int(sampler.lengths.sum())
-            per_row = len(sampler) / seen if seen else 1 / sampler.cut.stride
-            counts[name]["samples"] = round(per_row * splits[name].rows)
-            warnings += remark_on_short(name, sampler) if reading.is_whole else []
+            if reading.is_whole and split.sampler is not None:
+                warnings += remark_on_short(name, split.sampler)
         if job.output.compression == "none":  # what gzip leaves is not known beforehand
             output_bytes = sum(each["bytes"] for each in counts.values())
             warnings += layouts.check_growth(sum(file.size for file in files), output_bytes)
@@ -111,15 +100,21 @@ def forecast(request: Request, files: Sequence[InputFile]) -> Forecast:
         )
 
 
-@contextlib.contextmanager
-def _blaming_sample(reading: Reading) -> Iterator[None]:
+def _arrange(
+    run: Run, reading: Reading, files: Sequence[InputFile]
+) -> tuple[Census, Streams, Streams]:
+    """The streams come before and after `align_series`."""
     try:
-        yield
+        read = eager.flow(reading.portions), eager.flow([files])
+        census, unordered = read | Number(_with_limit_for(run, reading))
+        streams: Any = wiring.arrange(run, census, unordered)
     except DataError as error:
         if reading.is_whole:
             raise
         rows = sum(portion.rows for portion in reading.portions)
         raise DataError(f"In a sample, the first {rows:,} rows: {error}") from None
+    laid_out: Any = wiring.lay_out(run, streams)
+    return census.values[0], streams.values[0], laid_out.values[0]
 
 
 def _with_limit_for(run: Run, reading: Reading) -> Run:
@@ -144,13 +139,14 @@ def _features(
     return features.foresee_features(run.job, specs), features.check_widths(specs)
 
 
-def _counts(split: Split, measure: sizes.Sizes) -> dict[str, Any]:
+def _counts(split: Split, sizes: Sizes) -> dict[str, Any]:
     return {
         "rows": split.rows,
         "records": split.grid.windows,
+        **({} if split.sampler is None else {"samples": split.samples}),
         "dropped": split.dropped,
-        "shards": measure.shards(split),
-        "bytes": measure.bytes(split),
+        "shards": sizes.shards(split),
+        "bytes": sizes.bytes(split),
     }
 
 

@@ -1,6 +1,6 @@
 """What each split's stream gives: its records, and the series and samples in it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,11 +19,20 @@ from transforms.sequence.samples import Pieces, Sampler
 class Split:
     rows: int  # includes the dropped and the inserted ones
     series: int  # as far as they were read
+    sampler: Sampler | None  # likewise
     grid: Layout
     dropped: int
     filled: int  # cells that hold a row
     is_row: np.ndarray | None = None  # by position, if all were read; so is `starts_series`
     starts_series: np.ndarray | None = None
+
+    @property
+    def samples(self) -> int:
+        assert self.sampler is not None
+        seen = int(self.sampler.lengths.sum())
+        return (
+            len(self.sampler) * self.rows // seen if seen else self.rows // self.sampler.cut.stride
+        )
 
     @property
     def repeated(self) -> int:
@@ -36,17 +45,20 @@ class Split:
 
 def count_splits(
     run: Run, layout: RecordLayout, reading: Reading, streams: Streams, laid_out: Streams
-) -> Iterator[Split]:
+) -> Iterator[tuple[str, Split]]:
     job = run.job
+    pieces = {name: _pieces(run, streams, n) for n, name in enumerate(job.split_names)}
+    samplers = layout.samplers(pieces) if isinstance(layout, SampleLayout) else {}
     for number, name in enumerate(job.split_names):
         stream = cells.Stream(run, laid_out, number)
-        seen, series = int(streams.starts(number)[-1]), len(_pieces(run, streams, number).segments)
+        seen, series = int(streams.starts(number)[-1]), len(pieces[name].segments)
+        sampler = samplers.get(name)
         if reading.is_whole:
             grid = layout.grid(name, stream.length, stream.series_around)
             is_row, starts_series = _positions(run, laid_out, number)
             held = grid.times_held(np.flatnonzero(is_row)) if seen else np.zeros(0)
             dropped, filled = int((held == 0).sum()), int(held.sum())
-            yield Split(seen, series, grid, dropped, filled, is_row, starts_series)
+            yield name, Split(seen, series, sampler, grid, dropped, filled, is_row, starts_series)
             continue
         rows = round(seen * reading.factors[0 if job.split else number])
         if job.split and job.split.fractions:
@@ -56,14 +68,8 @@ def count_splits(
         unit = job.windows.time_depth if job.windows and job.windows.align_series else 1
         grid = layout.grid(name, ceil_div(round(rows * swell), unit) * unit)
         dropped = round(grid.dropped / swell)
-        yield Split(rows, series, grid, dropped, rows - dropped + round(grid.repeated / swell))
-
-
-def samplers(run: Run, layout: RecordLayout, streams: Streams) -> Mapping[str, Sampler]:
-    if not isinstance(layout, SampleLayout):
-        return {}
-    names = enumerate(run.job.split_names)
-    return layout.samplers({name: _pieces(run, streams, number) for number, name in names})
+        filled = rows - dropped + round(grid.repeated / swell)
+        yield name, Split(rows, series, sampler, grid, dropped, filled)
 
 
 def _pieces(run: Run, streams: Streams, split: int) -> Pieces:
