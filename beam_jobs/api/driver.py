@@ -2,13 +2,14 @@
 
 import argparse
 import contextlib
+import dataclasses
 import importlib.util
 import os
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from beam_jobs import storage
+from beam_jobs import inputs, storage
 from beam_jobs.api import freshness, progress
 from beam_jobs.api.attempt import Attempt
 from beam_jobs.api.summary import summarize
@@ -71,6 +72,8 @@ def drive(
     request = preparation.make_request(job, after, allow_empty, s3_options)
     job_file = storage.absolute(source) if isinstance(source, str | os.PathLike) else None
     files = preparation.find_input(job, job_file) if data is None else []
+    if files and inputs.names_images(job):
+        request = dataclasses.replace(request, images_stamp=inputs.stamp_images(job, files))
     output = OutputFolder(job.output.path)
 
     def summary(manifest: Manifest, status: str, resumed: bool = False) -> dict[str, Any]:

@@ -41,7 +41,8 @@ def _job_difference(existing: Manifest, request: Request) -> str | None:
     job = request.job.model_dump(mode="json", by_alias=True, exclude_defaults=True)
     job["output"] |= {"path": existing.job["output"]["path"]}  # a dataset may have been moved
     changed = [key for key in {**existing.job, **job} if existing.job.get(key) != job.get(key)]
-    return f"the job differs in {', '.join(changed) or 'its preprocessing_fn or reused transform'}"
+    referred = "its preprocessing_fn, tokenizer, reused transform or image files"
+    return f"the job differs in {', '.join(changed) or referred}"
 
 
 def _input_difference(folder: str, existing: Manifest, files: Sequence[InputFile]) -> str | None:

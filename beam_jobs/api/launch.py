@@ -9,6 +9,7 @@ from beam_jobs.job.run import Run
 from beam_jobs.pipeline import wiring
 from beam_jobs.runtime import failures, folders, on_beam, runners, shipping
 from beam_jobs.runtime.calls import Call
+from beam_jobs.runtime.patches import notebooks
 
 
 def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> None:
@@ -18,9 +19,10 @@ def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> Non
         run = dataclasses.replace(run, code=run.scratch(shipping.ARCHIVE))
         storage.write(run.scratch(shipping.ARCHIVE), shipping.pack_code())
     try:
-        files = on_beam.start(pipeline).each(Call(run, "ListFiles", folders.list_files), ())
-        wiring.build(run, files).values(Call(run, "SaveDraft", save_draft))
-        runners.execute(pipeline)
+        with notebooks.labels_left_alone():
+            files = on_beam.start(pipeline).each(Call(run, "ListFiles", folders.list_files), ())
+            wiring.build(run, files).values(Call(run, "SaveDraft", save_draft))
+            runners.execute(pipeline)
     except Exception as error:
         raise failures.cause(run, error) from None
 

@@ -34,6 +34,7 @@ class Request:
     reused: Manifest | None
     allow_empty: bool
     s3_options: Mapping[str, str] = dataclasses.field(repr=False)
+    images_stamp: str = ""  # of the image files that the input names
 
     @property
     def is_in_memory(self) -> bool:
@@ -49,8 +50,8 @@ class Request:
             self.user_function and self.user_function.sha256,
             self.reused and self.reused.transform_sha256,
         ]
-        if tokenizer := self.job.input.tokenize and self.job.input.tokenize.sha256():
-            identity.append(tokenizer)
+        tokenize = self.job.input.tokenize
+        identity += filter(None, [tokenize and tokenize.sha256(), self.images_stamp])
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 

@@ -14,10 +14,11 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners import common
 from apache_beam.runners.portability import local_job_service
+from apache_beam.utils import interactive_utils
 
 import beam_jobs
 from beam_jobs.errors import DataError, RunError
-from beam_jobs.runtime.patches import file_systems, job_server, local_workers, logs
+from beam_jobs.runtime.patches import file_systems, job_server, local_workers, logs, notebooks
 from tests.support import write_csv
 
 
@@ -38,6 +39,16 @@ def test_a_second_pipeline_leaves_the_options_of_the_file_systems(monkeypatch):
         beam.Pipeline(runner="FnApiRunner")
         assert FileSystems._pipeline_options is not options
     assert FileSystems._pipeline_options is options
+
+
+def test_a_pipeline_does_not_ask_whether_it_is_in_a_notebook(monkeypatch):
+    asked = []
+    monkeypatch.setattr(interactive_utils, "is_in_ipython", lambda: asked.append(True))
+    with notebooks.labels_left_alone():
+        beam.Pipeline(runner="FnApiRunner") | beam.Impulse()
+    assert not asked
+    beam.Pipeline(runner="FnApiRunner") | beam.Impulse()
+    assert asked
 
 
 def test_a_job_server_that_was_started_is_stopped():
