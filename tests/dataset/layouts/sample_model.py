@@ -57,7 +57,7 @@ def random_job(random, folder, fills=False):
         "samples": random_cut(random) | {"across_series": random.random() < 0.25},
         "output": {
             "path": folder / "out",
-            "shard_mb": random.choice([0.0001, 0.002, 32]),
+            "shard_mb": random.choice([0.0006, 0.002, 32]),
             "compression": random.choice(["none", "gzip"]),
         },
     }
