@@ -184,11 +184,8 @@ def _in_runs(table: pa.Table) -> pa.Table:
     """Ids count up and origins repeat, and in full they would outweigh a token eightfold."""
     for name in {ID, ORIGIN} & set(table.column_names):
         values = table[name].to_numpy()
-        if name == ORIGIN:
-            breaks = values[1:] != values[:-1]
-        else:  # ids ascend, so their ends show whether any is left out
-            breaks = np.diff(values if values[-1] - values[0] >= len(values) else values[:1]) != 1
-        starts = np.append(0, 1 + np.flatnonzero(breaks))
+        expected = values[:-1] + 1 if name == ID else values[:-1]
+        starts = np.append(0, 1 + np.flatnonzero(values[1:] != expected))
         if len(starts) * _LEAST_RUN <= len(values):
             firsts = values[starts] - starts * (name == ID)
             runs = pa.RunEndEncodedArray.from_arrays(np.append(starts[1:], len(values)), firsts)
