@@ -27,6 +27,7 @@ Batch = dict[str, np.ndarray]
 _LEAST = {"context": 1, "horizon": 0, "shift": 0, "stride": 1}
 _EDGES = ("drop", "pad", "repeat")
 _MOST_BATCH_BYTES = 4096 * limits.MIB
+_MOST_PREPARED_BYTES = 128 * limits.MIB  # of samples; a plan holds only the few that are odd
 _WORKING_BYTES_PER_ROW = 64
 _PATCHED_AHEAD = 8  # at most one sample in so many
 
@@ -53,6 +54,7 @@ class SampleSource:
         }
         self._sample_bytes = _sample_bytes(self.element.values(), cut.context + cut.horizon)
         self._check_size(1)
+        self.most_prepared = _MOST_PREPARED_BYTES // self._sample_bytes
 
         earlier = layout.earlier_splits(split) if cut.reaches_back else ()
         self._splits = [of_split(dataset, name) for name in (split, *earlier)]

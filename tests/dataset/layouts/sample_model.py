@@ -19,6 +19,7 @@ def random_job(random, folder, fills=False):
         for time in range(random.randint(0, 5), random.randint(6, 45))
         if random.random() < 0.9
     ]
+    rows += [{"key": "e", "time": time, "x": time} for time in range(3)]  # train is never empty
     random.choice([random.shuffle, lambda each: each.sort(key=lambda row: row["time"]), len])(rows)
     first_id = random.choice([0, 2**40])
     for number, row in enumerate(rows):

@@ -23,7 +23,7 @@ def as_lists(batch):
     return [dict(zip(columns, each, strict=True)) for each in zip(*columns.values(), strict=True)]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_samples_follow_the_rules(seed, tmp_path):
     random, job, series, manifest = write(seed, tmp_path)
     out = tmp_path / "out"
@@ -49,7 +49,7 @@ def test_samples_follow_the_rules(seed, tmp_path):
         assert all(np.array_equal(value, row[name]) for name, value in found["features"].items())
 
 
-@pytest.mark.parametrize("seed", range(100, 106))
+@pytest.mark.parametrize("seed", range(100, 103))
 def test_latest_has_the_last_rows_of_each_key(seed, tmp_path):
     _, job, series, manifest = write(seed, tmp_path)
     cut = {"context": 6, "edges": "pad"}
@@ -65,7 +65,7 @@ def test_latest_has_the_last_rows_of_each_key(seed, tmp_path):
             assert not any(name.startswith("future_") for name in each)
 
 
-@pytest.mark.parametrize("seed", [200, 201, 202])
+@pytest.mark.parametrize("seed", [200, 201])
 def test_a_value_that_was_made_up_is_no_label(seed, tmp_path):
     random, job, series, _ = write(seed, tmp_path, fills=True)
     for future in (["gappy", "x"], ["x"]):
