@@ -14,6 +14,8 @@ class Sizes:
     robot: int = 32_768
     long_robot: int = 2_097_152
     series: int = 4_000_000
+    documents_mb: int = 400
+    episode_frames: int = 100_000
     shapes: int = 131_072
     encoder_batch: int = 16_000
     loop_batch: int = 500
@@ -30,6 +32,8 @@ QUICK = Sizes(
     robot=2_048,
     long_robot=32_768,
     series=200_000,
+    documents_mb=20,
+    episode_frames=2_000,
     shapes=8_192,
     loop_batch=100,
     probe_seconds=0.5,

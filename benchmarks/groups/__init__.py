@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from benchmarks.bench import Bench
-from benchmarks.groups import encoder, growth, opening, reading, samples, shapes, speed
+from benchmarks.groups import documents, encoder, growth, opening, reading, samples, shapes, speed
 from benchmarks.results import Result
 
 GROUPS: dict[str, Callable[[Bench], Iterator[Result]]] = {
@@ -12,6 +12,8 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Result]]] = {
     "peers": speed.long_job,
     "series": samples.against_memory,
     "open": opening.against_others,
+    "documents": documents.tokens,
+    "episode": documents.long_episode,
     "sort": growth.sorting,
     "scale": growth.scaling,
     "load": reading.throughput,
