@@ -1,17 +1,20 @@
 """Several datasets, one after another, in which a key has one `series_id` throughout."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from beam_jobs import storage
+from beam_jobs import limits, storage
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.elements import Batch, Source
+from beam_jobs.dataset.read.elements import Batch, Source, Take, copy_part
 from beam_jobs.errors import JobError
 
 SERIES_ID = "series_id"
+
+_PREPARED_BYTES = 16 * limits.MIB
 
 
 class Series:
@@ -56,9 +59,19 @@ class Chain:
         self.sources, self._series = sources, series
         self._bounds = np.cumsum([0, *map(len, sources)])
         self.shard_lengths = np.concatenate([source.shard_lengths for source in sources])
+        self.most_prepared = min(source.most_prepared for source in sources)
+        if len(sources) > 1:
+            columns = sources[0].take(np.arange(0)).values()
+            size = sum(each.itemsize * math.prod(each.shape[1:]) for each in columns)
+            self.most_prepared = min(self.most_prepared, _PREPARED_BYTES // size)
 
     def __len__(self) -> int:
         return int(self._bounds[-1])
+
+    def prepare(self, indices: np.ndarray) -> Take:
+        if len(self.sources) == 1:
+            return self.sources[0].prepare(indices)
+        return functools.partial(copy_part, self.take(indices))  # each dataset has its fixed cost
 
     def take(self, indices: np.ndarray) -> Batch:
         if len(self.sources) == 1 or not len(indices):

@@ -1,27 +1,35 @@
 """The elements of one split of one dataset: what `open` indexes, shuffles and batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
 
+from beam_jobs import limits
 from beam_jobs.dataset.manifest import Feature, Manifest
 from beam_jobs.dataset.read.dataset import Dataset
 from beam_jobs.dataset.read.parsing import expand, record_parser
 from beam_jobs.errors import JobError, suggest
 
 Batch = dict[str, np.ndarray]
+Take = Callable[[slice], Batch]
+
+_PREPARED_BYTES, _MOST_PREPARED = 2 * limits.MIB, 4096  # more would leave the processor's cache
 
 
 class Source(Protocol):
     """It holds no position, and is safe in threads."""
 
     shard_lengths: np.ndarray  # the elements of each shard
+    most_prepared: int  # elements; beyond it, `prepare` gains nothing or holds too much
 
     def __len__(self) -> int: ...
 
     def take(self, indices: np.ndarray) -> Batch:
         """New arrays of these elements, stacked, as they are loaded. There may be none."""
+
+    def prepare(self, indices: np.ndarray) -> Take:
+        """`take` for slices of `indices`, having done for all at once what has a fixed cost."""
 
 
 class RecordSource:
@@ -41,16 +49,29 @@ class RecordSource:
         self._names = {*self._features, *manifest.layout.counters}
         self._is_turned = batch_major and manifest.windows is not None
         self.shard_lengths = self._records.shard_lengths
+        on_disk = sum(shard.bytes for shard in manifest.split(split).shards) // max(len(self), 1)
+        size = max(on_disk, manifest.layout.record_bytes(manifest.features, {}))
+        self.most_prepared = min(_PREPARED_BYTES // size, _MOST_PREPARED)
 
     def __len__(self) -> int:
         return len(self._records)
 
     def take(self, indices: np.ndarray) -> Batch:
-        batch = self._records.read(indices, self._parser, self._names, self._lanes)
+        return self._loaded(self._records.read(indices, self._parser, self._names, self._lanes))
+
+    def prepare(self, indices: np.ndarray) -> Take:
+        stored = self._records.read(indices, self._parser, self._names, self._lanes)
+        return lambda part: self._loaded(copy_part(stored, part))
+
+    def _loaded(self, batch: Batch) -> Batch:
         for name, feature in self._features.items():
             stored = batch[name].swapaxes(1, 2).copy() if self._is_turned else batch[name]
             batch[name] = expand(stored, feature)  # last, so that only what is kept is expanded
         return batch
+
+
+def copy_part(batch: Batch, part: slice) -> Batch:
+    return {name: values[part].copy() for name, values in batch.items()}
 
 
 def select_features(manifest: Manifest, names: Sequence[str] | None) -> dict[str, Feature]:

@@ -71,9 +71,15 @@ def _check_alike(datasets: list[Dataset]) -> None:
                 f"{both} have different transforms, so their values do not mean the same. Write "
                 "the later one with `--after`, or with `transform.reuse`."
             )
+        if _tokenizer(a) != _tokenizer(b):
+            raise JobError(f"{both} have different transforms: their tokenizers differ.")
         for what, own in _layout(a).items():
             if own != (others := _layout(b)[what]):
                 raise JobError(f"{both} have different layouts: {what} {own} and {others}.")
+
+
+def _tokenizer(manifest: manifests.Manifest) -> str | None:
+    return manifest.files.get(f"{manifest.run}/tokenizer.json")
 
 
 def _layout(manifest: manifests.Manifest) -> dict[str, object]:

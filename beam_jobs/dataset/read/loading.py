@@ -11,10 +11,10 @@ from beam_jobs.dataset.read import graph_reading, shards
 from beam_jobs.dataset.read.elements import Batch, select_lanes
 from beam_jobs.dataset.read.finding import Path, Paths
 from beam_jobs.dataset.read.opening import Data, open_unchecked
-from beam_jobs.dataset.read.steps import Order, count_bytes, rank_and_world
+from beam_jobs.dataset.read.steps import Order, rank_and_world
 from beam_jobs.errors import JobError
 
-_READ_TOGETHER_BYTES, _READ_TOGETHER = 2 << 20, 2048
+_READ_TOGETHER_BYTES = 4 << 20
 _FORKED_WITHOUT_EXEC = 0x40  # among a process's flags in Linux
 
 
@@ -91,7 +91,8 @@ def _elements(data: Data, order: Order, start: int, shard: tuple[int, int]) -> t
         source = data.source(lanes)
         element_at = order.over(source)
         like = source.take(element_at(np.array(places[:1], np.int64)))
-        together = min(_READ_TOGETHER_BYTES // (count_bytes(like) + 1) + 1, _READ_TOGETHER)
+        size = sum(values.nbytes for values in like.values())
+        together = min(_READ_TOGETHER_BYTES // (size + 1), source.most_prepared) or 1
 
         def read(group: int) -> Batch:
             own = places[group * together : (group + 1) * together]

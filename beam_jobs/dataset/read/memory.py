@@ -22,10 +22,11 @@ from beam_jobs.errors import DataError, RunError
 
 OpenShard = Callable[[Shard], IO[bytes]]
 
+WATCHED_PER_BATCH = 16  # shards; a look at one costs as much as reading a row
+
 _SLACK = mmap.PAGESIZE  # parsers read whole words, and so a little past the last record
 _MAP_FIXED = 0x10
 _MOST_MAPPED = 16_384  # Linux allows a process 65,530 mappings
-_WATCHED_PER_BATCH = 16
 _REQUESTS_AT_ONCE = 16
 
 _map = ctypes.CDLL(None, use_errno=True).mmap
@@ -67,7 +68,7 @@ class Mapped:
 
     def is_spent(self, shards: np.ndarray) -> bool:
         """A mapped file that is cut would kill the process, and an evicted one keeps its space."""
-        watched = itertools.islice(dict.fromkeys(shards.tolist()), _WATCHED_PER_BATCH)
+        watched = itertools.islice(dict.fromkeys(shards.tolist()), WATCHED_PER_BATCH)
         may_have_evicted, self._has_grown = self._is_cached and self._has_grown, False
         files = self._files.values() if may_have_evicted else map(self._files.get, watched)
         has_changed = any(_stamp(path) != stamp for path, stamp in filter(None, files))

@@ -21,6 +21,7 @@ from beam_jobs.dataset.read.steps import Order, Steps, element, rank_and_world, 
 from beam_jobs.errors import DataError, JobError
 
 _GB = 10**9
+_ITERATED_TOGETHER = 64
 
 
 def open(
@@ -122,7 +123,9 @@ class Data:
         return [element(batch, place) for place in range(len(indices))]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return iter(Steps(self, None, Order(None, 0, None), (0, 1), 0, False))
+        together = max(min(self._chain.most_prepared, _ITERATED_TOGETHER), 1)
+        for first in range(0, len(self), together):
+            yield from self.__getitems__(range(len(self))[first : first + together])
 
     def batches(
         self,

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from beam_jobs.dataset.index import read_stretches
 from beam_jobs.dataset.manifest import Manifest, Shard
 from beam_jobs.dataset.read.cache import Cache, open_file
 from beam_jobs.dataset.read.checksums import find_damaged
-from beam_jobs.dataset.read.memory import Fetched, Mapped, Memory
+from beam_jobs.dataset.read.memory import WATCHED_PER_BATCH, Fetched, Mapped, Memory
 from beam_jobs.dataset.read.parsing import Parser
 from beam_jobs.dataset.read.stretches import MARKS, Stretches
 from beam_jobs.errors import DataError
@@ -55,13 +55,21 @@ class Records:
 
     def hold(self, numbers: np.ndarray) -> Held:
         """The data of these records, which count from 0 through the split."""
-        # After a fork, the parent's reader may be locked and half changed by one of its threads.
-        reader = self._readers.get(os.getpid()) or self._readers.setdefault(
-            os.getpid(), _Reader(self._folder, self._manifest, self._shards, self._cache)
-        )
-        shards = self._bounds[1:].searchsorted(numbers, "right")
+        reader, shards = self._reader(), self._bounds[1:].searchsorted(numbers, "right")
         with reader.lock:
             return reader.hold(numbers, shards)
+
+    def watcher(self) -> Callable[[np.ndarray], bool]:
+        """Tells whether records that are held now can still be read where they were found."""
+        memory = self._reader().memory
+
+        def is_current(numbers: np.ndarray) -> bool:
+            shards = self._bounds[1:].searchsorted(numbers[:WATCHED_PER_BATCH], "right")
+            reader = self._reader()
+            with reader.lock:
+                return reader.refresh(shards) is memory
+
+        return is_current
 
     def read(
         self,
@@ -83,6 +91,12 @@ class Records:
                 f"{error}."
             ) from None
 
+    def _reader(self) -> "_Reader":
+        """After a fork, the parent's may be locked and half changed by one of its threads."""
+        return self._readers.get(os.getpid()) or self._readers.setdefault(
+            os.getpid(), _Reader(self._folder, self._manifest, self._shards, self._cache)
+        )
+
 
 class _Reader:
     """What one process knows of the shards."""
@@ -92,14 +106,18 @@ class _Reader:
     ) -> None:
         self._folder, self._manifest, self._shards, self._cache = folder, manifest, shards, cache
         self._starts = np.cumsum([0, *(shard.records for shard in shards)])
-        self._stretches, self._memory = Stretches(self._starts), self._new_memory()
+        self._stretches, self.memory = Stretches(self._starts), self._new_memory()
         self.lock = threading.Lock()
+
+    def refresh(self, shards: np.ndarray) -> Memory:
+        if self.memory.is_spent(shards):
+            self._forget()
+        return self.memory
 
     def hold(self, numbers: np.ndarray, shards: np.ndarray) -> Held:
         if self._stretches.count > _MOST_STRETCHES:
             self._stretches = Stretches(self._starts)
-        if self._memory.is_spent(shards):
-            self._forget()
+        self.refresh(shards)
         try:
             return self._hold(numbers, shards)
         except DataError:
@@ -125,7 +143,7 @@ class _Reader:
             self._bring(_distinct(rows[is_absent]))
             for wrong in np.flatnonzero(stretches.rows["address"][rows] < 0)[:1]:
                 raise self._damage(numbers[wrong], shards[wrong])
-        data = self._memory.data
+        data = self.memory.data
         frames = stretches.frames(data, rows, places)
         lengths = words(data, "<u4")[frames].astype(np.int64)
 
@@ -142,8 +160,8 @@ class _Reader:
         ahead = self._stretches.ahead_of(rows, _READ_AHEAD_BYTES)
         rows = _distinct(np.concatenate([rows, ahead]))
         wanted = self._stretches.rows.take(rows)
-        bounds = self._memory.add(wanted["shard"], wanted["offset"], wanted["size"])
-        self._stretches.walk(self._memory.data, rows, *bounds)
+        bounds = self.memory.add(wanted["shard"], wanted["offset"], wanted["size"])
+        self._stretches.walk(self.memory.data, rows, *bounds)
 
     def _damage(self, number: int, shard: int) -> DataError:
         return DataError(
@@ -152,7 +170,7 @@ class _Reader:
         )
 
     def _forget(self) -> None:
-        self._memory = self._new_memory()
+        self.memory = self._new_memory()
         self._stretches.forget_addresses()
 
     def _new_memory(self) -> Memory:

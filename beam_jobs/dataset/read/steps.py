@@ -9,16 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from beam_jobs import limits
 from beam_jobs.dataset.read.elements import Batch, Source, select_lanes
+from beam_jobs.dataset.read.planner import Planner
 from beam_jobs.errors import JobError
 from transforms.sequence.permutation import Permutation, ShardMix
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.read.opening import Data
-
-# More would leave the processor's cache.
-_READ_TOGETHER_BYTES, _READ_TOGETHER = 4 * limits.MIB, 4096
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class Steps:
     """The batches that `Data.batches` gives. It has a length, and can be indexed and iterated."""
 
     data: "Data"
-    size: int | None  # of a global batch; None where an element is the step
+    size: int | None  # of a global batch; None where a window is the step
     order: Order
     shard: tuple[int, int]
     start: int
@@ -77,18 +74,11 @@ class Steps:
     def __getitem__(self, step: int) -> Batch:
         if not -len(self) <= operator.index(step) < len(self):
             raise IndexError(f"There are {len(self)} steps, from 0; not {step}.")
-        first = self.start + operator.index(step) % len(self)
-        return self._read(first, first + 1)[0]
+        batch = self._planner.read(self.start + operator.index(step) % len(self))
+        return element(batch, 0) if self.size is None else batch
 
     def __iter__(self) -> Iterator[Batch]:
-        """Small steps are read several at a time, to share the fixed cost of array operations."""
-        first, together = self.start, 1
-        while first < self._epoch_length:
-            steps = self._read(first, min(first + together, self._epoch_length))
-            first += len(steps)
-            fitting = _READ_TOGETHER_BYTES // count_bytes(steps[0])
-            together = max(min(fitting, _READ_TOGETHER // (self.size or 1), 4 * together), 1)
-            yield from steps
+        return map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:
         own = {"shard": self.shard, "start": self.start, "drop_last": self.drop_last}
@@ -104,32 +94,28 @@ class Steps:
         return whole + bool(rest and not self.drop_last)
 
     @functools.cached_property
-    def _source(self) -> Source:
-        return self.data.source(select_lanes(self.data.manifest, *self.shard))
+    def _planner(self) -> Planner:
+        source = self.data.source(select_lanes(self.data.manifest, *self.shard))
+        element_at, count = self.order.over(source), len(source)
+        size, (rank, world) = (self.size, self.shard) if self.size else (1, (0, 1))
 
-    @functools.cached_property
-    def _element_at(self) -> Callable[[np.ndarray], np.ndarray]:
-        return self.order.over(self._source)
+        def indices_of(steps: range) -> np.ndarray:
+            return element_at(
+                np.concatenate([_part(n * size, size, count, rank, world) for n in steps])
+            )
 
-    def _read(self, first: int, stop: int) -> list[Batch]:
-        """These steps of the whole epoch."""
-        if self.size is None:
-            batch = self._source.take(np.arange(first, stop))
-            return [element(batch, place) for place in range(stop - first)]
-        parts = [self._places(step, self.size) for step in range(first, stop)]
-        places = np.concatenate(parts) if len(parts) > 1 else parts[0]
-        batch, share = self._source.take(self._element_at(places)), len(parts[0])
-        return [
-            {name: values[start : start + share] for name, values in batch.items()}
-            for start in range(0, len(places), share)
-        ]
+        return Planner(source, indices_of, self._epoch_length, size // world)
 
-    def _places(self, step: int, size: int) -> np.ndarray:
-        """This rank's part of a global batch. Of a short one, the first ranks get one more."""
-        rank, world = self.shard
-        share, rest = divmod(min(size, len(self.data) - step * size), world)
-        start = step * size + rank * share + min(rank, rest)
-        return np.arange(start, start + share + (rank < rest))
+
+def _part(first: int, size: int, count: int, rank: int, world: int) -> np.ndarray:
+    """A rank's places in the global batch at `first`. Of a short one, the first ranks get more.
+
+    >>> [_part(8, size=8, count=13, rank=rank, world=2).tolist() for rank in (0, 1)]
+    [[8, 9, 10], [11, 12]]
+    """
+    share, rest = divmod(min(size, count - first), world)
+    start = first + rank * share + min(rank, rest)
+    return np.arange(start, start + share + (rank < rest))
 
 
 def _check_batches(size: int, count: int, world: int, drop_last: bool) -> None:
@@ -151,12 +137,6 @@ def element(batch: Batch, place: int) -> dict[str, Any]:
         name: values[place] if values.dtype.hasobject else values[place, ...]
         for name, values in batch.items()
     }
-
-
-def count_bytes(batch: dict[str, Any]) -> int:
-    arrays = [np.asarray(values) for values in batch.values()]
-    strings = (sum(map(len, values.flat)) for values in arrays if values.dtype.hasobject)
-    return sum(values.nbytes for values in arrays) + sum(strings)
 
 
 def whole_number(name: str, value: Any, least: int | None = 0) -> int:

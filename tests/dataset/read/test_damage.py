@@ -36,6 +36,16 @@ def test_a_flipped_bit_anywhere_in_a_shard(damaged):
             list(beam_jobs.open(damaged).batches(500, shuffle=0))
 
 
+def test_the_steps_before_the_damage_are_given(rows, tmp_path):
+    folder, given = shutil.copytree(rows, tmp_path / "rows"), []
+    path = folder / shards_of(folder)[0].path
+    content = path.read_bytes()
+    path.write_bytes(flipped(content, 8 * content.index(b"17" * 1500)))
+    with pytest.raises(DataError, match="record 17"):
+        given.extend(int(step["example_id"][0]) for step in beam_jobs.open(folder).batches(1))
+    assert given == list(range(17))
+
+
 def test_a_shard_that_changes_after_it_was_read(rows, tmp_path):
     folder = shutil.copytree(rows, tmp_path / "rows")
     path, data = folder / shards_of(folder)[0].path, beam_jobs.open(folder)

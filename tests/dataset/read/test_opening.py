@@ -82,6 +82,16 @@ def test_an_epoch_has_each_row_once_and_resumes_at_any_step_and_world_size(rows,
             assert all(np.ptp(list(map(len, each))) <= 1 for each in parts)
 
 
+@pytest.mark.parametrize("asked", [range(45), range(2, 45, 3), [0, 1, 2, 2, 4, 3, 44, 5, 6, 7, 7]])
+def test_steps_that_are_prepared_together_are_the_same_and_each_a_copy(rows, asked):
+    data = beam_jobs.open(rows)
+    steps, order = data.batches(2, shuffle=0), data.batches(90, shuffle=0)[0]["example_id"]
+    for step in asked:
+        batch = steps[step]
+        assert plain(batch) == plain(data[order[2 * step : 2 * step + 2]])
+        batch["x"][:] = 0
+
+
 def test_the_order_depends_on_length_seed_and_epoch_alone(rows, tmp_path):
     other = write(tmp_path, "gzip", output={"path": tmp_path / "out"})
     first, second = beam_jobs.open(rows), beam_jobs.open(other)

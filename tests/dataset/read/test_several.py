@@ -53,6 +53,8 @@ def test_a_key_has_one_series_id_throughout(days):
     shops = [(SHOPS[first // 100][first % 100 // 4],) for first in batch["example_id"][:, 0]]
     assert data.series_keys(batch["series_id"]) == shops
     assert sorted(set(batch["series_id"])) == [0, 1, 2, 3]
+    ones = list(map(plain, data.batches(1, shuffle=0, mix_shards=2)))
+    assert ones == [plain({name: each[[n]] for name, each in batch.items()}) for n in range(12)]
     with pytest.raises(JobError, match="no series_id 4"):
         data.series_keys([4])
 
