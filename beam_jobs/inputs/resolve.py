@@ -1,14 +1,13 @@
 """Settles what the job leaves to the data: shapes, packed types, and numbers or times."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs import limits
-from beam_jobs.config.feature import Span
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import SEARCH_ROWS, Raw, is_list, is_text
@@ -201,30 +200,3 @@ def _stack_mismatch(column: Column, values: int) -> JobError:
         f"{column.setting}: shape {list(column.shape or ())} holds {column.size} values, but its "
         f"{len(column.source_names)} columns have {values}."
     )
-
-
-def resolve_without_sample(columns: Sequence[Column]) -> tuple[Column, ...]:
-    """For rows that cannot be looked at beforehand. Each table settles its own "order"."""
-    return tuple(map(_resolve_blindly, columns))
-
-
-def _resolve_blindly(column: Column) -> Column:
-    if isinstance(column.sources, Span):
-        raise JobError(
-            f"{column.setting}: rows in memory have no order of columns for `first` and `last`. "
-            "List the columns."
-        )
-    check_settings(column)
-    count = len(column.sources)
-    if column.decode and (
-        column.shape is None or column.decode == "raw" and not column.packed_dtype
-    ):
-        needed = "`shape`" if column.shape is None else "`dtype`"
-        raise JobError(
-            f"{column.setting}: `decode` needs {needed} when there is no file to sample."
-        )
-    if column.shape is None:
-        return replace(column, shape=(count,) if count > 1 else ())
-    if column.size % count and column.separator is None:
-        raise _stack_mismatch(column, count)
-    return column

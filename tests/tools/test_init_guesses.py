@@ -69,7 +69,7 @@ def test_each_guess_is_written_down(draft):
 
 TABLES = {
     "no header, one blank": ("5.5,a\n,b\n7,a\n", {"c0": [5.5, None, 7], "c1": [b"a", b"b", b"a"]}),
-    "years as names": ("land,2019,2020\nno,1,2\n", {"land": [b"no"], "2019": [1], "2020": [2]}),
+    "years as names": ("land,2019,2020\nse,1,2\n", {"land": [b"se"], "2019": [1], "2020": [2]}),
     "years as data": (
         "no,2019,1\nse,2020,2\n",
         {"c0": [b"no", b"se"], "c1": [2019, 2020], "c2": [1, 2]},

@@ -168,7 +168,7 @@ def _category(name: str, cells: pa.Array, some: list[str]) -> Guess:
         return guess.left_out(FREE_TEXT)
     guess.kind, guess.keys = "category", None if cells.null_count else cells
     is_id = is_named_as_identifier(name)
-    if distinct > MOST_DISTINCT * rows and (rows >= FEW_ROWS or is_id):
+    if is_id and is_varied or rows >= FEW_ROWS and distinct > MOST_DISTINCT * rows:
         return guess.left_out(f"an identifier, with {distinct:,} values in {rows:,} rows")
     guess.settings = {"encode": "index" if is_id or distinct > MOST_ONE_HOT else "one_hot"}
     guess.remark = f"{distinct:,} value{'s' * (distinct > 1)}: {shown(cells)}"

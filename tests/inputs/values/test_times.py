@@ -1,4 +1,5 @@
 import datetime
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -105,3 +106,60 @@ def test_counts_since_1970(read_cells):
     assert read_cells([5, -1.5, "1e18"], TIME | {"format": "ms"}).good("x") == [5000, -1500]
     with pytest.raises(JobError, match="s, ms, us or ns"):
         read_cells([5], TIME)
+
+
+def test_a_later_file_in_another_unit_is_bad(read, write):
+    later = write(f"x\n{DAY}\n{DAY // 10**6}\n0\n", "b.csv")
+    paths = [write(f"x\n{DAY // 1000}\n", "a.csv"), later]
+    result = read(paths, {"x": TIME})
+    assert result.good("x") == [DAY, 0]
+    assert "counts us since 1970" in result.reason(1) and "counts s since" in result.reason(2)
+
+
+@pytest.mark.parametrize("given", [{}, {"format": "%d-%b-%y"}])
+def test_an_open_century_needs_its_key(read_cells, given):
+    cells = ["15-Jan-65", "29-Feb-68", "14-Jan-70", "14-Jan-20"]
+    if given:
+        assert "input.first_year" in read_cells(cells, TIME | given).reason(0)
+    else:
+        with pytest.raises(JobError, match="input.first_year"):
+            read_cells(cells, TIME)
+    dates = [(1965, 1, 15), (1968, 2, 29), (1970, 1, 14), (2020, 1, 14)]
+    assert read_cells(cells, TIME | given, first_year=1950).good("x") == [micros(*d) for d in dates]
+    assert read_cells(cells, TIME | given, first_year=2000)["x"][2] == micros(2070, 1, 14)
+
+
+@pytest.mark.parametrize("given", [{}, {"format": "%Y-%m-%d %H:%M"}])
+def test_hour_24_is_the_next_midnight(read_cells, given):
+    cells = ["2020-02-13 24:00", "2020-02-14 15:04", "2020-02-13 24:01", "2020-02-13 00:24"]
+    assert read_cells(cells, TIME | given).good("x") == [DAY, MINUTE, micros(2020, 2, 13, 0, 24)]
+
+
+def test_a_time_of_day_orders_beside_a_date(read, write):
+    path = write("Date,Time,v\n13/03/2020,9:30,0\n13/03/2020,1:00:05 PM,1\n13/03/2020,x,2\n")
+    result = read(path, ["v"], sequence={"order_by": ["Date", "Time"]})
+    assert result.good("order/1") == [[34_200e6, 0], [46_805e6, 0]]
+    assert result.reason(2) == "is not a time of day"
+    with pytest.raises(JobError, match="'%H:%M'"):
+        read(path, {"Time": TIME})
+    assert read(path, {"Time": TIME | {"format": "%H:%M"}})["Time"][0] == micros(1900, 1, 1, 9, 30)
+
+
+@pytest.mark.parametrize("text", ["now", "today", "May", "12:30", "2020.5", "1 2", "x\ny"])
+def test_words_are_no_times(read_cells, text):
+    for feature in (TIME, TIME | {"format": "%Y-%m-%d"}):
+        assert list(read_cells(["2020-02-14", "2020-02-15", text], feature).bad) == [2]
+
+
+@pytest.mark.parametrize("text", SPELLINGS)
+def test_the_reported_format_reads_the_same(read_cells, text):
+    spelling = read_cells([text], TIME).source.detected["time_formats"]["x"]
+    assert read_cells([text], TIME | {"format": spelling}).good("x") == [SPELLINGS[text]]
+
+
+def test_the_formats_that_a_question_offers_work(read_cells):
+    with pytest.raises(JobError) as error:
+        read_cells(["03.04.2020 10:30"], TIME)
+    offered = re.findall(r"'(%.*?)'", str(error.value))
+    times = [read_cells(["03.04.2020 10:30"], TIME | {"format": one})["x"][0] for one in offered]
+    assert times == [micros(2020, 4, 3, 10, 30), micros(2020, 3, 4, 10, 30)]

@@ -181,3 +181,48 @@ def test_arrays_in_memory_keep_their_shape():
     assert convert(table, {"x": {"shape": [2, 3]}}).table[0].to_pylist() == [list(range(6))] * 2
     reason = convert(table, {"x": {"shape": [3, 2]}}).bad["reason"][0].as_py()
     assert reason.startswith("has 2 x 3 values, not 3 x 2")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"), [("uint16", 0, 65535), ("int32", -(2**31), 2**31 - 1)]
+)
+def test_narrow_integers(read_cells, dtype, low, high):
+    assert read_cells([low - 1, low, high, high + 1], {"dtype": dtype}).good("x") == [low, high]
+
+
+@pytest.mark.parametrize("cell", ["(0.2)", "5%", "$5", "5 kg", "0.2-"])
+def test_a_number_with_a_sign_is_not_called_missing(read_cells, cell):
+    reason = read_cells([1, cell], {}).reason(1)
+    assert "missing" not in reason and "`dtype: string`" in reason
+    assert read_cells([1, cell], {"dtype": "string"})["x"] == [b"1", cell.encode()]
+
+
+@pytest.mark.parametrize("cell", ["unknown", "#DIV/0!"])
+def test_the_advice_on_a_word_for_missing_works(read_cells, cell):
+    assert "`input.missing_values` and set `fill`" in read_cells([1, cell], {}).reason(1)
+    assert read_cells([1, cell], {"fill": "0"}, missing_values=cell).good("x") == [1, None]
+
+
+def test_lists_of_tokens_in_cells(read_cells):
+    cells = {
+        "['x', 'y']": "x|y",
+        "['y']": "y",
+        """[""it's"", 'a, b']""": "it's|a, b",
+        r"""[""\u00e9\ud83d\ude00"", ""\\""]""": "é😀|\\",
+        "['x' 'y']": "x|y",
+        "[1, 22]": "1|22",
+        "[ 1 22]": "1|22",
+        "[]": "",
+        "[CLS]|x|[SEP]": "[CLS]|x|[SEP]",
+    }
+    result = read_cells(cells, {"encode": "multi_hot", "separator": "|"})
+    assert result.good("x") == [text.encode() for text in cells.values()]
+    assert "`separator`" in read_cells(["['a,b', 'c']"], {"encode": "multi_hot"}).reason(0)
+    assert read_cells(["[deleted]", "a"], {"encode": "multi_hot"})["x"] == [b"[deleted]", b"a"]
+
+
+@pytest.mark.parametrize("cell", [" Zürich", "Zu\u0308rich"])
+def test_categories_that_only_look_alike_draw_a_warning(read_cells, cell):
+    (warning,) = read_cells(["Zürich", cell], {"encode": "one_hot"}).warnings
+    assert "features.x" in warning and repr(cell) in warning
+    assert not read_cells(["Zürich", "New York", " "], {"encode": "one_hot"}).warnings

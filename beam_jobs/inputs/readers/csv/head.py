@@ -62,8 +62,13 @@ def first_data_row(rows: Sequence[Row], body: Sequence[Row]) -> Row | None:
         alike = [model for model in models if agree(shape, model)]
         is_whole = any(min(width, 2) <= len(model) <= len(shape) for model in alike)
         # A title may hold a value too, as in `Exported,2020-01-31`, but not line after line.
-        is_part = "t" not in shape or (alike or not body) and [*shapes.values()].count(shape) > 1
-        if is_whole or is_part and shape.strip("t."):
+        is_labelled = re.fullmatch("t?|t.", shape) and [*shapes.values()].count(shape) < 2
+        shares = any(
+            a == b != "t" for m in models for a, b in zip(shape, m, strict=False) if a != "."
+        )
+        is_spanning = len(row.cells) >= width > 1 and (shares or alike and len(shape) > 2)
+        is_part = shape.strip("t.") and ("t" not in shape or alike or not body)
+        if is_whole or not is_labelled and (is_spanning or is_part):
             return row
     return None
 
@@ -81,7 +86,8 @@ def split_rows(text: str, delimiter: str, start: int, has_quotes: bool) -> Itera
             cells = []
             for match in field.finditer(text, start):
                 quoted, plain, after = match.groups()
-                cells.append((quoted or "").replace('""', '"') + plain)
+                empty = " " * (quoted == "")  # to tell it from the gap between two spaces
+                cells.append((quoted or "").replace('""', '"') + plain or empty)
                 stop = match.end()
                 if after != delimiter:
                     break
