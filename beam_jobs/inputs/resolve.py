@@ -26,7 +26,7 @@ class Resolver:
         self.warnings: list[str] = []
 
     def resolve(self, column: Column) -> Column:
-        check_settings(column)
+        _check_settings(column)
         if column.decode or column.max_length:
             values = self._scan(column.source_names[0])
             return (packed if column.decode else bounded).settle(column, values)
@@ -159,7 +159,7 @@ class Resolver:
             raise JobError(
                 f"{column.setting}: {name!r} holds numbers such as {text[0].as_py()}, whose unit "
                 "is not evident. Set `format` to s, ms, us or ns if they count from 1970, or to "
-                "their spelling, such as '%Y'."
+                "their spelling, such as '%Y'. A spreadsheet's day numbers must be saved as dates."
             )
         self.time_formats[name] = f"{unit} since 1970"
         if unit != "us":
@@ -180,7 +180,7 @@ def _check_years(column: Column, name: str, seen: times.Survey) -> None:
         raise JobError(f"{column.setting}: {seen.open_year!r} in {name!r} {times.OPEN_CENTURY}.")
 
 
-def check_settings(column: Column) -> None:
+def _check_settings(column: Column) -> None:
     if column.size > limits.OUTPUT_RECORD_BYTES:
         raise JobError(
             f"{column.setting}: one row of shape {list(column.shape or ())} has {column.size:,} "

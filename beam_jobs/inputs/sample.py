@@ -37,10 +37,9 @@ def sample_input(
 ) -> Sample:
     """Up to `rows` rows, fewer if they are large or if a later file has other types.
 
-    A header is known by `names`; with `trim`, they are the arrays to read.
+    A header is known by `names`.
     """
-    wanted = dict.fromkeys(names, "exact") if input.trim else None
-    request = Request(input, wanted, SAMPLE_BYTES, hints=tuple(names))
+    request = Request(input, batch_bytes=SAMPLE_BYTES, hints=tuple(names))
     first, _ = first_rows(request, files)
     tables: list[pa.Table] = []
     numbers: list[int] = []

@@ -26,8 +26,8 @@ _SPACES = "' \u00a0\u202f\u2009\u2019"
 _USUAL_MISSING = ("NA", "N/A", "null", "NULL", "None", "")
 _WORD = "is not a number; if it means missing, list it in `input.missing_values` and set `fill`"
 _WITH_UNIT = (
-    "is not a plain number; write it without a unit, % or brackets, and with any minus in front, "
-    "or read it as text with `dtype: string`"
+    "is not a plain number; write it in the digits 0-9 with any minus in front, and without a "
+    "unit, % or brackets; or read it as text with `dtype: string`"
 )
 _TRUE = ("true", "t", "yes", "y", "on")
 _FALSE = ("false", "f", "no", "n", "off")

@@ -1,11 +1,9 @@
 """From data to a job that runs as it is."""
 
 import contextlib
-import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,6 @@ from beam_jobs.config.input import Input
 from beam_jobs.config.rows import TEXT
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile, Sample
-from beam_jobs.inputs.raw import Request
 from beam_jobs.inputs.readers.arrays import ArrayReader
 from beam_jobs.inputs.readers.hdf5 import episode_groups
 from beam_jobs.inputs.readers.registry import reader_of
@@ -33,7 +30,6 @@ _SAMPLE_ROWS = 100_000
 _SPARSE_SAMPLE_ROWS = 1_000_000
 _SAMPLE_IMAGES = 1000
 _DIALECT_FILES = 20
-_OTHER_ARRAYS = 20
 
 
 def init(data: Any) -> dict[str, Any]:
@@ -115,29 +111,15 @@ def _are_episodes(sample: Sample, files: Sequence[InputFile]) -> bool:
 
 def _with_episodes(keys: InputKeys, files: Sequence[InputFile], sample: Sample) -> Sample:
     """Of arrays: finds groups that are episodes, and arrays with a step more or less than most."""
-    names, others = sample.table.column_names, sample.detected.get("other_arrays", ())
-    if (
-        "groups" in sample.reader.keys
-        and "groups" not in keys.values
-        and (pattern := episode_groups([*names, *others]))
-    ):
+    names = [*sample.table.column_names, *sample.detected.get("other_arrays", ())]
+    if "groups" in sample.reader.keys and (pattern := episode_groups(names)):
         keys.set("groups", pattern, "each is a series")
-        return _with_episodes(keys, files, _sample(keys.options, files, ()))
-
-    def rows(wanted: Sequence[str]) -> float:
-        try:
-            return sample.reader.estimate_rows(
-                Request(keys.options, dict.fromkeys(wanted, "exact")), files[0]
-            )
-        except DataError:  # it holds no plain values
-            return math.inf
-
-    usual = rows(names) if others else 0
-    slack = usual / 4 if sample.has_own_series else 1  # a step for each group
-    if near := [name for name in others[:_OTHER_ARRAYS] if abs(rows([name]) - usual) <= slack]:
-        keys.set("trim", True, "the arrays differ by a step")
-        longer = _sample(keys.options, files, [*names, *near])
-        return replace(longer, detected={"other_arrays": [n for n in others if n not in near]})
+        sample = _sample(keys.options, files, ())
+    if sample.detected.get("other_arrays"):
+        trimmed = _sample(keys.options.model_copy(update={"trim": True}), files, ())
+        if trimmed.table.num_columns > sample.table.num_columns:
+            keys.set("trim", True, "the arrays differ by a step")
+            return trimmed
     return sample
 
 

@@ -13,7 +13,7 @@ from beam_jobs import limits
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.raw import Fault, Raw, Request, Spelling, locate, whole
 from beam_jobs.inputs.readers.csv.dialect import Dialect
-from beam_jobs.inputs.readers.csv.head import agree, kinds
+from beam_jobs.inputs.readers.csv.head import agree, kinds, share_values
 from beam_jobs.inputs.readers.csv.quotes import Quotes
 from beam_jobs.inputs.readers.lines import Chunk, too_long
 from beam_jobs.inputs.values.cells import mask
@@ -132,7 +132,8 @@ def _check_quotes(file: Layout, data: bytes, lines_before: int, places: list[int
     if (position := quotes.unclosed(garbled)) is not None:
         cause = 'The file is cut, or a quote in the text is not doubled ("", never \\")'
         raise refuse(position, f"and is not closed at the field's end. {cause}. {_PLAIN_QUOTES}")
-    if dialect.quoting is None and len(dialect.names) > 1:
+    is_trusted = dialect.quoting or (dialect.header or "").startswith('"')
+    if not is_trusted and len(dialect.names) > 1:
         for start, stop in quotes.rows_of_full_lines(len(dialect.names))[:_MERGERS_CHECKED]:
             if _are_rows(data[start:stop].decode(errors="replace"), dialect):
                 advice = f"{_PLAIN_QUOTES}; if those lines are one value, `true`"
@@ -147,10 +148,15 @@ def _check_quotes(file: Layout, data: bytes, lines_before: int, places: list[int
 
 
 def _are_rows(text: str, dialect: Dialect) -> bool:
+    mark = re.escape(dialect.delimiter)
+    if re.search(rf'(?m)(^|{mark})"[^"\n]*{mark}[^"\n]*"({mark}|\r?$)', text):
+        return False  # its writer does quote, or that delimiter would be a field's end
     lines = text.replace('"', "").split("\n")
     first, *others = (kinds(line.split(dialect.delimiter)) for line in lines)
     is_prose = dialect.delimiter + " " in text and not dialect.is_padded and "n" not in first
-    return not is_prose and all(agree(first, other) for other in others)
+    return not is_prose and all(
+        agree(first, other) or share_values(first, other) for other in others
+    )
 
 
 def _parse_rows(data: bytes | np.ndarray, dialect: Dialect, places: list[int]) -> pa.Table:

@@ -122,7 +122,7 @@ def _find_header(
     rows = head.rows[mark]
     if not (row := first_data_row(rows[:place], rows[place + 1 :])):
         return mark, place
-    if rank[0] < len(names) or first_data_row([rows[place]], rows[:place]):
+    if rank[0] < len(names) or len(names) == 1 and first_data_row([rows[place]], rows[:place]):
         return None  # a row of data that happens to hold the names
     line = head.line_at(rows[place].start)
     raise DataError(

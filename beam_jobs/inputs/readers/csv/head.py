@@ -52,25 +52,32 @@ def agree(first: str, second: str) -> bool:
     return all(a == b or "." in (a, b) for a, b in zip(first, second, strict=False))
 
 
+def share_values(first: str, second: str) -> bool:
+    return any(a == b and a in "nd" for a, b in zip(first, second, strict=False))
+
+
 def first_data_row(rows: Sequence[Row], body: Sequence[Row]) -> Row | None:
     """The first of `rows` that is shaped like a row of `body`, or like part of one."""
-    shapes = {row.start: kinds(row.cells) for row in rows if not row.is_comment}
+    shapes = [kinds(row.cells) * (not row.is_comment) for row in rows]
     width = usual_width(body) if shapes else 0
-    models = {kinds(row.cells) for row in body if len(row.cells) == width}
-    for row in rows:
-        shape = shapes.get(row.start, "")
+    models = {kinds(row.cells) for row in body if len(row.cells) == width} if shapes else ()
+    for row, shape in zip(rows, shapes, strict=True):
         alike = [model for model in models if agree(shape, model)]
-        is_whole = any(min(width, 2) <= len(model) <= len(shape) for model in alike)
-        # A title may hold a value too, as in `Exported,2020-01-31`, but not line after line.
-        is_labelled = re.fullmatch("t?|t.", shape) and [*shapes.values()].count(shape) < 2
-        shares = any(
-            a == b != "t" for m in models for a, b in zip(shape, m, strict=False) if a != "."
-        )
-        is_spanning = len(row.cells) >= width > 1 and (shares or alike and len(shape) > 2)
-        is_part = shape.strip("t.") and ("t" not in shape or alike or not body)
-        if is_whole or not is_labelled and (is_spanning or is_part):
+        if not shape.strip("t."):
+            is_sentence = _is_spaced(row) and not all(map(_is_spaced, body))
+            is_data = not is_sentence and any(min(width, 2) <= len(m) <= len(shape) for m in alike)
+        elif re.fullmatch("t.", shape) and shapes.count(shape) == 1:  # such as Exported,2020-01-31
+            is_data = any(model == shape or len(model) == width == 2 for model in alike)
+        else:
+            is_wide = len(row.cells) >= width and any(share_values(shape, m) for m in models)
+            is_data = bool(alike) or is_wide or "t" not in shape or not body
+        if is_data:
             return row
     return None
+
+
+def _is_spaced(row: Row) -> bool:
+    return len(row.cells) > 1 and all(cell.startswith(" ") for cell in row.cells[1:])
 
 
 def split_rows(text: str, delimiter: str, start: int, has_quotes: bool) -> Iterator[Row]:
