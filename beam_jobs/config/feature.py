@@ -202,6 +202,8 @@ class Feature(Section):
             yield "`flag_missing` needs `fill`: what is stored for a missing number"
         if self.max_length and (self.decode or (self.encode and self.shape is not None)):
             yield f"`max_length` does not go with `{'decode' if self.decode else 'shape'}`"
+        if self.max_length and self.fill == "previous":
+            yield "`max_length` does not go with `fill: previous`, as lists differ in length"
         encoding = self.encoding
         if encoding.slots and (width := math.prod(encoding.natural_shape)) > limits.ONE_HOT_WIDTH:
             yield f"its one-hot is {width:,} wide; the limit is {limits.ONE_HOT_WIDTH:,}"

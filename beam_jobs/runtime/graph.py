@@ -42,7 +42,7 @@ class Graph:
     def apply(self, run: Run, table: pa.Table) -> dict[str, np.ndarray]:
         """What is stored for these rows, but for the features that are merely copied."""
         # Our own features are independent of each other, so each may have rows of its own: none
-        # if it is copied, and for a vocabulary only the distinct values.
+        # if it is copied, and for text what `condense` leaves.
         is_own = not run.user_function
         inputs: dict[str, tf.Tensor] = {}
         rows: dict[str, np.ndarray] = {}
@@ -50,8 +50,8 @@ class Graph:
             first = group[0]
             if is_own and first.is_copied:
                 inputs[first.name] = tf.zeros([len(group), 0, *first.raw_shape], first.raw_dtype)
-            elif is_own and first.has_vocabulary and not first.raw_shape:
-                inputs[first.name], places = _distinct_text(table, group)
+            elif is_own and self._is_stacked and first.encodes_text and not first.raw_shape:
+                inputs[first.name], places = _condensed_text(table, group)
                 rows |= places
             else:
                 inputs |= _raw_tensors(table, group)
@@ -67,7 +67,7 @@ class Graph:
         if not self._is_stacked:
             results = self._model.transform_fn({name: each[0] for name, each in inputs.items()})
             return {name: np.asarray(each) for name, each in results.items()}
-        outputs = {n: np.asarray(each) for n, each in self._model.stacked_fn(inputs, keys).items()}
+        outputs = {n: np.asarray(each) for n, each in self._model.trusting_fn(inputs, keys).items()}
         for group in self._groups:
             for names in zip(*(spec.outputs for spec in group), strict=True):
                 outputs.update(zip(names, outputs[names[0]], strict=True))
@@ -80,31 +80,22 @@ def _text(text: pa.Array) -> tf.Tensor:
     return tf.raw_ops.Substr(input=data.tobytes(), pos=bounds[:-1], len=np.diff(bounds))
 
 
-def _stacked_text(arrays: Sequence[pa.Array], shape: tuple[int, ...]) -> tf.Tensor:
-    text = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
-    return tf.reshape(_text(text), [len(arrays), -1, *shape])
-
-
-def _distinct_text(
+def _condensed_text(
     table: pa.Table, group: Sequence[FeatureSpec]
 ) -> tuple[tf.Tensor, dict[str, np.ndarray]]:
-    """Each feature's distinct values, padded to one length, and each row's place among them."""
-    encoded = [
-        blocks.column(table, feature_column(s.name)).dictionary_encode("encode") for s in group
-    ]
-    length = max(len(each.dictionary) for each in encoded)
+    """The features' values, padded to one length, and each row's place in the results."""
+    condensed = [spec.condense(blocks.column(table, feature_column(spec.name))) for spec in group]
+    length = max(len(text) for text, _ in condensed)
     padded = [
-        pa.concat_arrays(
-            [each.dictionary, pa.nulls(length - len(each.dictionary), pa.large_binary())]
-        )
-        for each in encoded
+        part for text, _ in condensed for part in (text, pa.nulls(length - len(text), text.type))
     ]
     places = {
-        name: each.indices.to_numpy()
-        for spec, each in zip(group, encoded, strict=True)
+        name: rows
+        for spec, (_, rows) in zip(group, condensed, strict=True)
         for name in spec.outputs
+        if rows is not None
     }
-    return _stacked_text(padded, ()), places
+    return tf.reshape(_text(pa.concat_arrays(padded)), [len(group), -1]), places
 
 
 def _raw_tensors(table: pa.Table, group: Sequence[FeatureSpec]) -> dict[str, tf.Tensor]:
@@ -114,8 +105,8 @@ def _raw_tensors(table: pa.Table, group: Sequence[FeatureSpec]) -> dict[str, tf.
     if first.max_length:
         tensors[length_name(first.name)] = tf.constant(features.lengths(table, first)[None])
     if first.raw_dtype == "string":
-        text = [blocks.elements(table, name) for name in columns]
-        return tensors | {first.name: _stacked_text(text, first.raw_shape)}
+        text = pa.concat_arrays([blocks.elements(table, name) for name in columns])
+        return tensors | {first.name: tf.reshape(_text(text), shape)}
     values, missing = zip(*(blocks.numbers(table, name) for name in columns), strict=True)
     if first.takes_flag:
         none = np.zeros(values[0].shape, bool)

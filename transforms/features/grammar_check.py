@@ -26,6 +26,13 @@ def find_bad(grammar: Grammar, text: pa.Array) -> np.ndarray:
     return bad
 
 
+def before_stop(grammar: Grammar, text: pa.Array) -> pa.Array:
+    if grammar.stop is None:
+        return text
+    parts = pc.split_pattern(text.fill_null(b""), grammar.stop.encode(), max_splits=1)
+    return pc.list_element(parts, 0)
+
+
 def _find_in_slices(grammar: Grammar, text: pa.Array) -> np.ndarray:
     step = max(1, len(text) * _SLICE_BYTES // max(text.nbytes, 1))
     parts = [_find_bad(grammar, text[start : start + step]) for start in range(0, len(text), step)]
@@ -62,10 +69,7 @@ def _board_pattern(grammar: Grammar) -> str | None:
 
 
 def _find_bad(grammar: Grammar, text: pa.Array) -> np.ndarray:
-    if grammar.stop is not None:
-        parts = pc.split_pattern(text.fill_null(b""), grammar.stop.encode(), max_splits=1)
-        text = pc.list_element(parts, 0)
-    codes, offsets = flat_bytes(text)
+    codes, offsets = flat_bytes(before_stop(grammar, text))
     if not grammar.is_ascii:
         codes, offsets = _code_points(codes, offsets)
     too_wide = grammar.positions + 1

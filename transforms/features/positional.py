@@ -25,10 +25,13 @@ _STRINGS_SHOWN = 3
 _BYTES_SHOWN = 300
 
 
-def encode(text: tf.Tensor, grammar: Grammar, name: str = "text") -> tf.Tensor:
-    """`[batch]` strings to `[batch, positions]` channels; `depth` where nothing stands.
+def encode(
+    text: tf.Tensor, grammar: Grammar, name: str = "text", is_trusted: bool = False
+) -> tf.Tensor:
+    """`[batch]` strings to `[batch, positions]` int32 channels; `depth` where nothing stands.
 
-    A string that breaks the grammar raises an error that shows it.
+    A string that breaks the grammar raises an error that shows it. Trusted strings are not
+    checked, and one of them may hold many boards, joined by the row separator.
     """
     codes, ends = _characters(text, grammar)
     traits = tf.gather_nd(_traits(grammar), codes[:, None])
@@ -43,19 +46,22 @@ def encode(text: tf.Tensor, grammar: Grammar, name: str = "text") -> tf.Tensor:
     whole = tf.fill(tf.shape(missing_ends)[:1], tf.constant(grammar.positions, widths.dtype))
     widths = tf.tensor_scatter_nd_update(widths, missing_ends, whole)
     reached = _running_sum(widths, grammar)
-    rests = grammar.positions - _steps(tf.gather(reached, ends))
-    is_bad = _has_fault(traits, reached, ends, grammar.row_width)
+    spans = _steps(tf.gather(reached, ends))
+    checks = []
+    if not is_trusted:
+        is_bad = _has_fault(traits, reached, ends, grammar.row_width)
+        is_bad |= spans != grammar.positions if grammar.row_width else spans > grammar.positions
+        checks.append(_refuse(text, is_bad & ~is_missing, grammar, name))
     if grammar.row_width is None:
-        is_bad |= rests < 0
+        rests = grammar.positions - spans
         reached = _running_sum(tf.tensor_scatter_nd_add(widths, ends[:, None], rests), grammar)
-    else:
-        is_bad |= rests != 0
 
-    with tf.control_dependencies([_refuse(text, is_bad & ~is_missing, grammar, name)]):
+    with tf.control_dependencies(checks):
+        size = tf.reduce_sum(reached[-1:])
         cells = reached - 1  # a letter stands just before what it has reached
     changes = tf.bitwise.right_shift(traits, _CHANGE_SHIFT)
-    board = tf.math.unsorted_segment_sum(changes, cells, tf.size(text) * grammar.positions)
-    return tf.reshape(tf.cast(board + grammar.depth, tf.int64), [-1, grammar.positions])
+    board = tf.math.unsorted_segment_sum(changes, cells, size)
+    return tf.reshape(board + grammar.depth, [-1, grammar.positions])
 
 
 def _characters(text: tf.Tensor, grammar: Grammar) -> tuple[tf.Tensor, tf.Tensor]:

@@ -55,12 +55,12 @@ class Transform:
         self.specs, self.groups = specs, group_alike(specs)
         self._tables, self._extra = tables, extra
 
-    def trace_stacked(self) -> Any:
+    def trace_stacked(self, is_trusted: bool) -> Any:
         """For the writer and the serving model: the inputs of each group, and the series keys."""
 
         def stacked_fn(inputs: Tensors, keys: Sequence[tf.Tensor]) -> Tensors:
             extra = self._extra(unstack(inputs, self.groups, "inputs")) if self._extra else {}
-            return {**extra, **self._apply(inputs, keys, self.groups)}
+            return {**extra, **self._apply(inputs, keys, self.groups, is_trusted)}
 
         inputs = {
             name: tf.TensorSpec([len(group), None, *form.shape], form.dtype)
@@ -94,9 +94,11 @@ class Transform:
         }
         return tf.function(transform_fn, autograph=False).get_concrete_function(signature)
 
-    def _apply(self, inputs: Tensors, keys: Sequence[tf.Tensor], groups: Groups) -> Tensors:
+    def _apply(
+        self, inputs: Tensors, keys: Sequence[tf.Tensor], groups: Groups, is_trusted: bool = False
+    ) -> Tensors:
         series = self._tables.find_series(keys) if keys else None
-        stacks = (Stack(group, self._tables, series) for group in groups)
+        stacks = (Stack(group, self._tables, series, is_trusted) for group in groups)
         return dict(result for each in stacks for result in _transform(inputs, each))
 
 

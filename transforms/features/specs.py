@@ -185,6 +185,10 @@ class FeatureSpec:
         learned: dict[str, Any] = dict.fromkeys(("vocabulary", "moments", "series_moments"))
         return dataclasses.replace(self, name="", **learned), self.slots, self.index_depth
 
+    def condense(self, text: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
+        """Less for the writer's graph to do, and each row's place in its result if that differs."""
+        return text, None
+
     def parameters(self, moments: Moments) -> tuple[np.ndarray, ...]:
         """What the graph needs of the moments."""
         return ()

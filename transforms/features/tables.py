@@ -119,6 +119,7 @@ class Stack:
     specs: Specs
     tables: Tables
     series: tf.Tensor | None  # each row's place among the series
+    is_trusted: bool  # whether the values have been checked, as they are when a job reads them
 
     def look_up(self, text: tf.Tensor, owners: tf.Tensor | None = None) -> tf.Tensor:
         """Each value's slot: negative if it is unknown, and past any slot if it is missing.

@@ -120,9 +120,6 @@ class Decoder:
             else loaded
         )
 
-    def slots(self, loaded: np.ndarray) -> list[list[int]]:  # SHIM
-        return getattr(self.spec, "set_slots", lambda v: [np.flatnonzero(v).tolist()])(loaded)
-
 
 class Decoders(Mapping[str, Decoder]):
     """By the name of each feature and target of a dataset."""
@@ -165,9 +162,6 @@ class Decoders(Mapping[str, Decoder]):
     def calendar(self, name: str, microseconds: np.ndarray) -> np.ndarray | None:
         """A calendar feature as it is loaded at these times; None for any other."""
         return self._find(name).spec.of_times(np.asarray(microseconds))
-
-
-read_decoders = Decoders  # SHIM
 
 
 def time_text(microseconds: float) -> str:

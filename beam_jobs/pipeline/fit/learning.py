@@ -92,7 +92,3 @@ def foresee(run: Run, train: pa.Table, is_whole: bool) -> list[FeatureSpec]:
             check_moments(spec.name, across_places(measure(train, spec), spec))
         fitted.append(spec)
     return fitted
-
-
-def tokens_of(table: pa.Table, spec: FeatureSpec) -> pa.Array:  # SHIM
-    return spec.tokens_of(features.real_values(table, spec))

@@ -53,7 +53,10 @@ def save_transform(
     transform = Transform(specs, tables, extra if user else None)
     model = tf.Module()
     model.resources = [*tables.resources, *([user.model] if user else [])]
-    model.transform_fn, model.stacked_fn = transform.trace_by_name(), transform.trace_stacked()
+    model.transform_fn = transform.trace_by_name()
+    model.stacked_fn = model.trusting_fn = transform.trace_stacked(is_trusted=False)
+    if any(spec.grammar for spec in specs):  # the writer's strings were checked as they were read
+        model.trusting_fn = transform.trace_stacked(is_trusted=True)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(model, os.path.join(folder, SAVED_MODEL), {}, options)
     names = [[spec.name for spec in group] for group in transform.groups]

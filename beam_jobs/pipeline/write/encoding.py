@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks
-from beam_jobs.blocks.features import find_missing as find_missing_values
+from beam_jobs.blocks.features import find_missing
 from beam_jobs.dataset.manifest import Feature
 from beam_jobs.errors import JobError
 from beam_jobs.inputs import feature_column
@@ -47,7 +47,7 @@ def encode(
     values = copied | (_transform(run, archive, table, computed) if computed else {})
     for spec in run.specs:
         if spec.flag_missing and spec.fill == "previous":  # the graph saw the filled values
-            values[flag_name(spec.name)] = find_missing_values(table, spec)
+            values[flag_name(spec.name)] = find_missing(table, spec)
     return {name: Encoded(each, features[name]) for name, each in values.items()}
 
 
@@ -87,15 +87,3 @@ def _dtype(feature: Feature) -> np.dtype:
     if feature.stored.depth is not None:
         return np.min_scalar_type(feature.stored.depth)
     return np.dtype(object if feature.dtype == "string" else feature.dtype)
-
-
-def find_missing(table: pa.Table, spec: FeatureSpec) -> np.ndarray | None:  # SHIM
-    found = find_missing_values(table, spec)
-    return None if found is None else found.any(axis=1)
-
-
-def find_unknown(
-    run: Run, table: pa.Table, spec: FeatureSpec, encoded: Encoded, archive: str
-) -> np.ndarray:  # SHIM
-    text = blocks.elements(table, feature_column(spec.name))
-    return load_graph(run, archive).specs[spec.name].find_unknown(text, np.asarray(encoded.values))

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from transforms.features.grammar import Grammar
+from transforms.features.grammar_check import before_stop
 from transforms.features.specs import OneHotSpec, Tensor
 
 if TYPE_CHECKING:
@@ -75,10 +78,18 @@ class Positional(OneHotSpec):
     def likeness(self) -> object:
         return self.name  # which the error for a bad string gives
 
+    def condense(self, text: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
+        """All boards as one string: a tensor of many would add half to the cost of encoding."""
+        separator = self.grammar.row_separator
+        if separator is None or text.null_count or self.flag_missing:
+            return text, None
+        boards = pa.LargeListArray.from_arrays([0, len(text)], before_stop(self.grammar, text))
+        return pc.binary_join(boards, pa.scalar(separator.encode(), text.type)), None
+
     def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
         from transforms.features import positional
 
-        return self.store(positional.encode(values[0], self.grammar, self.name))
+        return self.store(positional.encode(values[0], self.grammar, self.name, stack.is_trusted))
 
     def invert(self, loaded: np.ndarray, series: np.ndarray | None = None) -> np.ndarray:
         """A position may be empty, so its strongest channel counts only above a half."""

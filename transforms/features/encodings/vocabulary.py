@@ -55,6 +55,10 @@ class _Vocabulary(FeatureSpec):
         is_present = text.is_valid().to_numpy(zero_copy_only=False)
         return (is_present & ~is_known).reshape(len(stored), -1).any(axis=1)
 
+    def condense(self, text: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
+        distinct = text.dictionary_encode("encode")
+        return distinct.dictionary, distinct.indices.to_numpy()
+
     def look_up(self, text: Tensor, stack: "Stack", owners: Tensor | None = None) -> Tensor:
         """Each value's slot. Without buckets an unknown value is, like a missing one, the depth."""
         import tensorflow as tf
