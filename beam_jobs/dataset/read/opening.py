@@ -27,11 +27,11 @@ _ITERATED_TOGETHER = 64
 def open(
     path: Paths,
     split: str = "train",
-    *,
     features: Iterable[str] | None = None,
     batch_major: bool = False,
     cache: Path | None = None,
     cache_gb: float = 50,
+    *,
     context: int | None = None,
     horizon: int | None = None,
     shift: int | None = None,
