@@ -18,13 +18,7 @@ from beam_jobs.inputs.columns import (
     requested_columns,
 )
 from beam_jobs.inputs.files import InputFile, find_files, group_files
-from beam_jobs.inputs.memory import (
-    COLLECTION,
-    IN_MEMORY,
-    is_data,
-    is_unordered,
-    spilled,
-)
+from beam_jobs.inputs.memory import COLLECTION, IN_MEMORY, is_data, is_unordered, spilled
 from beam_jobs.inputs.named_images import stamp_images
 from beam_jobs.inputs.readers.objects import rows_to_table
 from beam_jobs.inputs.sample import Sample, sample_input
@@ -48,10 +42,10 @@ __all__ = [
     "feature_column",
     "find_files",
     "group_files",
-    "length_column",
-    "names_images",
     "is_data",
     "is_unordered",
+    "length_column",
+    "names_images",
     "open_source",
     "plan_tasks",
     "read_task",

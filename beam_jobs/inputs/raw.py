@@ -51,6 +51,10 @@ class Request:
     decimal: str | None = None
     sequences: bool | None = None  # whether TFRecords are SequenceExamples
 
+    def needs_values(self, name: str) -> bool:
+        """While a job looks for its columns, it needs only the names of the others."""
+        return bool(self.wanted) or not self.hints or name in self.hints
+
 
 @dataclass(frozen=True)
 class Part:

@@ -79,7 +79,9 @@ class ArrayReader(Reader):
                 step = max(request.batch_bytes // sum(a.row_bytes for a in arrays.values()), 1)
                 for start in range(0, length, step):
                     stop = min(start + step, length)
-                    columns = {name: to_arrow(a.read(start, stop)) for name, a in arrays.items()}
+                    columns = dict.fromkeys(arrays, pa.nulls(stop - start))
+                    for name in filter(request.needs_values, arrays):
+                        columns[name] = to_arrow(arrays[name].read(start, stop))
                     if request.options.groups:
                         columns[STEP_START] = pa.array(np.arange(start, stop) == 0)
                     yield Raw(stop - start, columns, spelling, {}, detected)

@@ -54,9 +54,7 @@ class Parquet(Reader):
             expected = sum(file.metadata.row_group(number).num_rows for number in groups)
             if not expected:
                 return
-            used = set(chosen.values())
-            if request.hints and not request.wanted:  # of the others, only the names are sought
-                used &= set(request.hints)
+            used = set(filter(request.needs_values, chosen.values()))
             leaves = [leaf for leaf, name in enumerate(stored) if name in used] or [0]
             if _has_far_dates(file, path, groups, leaves):
                 file = stack.enter_context(_open(path, "us"))

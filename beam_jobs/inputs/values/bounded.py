@@ -80,8 +80,8 @@ def cut(column: Column, raw: Raw, findings: Findings) -> Raw:
         offsets < counts[:, None], (np.cumsum(counts) - counts)[:, None] + offsets, len(values)
     )
     padded = _with_padding(values).take(places.reshape(-1))
-    for size in reversed(column.shape or ()):
-        padded = pa.FixedSizeListArray.from_arrays(padded, size)
+    for axis in reversed(column.shape or ()):
+        padded = pa.FixedSizeListArray.from_arrays(padded, axis)
     return replace(raw, columns={name: padded})
 
 

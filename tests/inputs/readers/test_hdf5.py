@@ -100,6 +100,15 @@ def test_values_that_were_never_written(read, hdf5):
         read(path, ["y"])
 
 
+def test_an_array_that_the_job_does_not_use_is_not_read(read, hdf5):
+    with h5py.File(path := hdf5({"x": [1]}), "a") as file:
+        broken = file.create_dataset("y", (1,), "i8", compression="gzip")
+        broken.id.write_direct_chunk((0,), b"no gzip")
+    assert read(path, ["x"])["x"] == [1]
+    with pytest.raises(DataError, match="damaged"):
+        read(path, ["y"])
+
+
 def test_text_lists_and_images_of_varying_length(read, hdf5):
     png = io.BytesIO()
     Image.new("L", (2, 1), 5).save(png, "PNG")

@@ -62,6 +62,12 @@ def test_plain_compressed_and_empty_files_in_one_glob(read, records, write, tmp_
     assert (result["x"], result.files) == ([0, 1, 0, 1, 2, 0], [1, 1, 2, 2, 2, 4])
 
 
+@pytest.mark.parametrize("level", [1, 3, 6, 9])
+def test_zlib_of_any_level(read, records, write, level):
+    path = write(zlib.compress(records(numbered(2)).read_bytes(), level), "part-0")
+    assert read(path, ["x"])["x"] == [0, 1]
+
+
 def test_a_length_that_looks_like_gzip(read, records):
     size = 0x088B1F
     record = next(
