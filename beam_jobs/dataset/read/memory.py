@@ -17,6 +17,7 @@ import numpy as np
 
 from beam_jobs import limits
 from beam_jobs.dataset.manifest import Shard
+from beam_jobs.dataset.read.cache import Cache
 from beam_jobs.dataset.read.shards import TAIL_BYTES
 from beam_jobs.errors import DataError, RunError
 
@@ -27,6 +28,8 @@ WATCHED_PER_BATCH = 16  # shards; a look at one costs as much as reading a row
 _SLACK = mmap.PAGESIZE  # parsers read whole words, and so a little past the last record
 _MAP_FIXED = 0x10
 _MOST_MAPPED = 16_384  # Linux allows a process 65,530 mappings
+_MOST_FETCHED_BYTES = 256 * limits.MIB
+_MOST_FETCHED_IN_ORDER_BYTES = 16 * limits.MIB  # what is not read again gains nothing by being kept
 _REQUESTS_AT_ONCE = 16
 
 _map = ctypes.CDLL(None, use_errno=True).mmap
@@ -36,6 +39,7 @@ _map.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c
 
 class Memory(Protocol):
     data: np.ndarray
+    share: float  # of what a process allows all memories of its kind
 
     def add(
         self, shards: np.ndarray, offsets: np.ndarray, sizes: np.ndarray
@@ -49,14 +53,14 @@ class Memory(Protocol):
 class Mapped:
     """Uncompressed files on disk, mapped side by side. No file stays open."""
 
-    def __init__(self, shards: Sequence[Shard], open_shard: OpenShard, is_cached: bool) -> None:
-        self._shards, self._open, self._is_cached = shards, open_shard, is_cached
+    def __init__(self, shards: Sequence[Shard], open_shard: OpenShard, cache: Cache | None) -> None:
+        self._shards, self._open, self._cache = shards, open_shard, cache
         pages = [-(-shard.bytes // mmap.PAGESIZE) for shard in shards]
         self._starts = np.cumsum([0, *pages]) * mmap.PAGESIZE
         reserved = mmap.mmap(-1, int(self._starts[-1]) + _SLACK, mmap.MAP_PRIVATE, mmap.PROT_READ)
         self.data = np.frombuffer(reserved, np.uint8)
         self._files: dict[int, tuple[str, tuple[int, ...] | None]] = {}
-        self._has_grown = False
+        self._has_grown, self.share = False, 0.0
 
     def add(
         self, shards: np.ndarray, offsets: np.ndarray, sizes: np.ndarray
@@ -69,7 +73,7 @@ class Mapped:
     def is_spent(self, shards: np.ndarray) -> bool:
         """A mapped file that is cut would kill the process, and an evicted one keeps its space."""
         watched = itertools.islice(dict.fromkeys(shards.tolist()), WATCHED_PER_BATCH)
-        may_have_evicted, self._has_grown = self._is_cached and self._has_grown, False
+        may_have_evicted, self._has_grown = self._cache and self._has_grown, False
         files = self._files.values() if may_have_evicted else map(self._files.get, watched)
         has_changed = any(_stamp(path) != stamp for path, stamp in filter(None, files))
         return has_changed or len(self._files) > _MOST_MAPPED
@@ -87,6 +91,9 @@ class Mapped:
                 raise RunError(f"{file.name} cannot be mapped: {os.strerror(ctypes.get_errno())}.")
             self._files[number] = (file.name, _stamp(file.fileno()))
         self._has_grown = True
+        self.share += max(
+            1 / _MOST_MAPPED, shard.bytes / self._cache.most_bytes if self._cache else 0
+        )
 
 
 def _stamp(file: str | int) -> tuple[int, ...] | None:
@@ -101,10 +108,11 @@ class Fetched:
     """Pieces of compressed or remote files, in the order in which they were asked for."""
 
     def __init__(
-        self, shards: Sequence[Shard], open_shard: OpenShard, is_gzip: bool, most_bytes: int
+        self, shards: Sequence[Shard], open_shard: OpenShard, is_gzip: bool, is_in_order: bool
     ) -> None:
         self._shards, self._open, self._is_gzip = shards, open_shard, is_gzip
-        self._most_bytes, self._used = most_bytes, 0
+        self._most_bytes = _MOST_FETCHED_IN_ORDER_BYTES if is_in_order else _MOST_FETCHED_BYTES
+        self._used, self.share = 0, 0.0
         self.data = np.zeros(_SLACK, np.uint8)
 
     def add(
@@ -123,6 +131,7 @@ class Fetched:
         for start, piece in zip(bounds.tolist(), pieces, strict=False):
             self.data.data[start : start + len(piece)] = piece
         self._used = int(bounds[-1])
+        self.share = self._used / _MOST_FETCHED_BYTES
         return bounds[:-1], bounds[1:]
 
     def is_spent(self, shards: np.ndarray) -> bool:

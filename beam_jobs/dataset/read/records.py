@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Collection
 from typing import IO, NamedTuple
 
@@ -20,8 +21,6 @@ from beam_jobs.tfrecord import HEADER_BYTES, words
 
 _READ_AHEAD_BYTES = 4 * limits.MIB
 _MOST_STRETCHES = 1 << 22
-# Of compressed or remote shards. Windows are read in order, and gain nothing by being kept.
-_KEPT_BYTES, _KEPT_BYTES_OF_WINDOWS = 256 * limits.MIB, 16 * limits.MIB
 _CHECKED_BITS = np.append(1 << np.arange(MARKS), 0).astype(np.uint16)
 
 
@@ -101,6 +100,8 @@ class Records:
 class _Reader:
     """What one process knows of the shards."""
 
+    _all = weakref.WeakValueDictionary[int, "_Reader"]()
+
     def __init__(
         self, folder: str, manifest: Manifest, shards: tuple[Shard, ...], cache: Cache | None
     ) -> None:
@@ -108,6 +109,7 @@ class _Reader:
         self._starts = np.cumsum([0, *(shard.records for shard in shards)])
         self._stretches, self.memory = Stretches(self._starts), self._new_memory()
         self.lock = threading.Lock()
+        self._all[id(self)] = self
 
     def refresh(self, shards: np.ndarray) -> Memory:
         if self.memory.is_spent(shards):
@@ -162,6 +164,17 @@ class _Reader:
         wanted = self._stretches.rows.take(rows)
         bounds = self.memory.add(wanted["shard"], wanted["offset"], wanted["size"])
         self._stretches.walk(self.memory.data, rows, *bounds)
+        self._make_room()
+
+    def _make_room(self) -> None:
+        """Of a year's datasets, those that have been read would else hold their memory for ever."""
+        readers = filter(None, (reference() for reference in self._all.valuerefs()))
+        alike = [each for each in readers if type(each.memory) is type(self.memory)]
+        if sum(each.memory.share for each in alike) > 1:
+            for other in alike:
+                if other.memory.share and other.lock.acquire(blocking=False):  # so not our own
+                    other._stretches, other.memory = Stretches(other._starts), other._new_memory()
+                    other.lock.release()
 
     def _damage(self, number: int, shard: int) -> DataError:
         return DataError(
@@ -181,9 +194,8 @@ class _Reader:
 
         is_gzip = manifest.compression == "gzip"
         if not is_gzip and (cache or storage.is_local(folder)):
-            return Mapped(self._shards, open_shard, is_cached=cache is not None)
-        most_bytes = _KEPT_BYTES_OF_WINDOWS if manifest.windows else _KEPT_BYTES
-        return Fetched(self._shards, open_shard, is_gzip, most_bytes)
+            return Mapped(self._shards, open_shard, cache)
+        return Fetched(self._shards, open_shard, is_gzip, is_in_order=manifest.windows is not None)
 
 
 def _distinct(values: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import errno
 import multiprocessing
 import os
 import sys
+import tracemalloc
 from collections import Counter
 
 import pytest
@@ -42,12 +43,23 @@ def used(folder):
 
 
 def test_without_a_cache_little_is_held_and_all_is_right(remote, uneven, monkeypatch):
-    monkeypatch.setattr("beam_jobs.dataset.read.records._KEPT_BYTES", 100_000)
+    monkeypatch.setattr("beam_jobs.dataset.read.memory._MOST_FETCHED_BYTES", 100_000)
     monkeypatch.setattr("beam_jobs.dataset.read.records._MOST_STRETCHES", 5)
     data, local = beam_jobs.open(remote), beam_jobs.open(uneven)
     assert epoch(data, mix_shards=1) == epoch(local, mix_shards=1)
     loaded = beam_jobs.load(remote, start=3990).as_numpy_iterator()
     assert list(map(plain, loaded)) == [plain(local[n]) for n in range(3990, 4000)]
+
+
+def test_readers_share_one_bound_on_memory(remote, monkeypatch):
+    monkeypatch.setattr("beam_jobs.dataset.read.memory._MOST_FETCHED_BYTES", 1_000_000)
+    readers, expected = [beam_jobs.open(remote) for _ in range(20)], epoch(beam_jobs.open(remote))
+    tracemalloc.start()
+    for data in readers:
+        data[:]
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 6_000_000 and epoch(readers[0]) == expected
 
 
 def test_a_cache_downloads_each_shard_once(remote, uneven, opened, tmp_path):
