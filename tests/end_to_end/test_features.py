@@ -64,7 +64,7 @@ FEATURES = {
     "tree": {"encode": "one_hot", "top_k": 2, "store": "dense"},
     "Tree": {"from": "tree", "encode": "index", "vocabulary": ["oak", "elm"], "oov_buckets": 5},
     "common (é)": {"from": "common", "encode": "one_hot", "min_count": 2, "oov_buckets": 0},
-    "tags": {"encode": "multi_hot", "separator": "|"},
+    "tags": {"encode": "multi_hot", "separator": "|", "store": "index"},
     "code": CODE | {"shape": [1000]},
     "image": {"decode": "image", "shape": [2, 3, 3], "scale": "unit"},
     "raw": {"decode": "raw", "dtype": "uint8", "shape": [2, 3, 3]},
@@ -80,6 +80,7 @@ def extend(inputs):
     outputs["rank"] = tft.compute_and_apply_vocabulary(inputs["common (é)"], vocab_filename="own")
     outputs["shout"] = tf.strings.upper(inputs["tree"])
     outputs["unflagged"] = ~inputs["flag"]
+    outputs["root"] = tf.sqrt(inputs["gappy"] - 5)
     return outputs
 """
 
@@ -95,16 +96,22 @@ def out(tmp_path_factory):
         "preprocessing_fn": f"{folder}/own.py:extend",
         "split": {"by": "time", "fractions": {"train": 0.75, "eval": 0.25}},
         "targets": {"next_odd": {"feature": "odd"}, "next_shout": {"feature": "shout"}},
-        "output": {"path": folder / "written", "compression": "gzip"},
+        "output": {"path": folder / "o[1]", "compression": "gzip"},
     }
     beam_jobs.run(job)
-    return (folder / "written").rename(folder / "moved")
+    return (folder / "o[1]").rename(folder / "moved")
 
 
 @pytest.fixture(scope="module")
 def rows(out):
     train, evaluation = load_all(out), load_all(out, "eval")
     return {name: np.concatenate([train[name], evaluation[name]]) for name in train}
+
+
+def same(values, expected):
+    if values.dtype.kind == "f":
+        return np.array_equal(values, expected, equal_nan=True)
+    return values.tolist() == expected.tolist()
 
 
 def slots(one_hots):
@@ -168,6 +175,49 @@ def test_the_users_function_is_analyzed_on_train(rows):
     assert rows["unflagged"].tolist() == [0, 1] * 4
 
 
+def test_an_idle_key_and_nan_from_the_users_function_get_warnings(out):
+    assert {
+        "features.tags.store has no effect with `encode: multi_hot`.",
+        "In 'train', preprocessing_fn gives NaN for 'root' in 4 rows.",
+        "In 'eval', preprocessing_fn gives NaN for 'root' in 1 rows.",
+    } <= set(beam_jobs.describe(out).warnings)
+
+
+def test_decode_undoes_each_encoding(out, rows):
+    data = beam_jobs.open(out)
+    decoded = {
+        name: data.decode(name, values).tolist()
+        for name, values in rows.items()
+        if name in (*FEATURES, "next_odd", "shout")
+    }
+    assert decoded["gappy"] == [4, 6, 8, 4, 8, 6, 10, 6]
+    assert decoded["zeroed"] == [4, 0, 8, 4, 8, 0, 10, 0]
+    assert decoded["large"] == COLUMNS["large"]
+    np.testing.assert_allclose(decoded["pair"], COLUMNS["pair"], rtol=1e-6)
+    np.testing.assert_allclose(decoded["image"], PIXELS, atol=1e-4)
+    assert decoded["note"] == [text or "" for text in COLUMNS["note"]]
+    assert decoded["odd"] == [text or "" for text in COLUMNS["odd"]]
+    assert decoded["next_odd"][:5] == COLUMNS["odd"][1:6]
+    assert decoded["tree"] == ["", "fir", "oak", "", "", "", "", ""]
+    assert decoded["Tree"] == ["elm", "", "oak", "", "", "", "", "elm"]
+    assert decoded["tags"] == ["b|a", "b", "", "", "b|c", "a", "a", "b"]
+    assert decoded["code"] == [text or "" for text in COLUMNS["code"]]
+    assert decoded["shout"][:2] == ["ELM", "FIR"]
+
+
+def test_decode_takes_a_models_outputs_of_any_leading_shape(out):
+    data = beam_jobs.open(out)
+    logits = np.array([[[-1.0, -2, -3], [-5, 0.2, 0.1]]])
+    assert data.decode("tree", logits).tolist() == [["oak", "fir"]]
+    assert data.decode("Tree", 1) == "elm" and data.decode("Tree", [-1, 99]).tolist() == ["", ""]
+    assert data.decode("gappy", 0.5) == 7
+    assert data.decode("pair", np.zeros((0, 5, 2))).shape == (0, 5, 2)
+    with pytest.raises(beam_jobs.JobError, match=r"last axes of 'tree' must be \[3\]"):
+        data.decode("tree", np.zeros((2, 4)))
+    with pytest.raises(beam_jobs.JobError, match="Did you mean 'gappy'"):
+        data.decode("gapy", 0)
+
+
 def test_targets_stop_at_the_split(rows):
     assert rows["valid"].tolist() == [True] * 5 + [False, True, False]
     assert slots(rows["next_odd"]) == [[4], [3], [0], [2], [1], [], [], []]
@@ -198,7 +248,7 @@ def test_records_parse_with_tensorflow_and_the_manifest_alone(out, rows):
             value = tf.io.decode_raw(value, stored.dtype) if is_packed else value
             if stored.depth and feature.dtype == "float32":
                 value = tf.one_hot(value, stored.depth)
-            assert np.reshape(value, feature.shape).tolist() == rows[name][number].tolist()
+            assert same(np.reshape(value, feature.shape), rows[name][number])
     assert number == 5
 
 
@@ -226,7 +276,7 @@ def test_serving_equals_load_row_for_row(serving, rows):
     served = serving.signatures["with_missing_integers"](**values, **flags)
     assert set(served) == set(rows) - {"example_id", "valid", "next_odd", "next_shout"}
     for name, tensor in served.items():
-        assert tensor.numpy().tolist() == rows[name].tolist(), name
+        assert same(tensor.numpy(), rows[name]), name
         assert tensor.dtype == tf.string or tensor.numpy().dtype == rows[name].dtype
 
     del flags["count_missing"]
@@ -259,14 +309,38 @@ def test_the_signature_def_has_the_features_own_names(out, rows):
         assert (value[:7] == rows[name][:7]).all()
 
 
-def test_the_transform_opens_with_tf_transform(out):
+@pytest.fixture(scope="module")
+def transform(out):
     import tensorflow_transform as tft
 
-    transform = tft.TFTransformOutput(str(out / beam_jobs.describe(out).transform))
+    return tft.TFTransformOutput(str(out / beam_jobs.describe(out).transform))
+
+
+def test_the_transform_opens_with_tf_transform(transform):
     assert transform.vocabulary_by_name("tree") == [b"oak", b"fir"]
     assert transform.vocabulary_by_name("own") == [b"a", b"b", b"c"]
     stored = transform.transform_raw_features({"code": tf.constant(["a1b2b"])})["code"]
     assert np.flatnonzero(tf.one_hot(stored, 100)).tolist() == [1, 202, 502]
+
+
+def test_the_transform_describes_its_inputs_and_results(transform, rows):
+    raw, stored = transform.raw_feature_spec(), transform.transformed_feature_spec()
+    assert raw.keys() == {*FEATURES, "count_missing"}
+    assert raw["pair"] == tf.io.FixedLenFeature([2], tf.float32)
+    assert raw["tree"] == tf.io.FixedLenFeature([], tf.string)
+    assert stored.keys() == rows.keys() - {"example_id", "valid", "next_odd", "next_shout"}
+    assert stored["code"] == tf.io.FixedLenFeature([10], tf.int64)
+    buckets = transform.num_buckets_for_transformed_feature
+    assert buckets("Tree") == rows["Tree"].max() + 1 == 8
+    assert buckets("odd") == 8
+    assert transform.transformed_domains()["rank"].max == 2
+
+
+def test_the_transform_takes_float64_unless_rounding_would_spoil_it(transform):
+    stored = transform.transform_raw_features({"precise": tf.constant([0.5, NAN], tf.float64)})
+    assert stored["precise"].numpy().view(np.float64).tolist() == [0.5, 0.3]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="large: .* serving model"):
+        transform.transform_raw_features({"large": tf.constant(COLUMNS["large"], tf.float64)})
 
 
 def test_the_callers_keras_is_still_keras_3(out):

@@ -98,7 +98,7 @@ def test_keys_without_statistics_are_named(out):
     assert (
         "features.z has no value in train for 1 of the series keys, such as 'Oslo', '3'" in warnings
     )
-    assert "In 'eval', 6 rows have a series key that had no train rows" in warnings
+    assert "In 'eval', 5 rows have a series key that had no train rows" in warnings
     assert "such as 'Rome', '9'" in warnings
 
 

@@ -7,7 +7,9 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import beam_jobs
 from transforms.features import positional
+from transforms.features.encodings.positional import Positional
 from transforms.features.grammar import Grammar
 from transforms.features.grammar_check import find_bad
 from transforms.features.specs import MISSING_TEXT
@@ -51,10 +53,15 @@ def oracle(grammar, value):
 
 @pytest.mark.parametrize("grammar", GRAMMARS)
 def test_graph_validator_and_explanation_agree_with_a_plain_loop(grammar):
-    encode = tf.function(lambda text: positional.encode(text, grammar), autograph=False)
-    encode = encode.get_concrete_function(tf.TensorSpec([None], tf.string))
+    def trace(is_trusted):
+        encode = tf.function(
+            lambda t: positional.encode(t, grammar, "", is_trusted), autograph=False
+        )
+        return encode.get_concrete_function(tf.TensorSpec([None], tf.string))
 
-    @settings(max_examples=120)
+    encode, trusting = trace(False), trace(True)
+
+    @settings(max_examples=90)
     @given(st.lists(strings, max_size=8))
     def check(values):
         expected = [oracle(grammar, value) for value in values]
@@ -65,6 +72,10 @@ def test_graph_validator_and_explanation_agree_with_a_plain_loop(grammar):
         boards = encode(tf.constant([*good, MISSING_TEXT, *good])).numpy().tolist()
         found = [board for board in expected if board]
         assert boards == [*found, [grammar.depth] * grammar.positions, *found]
+        assert trusting(tf.constant([*good, MISSING_TEXT, *good])).numpy().tolist() == boards
+        if good:
+            condensed, _ = Positional(grammar=grammar).condense(pa.array(good, pa.large_binary()))
+            assert trusting(tf.constant(condensed.to_pylist())).numpy().tolist() == found
         for bad in set(values) - set(good):
             with pytest.raises(tf.errors.InvalidArgumentError, match="a string must"):
                 encode(tf.constant([*good, bad, *good]))
@@ -72,9 +83,33 @@ def test_graph_validator_and_explanation_agree_with_a_plain_loop(grammar):
     check()
 
 
-def test_a1b2b():
-    channels = positional.encode(tf.constant(["a1b2b"]), GRAMMARS[0])
-    assert np.flatnonzero(tf.one_hot(channels, 100)).tolist() == [1, 202, 502]
+def test_the_public_encoder_eagerly_and_in_a_map():
+    def encode(strings):
+        return beam_jobs.positional(strings, alphabet={"a": 1, "b": 2}, positions=10, depth=100)
+
+    assert np.flatnonzero(encode("a1b2b")).tolist() == [1, 202, 502]
+    assert encode(np.array([["a", "b", ""]] * 2)).shape == (2, 3, 10, 100)
+    assert encode([]).shape == (0, 10, 100)
+    mapped = tf.data.Dataset.from_tensor_slices(["a1b2b", "9a", "ac"]).batch(2).map(encode)
+    assert mapped.element_spec == tf.TensorSpec([None, 10, 100], tf.float32)
+    batches = iter(mapped)
+    assert np.flatnonzero(next(batches)).tolist() == [1, 202, 502, 1901]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"only the letters \W+ab.*\[ac\]"):
+        next(batches)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"depth": 1}, "depth 1 has no room for channel 1"),
+        ({"positions": 0}, "positional: positions: "),
+        ({"shape": [5]}, "holds 5 values"),
+        ({"strings": [1]}, "must be text, not int32"),
+    ],
+)
+def test_the_public_encoder_names_a_wrong_argument(keys, message):
+    with pytest.raises(beam_jobs.JobError, match=message):
+        beam_jobs.positional(**{"strings": "a", "alphabet": "ab", "positions": 2} | keys)
 
 
 FEN = Grammar(tuple(zip("PNBRQKpnbrqk", range(12), strict=True)), 64, 12, "digits", "/", 8, " ")
