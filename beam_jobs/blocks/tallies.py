@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from beam_jobs.blocks import Block, Streams
-from beam_jobs.dataset.manifest import Feature, Shard
+from beam_jobs.dataset.manifest import Feature
 from beam_jobs.inputs import InputFile
 
 
@@ -67,13 +67,3 @@ class Fitted:
     sha256: str
     features: dict[str, Feature]
     warnings: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class WrittenShard:
-    split: int
-    number: int
-    shard: Shard
-    rows: int  # each counted once, however many cells hold it
-    missing: dict[str, int]
-    out_of_vocabulary: dict[str, int]

@@ -178,30 +178,3 @@ def _column(name: str, values: Any) -> np.ndarray | pa.Array | pa.ChunkedArray:
         return pa.array(values)
     except (pa.ArrowException, OverflowError, TypeError, ValueError):  # mixed types, or 2-D cells
         return objects.to_array(values.tolist() if np.ma.isMaskedArray(values) else list(values))
-
-
-def convert_table(columns: Sequence[Any], table: pa.Table) -> Any:
-    """Until WriteDataset spills its rows."""
-    from dataclasses import replace
-
-    from beam_jobs.errors import suggest
-    from beam_jobs.inputs.raw import Raw, unnest
-    from beam_jobs.inputs.resolve import Resolver
-    from beam_jobs.inputs.values.batch import Batch, Findings
-    from beam_jobs.inputs.values.convert import convert_columns
-
-    found = unnest(zip(table.column_names, map(whole, table.columns), strict=True))
-    raw = Raw(table.num_rows, found)
-    resolver = Resolver(lambda name: [raw])
-    settled = []
-    for column in columns:
-        for name in column.source_names:
-            if name not in found:
-                raise JobError(
-                    f"{column.setting}: there is no column {name!r}. {suggest(name, found)}"
-                )
-        kind = resolver.order_kind(column) if column.dtype == "order" else column.dtype
-        settled.append(replace(column, dtype=kind))
-    findings = Findings(raw.rows, {})
-    typed = convert_columns(settled, raw, findings)
-    return Batch(typed, np.zeros(raw.rows, np.int64), findings.table(), findings.distinct_warnings)
