@@ -1,0 +1,75 @@
+"""Text to tokens beside Hugging Face `datasets`, and memory on long text and on a long episode."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import beam_jobs
+from benchmarks.bench import Bench
+from benchmarks.process import Usage
+from benchmarks.results import Result, at_least, at_most, marginal, number
+from benchmarks.workloads.documents import documents, episode, fetch_tokenizer
+from benchmarks.workloads.workload import Workload
+
+
+def tokens(bench: Bench) -> Iterator[Result]:
+    tokenizer = fetch_tokenizer(bench.data)
+    megabytes = bench.sizes.documents_mb
+    small, large = documents(megabytes // 10), documents(megabytes)
+    title = f"`documents`, {megabytes:,} MB"
+    (few, _), (many, stored) = _tokens_and_bytes(bench, small), _tokens_and_bytes(bench, large)
+
+    def rate(fixed: Usage, whole: Usage) -> float:
+        return marginal(many - few, whole.cpu_seconds, fixed.cpu_seconds)
+
+    ours = bench.product(small), bench.product(large)
+    theirs = bench.peer("hugging_face", small), bench.peer("hugging_face", large)
+    yield Result(
+        f"{title}: marginal tokens per CPU-second against Hugging Face `datasets`",
+        f"{number(rate(*ours) / 1e6)} against {number(rate(*theirs) / 1e6)} million; whole time "
+        f"{number(ours[1].seconds)} s against {number(theirs[1].seconds)} s",
+        rate(*ours) / rate(*theirs),
+        at_least(3),
+    )
+    alone = bench.probe(
+        "tokenizer",
+        path=str(large.input_file(bench.data)),
+        tokenizer=str(tokenizer),
+        seconds=bench.sizes.probe_seconds,
+    )["cpu"]
+    yield Result(
+        f"{title}: the same against the tokenizer alone",
+        f"{number(rate(*ours) / 1e6)} against {number(alone / 1e6)} million",
+        rate(*ours) / alone,
+    )
+    yield Result(
+        f"{title}: the whole dataset, per `uint16` token",
+        f"{number(stored / 1e6)} MB for {many:,} tokens",
+        stored / many,
+        at_most(2.5),
+        " bytes",
+    )
+    yield _memory(f"{title}: peak memory against a tenth of the text", *ours)
+
+
+def long_episode(bench: Bench) -> Iterator[Result]:
+    frames = bench.sizes.episode_frames
+    yield _memory(
+        f"One HDF5 episode of {frames:,} frames: peak memory against a tenth of them",
+        bench.product(episode(frames // 10)),
+        bench.product(episode(frames)),
+    )
+
+
+def _tokens_and_bytes(bench: Bench, workload: Workload) -> tuple[int, int]:
+    with bench.large_dataset(workload) as path:
+        size = sum(file.stat().st_size for file in Path(path).rglob("*") if file.is_file())
+        return beam_jobs.describe(path).rows.written, size
+
+
+def _memory(title: str, before: Usage, after: Usage) -> Result:
+    return Result(
+        title,
+        f"{number(after.peak_bytes / 1e9)} GB against {number(before.peak_bytes / 1e9)} GB",
+        after.peak_bytes / before.peak_bytes,
+        at_most(1.3),
+    )
