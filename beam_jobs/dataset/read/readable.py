@@ -60,6 +60,8 @@ class Decoder:
     ) -> np.ndarray:
         """`values` have the feature's shape, behind any leading axes; `series_id` has the first."""
         spec, values = self.spec, np.asarray(values, object if self._is_text else None)
+        if spec.learns_vocabulary or (spec.needs_moments and not spec.moments):
+            raise JobError(f"decode: the dataset had no rows to fit {self.name!r} on.")
         leading = values.shape[: max(values.ndim - len(spec.loaded_shape), 0)]
         if values.shape[len(leading) :] != spec.loaded_shape:
             raise JobError(
