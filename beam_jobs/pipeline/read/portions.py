@@ -14,8 +14,6 @@ from beam_jobs.inputs import START, Batch, feature_column
 from beam_jobs.job.run import Run
 from transforms.arrays.ranges import offsets
 
-_LEAST_RUN = 4  # rows, on average, for runs to be worth it
-
 
 class PortionWriter:
     def __init__(self, run: Run, key: tuple[int, ...], split: int, starts_file: bool) -> None:
@@ -52,17 +50,17 @@ class PortionWriter:
         is_bad[batch.bad["index"].to_numpy()] = True
         is_filtered = np.zeros(count, bool) if batch.filtered is None else batch.filtered
 
-        ids = np.arange(self._rows, self._rows + bounds[-1])
-        table = batch.table.append_column(ID, pa.array(ids))
-        if self._run.has_origin:
-            table = self._with_origins(table, batch, bounds, is_bad)
-        if batch.bad.num_rows or is_filtered.any():
+        table, is_kept = batch.table, ~(is_bad | is_filtered)
+        runs = self._runs(batch, bounds, is_bad, is_kept)
+        if START in table.column_names:
+            table = table.drop_columns(START)
+        if not is_kept.all():
             self._set_aside(batch, steps, is_bad, is_filtered)
-            table = table.filter(np.repeat(~(is_bad | is_filtered), steps))
+            table = table.filter(np.repeat(is_kept, steps))
         if batch.steps is not None and not batch.continues:
             self._note_steps(bounds, (steps == 0) & ~is_filtered)
         if table.num_rows:
-            self._good.add(self._with_keys_and_text_noted(table))
+            self._good.add(self._with_keys_and_text_noted(table), runs)
         self._count(batch, bounds)
 
     def finish(self, file_sha256: dict[int, str | None], is_complete: bool = True) -> Portion:
@@ -84,26 +82,35 @@ class PortionWriter:
             is_complete=is_complete,
         )
 
-    def _with_origins(
-        self, table: pa.Table, batch: Batch, bounds: np.ndarray, is_bad: np.ndarray
+    def _runs(
+        self, batch: Batch, bounds: np.ndarray, is_bad: np.ndarray, is_kept: np.ndarray
     ) -> pa.Table:
-        """Before any row goes, so that a series still starts where its first row is left out."""
+        """The stretches of the kept rows in which ids count up within one series."""
+        starts = self._series_starts(batch, bounds, is_bad)
+        origins = np.append(self._last_origin, self._rows + starts)
+        self._last_origin = int(origins[-1])
+        changes = bounds[1 + np.flatnonzero(is_kept[1:] != is_kept[:-1])]
+        edges = np.unique(np.concatenate([[0], starts, changes, bounds[-1:]]))
+        firsts = edges[:-1]
+        runs = {"rows": np.diff(edges), ID: self._rows + firsts}
+        if self._run.has_origin:
+            runs[ORIGIN] = origins[starts.searchsorted(firsts, "right")]
+        return pa.table(runs).filter(is_kept[bounds.searchsorted(firsts, "right") - 1])
+
+    def _series_starts(self, batch: Batch, bounds: np.ndarray, is_bad: np.ndarray) -> np.ndarray:
+        """Among all rows, so that a series still starts where its first row is left out."""
         starts = np.zeros(0, np.int64)
-        if START in table.column_names:
-            flags = blocks.column(table, START)
+        if START in batch.table.column_names:
+            flags = blocks.column(batch.table, START)
             if flags.null_count:
                 # An unreadable flag may have been set. A needless cut harms less than a merge.
                 flags = pc.coalesce(flags, pa.array(np.repeat(is_bad, np.diff(bounds))))
             starts = np.flatnonzero(flags.to_numpy(zero_copy_only=False))
-            table = table.drop_columns(START)
         if self._run.job.sequence.series_per_file:
             opens_file = np.diff(batch.files, prepend=self._last_file) != 0
             starts = np.union1d(starts, bounds[:-1][opens_file])
             self._last_file = int(batch.files[-1])
-        origins = np.append(self._last_origin, self._rows + starts)
-        self._last_origin = int(origins[-1])
-        lengths = np.diff(starts, prepend=0, append=table.num_rows)
-        return table.append_column(ORIGIN, pa.array(np.repeat(origins, lengths)))
+        return starts
 
     def _set_aside(
         self, batch: Batch, steps: np.ndarray, is_bad: np.ndarray, is_filtered: np.ndarray
@@ -153,12 +160,16 @@ class _BlockBuffer:
     def __init__(self, run: Run, stage: str, split: int, key: tuple[int, ...]) -> None:
         self._run, self._stage, self._split, self._key = run, stage, split, key
         self._tables: list[pa.Table] = []
-        self._size = 0
+        self._runs: list[pa.Table] = []
+        self._size = 0  # once the rows are read back
         self._blocks: list[Block] = []
 
-    def add(self, table: pa.Table) -> None:
+    def add(self, table: pa.Table, runs: pa.Table | None = None) -> None:
         self._tables.append(table)
         self._size += table.nbytes
+        if runs is not None:
+            self._runs.append(runs)
+            self._size += 8 * (runs.num_columns - 1) * table.num_rows
         if self._size >= self._run.tuning.block_bytes:
             self._flush()
 
@@ -173,21 +184,21 @@ class _BlockBuffer:
         count = max(1, self._size // self._run.tuning.block_bytes)
         step = -(-table.num_rows // count)
         for start in range(0, table.num_rows, step):
-            place = (*self._key, len(self._blocks))
-            part = table.slice(start, step)
-            block = blocks.write_block(self._run, self._stage, self._split, place, _in_runs(part))
-            self._blocks.append(dataclasses.replace(block, size=part.nbytes))
-        self._tables, self._size = [], 0
+            part, place = table.slice(start, step), (*self._key, len(self._blocks))
+            if self._runs:
+                part = _with_runs(part, pa.concat_tables(self._runs), start)
+            block = blocks.write_block(self._run, self._stage, self._split, place, part)
+            size = self._size * part.num_rows // table.num_rows
+            self._blocks.append(dataclasses.replace(block, size=max(size, 1)))
+        self._tables, self._runs, self._size = [], [], 0
 
 
-def _in_runs(table: pa.Table) -> pa.Table:
-    """Ids count up and origins repeat, and in full they would outweigh a token eightfold."""
-    for name in {ID, ORIGIN} & set(table.column_names):
-        values = table[name].to_numpy()
-        expected = values[:-1] + 1 if name == ID else values[:-1]
-        starts = np.append(0, 1 + np.flatnonzero(values[1:] != expected))
-        if len(starts) * _LEAST_RUN <= len(values):
-            firsts = values[starts] - starts * (name == ID)
-            runs = pa.RunEndEncodedArray.from_arrays(np.append(starts[1:], len(values)), firsts)
-            table = table.set_column(table.column_names.index(name), name, runs)
-    return table
+def _with_runs(part: pa.Table, runs: pa.Table, start: int) -> pa.Table:
+    """Adds ids and origins as `BlockReader` takes them. In full, they would outweigh a token."""
+    bounds = offsets(runs["rows"].to_numpy(), -start)
+    own = np.flatnonzero((bounds[1:] > 0) & (bounds[:-1] < part.num_rows))
+    ends = bounds[own + 1].clip(max=part.num_rows)
+    for name in runs.column_names[1:]:
+        values = runs[name].to_numpy()[own] - bounds[own] * (name == ID)
+        part = part.append_column(name, pa.RunEndEncodedArray.from_arrays(ends, values))
+    return part
