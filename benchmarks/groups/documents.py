@@ -30,6 +30,12 @@ def tokens(bench: Bench) -> Iterator[Result]:
         rate(*ours) / rate(*theirs),
         at_least(3),
     )
+    ours_wall, theirs_wall = (marginal(many - few, b.seconds, a.seconds) for a, b in (ours, theirs))
+    yield Result(
+        f"{title}: the same per second, with `datasets` in its default one process",
+        f"{number(ours_wall / 1e6)} against {number(theirs_wall / 1e6)} million",
+        ours_wall / theirs_wall,
+    )
     alone = bench.probe(
         "tokenizer",
         path=str(large.input_file(bench.data)),
@@ -37,7 +43,7 @@ def tokens(bench: Bench) -> Iterator[Result]:
         seconds=bench.sizes.probe_seconds,
     )["cpu"]
     yield Result(
-        f"{title}: the same against the tokenizer alone",
+        f"{title}: per CPU-second against the tokenizer alone",
         f"{number(rate(*ours) / 1e6)} against {number(alone / 1e6)} million",
         rate(*ours) / alone,
     )
