@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import beam_jobs
-from beam_jobs import DataError, JobError
+from beam_jobs import DataError, JobError, blocks
 from tests.pipeline.direct import Direct
 from tests.support import write_csv
 
@@ -205,3 +205,22 @@ def test_no_rows_pass_through_every_stage(tmp_path, sections):
     manifest = Direct(job | sections, allow_empty=True).write()
     assert [split.records for split in manifest.splits.values()] == [0, 0]
     assert len(beam_jobs.open(tmp_path / "out")) == 0
+
+
+@pytest.mark.parametrize(("length", "folder"), [(2, "divide"), (50, "read")])
+def test_ordered_rows_are_copied_only_for_lanes_over_many_series(tmp_path, length, folder):
+    steps = np.arange(10_000)
+    job = {
+        "input": write_csv(tmp_path / "d.csv", {"key": steps // length, "x": steps}),
+        "features": ["x"],
+        "sequence": {"series_by": "key", "order_by": "x"},
+        "split": {"by": "time", "fractions": {"train": 0.5, "eval": 0.5}},
+        "windows": {"batch_size": 2, "time_depth": 2},
+        "output": tmp_path / "out",
+    }
+    direct = Direct(job, 1 << 20, 1 << 20)
+    (late,) = direct.streams().of_split(1)
+    assert late.name.partition("/")[0] == folder
+    table, expected = blocks.read_block(direct.run, late), steps[steps % length >= length // 2]
+    assert table["id"].to_pylist() == expected.tolist()
+    assert table["segment"].to_pylist() == (expected // length).tolist()

@@ -1,6 +1,6 @@
 """Finds where series start in the ordered rows, and deals the rows out to the splits.
 
-No row is copied: each split gets a view of the block.
+Each split gets a view of the block, so that rows need not be copied.
 """
 
 import dataclasses
@@ -25,6 +25,7 @@ from transforms.sequence import ordering, series
 from transforms.sequence.series import Beyond, Ends
 
 STAGE = "divide"
+_MOST_RUNS = 4096
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,10 @@ def divide(run: Run, task: Task) -> Iterator[tuple[list[Block], Survey]]:
     splits = splits[cuts.searchsorted(at, side="right") - 1]
     present = np.flatnonzero(np.bincount(splits)).tolist()
     views = [_view(run, block, n, pa.table(runs).filter(splits == n)) for n in present]
+    # Lanes open a block again and again, and would each time load all of its runs.
+    if run.job.windows and len(at) > _MOST_RUNS:
+        views = [_copy(run, view) for view in views]
+        run.release(block.name)
     run.advance(STAGE, block.rows)
     yield views, found
 
@@ -159,3 +164,8 @@ def _view(run: Run, block: Block, split: int, runs: pa.Table) -> Block:
         inserted=inserted,
         view=blocks.write_block(run, "views", split, block.place, runs),
     )
+
+
+def _copy(run: Run, view: Block) -> Block:
+    copied = blocks.write_block(run, STAGE, view.split, view.place, blocks.read_block(run, view))
+    return dataclasses.replace(copied, inserted=view.inserted)

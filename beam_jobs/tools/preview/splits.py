@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from beam_jobs import blocks
 from beam_jobs.blocks import ID, SEGMENT, Streams, cells
@@ -73,11 +72,11 @@ def count_splits(
 
 
 def _pieces(run: Run, streams: Streams, split: int) -> Pieces:
-    views = [blocks.read_block(run, b.view) for b in streams.of_split(split) if b.view]
-    if not views:
-        return Pieces.of(np.zeros(0, int), np.zeros(0, int))
-    runs = pa.concat_tables(views)
-    return Pieces.of(runs[SEGMENT].to_numpy(), runs["rows"].to_numpy())
+    own = [
+        blocks.read_block(run, b, [SEGMENT])[SEGMENT].to_numpy() for b in streams.of_split(split)
+    ]
+    segments = np.concatenate([np.zeros(0, int), *own])
+    return Pieces.of(segments, np.ones_like(segments))
 
 
 def _positions(run: Run, streams: Streams, split: int) -> tuple[np.ndarray, np.ndarray]:
