@@ -82,9 +82,8 @@ def complete(run: Run, task: Task) -> Iterator[Block]:
     own = blocks.read_block(run, block)
     joined = pa.concat_tables([before, own.select(before.column_names)]).combine_chunks()
     breaks = _breaks(run, joined, task.opens_stream)
-    parts = [(0, own, breaks)]
-    if run.job.sequence.every:
-        parts = inserting.insert(run, own, joined, breaks)  # type: ignore[assignment]
+    every = run.job.sequence.every
+    parts = inserting.insert(run, own, joined, breaks) if every else [(0, own, breaks)]
     for start, part, part_breaks in parts:
         for name in filled_features(run):
             part = _fill(part, name, before, part_breaks)

@@ -81,7 +81,11 @@ def link_blocks(run: Run, surveys: Sequence[Survey]) -> Iterator[Task]:
     ordered = sorted(surveys, key=lambda each: each.block.order)
     beyond = series.link([each.ends for each in ordered])
     segments = offsets([_opened(each) + (each.gaps.rows if each.gaps else 0) for each in ordered])
-    ids = _number_series(run, ordered) if run.has_series_ids else [range(0)] * len(ordered)
+    ids: Sequence[range | np.ndarray] = [range(0)] * len(ordered)
+    if run.has_series_ids:
+        has_keys = run.job.sequence.series_by and ordered
+        table, ids = (_number_keys if has_keys else _count_series)(run, ordered)
+        series_keys.write_series(storage.join(run.folder, series_keys.FILE_NAME), table)
     return map(Task, ordered, beyond, (segments - 1).tolist(), ids)
 
 
@@ -131,23 +135,24 @@ def _opened(found: Survey) -> int:
     return found.firsts.rows - found.ends.continues
 
 
-def _number_series(run: Run, surveys: Sequence[Survey]) -> list[range] | list[np.ndarray]:
-    """Writes the dataset's table of keys."""
-    path, names = storage.join(run.folder, series_keys.FILE_NAME), run.columns_named("key/")
-    if not names or not surveys:
-        # Without a key, series are counted; a job that names none has one, in all its splits.
-        stops = 1 + offsets([_opened(each) * run.has_origin for each in surveys], -run.has_origin)
-        series_keys.write_series(path, series_keys.keyless(stops[-1] if surveys else 0))
-        return [
-            range(stop - each.firsts.rows, stop)
-            for each, stop in zip(surveys, stops[1:], strict=True)
-        ]
+def _count_series(run: Run, surveys: Sequence[Survey]) -> tuple[pa.Table, Sequence[range]]:
+    """For series without a key. A job that marks none has one, in all its splits."""
+    if not run.has_origin:
+        return series_keys.keyless(min(len(surveys), 1)), [range(1)] * len(surveys)
+    stops = offsets([_opened(each) for each in surveys]).tolist()
+    ids = [range(n - each.firsts.rows, n) for each, n in zip(surveys, stops[1:], strict=True)]
+    return series_keys.keyless(stops[-1]), ids
+
+
+def _number_keys(run: Run, surveys: Sequence[Survey]) -> tuple[pa.Table, Sequence[np.ndarray]]:
+    """The distinct keys in order, and the numbers of each block's."""
+    names = run.columns_named("key/")
     found = pa.concat_tables(blocks.read_block(run, each.firsts, names) for each in surveys)
     numeric = [keys.are_numbers(found[name]) for name in names]
     codes = ordering.order_codes(keys.as_table(keys.sortable_keys(run, found, numeric)))
     _, rows, ids = np.unique(codes, return_index=True, return_inverse=True)
-    series_keys.write_series(path, found.take(rows).rename_columns(run.job.sequence.series_by))
-    return np.split(ids, offsets([each.firsts.rows for each in surveys])[1:-1])
+    distinct = found.take(rows).rename_columns(run.job.sequence.series_by)
+    return distinct, np.split(ids, offsets([each.firsts.rows for each in surveys])[1:-1])
 
 
 def _view(run: Run, block: Block, split: int, runs: pa.Table) -> Block:

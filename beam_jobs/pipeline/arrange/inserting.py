@@ -58,13 +58,13 @@ def insert(
         rows = ends.searchsorted(places, side="right") - 1
         is_new = places < ends[rows + 1] - 1
         part = own.take(rows).append_column(INSERTED, pa.array(is_new))
-        ids = blocks.column(part, ID).to_numpy()
-        lots = np.where(is_new, (hashing.mix(ids).view(np.int64) >> 1) + places - ends[rows], ids)
+        steps = places - ends[rows] + 1
         if keys.lot_column(run) == keys.LOT:
+            ids = blocks.column(part, ID).to_numpy()
+            lots = np.where(is_new, hashing.mix(ids).view(np.int64) ^ steps, ids)
             part = part.append_column(keys.LOT, pa.array(lots))
         if is_new.any():
-            steps = (places - ends[rows] + 1)[is_new]
-            part = _make_up(run, part, is_new, _Gaps(run, joined, rows[is_new], steps))
+            part = _make_up(run, part, is_new, _Gaps(run, joined, rows[is_new], steps[is_new]))
         yield start, part, breaks[rows]
 
 
@@ -88,11 +88,8 @@ class _Gaps:
         elapsed = steps * thresholds.every(run.job, run.columns)
         self._advances = [elapsed]  # of each of the columns
         if len(self._columns) == 2:
-            days = (
-                (self._ends(self._columns[1].name)[0].sum(axis=1) + elapsed)
-                // exact.DAY
-                * exact.DAY
-            )
+            clock = self._ends(self._columns[1].name)[0].sum(axis=1)
+            days = (clock + elapsed) // exact.DAY * exact.DAY
             self._advances = [days, elapsed - days]
         # Rounded up, or 0.7 + 0.1 would miss a split that starts at 0.8.
         errors = sum(joints.slack(run, end) for end in self._ends(self._columns[0].name))
@@ -111,9 +108,7 @@ class _Gaps:
         span = (last - first).sum(axis=1)
         rate = np.divide((high - low).astype(float), span, np.ones(len(span)), where=span != 0)
         moved = self._advances[number] * rate
-        return (low + (moved if low.dtype.kind == "f" else moved.round().astype(low.dtype))).astype(
-            low.dtype
-        )
+        return low + (moved if low.dtype.kind == "f" else moved.round()).astype(low.dtype)
 
     def _ends(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         values = blocks.numbers(self._joined, name)[0]
@@ -125,9 +120,8 @@ def _make_up(run: Run, part: pa.Table, is_new: np.ndarray, gaps: _Gaps) -> pa.Ta
 
     def replace(name: str, where: np.ndarray, values: pa.Array | pa.Scalar) -> pa.Table:
         mask = pa.array((is_new[:, None] & where).reshape(-1))
-        return with_elements(
-            part, name, pc.replace_with_mask(blocks.elements(part, name), mask, values)
-        )
+        replaced = pc.replace_with_mask(blocks.elements(part, name), mask, values)
+        return with_elements(part, name, replaced)
 
     part = replace(ID, np.ones(1, bool), pa.scalar(-1))
     for name, values in gaps.times():
