@@ -125,6 +125,8 @@ def _facts(foreseen: Forecast) -> Iterator[tuple[str, str]]:
         yield "", "All counts are estimates, and vocabularies may turn out wider."
         if job.split and job.split.starts:
             yield "", "The splits have the sample's shares: far off if the input is in time order."
+        if foreseen.inserted:
+            yield "", "Unread rows look like skipped steps: far off unless the input is in order."
     if job.input.has_steps:
         step, source = ("token", "document") if job.input.tokenize else ("step", "source row")
         sources = counted(sum(census.file_source_rows), source)

@@ -224,3 +224,14 @@ def test_ordered_rows_are_copied_only_for_lanes_over_many_series(tmp_path, lengt
     table, expected = blocks.read_block(direct.run, late), steps[steps % length >= length // 2]
     assert table["id"].to_pylist() == expected.tolist()
     assert table["segment"].to_pylist() == (expected // length).tolist()
+
+
+def test_the_steps_of_one_source_row_do_not_tie(arrange, tmp_path):
+    sessions = {"user": list("aaab"), "t": [2, 1, 2, 1], "x": [[3, 4], [1, 2], [5], [6, 7]]}
+    pq.write_table(pa.table(sessions), tmp_path / "d.parquet")
+    source = {"path": tmp_path / "d.parquet", "steps": "x"}
+    splits, (warning,) = arrange(
+        None, input=source, sequence={"series_by": "user", "order_by": "t"}
+    )
+    assert splits["train"]["x"] == [*range(1, 8)]
+    assert "1 row has" in warning and "row 1, step 1 and" in warning and "row 3, step 0" in warning

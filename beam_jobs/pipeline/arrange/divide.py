@@ -50,11 +50,11 @@ class Divide(Stage):
     def expand(self, flows: tuple[Flow, Flow]) -> Flow:
         streams, census = flows
         joined = self.spread(streams, functools.partial(joints.join_blocks, stage=STAGE))
-        tasks = self.deal(self.gather(link_blocks, self.each(joined, survey)))
+        tasks = self.deal(self.gather(link_blocks, self.each(joined, survey, census)))
         return self.gather(collect, self.each(tasks, divide), streams, census)
 
 
-def survey(run: Run, joined: Joined) -> Iterator[Survey]:
+def survey(run: Run, joined: Joined, census: Census) -> Iterator[Survey]:
     block, key_names, order = joined.block, keys.series_columns(run), run.columns_named("order/")
     every = run.job.sequence.every
     table = joints.read(run, joined, [*key_names, *order, INSERTED if every else ID])
@@ -66,7 +66,7 @@ def survey(run: Run, joined: Joined) -> Iterator[Survey]:
 
     firsts = write("firsts", series.run_starts(changes), key_names)
     gaps = np.flatnonzero(joints.gaps(run, table) & ~changes)
-    ties = np.flatnonzero(~joints.changes(table, order, False) & ~changes) if order else []
+    ties = _find_ties(run, census, table, changes) if order and not every else []
     yield Survey(
         block,
         series.ends_of(changes),
@@ -129,6 +129,17 @@ def collect(
         warnings += (wording.ties(run, census[0], sum(found.ties for found in tied), first),)
     streams = Streams.of(view for views, _ in divided for view in views)
     yield dataclasses.replace(streams, warnings=warnings)
+
+
+def _find_ties(run: Run, census: Census, table: pa.Table, changes: np.ndarray) -> np.ndarray:
+    ties = np.flatnonzero(~joints.changes(table, run.columns_named("order/"), False) & ~changes)
+    if not len(ties) or not census.step_starts:
+        return ties
+    # The steps of one source row have an order of their own, so they leave nothing to doubt.
+    pairs = table[ID].to_numpy()[np.stack([ties, ties + 1])]
+    starts = (blocks.read_block(run, block)[ID].to_numpy() for block in census.step_starts)
+    sources = sum((each.searchsorted(pairs, side="right") for each in starts), np.zeros_like(pairs))
+    return ties[sources[0] != sources[1]]
 
 
 def _opened(found: Survey) -> int:
