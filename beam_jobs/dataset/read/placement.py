@@ -28,7 +28,7 @@ def read_cells(
         raise DataError(f"The index {storage.join(dataset.folder, shard.index)} is damaged.")
     if manifest.samples:
         runs = sample_rows.of_split(dataset, split).at(positions)
-        found = {name: values[:, 0] for name, values in runs.read(manifest.features).items()}
+        found = {name: values[:][:, 0] for name, values in runs.read(manifest.features).items()}
         return found | {"series_id": runs.split.series_ids[runs.passage]}
 
     # Records can be far larger than what is wanted of them, so only a few are parsed at a time.

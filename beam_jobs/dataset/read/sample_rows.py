@@ -1,8 +1,9 @@
 """The rows of one split of samples, gathered from any positions in a few array operations."""
 
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,6 @@ class SplitRows:
         self.has_inserted = manifest.rows.inserted > 0
         has_steps = lengths > 1
         self.are_ids_consecutive = bool((self.id_steps[has_steps] == 1).all())
-        self.lists_ids = bool((has_steps & (self.id_steps == 0) & (self.first_ids == 0)).any())
 
         kinds = {
             name: "float32" if t == "<f4" else "uint8" for name, (t, _) in self.entries.items()
@@ -68,14 +68,15 @@ class SplitRows:
         """The rows at these positions, as runs of one."""
         passage = self.passages_at(positions) if passage is None else passage
         numbers, rows = np.divmod(positions, self.samples.record_rows)
-        # Neighbours often share a record.
+        # Neighbours often share a record, and leaving them out spares the sort.
         firsts = (np.diff(numbers, prepend=-1) != 0).nonzero()[0]
-        wanted, counts = numbers[firsts], np.diff(firsts, append=len(numbers))
+        wanted, which = np.unique(numbers[firsts], return_inverse=True)
         data, starts, stops = self.records.hold(wanted)
         if len(fresh := (self._places[wanted, 0] == 0).nonzero()[0]):
             self._measure(wanted[fresh], data, starts[fresh], stops[fresh])
         places = self._places[wanted].T
-        entries = np.where(places > 0, places + starts, _EMPTY).repeat(counts, axis=1)
+        which = which.repeat(np.diff(firsts, append=len(numbers)))
+        entries = np.where(places > 0, places + starts, _EMPTY).take(which, axis=1)
         return Runs(self, data, entries, rows, passage, positions - self.bounds[passage])
 
     def _measure(
@@ -120,7 +121,20 @@ def blank(feature: Feature) -> bytes | int:
     return b"" if feature.dtype == "string" else feature.stored.depth or 0
 
 
-@dataclass(slots=True)
+class Lazy:
+    """An array that is made a part at a time, when that is asked for."""
+
+    def __init__(self, make: Callable[[Any], np.ndarray]) -> None:
+        self._make = make
+
+    def __getitem__(self, part: slice | np.ndarray) -> np.ndarray:
+        return self._make(part)
+
+
+Columns = dict[str, np.ndarray | Lazy]
+
+
+@dataclass
 class Runs:
     """Runs of `width` rows, each within one passage. Results are `[runs, width, ...]`."""
 
@@ -133,83 +147,87 @@ class Runs:
     width: int = 1
     have_room: bool = False  # whether their passages hold their targets too
 
-    def part(self, own: slice) -> "Runs":
-        entries, rows, passage = self.entries[:, own], self.rows[own], self.passage[own]
-        return Runs(self.split, self.data, entries, rows, passage, self.along[own], 1, True)
-
     def moved(self, distance: int, width: int) -> "Runs":
+        """For rows whose passages are known to reach that far, and to hold the targets too."""
         rows, along = self.rows + distance, self.along + distance
-        return Runs(
-            self.split, self.data, self.entries, rows, self.passage, along, width, self.have_room
-        )
+        return Runs(self.split, self.data, self.entries, rows, self.passage, along, width, True)
 
-    def read(self, names: Collection[str]) -> dict[str, np.ndarray]:
+    def read(self, names: Collection[str]) -> Columns:
         """The stored values of these features and targets, with `example_id` and `valid`."""
-        targets, ids = self.split.targets, self.ids()
-        found = {name: self.values(name) for name in names if name not in targets}
-        is_valid = self.are_labels(ids, ())
-        for name, (source, shift) in targets.items():
-            later, is_there = self._later(shift)
-            is_valid &= later.are_labels(later.ids(), [source]) & is_there[:, None]
+        split, is_valid = self.split, self.are_labels(())
+        found: Columns = {name: self.values(name) for name in names if name not in split.targets}
+        for name, (source, shift) in split.targets.items():
+            later, is_absent = self._later(shift)
+            is_valid &= later.are_labels([source]) & ~is_absent[:, None]
             if name in names:
                 found[name] = later.values(source)
-                found[name][~is_there] = blank(self.split.features[name])
-        return found | {"example_id": ids, "valid": is_valid}
+                if is_absent.any():
+                    found[name] = values = found[name][:]
+                    values[is_absent] = blank(split.features[name])
+        return found | {"example_id": self.ids(), "valid": is_valid}
 
-    def _later(self, shift: int) -> tuple["Runs", np.ndarray]:
-        """The runs that lie `shift` rows on, and whether their series goes that far."""
-        if self.have_room:
-            return self.moved(shift, self.width), np.ones(len(self.rows), bool)
-        split = self.split
-        positions = split.bounds[self.passage] + self.along
-        is_there = shift < split.pieces.bounds[split.pieces.at(positions) + 1] - positions
-        return split.at(positions + shift * is_there), is_there
-
-    def values(self, name: str) -> np.ndarray:
+    def values(self, name: str) -> Lazy:
         """Of a feature, as it is stored."""
         stored = self.split.features[name].stored
-        values = self._text(name) if stored.dtype == "string" else self._gather(name)
-        return values.reshape(len(self.rows), self.width, *stored.shape)
+        if stored.dtype != "string":
+            return self._gather(name, stored.shape)
+        bounds, starts, view = (
+            self._gather(name, (stored.size, 2)),
+            self._entry(name),
+            self.data.data,
+        )
 
-    def ids(self) -> np.ndarray:
+        def text(part: slice) -> np.ndarray:
+            pairs = (bounds[part] + starts[part, None, None, None]).reshape(-1, 2).tolist()
+            values = np.fromiter((view[a:b].tobytes() for a, b in pairs), object, len(pairs))
+            return values.reshape(-1, self.width, *stored.shape)
+
+        return Lazy(text)
+
+    def ids(self) -> Lazy:
         split, counting = self.split, np.arange(self.width)
-        firsts = split.first_ids[self.passage]
+        steps = split.id_steps[self.passage, None]
+        firsts = split.first_ids[self.passage, None] + self.along[:, None] * steps
         if split.are_ids_consecutive:
-            return (firsts + self.along)[:, None] + counting
-        steps = split.id_steps[self.passage]
-        ids = steps[:, None] * counting
-        ids += (firsts + self.along * steps)[:, None]
-        if split.lists_ids:
-            which, listed = self._optional("example_id")
-            ids[which] = listed
-        return ids
+            return Lazy(lambda part: firsts[part] + counting)
+        listed, is_listed = self._gather("example_id", ()), self._entry("example_id") != _EMPTY
 
-    def are_labels(self, ids: np.ndarray, names: Collection[str]) -> np.ndarray:
+        def ids(part: slice) -> np.ndarray:
+            found = steps[part] * counting
+            found += firsts[part]
+            if len(which := is_listed[part].nonzero()[0]):
+                found[which] = listed[which + (part.start or 0)]
+            return found
+
+        return Lazy(ids)
+
+    def are_labels(self, names: Collection[str]) -> np.ndarray:
         """Where a row was read, and none of these features was made up."""
-        is_label = ids >= 0 if self.split.has_inserted else np.ones(ids.shape, bool)
+        is_label = np.ones((len(self.rows), self.width), bool)
+        if self.split.has_inserted:
+            is_label = self.ids()[:] >= 0
         if any(bits := [name in names for name in self.split.samples.made_up]):
             wanted = np.packbits(bits, bitorder="little")
-            which, found = self._optional(MADE_UP)
-            is_label[which] &= ~(found.reshape(-1, self.width, len(wanted)) & wanted).any(axis=2)
+            which = (self._entry(MADE_UP) != _EMPTY).nonzero()[0]
+            is_label[which] &= ~(self._gather(MADE_UP, wanted.shape)[which] & wanted).any(axis=2)
         return is_label
 
-    def _optional(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """The runs whose records have this entry, and their values."""
-        which = (self._entry(name) != _EMPTY).nonzero()[0]
-        return which, self._gather(name, which)
+    def _later(self, shift: int) -> tuple["Runs", np.ndarray]:
+        """The runs that lie `shift` rows on, and where their series has ended by then."""
+        if self.have_room:
+            return self.moved(shift, self.width), np.zeros(len(self.rows), bool)
+        split = self.split
+        positions = split.bounds[self.passage] + self.along
+        is_absent = shift >= split.pieces.bounds[split.pieces.at(positions) + 1] - positions
+        return split.at(np.where(is_absent, positions, positions + shift)), is_absent
 
-    def _gather(self, name: str, which: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def _gather(self, name: str, shape: tuple[int, ...]) -> Lazy:
         dtype, count = self.split.entries[name]
-        size = dtype.itemsize * count
-        starts = (self._entry(name) + self.rows * size)[which]
+        size, shape = dtype.itemsize * count, (-1, self.width, *shape)
+        data, starts, run_size = self.data, self._entry(name) + self.rows * size, self.width * size
         if not len(starts):
-            return np.zeros((0, self.width * count), dtype)
-        return gather(self.data, starts, self.width * size).view(dtype)
+            return Lazy(lambda _: np.zeros((0, *shape[1:]), dtype))
+        return Lazy(lambda part: gather(data, starts[part], run_size).view(dtype).reshape(shape))
 
     def _entry(self, name: str) -> np.ndarray:
         return self.entries[self.split.columns[name]]
-
-    def _text(self, name: str) -> np.ndarray:
-        pairs = (self._gather(name) + self._entry(name)[:, None]).reshape(-1, 2)
-        view = self.data.data
-        return np.fromiter((view[a:b].tobytes() for a, b in pairs.tolist()), object, len(pairs))

@@ -4,9 +4,9 @@ Most samples lie within one passage, and are copied as one run of bytes for each
 are put together row by row, all in one further gather.
 """
 
-import bisect
 import dataclasses
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -17,7 +17,7 @@ from beam_jobs.dataset.layouts.samples import SampleLayout
 from beam_jobs.dataset.manifest import Feature, Manifest
 from beam_jobs.dataset.read.dataset import Dataset
 from beam_jobs.dataset.read.parsing import expand
-from beam_jobs.dataset.read.sample_rows import Runs, SplitRows, blank, of_split
+from beam_jobs.dataset.read.sample_rows import Columns, Lazy, Runs, SplitRows, blank, of_split
 from beam_jobs.errors import JobError, suggest
 from transforms.arrays.ranges import offsets
 from transforms.sequence.samples import Pieces, Sampler
@@ -50,7 +50,8 @@ class SampleSource:
         self._expanded = {
             key: dataclasses.replace(feature, shape=feature.shape[1:])  # of one row
             for key, feature in self.element.items()
-            if feature.stored.depth is not None or feature.dtype == "bool"
+            if _source(key, manifest) in manifest.features
+            and (feature.stored.depth is not None or feature.dtype == "bool")
         }
         self._sample_bytes = _sample_bytes(self.element.values(), cut.context + cut.horizon)
         self._check_size(1)
@@ -71,7 +72,6 @@ class SampleSource:
         self._first = 1 - cut.lag - cut.context
         farthest = max((feature.shift or 0 for feature in manifest.features.values()), default=0)
         self._last = max(cut.horizon - 1, farthest - cut.lag, 0)
-        self._distances = np.append(np.arange(cut.context) + self._first, np.arange(cut.horizon))
 
     def __len__(self) -> int:
         return len(self._sampler)
@@ -121,25 +121,33 @@ class SampleSource:
     def _plan(
         self, series: np.ndarray, positions: np.ndarray, passage: np.ndarray, odd: np.ndarray
     ) -> Callable[[slice], Batch]:
-        series_ids, patches, runs = self._rows.series_ids[passage], Batch(), None
+        series_ids, patches = self._rows.series_ids[passage], Batch()
         if len(odd) or not len(series):
-            cells = self._sampler.cells(series[odd], positions[odd], self._distances)
-            patches = self._row_by_row(*cells, pads=self._cut.edges == "pad")
-        if len(odd) < len(series):
-            # One that is not odd stands in for those that are, until they are patched.
-            chosen = np.arange(len(series))
-            chosen[odd] = np.delete(chosen, odd)[0]
-            runs = self._rows.at(positions[chosen], passage[chosen])
-        odd_places = odd.tolist()
+            patches = self._row_by_row(series[odd], positions[odd])
+        if len(odd) == len(series):
+            return lambda _: self._loaded(patches | {"series_id": series_ids})
+
+        # One that is not odd stands in for those that are, until they are patched.
+        chosen = np.arange(len(series))
+        chosen[odd] = np.delete(chosen, odd)[0]
+        runs = self._rows.at(positions[chosen], passage[chosen])
+        columns = self._read_context(runs.moved(self._first, self._cut.context), 0)
+        if self._cut.horizon:
+            columns |= self._read_future(runs.moved(0, self._cut.horizon), 0)
+        lazy = {name: each for name, each in columns.items() if isinstance(each, Lazy)}
+        flags = {name: each for name, each in columns.items() if not isinstance(each, Lazy)}
+        for name in flags.keys() & patches.keys():
+            flags[name][odd] = patches.pop(name)
+        flags["series_id"], odd_places = series_ids, odd.tolist()
 
         def take(part: slice) -> Batch:
-            batch = self._whole(runs.part(part)) if runs else patches
-            own = slice(*(bisect.bisect_left(odd_places, end) for end in (part.start, part.stop)))
-            if runs and own.start < own.stop:
+            batch = {name: each[part] for name, each in lazy.items()}
+            own = slice(bisect_left(odd_places, part.start), bisect_left(odd_places, part.stop))
+            if own.start < own.stop:
                 places = odd[own] - part.start
                 for name, values in patches.items():
                     batch[name][places] = values[own]
-            return self._loaded(batch | {"series_id": series_ids[part].copy()})
+            return self._loaded(batch | {name: each[part].copy() for name, each in flags.items()})
 
         return take
 
@@ -152,8 +160,7 @@ class SampleSource:
         lasts = rows.bounds[passage + 1] - 1
         firsts = rows.pieces.bounds[rows.pieces.at(lasts)][:, None]
         wanted = lasts[:, None] + np.arange(1 - own.context, 1)
-        batch = self._row_by_row(np.maximum(wanted, firsts), wanted < firsts, pads=True)
-        batch = {name: values for name, values in batch.items() if name not in self._coming}
+        batch = self._cells(self._read_context, np.maximum(wanted, firsts), wanted < firsts, "pad")
         batch = self._loaded(batch | {"series_id": series_ids})
         for name in (name for name in self._future if name in own.calendar):
             steps = (own.shift + np.arange(own.horizon)) * (own.every or 0)
@@ -165,62 +172,53 @@ class SampleSource:
 
         return Decoders(self._folder, self._manifest).calendar(name, times)
 
-    @property
-    def _coming(self) -> list[str]:
-        names = (*self._future, "example_id", "valid") if self._cut.horizon else ()
-        return [f"future_{name}" for name in names]
+    def _row_by_row(self, series: np.ndarray, positions: np.ndarray) -> Batch:
+        cut, cells = self._cut, self._sampler.cells
+        context = cells(series, positions, np.arange(cut.context) + self._first)
+        batch = self._cells(self._read_context, *context, cut.edges)
+        if cut.horizon:
+            future = cells(series, positions, np.arange(cut.horizon))
+            batch |= self._cells(self._read_future, *future, cut.edges)
+        return batch
 
-    def _whole(self, runs: Runs) -> Batch:
-        """Samples that each lie within one passage, from the runs of their own rows."""
-        context = runs.moved(self._first, self._cut.context)
-        batch = self._read_context(context, self._opens[0])
-        return batch | self._read_future(runs.moved(0, self._cut.horizon))
-
-    def _row_by_row(self, positions: np.ndarray, is_absent: np.ndarray, pads: bool) -> Batch:
-        """From `[samples, rows]` positions, of which those past the context are the future."""
-        flat, batch = positions.reshape(-1), Batch()
-        numbers = self._bases[1:].searchsorted(flat, "right") if len(self._splits) > 1 else None
+    def _cells(
+        self,
+        read: Callable[[Runs, int], Columns],
+        positions: np.ndarray,
+        is_absent: np.ndarray,
+        edges: str,
+    ) -> Batch:
+        """What `read` finds at `[samples, rows]` positions, which may lie in several splits."""
+        flat, found = positions.reshape(-1), Batch()
         for number, rows in enumerate(self._splits):
-            own = slice(None) if numbers is None else (numbers == number).nonzero()[0]
-            if number and not len(flat[own]):
+            is_own = (flat >= self._bases[number]) & (flat < self._bases[number + 1])
+            is_all = is_own.all()
+            if not (is_all or is_own.any()):
                 continue
-            runs = rows.at(flat[own] - self._bases[number])
-            found = self._read_context(runs, self._opens[number]) | self._read_future(runs)
+            for name, column in read(rows.at(flat[is_own] - self._bases[number]), number).items():
+                values = column[:][:, 0]
+                if is_all:
+                    found[name] = values
+                else:
+                    shape = (len(flat), *values.shape[1:])
+                    found.setdefault(name, np.empty(shape, values.dtype))[is_own] = values
+        if is_absent.any():
             for name, values in found.items():
-                if numbers is not None:
-                    whole = (
-                        batch.get(name)
-                        if number
-                        else np.empty((len(flat), *values.shape[1:]), values.dtype)
-                    )
-                    whole[own], values = values, whole
-                batch[name] = values
+                source = _source(name, self._manifest)
+                if edges == "pad" or source not in self._manifest.features:
+                    padding = -1 if source == "example_id" else blank(self.element[name])
+                    values[is_absent.reshape(-1)] = padding
+        return {name: v.reshape(*positions.shape, *v.shape[1:]) for name, v in found.items()}
 
-        coming, has_absent = self._coming, is_absent.any()
-        for name, values in batch.items():
-            part = slice(self._cut.context, None) if name in coming else slice(self._cut.context)
-            values = values.reshape(*positions.shape, *values.shape[2:])[:, part]
-            batch[name] = values = np.ascontiguousarray(values)
-            key = name.removeprefix("future_") if name in coming else name
-            if has_absent and (pads or key in self._layout.companions):
-                values[is_absent[:, part]] = (
-                    -1 if key == "example_id" else blank(self.element[name])
-                )
-        return batch
+    def _read_context(self, runs: Runs, split: int) -> Columns:
+        reset = np.zeros((len(runs.rows), runs.width), bool)
+        reset[:, 0] = self._opens[split][runs.passage] & (runs.along == 0)
+        return runs.read(self._context) | {"reset": reset}
 
-    def _read_context(self, runs: Runs, opens: np.ndarray) -> Batch:
-        batch = runs.read(self._context)
-        batch["reset"] = np.zeros(batch["valid"].shape, bool)
-        batch["reset"][:, 0] = opens[runs.passage] & (runs.along == 0)
-        return batch
-
-    def _read_future(self, runs: Runs) -> Batch:
-        if not self._cut.horizon:
-            return {}
-        batch = {f"future_{name}": runs.values(name) for name in self._future}
-        ids = runs.ids()
-        is_label = runs.are_labels(ids, self._layout.samples.future)
-        return batch | {"future_example_id": ids, "future_valid": is_label}
+    def _read_future(self, runs: Runs, split: int) -> Columns:
+        found: Columns = {f"future_{name}": runs.values(name) for name in self._future}
+        is_label = runs.are_labels(self._layout.samples.future)
+        return found | {"future_example_id": runs.ids(), "future_valid": is_label}
 
     def _loaded(self, batch: Batch) -> Batch:
         for name, feature in self._expanded.items():
@@ -290,15 +288,16 @@ def _select(
     wanted = {names} if isinstance(names, str) else set(names)
     for name in wanted - element.keys():
         raise JobError(f"There is no feature {name!r}. {suggest(name, element)}")
-
-    def source(name: str) -> str:
-        return name if name in manifest.features else name.removeprefix("future_")
-
+    sources = {name: _source(name, manifest) for name in element}
     return {
         name: feature
         for name, feature in element.items()
-        if wanted & {name, source(name)} or source(name) not in manifest.features
+        if wanted & {name, sources[name]} or sources[name] not in manifest.features
     }
+
+
+def _source(name: str, manifest: Manifest) -> str:
+    return name if name in manifest.features else name.removeprefix("future_")
 
 
 def _sample_bytes(features: Iterable[Feature], rows: int) -> int:

@@ -211,7 +211,7 @@ class _SampleCheck(_SplitCheck):
         self, numbers: np.ndarray, positions: np.ndarray, is_owned: np.ndarray, path: str
     ) -> np.ndarray:
         rows, ids = sample_rows.of_split(self.dataset, self.name), np.full(positions.shape, -1)
-        ids[is_owned] = rows.at(positions[is_owned]).ids()[:, 0]
+        ids[is_owned] = rows.at(positions[is_owned]).ids()[:].ravel()
         return ids
 
     def check_whole(self) -> None:
