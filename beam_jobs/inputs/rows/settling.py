@@ -1,7 +1,7 @@
 """Matches `input.where`, `steps` and `tokenize` to the columns that the job uses."""
 
 import fnmatch
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -73,17 +73,17 @@ def _settle_steps(
     options, sequence = job.input, job.sequence
     tokenizer = Tokenizer.of(options.tokenize) if options.tokenize else None
     found: dict[str, StepColumn] = {TOKEN: StepColumn(TOKEN)} if tokenizer else {}
-    settled = []
+    entries, settled = list(_entries(job, names)), []
     for column in columns:
         if tokenizer and column.sources == (TOKEN,):
             _check_tokens(job, column, tokenizer)
-        elif _is_range(column.source_names, options.steps):
+        elif _is_range(column.source_names, entries):
             cells = column.source_names
             column = replace(column, sources=(f"{cells[0]} to {cells[-1]}",))
             _add(found, column, column.source_names[0], cells)
         else:
             for name in column.source_names:
-                if any(_covers(entry, name) for entry in options.steps):
+                if any(_covers(entry, name) for entry in entries):
                     _add(found, column, name)
         settled.append(column)
     used = {name for column in settled for name in column.source_names}
@@ -100,11 +100,22 @@ def _settle_steps(
     return Steps(tuple(found.values()), frozenset(spent), options.trim, tokenizer), settled
 
 
+def _entries(job: Job, names: list[str]) -> Iterator[str | Span]:
+    """`input.steps`, in which the name of a feature that is no column stands for its `from`."""
+    for entry in job.input.steps:
+        feature = job.features.get(entry) if isinstance(entry, str) else None
+        if not feature or not feature.sources or any(_covers(entry, name) for name in names):
+            yield entry
+        else:
+            yield from [feature.sources] if isinstance(feature.sources, Span) else feature.sources
+
+
 def _covers(entry: str | Span, name: str) -> bool:
     if isinstance(entry, Span):
         return False
     pattern = entry.replace("[", "[[]").replace("?", "[?]")
-    return fnmatch.fnmatchcase(name, pattern) or name.startswith(f"{entry}.")
+    is_same = loose_name(entry) == loose_name(name)
+    return is_same or fnmatch.fnmatchcase(name, pattern) or name.startswith(f"{entry}.")
 
 
 def _is_range(names: Sequence[str], entries: Sequence[str | Span]) -> bool:
@@ -118,7 +129,8 @@ def _add(
 ) -> None:
     """The `shape` of a decoded value is that of what its bytes hold, not of the list."""
     count = len(column.source_names)
-    width = 1 if column.decode or column.size % count else column.size // count
+    is_stacked_evenly = count == 1 or (column.shape or ())[:1] == (count,)
+    width = column.size // count if is_stacked_evenly and not column.decode else 1
     earlier = found[name].width if name in found else 1
     if 1 not in (width, earlier) and width != earlier:
         raise JobError(
@@ -144,7 +156,7 @@ def _check_steps(
     job: Job, found: dict[str, StepColumn], used: set[str], names: list[str], first: Raw
 ) -> None:
     options = job.input
-    for entry in options.steps:
+    for entry in _entries(job, names):
         if isinstance(entry, Span):
             if not any(c.cells and _is_range(c.cells, [entry]) for c in found.values()):
                 span = f"{{first: {entry.first}, last: {entry.last}}}"
@@ -167,7 +179,8 @@ def _check_steps(
         if _are_single(column, first):
             raise JobError(
                 f"input.steps covers {name!r}, which holds single values and no lists. Name only "
-                "the columns that hold lists; the others repeat on each step."
+                "the columns that hold lists, as the others repeat on each step; or, if each "
+                "column is a step, give their range as {first: ..., last: ...}."
             )
 
 

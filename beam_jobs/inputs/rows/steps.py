@@ -14,6 +14,8 @@ from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import is_present, mask, parse_text, plain, tidy, to_numpy
 from transforms.arrays.ranges import offsets
 
+_LIST_OF_LISTS = r"^\s*\[\s*\[\s*[^\s,;\]]+[\s,;]+[^\s\]]"
+
 
 @dataclass(frozen=True)
 class StepColumn:
@@ -22,13 +24,17 @@ class StepColumn:
     cells: tuple[str, ...] = ()  # the range of columns that it stands for
     holds_text: bool = False  # in which "NA" is a value like any other
 
-    def as_lists(self, raw: Raw) -> pa.Array:
+    def as_lists(self, raw: Raw, findings: Findings) -> pa.Array:
         if self.cells:
             return self._join_cells(raw)
         values = plain(raw.columns.get(self.name, pa.nulls(raw.rows)))
         if is_list(values.type):
             return values
         if is_text(values.type):
+            if self.width == 1:  # the brackets inside are lost, so each value would be a step
+                reason = "is a list of lists; give its feature the `shape` of one step"
+                is_nested = mask(pc.match_substring_regex(values, _LIST_OF_LISTS))
+                findings.add_all(is_nested, lambda row: Fault(self.name, values[row], reason))
             return lists.split_text(values, raw.spelling)
         return pa.LargeListArray.from_arrays(offsets(is_present(values)), values.drop_null())
 
@@ -118,7 +124,7 @@ def _split(
     column: StepColumn, raw: Raw, findings: Findings
 ) -> tuple[pa.Array, np.ndarray, np.ndarray]:
     """The column's steps, and each row's number of them (-1 if none fits) and first one."""
-    listed = column.as_lists(raw)
+    listed = column.as_lists(raw, findings)
     values, lengths = plain(listed.flatten()), to_numpy(pc.list_value_length(listed)).astype(int)
     width = 1 if is_list(values.type) else column.width
     is_torn = lengths % width != 0

@@ -78,13 +78,12 @@ class Tokenizer:
             if int(end) > highest:
                 raise JobError(f"input.tokenize.end: the highest token is {highest}, not {end}.")
             return int(end)
+        loaded = self.keys.file and tokenizer.load(self.keys.file, self.sha256)
+        if loaded and (known := loaded.token_to_id(end)) is not None:
+            return int(known)
         tokens = self._split(pa.array([end], pa.large_binary()))[0].to_pylist()
-        if self.keys.file:
-            loaded = tokenizer.load(self.keys.file, self.sha256)
-            if len(tokens) != 1 or loaded.decode(tokens, False).strip() != end.strip():
-                if (known := loaded.token_to_id(end)) is None:
-                    raise JobError(f"input.tokenize.end: {end!r} is no token of {self.keys.by}.")
-                return int(known)
+        if loaded and (len(tokens) != 1 or loaded.decode(tokens, False).strip() != end.strip()):
+            raise JobError(f"input.tokenize.end: {end!r} is no token of {self.keys.by}.")
         if len(tokens) != 1:
             raise JobError(
                 f"input.tokenize.end must make one token, but `by: {self.keys.by}` makes "
@@ -97,7 +96,10 @@ class Tokenizer:
             return _BUILT_IN[self.keys.by](text)
         documents = text.cast(pa.large_string()).fill_null("").to_pylist()
         loaded = tokenizer.load(self.keys.file, self.sha256)
-        encodings = loaded.encode_batch(documents, add_special_tokens=False)
+        try:
+            encodings = loaded.encode_batch(documents, add_special_tokens=False)
+        except ValueError as error:
+            raise JobError(f"input.tokenize.by: {self.keys.by} fails: {error}.") from None
         tokens = [np.from_dlpack(encoding.ids_dlpack).astype(np.uint32) for encoding in encodings]
         return pa.array(np.concatenate(tokens)), np.fromiter(map(len, tokens), np.int64)
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from beam_jobs.config.rows import Condition, RowKeys
 from beam_jobs.config.scalars import parse_number, parse_time
+from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import Fault, Raw, is_list, is_text, whole
 from beam_jobs.inputs.values import lists
@@ -48,10 +49,12 @@ class Test:
         (name,), rule = self.column.source_names, self.rule
         values = single_values(raw, name, findings, "`input.where` tests one")
         if not isinstance(rule, Condition):
-            return self._is_among(values, rule, findings)
+            return self._is_among(values, _with_missing(rule, raw), findings)
+        if self.column.dtype == "number" and pa.types.is_temporal(values.type):
+            raise JobError(f"{self.column.setting} holds times; give limits such as 2015-01-31.")
         passes = np.ones(raw.rows, bool)
         if rule.excluded:
-            passes &= ~self._is_among(values, rule.excluded, findings)
+            passes &= ~self._is_among(values, _with_missing(rule.excluded, raw), findings)
         if rule.min or rule.max:
             # A float32 0.1 lies above a `max` of 0.1, but its spelling does not.
             values = values.cast(pa.string()) if values.type == pa.float32() else values
@@ -96,6 +99,10 @@ class Test:
                 f"{printable(others[int(is_equal.argmax())])!r} is not among those given, although "
                 "it is the same number as one. List it too, or test numbers with `min` and `max`."
             )
+
+
+def _with_missing(listed: tuple[str, ...], raw: Raw) -> tuple[str, ...]:
+    return (*listed, *raw.spelling.missing_values) if "" in listed else listed
 
 
 def _spellings(text: str) -> list[str]:

@@ -115,6 +115,21 @@ def test_lists_in_csv_cells(intake):
     assert (read.series("y"), read["w"]) == ([[1, 2], [3]], [b"a", b"b", b"c"])
 
 
+def test_a_cell_with_lists_inside_needs_the_shape_of_a_step(intake):
+    text = 'y\n"[[1, 2], [3, 4]]"\n'
+    with pytest.raises(DataError, match="is a list of lists; give its feature the `shape`"):
+        intake(text, ["y"], steps="y")
+    assert intake(text, {"y": {"shape": 2}}, steps="y")["y"] == [[1, 2], [3, 4]]
+
+
+def test_a_feature_may_stand_for_its_columns_and_stack_them(intake):
+    stacked = {"v": {"from": ["a", "b"], "shape": 4}}
+    read = intake([{"a": [[1, 2, 3], [5, 6, 7]], "b": [4, 8]}], stacked, steps="v")
+    assert read["v"] == [[1, 2, 3, 4], [5, 6, 7, 8]]
+    ranged = {"v": {"from": {"first": "a", "last": "b"}}}
+    assert intake("a,b\n1,2\n3,\n", ranged, steps="v").series("v") == [[1, 2], [3]]
+
+
 def test_lists_of_images_and_of_structs_in_parquet(intake, tmp_path):
     def png(value):
         Image.fromarray(np.full((2, 3), value, np.uint8)).save(file := io.BytesIO(), "PNG")

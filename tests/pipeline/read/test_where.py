@@ -60,6 +60,10 @@ def test_typed_columns_compare_in_their_own_type(intake, tmp_path):
         assert intake(path, ["x"], where=where)["x"] == kept, where
 
 
+def test_the_empty_text_stands_for_every_spelling_of_missing(intake):
+    assert intake(CSV, ["x"], where={"code": {"not": ""}}, missing_values=["b"])["x"] == [0, 1, 2]
+
+
 def test_a_number_that_is_spelled_otherwise_gets_a_warning(intake):
     read = intake(CSV, ["x"], where={"size": 1.5})
     assert read["x"] == [0]
