@@ -16,6 +16,7 @@ class Sizes:
     series: int = 4_000_000
     documents_mb: int = 400
     episode_frames: int = 100_000
+    vocabulary: int = 1_000_000  # distinct values
     shapes: int = 131_072
     encoder_batch: int = 16_000
     loop_batch: int = 500
@@ -34,6 +35,7 @@ QUICK = Sizes(
     series=200_000,
     documents_mb=20,
     episode_frames=2_000,
+    vocabulary=20_000,
     shapes=8_192,
     loop_batch=100,
     probe_seconds=0.5,

@@ -3,7 +3,17 @@
 from collections.abc import Callable, Iterator
 
 from benchmarks.bench import Bench
-from benchmarks.groups import documents, encoder, growth, opening, reading, samples, shapes, speed
+from benchmarks.groups import (
+    cliffs,
+    documents,
+    encoder,
+    growth,
+    opening,
+    reading,
+    samples,
+    shapes,
+    speed,
+)
 from benchmarks.results import Result
 
 GROUPS: dict[str, Callable[[Bench], Iterator[Result]]] = {
@@ -14,6 +24,8 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Result]]] = {
     "open": opening.against_others,
     "documents": documents.tokens,
     "episode": documents.long_episode,
+    "wide": cliffs.wide_tables,
+    "vocabularies": cliffs.vocabularies,
     "sort": growth.sorting,
     "scale": growth.scaling,
     "load": reading.throughput,

@@ -1,4 +1,4 @@
-"""CSVs of 200 columns, each a feature of its own, in the windows of `table`."""
+"""CSVs of many columns, each a feature of its own, in the windows of `table`."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -11,30 +11,30 @@ from benchmarks.workloads.workload import Workload
 
 Kind = Literal["numbers", "strings"]
 
-_COLUMNS = [f"column{n}" for n in range(200)]
 _WORDS = 20
 _CHUNK_ROWS = 1 << 13
 
 
-def wide(rows: int, kind: Kind) -> Workload:
+def wide(rows: int, kind: Kind, columns: int = 200) -> Workload:
+    names = [f"column{n}" for n in range(columns)]
     feature = {"scale": "z_score"} if kind == "numbers" else {"encode": "one_hot"}
     return Workload(
-        name=f"wide-{kind}-{rows}",
+        name=f"wide-{kind}-{columns}-{rows}",
         rows=rows,
-        values_per_row=len(_COLUMNS),
-        file_name=f"wide-{kind}-{rows}.csv",
-        content=lambda: _content(rows, kind),
-        job={"features": {name: dict(feature) for name in _COLUMNS}, "windows": WINDOWS},
+        values_per_row=len(names),
+        file_name=f"wide-{kind}-{columns}-{rows}.csv",
+        content=lambda: _content(rows, kind, names),
+        job={"features": {name: dict(feature) for name in names}, "windows": WINDOWS},
     )
 
 
-def _content(rows: int, kind: Kind) -> Iterator[bytes | memoryview]:
+def _content(rows: int, kind: Kind, names: list[str]) -> Iterator[bytes | memoryview]:
     random = np.random.default_rng(0)
     if kind == "numbers":
-        pools = [text.number_pool(random, 0, 10)] * len(_COLUMNS)
+        pools = [text.number_pool(random, 0, 10)] * len(names)
     else:
-        pools = [text.word_pool(random, f"w{n}_", _WORDS) for n in range(len(_COLUMNS))]
-    yield text.header(_COLUMNS)
+        pools = [text.word_pool(random, f"w{n}_", _WORDS) for n in range(len(names))]
+    yield text.header(names)
     for start in range(0, rows, _CHUNK_ROWS):
         count = min(_CHUNK_ROWS, rows - start)
         yield text.lines([pool.take(random.integers(0, len(pool), count)) for pool in pools])
