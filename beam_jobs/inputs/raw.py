@@ -58,7 +58,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Part:
-    """A range of one file: in bytes, or in row groups for Parquet. By default all of it."""
+    """A range of one file: in bytes, or in what its format is cut by. By default all of it."""
 
     start: int = 0
     stop: int | None = None

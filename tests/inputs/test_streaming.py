@@ -8,38 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from beam_jobs.storage.store import FileInfo, RangeReader
-
-from beam_jobs import inputs, limits, storage
-from beam_jobs.config import Job
 
 
-class ObjectStore:
-    """Objects by URL, which can only be listed and read by range."""
-
-    def __init__(self, objects):
-        self.objects = objects
-
-    def stat(self, path):
-        return FileInfo(path, len(self.objects[path]), "") if path in self.objects else None
-
-    def walk(self, folder):
-        return [self.stat(path) for path in self.objects if path.startswith(folder + "/")]
-
-    def open(self, path):
-        data = self.objects[path]
-        return io.BufferedReader(RangeReader(lambda start, stop: data[start:stop], len(data)))
-
-
-def test_objects_in_a_remote_store(read, monkeypatch):
+def test_objects_in_a_remote_store(read, memory):
     parquet, npz = io.BytesIO(), io.BytesIO()
     pq.write_table(pa.table({"x": [4, 5]}), parquet, row_group_size=1)
     np.savez(npz, x=[6])
     contents = [b"x\n1\n2\n", gzip.compress(b'{"x": 3}'), parquet.getvalue(), npz.getvalue()]
-    objects = {f"s3://bucket/in/part-{n}": content for n, content in enumerate(contents)}
-    store = ObjectStore(objects | {"s3://bucket/in/_SUCCESS": b"done"})
-    monkeypatch.setattr(storage, "_store_of", lambda scheme: store)
-    for path in ("s3://bucket/in/", "s3://bucket/*/part-?"):
+    for number, content in enumerate(contents):
+        storage.write(f"{memory}/in/part-{number}", content)
+    storage.write(f"{memory}/in/_SUCCESS", b"done")
+    for path in (f"{memory}/in/", f"{memory}/*/part-?"):
         assert read(path, ["x"], task_bytes=2)["x"] == [1, 2, 3, 4, 5, 6]
 
 

@@ -77,8 +77,11 @@ class ArrayReader(Reader):
                 others = [] if request.wanted else [n for n in episode.names() if n not in arrays]
                 detected = {"other_arrays": others} if others else {}
                 step = max(request.batch_bytes // sum(a.row_bytes for a in arrays.values()), 1)
-                for start in range(0, length, step):
-                    stop = min(start + step, length)
+                rows = range(length)
+                if not request.options.groups:  # else the part has chosen among the groups
+                    rows = rows[part.start : part.stop]
+                for start in rows[::step]:
+                    stop = min(start + step, rows.stop)
                     columns = dict.fromkeys(arrays, pa.nulls(stop - start))
                     for name in filter(request.needs_values, arrays):
                         columns[name] = to_arrow(arrays[name].read(start, stop))
@@ -87,8 +90,11 @@ class ArrayReader(Reader):
                     yield Raw(stop - start, columns, spelling, {}, detected)
 
     def estimate_rows(self, request: Request, file: InputFile) -> float:
-        with blaming_file(file.path, self.kind):
-            return sum(_choose(request, e)[1] for e in self.episodes(request, file.path, Part()))
+        return self.count_rows(request, file.path)
+
+    def count_rows(self, request: Request, path: str) -> int:
+        with blaming_file(path, self.kind):
+            return sum(_choose(request, e)[1] for e in self.episodes(request, path, Part()))
 
     def later_names(
         self, request: Request, files: Sequence[InputFile], first: Raw, absent: list[str]

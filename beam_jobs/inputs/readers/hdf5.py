@@ -47,12 +47,17 @@ class Hdf5(ArrayReader):
         return head.startswith(b"\x89HDF")
 
     def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
-        if not request.options.groups or streams.is_compressed(path):
+        """By group, or else by row."""
+        if streams.is_compressed(path):
             return [Part()]
+        pattern = request.options.groups
         with blaming_file(path, self.kind), _open(path) as file:
-            count = len(_matches(file, request.options.groups, path))
+            count = (
+                len(_matches(file, pattern, path)) if pattern else self.count_rows(request, path)
+            )
             step = max(count * task_bytes // file.id.get_filesize(), 1)
-        return [Part(at, at + step, size=min(step, count - at)) for at in range(0, count, step)]
+        parts = [Part(at, at + step, size=min(step, count - at)) for at in range(0, count, step)]
+        return parts or [Part()]
 
     def episodes(self, request: Request, path: str, part: Part) -> Generator[Episode, None, None]:
         pattern = request.options.groups

@@ -50,6 +50,12 @@ def test_each_group_is_a_series_in_natural_order(read, hdf5, task_bytes):
     assert inputs.estimate_rows(result.source, result.tasks[0].files) == 12
 
 
+def test_one_episode_is_shared_out_by_row(read, hdf5):
+    path = hdf5({"x": range(1001), "y": range(1000)})
+    result = read(path, ["x", "y"], trim=True, task_bytes=3000, batch_bytes=700)
+    assert len(result.tasks) > 3 and result["x"] == result["y"] == list(range(1000))
+
+
 def test_advice_about_groups(read, hdf5):
     path = hdf5({"data/demo_0/x": [1], "data/demo_1/x": [2], "data/demo_2/y": [3]})
     with pytest.raises(JobError, match=r"input.groups: data/demo_\*"):
