@@ -35,3 +35,8 @@ class Input(Dialect, RowKeys):
     """Taken from each file's name and content by default."""
     groups: Name | None = None
     """The groups of an HDF5 file that are each a series, such as data/*."""
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether the files are documents, so that any text may be data."""
+        return self.format == "text" or (not self.format and self.document is not None)

@@ -32,7 +32,8 @@ _UNFINISHED = re.compile(r"_tmp\..*|.*\._COPYING_")
 _SPARK_FOLDER = re.compile(r"_[^=]*")
 _TFDS_SHARD = re.compile(r"\.tfrecord[^/]*$")
 _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
-_NOTES = re.compile(r"(readme|licen[sc]e)(\.(txt|rst))?|.*\.(md|ya?ml|py|ipynb)", re.IGNORECASE)
+_ABOUT = re.compile(r"(readme|licen[sc]e)(\.(txt|rst|md))?", re.IGNORECASE)
+_NOTES = re.compile(rf"{_ABOUT.pattern}|.*\.(md|ya?ml|py|ipynb)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,15 @@ class Listing(list[InputFile]):
 def find_files(input: Input, exclude: Sequence[str] = (), skips_images: bool = False) -> Listing:
     """The input in id order. Scans of folders and globs never take what is in `exclude`."""
     files = Listing()
+    notes = _ABOUT if input.is_prose else _NOTES
     matched_by: dict[str, str] = {}
     for split, paths in input.path.items():
         for path in map(storage.absolute, paths):
             try:
                 info = storage.stat(path)
-                found, unfinished = ([info], []) if info else _scan(path, exclude, skips_images)
+                found, unfinished = (
+                    ([info], []) if info else _scan(path, exclude, skips_images, notes)
+                )
             except OSError as error:
                 raise JobError(f"input.path: cannot list {path}: {error}") from None
             if unfinished:
@@ -124,7 +128,7 @@ def natural_key(path: str) -> tuple[list[list[str | int]], str]:
 
 
 def _scan(
-    path: str, exclude: Sequence[str], skips_images: bool
+    path: str, exclude: Sequence[str], skips_images: bool, notes: re.Pattern[str]
 ) -> tuple[list[FileInfo], list[str]]:
     """The data in a folder or glob, and the paths that look like unfinished output."""
     root, pattern, found = path, ["**"], storage.walk(path)
@@ -145,7 +149,7 @@ def _scan(
         and not (skips_images and _is_image(info))
     ]
     if pattern[-1] in ("*", "**"):
-        kept = _without_notes(kept)
+        kept = _without_notes([info for info in kept if not notes.fullmatch(basename(info.path))])
     if not kept:
         raise JobError(
             f"input.path: {path} holds only hidden files, notes or the output of a job. "
@@ -168,8 +172,7 @@ def _is_image(info: FileInfo) -> bool:
 
 
 def _without_notes(found: list[FileInfo]) -> list[FileInfo]:
-    """Without READMEs, what TFDS keeps beside its shards, and lists of classes among images."""
-    found = [info for info in found if not _NOTES.fullmatch(basename(info.path))]
+    """Without what TFDS keeps beside its shards, and lists of classes among images."""
     described = {dirname(info.path) for info in found if info.path.endswith("/dataset_info.json")}
     tfds = described & {dirname(info.path) for info in found if _TFDS_SHARD.search(info.path)}
     found = [i for i in found if dirname(i.path) not in tfds or _TFDS_SHARD.search(i.path)]

@@ -139,3 +139,10 @@ def test_a_tfds_folder_is_its_shards(found):
     shard = "1.0.0/toy-train.tfrecord-00000-of-00001"
     notes = ["1.0.0/dataset_info.json", "1.0.0/features.json", "1.0.0/label.labels.txt"]
     assert found([shard, *notes]) == [shard]
+
+
+def test_markdown_and_code_are_data_in_a_text_corpus(write, tmp_path):
+    for name in ("a.md", "b.py", "README.md"):
+        write("words", name)
+    files = find_files(Input(path=str(tmp_path), format="text"))
+    assert [file.path[-4:] for file in files] == ["a.md", "b.py"]

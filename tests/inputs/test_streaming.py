@@ -9,6 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from beam_jobs import inputs, limits, storage
+from beam_jobs.config import Job
+
 
 def test_objects_in_a_remote_store(read, memory):
     parquet, npz = io.BytesIO(), io.BytesIO()

@@ -25,6 +25,11 @@ def elements_of(values: pa.Array) -> Elements:
     sizes: list[np.ndarray] = []
     values = plain(values)
     while is_list(values.type):
+        if pa.types.is_fixed_size_list(values.type) and not values.null_count:
+            # As in an array of images, whose every pixel would otherwise be measured.
+            sizes.append(np.where(counts > 0, values.type.list_size, 0))
+            counts, values = counts * values.type.list_size, plain(values.flatten())
+            continue
         lengths = to_numpy(pc.list_value_length(values)).astype(np.int64, copy=False)
         if not sizes:
             size = counts = lengths
