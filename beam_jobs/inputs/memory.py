@@ -117,8 +117,7 @@ def _rows_per_batch(rows: int, size: int) -> int:
 def _tables_of(data: Any) -> Iterator[pa.Table]:
     pandas, tf = sys.modules.get("pandas"), sys.modules.get("tensorflow")
     if pandas and isinstance(data, pandas.DataFrame):
-        levels = [name for name in data.index.names if name is not None and name not in data]
-        return _sliced([*((n, data.index.get_level_values(n)) for n in levels), *data.items()])
+        return _sliced(_columns_of_frame(data))
     if isinstance(data, Mapping):
         return _sliced(data.items())
     if tf and isinstance(data, tf.data.Dataset):
@@ -130,6 +129,22 @@ def _tables_of(data: Any) -> Iterator[pa.Table]:
         "`data` is a pandas DataFrame, an Arrow table, a dict of arrays or a tf.data.Dataset of "
         f"dicts, not {type(data).__name__}. Give its columns names, as in {{'x': values}}."
     )
+
+
+def _columns_of_frame(frame: Any) -> Iterator[tuple[Any, Any]]:
+    """With the levels of its index that have names or hold times. A Period becomes its start."""
+    import pandas as pd
+
+    named = []
+    for level in map(frame.index.get_level_values, range(frame.index.nlevels)):
+        is_time = isinstance(level, pd.DatetimeIndex | pd.PeriodIndex)
+        name = "index" if level.name is None and is_time else level.name
+        if name is not None and name not in frame:
+            named.append((name, level))
+    for name, values in [*named, *frame.items()]:
+        if isinstance(values.dtype, pd.PeriodDtype):
+            values = pd.PeriodIndex(values).to_timestamp()
+        yield ".".join(map(str, name)) if isinstance(name, tuple) else name, values
 
 
 def _sliced(named: Iterable[tuple[Any, Any]]) -> Iterator[pa.Table]:
@@ -163,17 +178,16 @@ def _column(name: str, values: Any) -> np.ndarray | pa.Array | pa.ChunkedArray:
     """As Arrow values, or as a NumPy array whose every slice makes the same Arrow type."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    if hasattr(values, "row_splits"):
+        return tf_data.to_arrow(values)
     is_pandas = type(values).__module__.startswith("pandas")
     if hasattr(values, "__array__") and not is_pandas and not np.ma.isMaskedArray(values):
         values = np.asarray(values)
         if values.ndim and values.dtype.kind in "biufSUM" and all(values.shape[1:]):
             return values
-    if (
-        isinstance(values, str | bytes)
-        or not hasattr(values, "__len__")
-        or getattr(values, "ndim", 1) == 0
-    ):
-        raise JobError(f"The column {name!r} of the data is a single value, not one for each row.")
+    is_sequence = isinstance(values, list | tuple | range) or getattr(values, "ndim", 0) > 0
+    if not is_sequence:
+        raise JobError(f"The column {name!r} of the data is no array or list with a value per row.")
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError, TypeError, ValueError):  # mixed types, or 2-D cells

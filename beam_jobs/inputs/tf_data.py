@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from beam_jobs.errors import JobError
+from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs.raw import BATCH_BYTES
 from beam_jobs.inputs.readers import arrays
 
@@ -27,8 +27,13 @@ def tables_of(dataset: Any) -> Iterator[pa.Table]:
     flat = dataset.map(tf.autograph.experimental.do_not_convert(_flatten))
     specs = flat.element_spec.values()
     is_even = all(spec.shape.is_fully_defined() and spec.dtype != tf.string for spec in specs)
-    for batch in flat.ragged_batch(_rows_at_once(specs) if is_even else _MOST_RAGGED_ROWS):
-        yield pa.table({name: _to_arrow(values) for name, values in batch.items()})
+    try:
+        for batch in flat.ragged_batch(_rows_at_once(specs) if is_even else _MOST_RAGGED_ROWS):
+            yield pa.table({name: to_arrow(values) for name, values in batch.items()})
+    except tf.errors.InvalidArgumentError as error:
+        if "DatasetToSingleElement" not in error.message:
+            raise
+        raise DataError("A dataset inside the tf.data.Dataset is empty. Filter it out.") from None
 
 
 def _rows_at_once(specs: Any) -> int:
@@ -59,20 +64,21 @@ def _flatten(element: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
         if isinstance(value, Mapping):
             flat |= _flatten(value, f"{name}.")
         elif isinstance(value, tf.Tensor | tf.RaggedTensor) and value.shape.rank is not None:
-            flat[name] = value
+            if not value.dtype.is_complex and 0 not in value.shape:  # of which no feature is made
+                flat[name] = value
         else:
             raise JobError(
                 f"{name!r} in the tf.data.Dataset must be a dense or ragged tensor of known rank. "
-                "Use tf.sparse.to_dense or tf.ensure_shape in a map()."
+                "In a map(), make it one, or a dict of such, or leave it out."
             )
     return flat
 
 
-def _to_arrow(values: Any) -> pa.Array:
+def to_arrow(values: Any) -> pa.Array:
     if hasattr(values, "row_splits"):
-        return pa.LargeListArray.from_arrays(values.row_splits.numpy(), _to_arrow(values.values))
+        return pa.LargeListArray.from_arrays(values.row_splits.numpy(), to_arrow(values.values))
     array = values.numpy()
-    if array.dtype.kind not in "biufO":
+    if array.dtype.kind not in "biufO":  # such as bfloat16
         array = array.astype(float)
     column = arrays.to_arrow(array.reshape(-1))
     column = column.cast(pa.large_binary()) if array.dtype.hasobject else column

@@ -45,6 +45,12 @@ def test_a_frame_gives_its_named_index_and_columns_of_any_kind(read_data):
     assert (found["grid"], found["inner.x"]) == ([[1] * 4, [0] * 4], [1, 2])
 
 
+def test_a_period_is_its_start_and_an_index_of_times_has_a_name(read_data):
+    frame = pd.DataFrame({("a", "x"): [1]}, index=pd.period_range("1970-01-02", periods=1))
+    found = read_data(frame, {"a.x": {}, "index": {"dtype": "timestamp"}})
+    assert (found["a.x"], found["index"]) == ([1], [86_400 * 10**6])
+
+
 def test_arrays_keep_their_order_and_shapes_across_batches_and_tasks(read_data, monkeypatch):
     monkeypatch.setattr(memory, "BATCH_BYTES", 300)
     images = np.arange(600, dtype=">u2").reshape(3, 2, 100).T
@@ -109,7 +115,7 @@ def test_only_an_endless_dataset_is_refused(read_data):
     ("data", "error", "message"),
     [
         ({"x": [1], "y": [1, 2]}, JobError, "'x' has 1, 'y' has 2"),
-        ({"x": 1}, JobError, "'x' of the data is a single value"),
+        ({"x": 1}, JobError, "'x' of the data is no array or list"),
         (np.zeros(3), JobError, "not ndarray. Give its columns names"),
         (pd.Series([1]), JobError, "not Series"),
         (pd.DataFrame([[1, 2]], columns=["x", "x"]), JobError, "column 'x' twice"),

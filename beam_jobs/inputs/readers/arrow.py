@@ -7,9 +7,11 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.raw import Part, Raw, Request, Spelling, locate, unnest
+from beam_jobs.inputs.raw import Part, Raw, Request, Spelling, is_list, locate, unnest
 from beam_jobs.inputs.readers import streams
 from beam_jobs.inputs.readers.base import Reader, blaming_file
+
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 class Arrow(Reader):
@@ -34,7 +36,7 @@ class Arrow(Reader):
             ):
                 batch.validate(full=True)
                 found = unnest(zip(batch.schema.names, batch.columns, strict=True))
-                arrays = list(found.values())
+                arrays = list(map(_without_views, found.values()))
                 chosen = {n: arrays[at] for n, at in locate(request, list(found), path).items()}
                 size = sum(values.nbytes for values in chosen.values())
                 step = max(batch.num_rows * request.batch_bytes // max(size, 1), 1)
@@ -60,3 +62,14 @@ def _open(path: str) -> Iterator[tuple[pa.RecordBatchFileReader, int]]:
     with blaming_file(path, "an Arrow file"), streams.open_seekable(path) as file:
         size = file.seek(0, 2)
         yield pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False)), size
+
+
+def _without_views(values: pa.Array) -> pa.Array:
+    """Polars keeps text as views, which Arrow cannot filter inside a list."""
+
+    def plain_type(kind: pa.DataType) -> pa.DataType:
+        if is_list(kind):
+            return pa.large_list(plain_type(kind.value_type))
+        return _VIEWS.get(kind, kind)
+
+    return values.cast(plain_type(values.type)) if "_view" in str(values.type) else values
