@@ -68,6 +68,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     data = beam_jobs.open(path, "eval", batch_major=True)
     start = data[0]["token"]
     characters = beam_jobs.describe(path).features["token"].stored.depth
+    assert characters
     model = build_model(len(start), characters)
     # The text is one series, so only a lane's first cell is a reset. With many documents, clear
     # the state wherever `reset` is true, as stateful_lstm.py does.

@@ -56,7 +56,7 @@ def _flatten(element: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Nested fields get dotted names, and an inner dataset, as of an episode's steps, is lists."""
     import tensorflow as tf
 
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in element.items():
         name = f"{prefix}{key}"
         if isinstance(value, tf.data.Dataset):

@@ -16,7 +16,7 @@ def run(source: Path, output: Path) -> Any:
 
     datasets.disable_progress_bars()
     tokenizer = Tokenizer.from_file(source.with_name(TOKENIZER)).compile()
-    end = tokenizer.token_to_id(END)
+    (end,) = tokenizer.encode(END).ids
 
     def tokenize(batch: dict[str, list[str]]) -> dict[str, list[list[int]]]:
         encodings = tokenizer.encode_batch(batch["text"], add_special_tokens=False)

@@ -28,7 +28,7 @@ class Text(Reader):
     is_text = True
 
     def is_implied_by(self, options: Input) -> bool:
-        return options.document is not None
+        return options.is_prose
 
     def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
         cut = _cutter(request.options)
@@ -42,8 +42,8 @@ class Text(Reader):
         options, document = request.options, request.options.document or "file"
         spelling, cut = _spelling(options, path), _cutter(options)
         blank = Raw(1, {}, spelling, {}, {"encoding": spelling.encoding, "document": document})
-        blocks = streams.read_blocks(path, request.batch_bytes, part)
-        blocks = streams.to_utf8(blocks, spelling.encoding or "", path)
+        stored = streams.read_blocks(path, request.batch_bytes, part)
+        blocks = streams.to_utf8(stored, spelling.encoding or "", path)
         if cut is None:
             yield _whole_file(blank, blocks, document_limit(options.tokenize))
             return

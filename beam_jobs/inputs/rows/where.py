@@ -141,7 +141,7 @@ def single_values(raw: Raw, name: str, findings: Findings, need: str) -> pa.Arra
 def filter_rows(tests: Sequence[Test], raw: Raw) -> tuple[np.ndarray, Findings]:
     """The rows that fail a test; and the faults of the others, for only those are validated."""
     filtered = np.zeros(raw.rows, bool)
-    faults, warnings = dict(raw.faults), []
+    faults, warnings = dict(raw.faults), list[str]()
     for test in tests:
         concerned = (None, *test.column.source_names)
         found = Findings(raw.rows, {r: f for r, f in raw.faults.items() if f.column in concerned})

@@ -23,8 +23,8 @@ class Batch:
     table: pa.Table  # a row for each id; arbitrary where the source row is bad or filtered
     files: np.ndarray  # each source row's file number
     bad: pa.Table  # of BAD_SCHEMA, ascending by source row; with steps, also the `step` at fault
-    warnings: tuple[str, ...] = ()
-    filtered: np.ndarray | None = None  # the source rows that `input.where` leaves out
+    warnings: tuple[str, ...]
+    filtered: np.ndarray  # the source rows that `input.where` leaves out
     steps: np.ndarray | None = None  # how many rows of `table` each source row has
     # A source row that is too large for one batch has several to itself.
     continues: bool = False

@@ -48,17 +48,16 @@ class PortionWriter:
         bounds = offsets(steps)
         is_bad = np.zeros(count, bool)
         is_bad[batch.bad["index"].to_numpy()] = True
-        is_filtered = np.zeros(count, bool) if batch.filtered is None else batch.filtered
 
-        table, is_kept = batch.table, ~(is_bad | is_filtered)
+        table, is_kept = batch.table, ~(is_bad | batch.filtered)
         runs = self._runs(batch, bounds, is_bad, is_kept)
         if START in table.column_names:
             table = table.drop_columns(START)
         if not is_kept.all():
-            self._set_aside(batch, steps, is_bad, is_filtered)
+            self._set_aside(batch, steps, is_bad)
             table = table.filter(np.repeat(is_kept, steps))
         if batch.steps is not None and not batch.continues:
-            self._note_steps(bounds, (steps == 0) & ~is_filtered)
+            self._note_steps(bounds, (steps == 0) & ~batch.filtered)
         if table.num_rows:
             self._good.add(self._with_keys_and_text_noted(table), runs)
         self._count(batch, bounds)
@@ -112,13 +111,11 @@ class PortionWriter:
             self._last_file = int(batch.files[-1])
         return starts
 
-    def _set_aside(
-        self, batch: Batch, steps: np.ndarray, is_bad: np.ndarray, is_filtered: np.ndarray
-    ) -> None:
+    def _set_aside(self, batch: Batch, steps: np.ndarray, is_bad: np.ndarray) -> None:
         self._left_out.update(
             rejected=int(steps[is_bad].sum()),
-            filtered=int(steps[is_filtered].sum()),
-            unwanted=int(is_filtered.sum()),
+            filtered=int(steps[batch.filtered].sum()),
+            unwanted=int(batch.filtered.sum()),
         )
         if batch.bad.num_rows:
             self._bad_rows += batch.bad.num_rows
