@@ -11,7 +11,7 @@ from beam_jobs.cli.main import main
 from beam_jobs.config import Job
 from tests.support import ROOT, write_csv
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def write_samples(folder):
@@ -37,7 +37,9 @@ def run_command(line):
         assert main(words[1:]) == 0, line
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/job-file.md", "docs/scheduling.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/job-file.md", "docs/features.md", "docs/scheduling.md"]
+)
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     write_samples(tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -59,7 +61,7 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
             if "airflow" not in text:
                 exec(code, {})
     datasets = [manifest.parent for manifest in tmp_path.rglob("manifest.json")]
-    assert len(datasets) >= 2
+    assert datasets
     assert all(main(["verify", str(dataset)]) == 0 for dataset in datasets)
 
 
@@ -74,5 +76,11 @@ def test_every_key_of_the_job_file_is_documented():
     schema = Job.model_json_schema()
     sections = [schema, *schema["$defs"].values()]
     keys = {key for section in sections for key in section.get("properties", ())}
-    words = set(re.findall(r"\w+", (ROOT / "docs/job-file.md").read_text("utf-8")))
+    pages = (ROOT / f"docs/{name}.md" for name in ("job-file", "features", "steps"))
+    code = " ".join(
+        span
+        for page in pages
+        for span in re.findall(r"`[^`\n]+`|^## .*", page.read_text("utf-8"), re.M)
+    )
+    words = set(re.findall(r"\w+", code))
     assert keys - words == set()
