@@ -110,7 +110,8 @@ class Job(Section):
         if self.samples or any(feature.scale_by for feature in self.features.values()):
             names += ("series_id",)
         if self.samples and self.samples.horizon:
-            coming = self.samples.future or (*self.features, *self.flag_names)
+            future = self.samples.future
+            coming = (*self.features, *self.flag_names) if future is None else future
             names += tuple(f"future_{name}" for name in (*coming, "example_id", "valid"))
         return names
 

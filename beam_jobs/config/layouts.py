@@ -76,3 +76,8 @@ class Samples(Section):
     """What becomes of a sample that reaches past its series."""
     across_series: bool = False
     """Treats the whole stream of a split as one series, as language models do."""
+
+    @property
+    def idle_keys(self) -> list[str]:
+        """Those that are given but have no effect."""
+        return [] if self.horizon else sorted({"future", "shift"} & self.model_fields_set)

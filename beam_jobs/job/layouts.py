@@ -15,7 +15,7 @@ from beam_jobs.inputs import Column
 from beam_jobs.job import thresholds
 from transforms.sequence.cursors import Layout, ceil_div
 
-_MOST_CELLS = 1 << 24  # in one record; the writer needs about 70 bytes for each
+_MOST_CELLS = 1 << 23  # in one record; the writer needs 70 bytes for each, and more for padding
 _MOST_PASSES, _MOST_CELLS_IN_MORE_PASSES = 1000, 10**10  # of `end: wrap` over a stream
 
 # A sample costs a whole record where that has to be inflated, and else only at the first touch.
@@ -55,6 +55,7 @@ def _samples(
 ) -> Samples:
     assert job.samples
     own = [name for name, feature in features.items() if not feature.target_of]
+    future = own if job.samples.future is None else job.samples.future
     every = job.sequence.every and parse_duration(job.sequence.every)
     calendar = tuple(
         name
@@ -64,7 +65,7 @@ def _samples(
         and (feature.sources or (name,)) == (job.sequence.order_by[0].column,)
     )
     return Samples(
-        **dict(job.samples) | {"future": tuple(dict.fromkeys(job.samples.future or own))},
+        **dict(job.samples) | {"future": tuple(dict.fromkeys(future))},
         record_rows=1,
         id_dtype="int32" if next_id <= 2**31 else "int64",
         made_up=tuple(n for n, each in job.features.items() if each.makes_up_values),
@@ -91,19 +92,16 @@ def _with_full_records(
     return SampleLayout(dataclasses.replace(layout.samples, record_rows=max(1, int(rows))))
 
 
-def format_version(job: Job) -> int:
+def format_version(job: Job, described: Mapping[str, Feature]) -> int:
     """2 if the first release would fail on the dataset, or read it wrongly."""
     sections = (job.samples, job.windows and job.windows.whole_series, job.sequence.every)
     rows = (job.input.where, job.input.has_steps)
     features = (
-        each.scale_by
-        or each.calendar
-        or each.max_length
-        or each.fill == "previous"
-        or each.dtype in ("uint16", "int32")
+        each.scale_by or each.calendar or each.max_length or each.fill == "previous"
         for each in job.features.values()
     )
-    return 2 if any((*sections, *rows, *features)) else 1
+    dtypes = (each.stored.dtype in ("uint16", "int32") for each in described.values())
+    return 2 if any((*sections, *rows, *features, *dtypes)) else 1
 
 
 def check_record(layout: RecordLayout, size: int) -> None:

@@ -60,7 +60,7 @@ def finish(
     files = [f"{run.name}/{name}" for name in (*models, *names)]
     files += filter(None, (keys, *(split.passages for split in splits.values())))
     yield Manifest(
-        format_version=layouts.format_version(job),
+        format_version=layouts.format_version(job, transform.features),
         run=run.name,
         created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         compression=job.output.compression,
