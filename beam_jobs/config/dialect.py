@@ -3,7 +3,7 @@
 import codecs
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from beam_jobs.config.section import Character, Count, Name, Names, Positive, Section, Text, as_list
 
@@ -54,3 +54,9 @@ class Dialect(Section):
             return codecs.lookup(name).name
         except (LookupError, ValueError):
             raise ValueError(f"{name!r} is not a text encoding; try utf-8 or cp1252") from None
+
+    @model_validator(mode="after")
+    def _check_header(self) -> "Dialect":
+        if self.header is False and self.header_rows:
+            raise ValueError("`header_rows` does not go with `header: false`; see `skip_rows`")
+        return self

@@ -21,9 +21,10 @@ from beam_jobs.inputs.values.numbers import parse_floats
 from transforms.arrays.text import flat_bytes, from_flat_bytes
 
 _TOTAL = re.compile(
-    rb'(?i)[\s",;|]*((grand )?(total[est]?|totaal|sum(me|a)?|gesamt))[:" ]*[,;\t|].*\d'
+    rb'(?i)\W*((grand )?(total[est]?|totaal|sum(me|a)?|gesamt))[:" ]*([,;\t|].*| -?)\d'
 )
 _PLAIN_QUOTES = "If quotes are plain text in this file, set `input.quoting: false`"
+_BLOCK_BYTES = limits.MIB // 4
 _MERGERS_CHECKED = 100  # in a chunk
 
 
@@ -57,9 +58,12 @@ def parse(request: Request, file: Layout, chunk: Chunk) -> Raw:
 
 def total_row(data: bytes, dialect: Dialect) -> bytes | None:
     """The last row, if it alone begins with a word such as Total."""
-    above, _, last = data.rstrip(b"\r\n\x1a\t ,;|").rpartition(dialect.newline)
-    label = len(dialect.names) > 1 and _TOTAL.match(last)
-    return last if label and not re.search(rb"(?m)^\W*" + label[1] + rb"\b", above) else None
+    data = data.rstrip(b"\r\n\x1a\t ,;|")
+    start = data.rfind(dialect.newline) + 1
+    label = len(dialect.names) > 1 and _TOTAL.match(data, start)
+    if not label or re.search(rb'(?m)^[ \t",;|]*' + label[1] + rb"\b", data[:start]):
+        return None
+    return data[start:]
 
 
 def _unit_faults(request: Request, file: Layout, columns: dict[str, pa.Array]) -> dict[int, Fault]:
@@ -108,7 +112,7 @@ def _parse_cells(
     garbled = _check_quotes(file, data, chunk.lines_before, places)
     if len(data) <= limits.FIELD_BYTES and not dialect.has_spare_field and not len(garbled):
         try:
-            table = _parse_rows(data, dialect, places)
+            table = _parse_rows(data, dialect, places).combine_chunks()
         except pa.ArrowInvalid:
             pass
         else:
@@ -164,17 +168,20 @@ def _parse_rows(data: bytes | np.ndarray, dialect: Dialect, places: list[int]) -
     if not len(data):
         return pa.table(dict.fromkeys(wanted, pa.nulls(0, pa.binary())))
     if bytes(data[:3]) == BOM_UTF8:  # Arrow drops one, which would make a value depend on the cut
-        data = BOM_UTF8 + bytes(data)
-    may_have_quotes = not isinstance(data, bytes) or b'"' in data  # Arrow is faster without
+        data = np.frombuffer(BOM_UTF8 + bytes(data), np.uint8)
+    # Without quotes Arrow is faster, and can cheaply cut blocks that stay in the processor's cache.
+    # It refuses a row that is longer than a block, so untidy rows, which come as an array, get one.
+    is_bare = isinstance(data, bytes) and not (dialect.has_quotes and b'"' in data)
+    block = max(_BLOCK_BYTES, width * _BLOCK_BYTES // 16) if is_bare else len(data) + 1
     return arrow_csv.read_csv(
         pa.BufferReader(pa.py_buffer(data)),
         arrow_csv.ReadOptions(
-            column_names=list(map(str, range(width))), use_threads=False, block_size=len(data) + 1
+            column_names=list(map(str, range(width))), use_threads=False, block_size=block
         ),
         arrow_csv.ParseOptions(
             delimiter=dialect.delimiter,
-            quote_char=dialect.has_quotes and may_have_quotes and '"',
-            newlines_in_values=True,
+            quote_char=dialect.has_quotes and not is_bare and '"',
+            newlines_in_values=not is_bare,
             ignore_empty_lines=width > 1,
         ),
         arrow_csv.ConvertOptions(

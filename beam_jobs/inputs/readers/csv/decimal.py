@@ -9,7 +9,7 @@ from beam_jobs.inputs.readers.csv.dialect import Dialect
 from beam_jobs.inputs.readers.csv.head import split_rows
 from beam_jobs.inputs.values.numbers import EITHER_MARK
 
-_VOTES = 25
+_VOTES = 9
 _NUMBER = (
     r"[-+\u2212]?((\d{1,3}([G' \xa0\u202f]\d{3})+|\d*)P\d+([eE][-+]?\d+)?|\d{1,3}(G\d{3}){2,})"
 )

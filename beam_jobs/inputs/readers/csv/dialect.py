@@ -40,12 +40,6 @@ class Dialect:
     def preamble_lines(self) -> int:
         return self.preamble.count(self.newline.decode())
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether the header alone says how the rows are read."""
-        is_odd = self.has_spare_field or self.is_padded or self.delimiter == " "
-        return not is_odd and len(self.names) > 1
-
     def describe(self) -> dict[str, Any]:
         return {
             "delimiter": "," if self.delimiter == _WHOLE_LINES else self.delimiter,

@@ -37,9 +37,7 @@ def open_head(options: Options, path: str) -> tuple[Head, Spelling] | None:
                 f"{path} is not text. If it is not damaged, set `input.format` or `input.encoding`."
             )
         if all((head := Head(text, is_whole, options)).rows.values()):
-            return head, Spelling(
-                None, options.missing_values or (), encoding=encoding, doubt=doubt
-            )
+            return head, replace(Spelling.given(options), encoding=encoding, doubt=doubt)
         if is_whole:
             return None
         if size >= limits.FIELD_BYTES:
@@ -113,19 +111,17 @@ def read_together(request: Request, files: Sequence[InputFile]) -> Iterator[Numb
             yield joined[0], np.repeat([file.number for file in run], joined[1])
             continue
         for file in run:
-            yield from (
-                (raw, np.full(raw.rows, file.number)) for raw in read(request, file.path, Part())
-            )
+            for raw in read(request, file.path, Part()):
+                yield raw, np.full(raw.rows, file.number)
 
 
 def _bodies(request: Request, layout: Layout, files: Sequence[InputFile]) -> Iterator[bytes]:
     """The rows of each file, for as long as `layout` is what the file would get by itself."""
-    dialect, size = layout.dialect, 0
+    dialect, decimal, size = layout.dialect, layout.spelling.decimal, 0
     # With `columns` alone, each file may have a header or not.
-    has_start = (
-        dialect.preamble.endswith("\n") if dialect.header else request.options.header is False
-    )
-    if not has_start or not dialect.is_plain or layout.spelling.encoding != "utf-8":
+    has_start = dialect.preamble[-1:] == "\n" if dialect.header else request.options.header is False
+    is_odd = dialect.has_spare_field or dialect.is_padded or dialect.delimiter == " "
+    if not has_start or is_odd or len(dialect.names) == 1 or layout.spelling.encoding != "utf-8":
         return
     for file in files:
         if size > request.batch_bytes or file.size >= SAMPLE_BYTES:
@@ -136,8 +132,11 @@ def _bodies(request: Request, layout: Layout, files: Sequence[InputFile]) -> Ite
         is_alike = text.startswith(dialect.preamble) and "\ufffd" not in text and "\0" not in text
         if not is_alike or len(data) >= SAMPLE_BYTES or body.startswith(codecs.BOM_UTF8):
             return
-        decimal = find_decimal(text, dialect, request, file.path)
-        if decimal != layout.spelling.decimal or total_row(body, dialect):
+        # Without a comma in any cell, 1.125 is a fraction whether or not the file shows that.
+        is_plain = dialect.delimiter == "," and '"' not in text and decimal != ","
+        if not is_plain and find_decimal(text, dialect, request, file.path) != decimal:
+            return
+        if total_row(body, dialect):
             return
         size += len(body)
         yield body if body.endswith(b"\n") or not body else body + b"\n"
@@ -149,7 +148,7 @@ def _parse_joined(
     """With each file's count of rows, which is known only if every line is a sound row."""
     data, stops = b"".join(bodies), np.cumsum(list(map(len, bodies)))
     try:
-        raw = parse(request, layout, Chunk(data, 0, False))
+        raw = parse(request, layout, Chunk(data, layout.dialect.preamble_lines, False))
     except DataError:  # which must name the right file
         return None
     offsets = Quotes(data, layout.dialect.delimiter, layout.dialect.has_quotes).row_offsets()

@@ -22,12 +22,13 @@ class Quotes:
         quotes = np.flatnonzero(codes == _QUOTE) if has_quotes else np.zeros(0, np.int64)
         firsts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
         starts, lengths = quotes[firsts], np.diff(firsts, append=len(quotes))
-        is_odd = (lengths & 1).astype(bool)
+        is_odd, stops = (lengths & 1).astype(bool), starts + lengths
         opens = self._ends_field(codes[starts - 1]) | (starts == 0)
-        self._runs = starts, starts + lengths, opens & ~is_odd
-        self._starts, self._stops = starts[is_odd], (starts + lengths)[is_odd]
-        count = np.cumsum(opens[is_odd])
-        since_reset = count - np.maximum.accumulate(np.where(opens[is_odd], 0, count))
+        is_empty = opens & ~is_odd  # such as "" at the start of a field
+        self._empty = starts[is_empty], stops[is_empty]
+        self._starts, self._stops, toggles = starts[is_odd], stops[is_odd], opens[is_odd]
+        count = np.cumsum(toggles)
+        since_reset = count - np.maximum.accumulate(np.where(toggles, 0, count))
         self._is_inside = np.concatenate([[False], (since_reset & 1).astype(bool)])
 
     @property
@@ -56,15 +57,16 @@ class Quotes:
     def garbled(self) -> tuple[np.ndarray, np.ndarray]:
         """Where the quotes of each field start and stop, if more text follows them in it."""
         opening = np.flatnonzero(self._is_inside[1:-1])
-        starts, stops, is_empty_field = self._runs
-        empty = self._outside(starts[is_empty_field])
-        stops = np.concatenate([self._stops[opening + 1], stops[np.searchsorted(starts, empty)]])
-        after = stops
-        if self._delimiter != _SPACE and (self.codes.take(stops, mode="clip") == _SPACE).any():
+        is_field = ~self._is_inside[np.searchsorted(self._starts, self._empty[0])]
+        after = stops = np.concatenate([self._stops[opening + 1], self._empty[1][is_field]])
+        following = self.codes.take(stops, mode="clip")
+        if self._delimiter != _SPACE and (following == _SPACE).any():
             solid = np.append(np.flatnonzero(self.codes != _SPACE), len(self.codes))
             after = solid[np.searchsorted(solid, stops)]
-        goes_on = ~self._ends_field(self.codes.take(after, mode="clip")) & (after < len(self.codes))
-        return np.concatenate([self._starts[opening], empty])[goes_on], stops[goes_on]
+            following = self.codes.take(after, mode="clip")
+        goes_on = np.flatnonzero(~self._ends_field(following) & (after < len(self.codes)))
+        starts = np.concatenate([self._starts[opening], self._empty[0][is_field]])
+        return starts[goes_on], stops[goes_on]
 
     def unclosed(self, garbled: tuple[np.ndarray, np.ndarray]) -> int | None:
         """Where a quote opens that swallows the lines after it.
