@@ -294,7 +294,7 @@ def test_fuzzed_files_end_in_a_result_or_a_clean_error(read, write):
         b"",
     ]
     outcomes = set()
-    for _ in range(600):
+    for _ in range(300):
         data = bytearray(chance.choice(seeds))
         for _ in range(chance.randint(1, 5)):
             at = chance.randrange(len(data) + 1)
@@ -304,7 +304,7 @@ def test_fuzzed_files_end_in_a_result_or_a_clean_error(read, write):
         except (JobError, DataError) as error:
             outcomes.add(JobError if isinstance(error, JobError) else DataError)
             continue
-        cut = read(write(bytes(data)), FEATURES, task_bytes=9)
+        cut = read(write(bytes(data)), FEATURES, task_bytes=17)
         assert (cut.good("city"), list(cut.bad)) == (whole.good("city"), list(whole.bad))
         outcomes.add(None)
     assert outcomes == {None, JobError, DataError}

@@ -88,11 +88,16 @@ def draw_file(chance):
 
 def test_the_exact_table_or_a_stop(read, write):
     outcomes = Counter()
-    for seed in range(400):
+    for seed in range(500):
         chance = random.Random(seed)
         content, features, options, columns = draw_file(chance)
         try:
-            result = read(write(content), features, task_bytes=chance.choice([None, 40]), **options)
+            result = read(
+                write(content),
+                features,
+                task_bytes=len(content) // chance.choice([1, 1, 2]),
+                **options,
+            )
         except (JobError, DataError):
             outcomes["stopped"] += 1
             continue
