@@ -1,7 +1,7 @@
 """The input as a job sees it, settled once on the driver from a sample."""
 
+import heapq
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -57,9 +57,8 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     request = Request(job.input, None, SAMPLE_BYTES, hints=tuple(_uses(columns)))
     first, path = first_rows(request, files)
     reader = READERS[first.detected["format"]]
-    alike = _alike(reader, job.input, files, path)
     columns = [reader.adapt(_expand(column, reader, first, path)) for column in columns]
-    _check_names(columns, reader, first, path, request, alike)
+    _check_names(columns, reader, first, path, request, files)
     names = list(first.columns)
     times = (name for c in columns if c.dtype in ("timestamp", "time") for name in c.source_names)
     request = replace(
@@ -74,7 +73,7 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     def scan(name: str | None) -> Iterator[Raw]:
         yield first
         if reader.is_row_per_file:
-            yield from read_files(request, files[1 :: max(len(files) // _FILES_LOOKED_AT, 1)])
+            yield from read_files(request, _spread(files))
         narrowed = request if name is None else reader.narrow(request, name)
         yield from read_files(replace(narrowed, batch_bytes=limits.MIB), files)
 
@@ -91,8 +90,9 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
         *resolver.warnings,
         *(files.warnings if isinstance(files, Listing) else ()),
         *_twin_warnings(files),
-        *_idle_key_warnings(job.input, reader if len(alike) == len(files) else None),
-        *reader.warnings(request, alike, first, path),
+        *_idle_key_warnings(job.input, reader, files),
+        *_empty_file_warnings(request, files if reader.is_text else ()),
+        *reader.review(files),
     ]
     request = replace(request, batch_bytes=BATCH_BYTES, hints=())
     return Source(tuple(columns), request, detected, tuple(dict.fromkeys(warnings)), rules=rules)
@@ -147,21 +147,6 @@ def estimate_rows(source: Source, files: Sequence[InputFile]) -> int:
     return round(count * sum(file.size for file in filled) / sum(file.size for file in measured))
 
 
-def _alike(
-    reader: Reader, options: Input, files: Sequence[InputFile], path: str
-) -> list[InputFile]:
-    """The files of the reader's format, where all with one suffix are taken to be of one."""
-    is_own = {_suffix(path): True}
-    for file in files:
-        if (suffix := _suffix(file.path)) not in is_own:
-            is_own[suffix] = reader_of(options, file) is reader
-    return [file for file in files if is_own[_suffix(file.path)]]
-
-
-def _suffix(path: str) -> str:
-    return re.sub(r"[^a-z]", "", os.path.splitext(path.removesuffix(".gz"))[1].lower())
-
-
 def _uses(columns: Iterable[Column]) -> dict[str, str]:
     """How each source column is used, which tells a reader what it must not lose."""
     kinds = {"float32": "float", "float64": "float", "string": "text"}
@@ -207,7 +192,8 @@ def _check_names(
     users = {name: column for column in columns for name in column.source_names}
     names = dict.fromkeys(first.columns)
     if absent := [name for name in users if name not in names]:
-        names |= dict.fromkeys(reader.later_names(request, files, first, absent))
+        own = (file for file in files[:SEARCH_FILES] if reader_of(request.options, file) is reader)
+        names |= dict.fromkeys(reader.later_names(request, own, first, absent))
     found = match_names(users, list(names)) if reader.lists_columns else names
     for name, column in users.items():
         if name not in found:
@@ -225,11 +211,28 @@ def _hint(absent: str, reader: Reader, first: Raw, options: Input) -> str:
     return reader.hint(first)
 
 
-def _idle_key_warnings(options: Input, only: Reader | None) -> Iterator[str]:
-    """Keys that some format obeys, but not the only one that the input has."""
+def _spread(files: Sequence[InputFile]) -> Sequence[InputFile]:
+    return files[1 :: max(len(files) // _FILES_LOOKED_AT, 1)]
+
+
+def _idle_key_warnings(options: Input, first: Reader, files: Sequence[InputFile]) -> Iterator[str]:
+    """Keys that some format obeys, but none that the input has."""
     for key in dict.fromkeys(key for reader in READERS.values() for key in reader.keys):
-        if only and key not in only.keys and getattr(options, key) is not None:
-            yield f"input.{key} has no effect, since the input's format is {only.name}."
+        is_idle = getattr(options, key) is not None and key not in first.keys
+        if is_idle and all(key not in reader_of(options, file).keys for file in _spread(files)):
+            yield f"input.{key} has no effect, since the input's format is {first.name}."
+
+
+def _empty_file_warnings(request: Request, files: Iterable[InputFile]) -> Iterator[str]:
+    """One such file among others is no error, but may be a failed export. It would be small."""
+    small = (file for file in files if 0 < file.size < SAMPLE_BYTES)
+    for file in heapq.nsmallest(3, small, lambda file: file.size):
+        raws = read_raw(request, file, Part())
+        first = next(raws, None)
+        if first and not first.rows and next(raws, None) is None:
+            yield from filter(
+                None, [READERS[first.detected["format"]].explain_empty(first, file.path)]
+            )
 
 
 def _twin_warnings(files: Sequence[InputFile]) -> list[str]:

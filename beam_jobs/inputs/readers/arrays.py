@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -97,7 +97,7 @@ class ArrayReader(Reader):
             return sum(_choose(request, e)[1] for e in self.episodes(request, path, Part()))
 
     def later_names(
-        self, request: Request, files: Sequence[InputFile], first: Raw, absent: list[str]
+        self, request: Request, files: Iterable[InputFile], first: Raw, absent: list[str]
     ) -> Iterable[str]:
         return list(first.detected.get("other_arrays", ()))
 

@@ -91,7 +91,7 @@ class Reader(ABC):
         return replace(request, wanted={name: (request.wanted or {})[name]})
 
     def later_names(
-        self, request: Request, files: Sequence[InputFile], first: Raw, absent: list[str]
+        self, request: Request, files: Iterable[InputFile], first: Raw, absent: list[str]
     ) -> Iterable[str]:
         """Columns that the input has although `first` does not, when the job seeks `absent`."""
         return ()
@@ -100,9 +100,8 @@ class Reader(ABC):
         """A sentence, if any, on why a column that the job names may be absent."""
         return ""
 
-    def warnings(
-        self, request: Request, files: Sequence[InputFile], first: Raw, path: str
-    ) -> Iterable[str]:
+    def review(self, files: Sequence[InputFile]) -> Iterable[str]:
+        """Warnings about the choice of files, some of which may have another format."""
         return ()
 
     def explain_empty(self, empty: Raw, path: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from beam_jobs import limits
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.raw import SEARCH_FILES, SEARCH_ROWS, Part, Raw, Request
+from beam_jobs.inputs.raw import SEARCH_ROWS, Part, Raw, Request
 from beam_jobs.inputs.readers import streams
 from beam_jobs.inputs.readers.base import Reader
 
@@ -21,9 +21,9 @@ class RecordReader(Reader):
         """Bytes of which a file that has the field must hold one."""
 
     def later_names(
-        self, request: Request, files: Sequence[InputFile], first: Raw, absent: list[str]
+        self, request: Request, files: Iterable[InputFile], first: Raw, absent: list[str]
     ) -> Iterable[str]:
-        names, rows, searched = dict.fromkeys(first.columns), 0, files[:SEARCH_FILES]
+        names, rows, searched = dict.fromkeys(first.columns), 0, list(files)
         is_utf8 = first.spelling.encoding in (None, "utf-8")
         if names and is_utf8 and not self._are_mentioned(absent, searched):
             return ()
@@ -33,7 +33,7 @@ class RecordReader(Reader):
             if names.keys() >= set(absent) or rows > SEARCH_ROWS:
                 break
         if not names and first.faults:
-            raise DataError(f"{files[0].path}: {next(iter(first.faults.values())).reason}.")
+            raise DataError(f"{searched[0].path}: {next(iter(first.faults.values())).reason}.")
         return names
 
     def _are_mentioned(self, names: list[str], files: Sequence[InputFile]) -> bool:

@@ -74,9 +74,7 @@ class TfRecord(RecordReader):
     def settle(self, request: Request, first: Raw) -> Request:
         return replace(request, sequences=first.detected["records"] == "SequenceExample")
 
-    def warnings(
-        self, request: Request, files: Sequence[InputFile], first: Raw, path: str
-    ) -> Iterator[str]:
+    def review(self, files: Sequence[InputFile]) -> Iterator[str]:
         splits: dict[tuple[str, str], set[str]] = defaultdict(set)
         for file in files:
             if shard := _TFDS_SHARD.fullmatch(file.path):
