@@ -106,7 +106,7 @@ class Job(Section):
     @property
     def reserved_names(self) -> tuple[str, ...]:
         """What the output of this job has beside its features and targets."""
-        names = RESERVED_NAMES
+        names: tuple[str, ...] = RESERVED_NAMES
         if self.samples or any(feature.scale_by for feature in self.features.values()):
             names += ("series_id",)
         if self.samples and self.samples.horizon:

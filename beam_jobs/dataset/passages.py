@@ -9,6 +9,7 @@ to a byte or two for a passage. Reading it needs no Arrow, whose import would de
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def of_record(
     """The passages of a record's rows, and whether the record has to list its ids."""
     starts_series = np.append(True, segments[1:] != segments[:-1])
     is_start = starts_series | _breaks_step(ids, starts_series)
-    extra = np.count_nonzero(is_start) - np.count_nonzero(starts_series)
+    extra = int(np.count_nonzero(is_start) - np.count_nonzero(starts_series))
     lists_ids = extra > len(ids) // _ROWS_PER_EXTRA_PASSAGE
     starts = np.flatnonzero(starts_series if lists_ids else is_start)
     lasts = np.append(starts[1:], len(ids)) - 1
@@ -59,7 +60,7 @@ def join(tables: Sequence[Table]) -> Table:
 
 
 def to_bytes(table: Table) -> bytes:
-    file, narrowed = io.BytesIO(), {}
+    file, narrowed = io.BytesIO(), dict[str, Any]()
     for name, values in table.items():
         steps = np.diff(values, prepend=0)
         narrowed[name] = steps.astype(np.min_scalar_type(-1 - int(abs(steps).max(initial=0))))

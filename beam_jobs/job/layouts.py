@@ -65,7 +65,8 @@ def _samples(
         and (feature.sources or (name,)) == (job.sequence.order_by[0].column,)
     )
     return Samples(
-        **dict(job.samples) | {"future": tuple(dict.fromkeys(future))},
+        **job.samples.model_dump(exclude={"future"}),
+        future=tuple(dict.fromkeys(future)),
         record_rows=1,
         id_dtype="int32" if next_id <= 2**31 else "int64",
         made_up=tuple(n for n, each in job.features.items() if each.makes_up_values),

@@ -257,12 +257,11 @@ def _with_arguments(manifest: Manifest, given: dict[str, Any]) -> SampleLayout:
             or not least <= value < 2**62
         ):
             raise JobError(f"{key}={value!r} must be a whole number, {least} or more.")
-    keys = {key: int(value) if key in _LEAST else value for key, value in given.items()}
+    keys: dict[str, Any] = {k: int(value) if k in _LEAST else value for k, value in given.items()}
     if keys.get("edges", "drop") not in _EDGES:
         raise JobError(f"edges={keys['edges']!r} must be one of {', '.join(map(repr, _EDGES))}.")
     if "future" in keys:
-        names = keys["future"]
-        keys["future"] = tuple(dict.fromkeys([names] if isinstance(names, str) else names))
+        keys["future"] = tuple(dict.fromkeys(keys["future"]))
     samples = dataclasses.replace(manifest.samples, **keys)
     own = {name for name, feature in manifest.features.items() if not feature.target_of}
     for name in samples.future:
@@ -285,7 +284,7 @@ def _select(
     """A feature brings its future along, and the ids and flags always come."""
     if names is None:
         return element
-    wanted = {names} if isinstance(names, str) else set(names)
+    wanted = set(names)
     for name in wanted - element.keys():
         raise JobError(f"There is no feature {name!r}. {suggest(name, element)}")
     sources = {name: _source(name, manifest) for name in element}
