@@ -10,6 +10,7 @@ from beam_jobs import limits, storage
 from beam_jobs.config import Job
 from beam_jobs.config.feature import Span
 from beam_jobs.config.input import Input
+from beam_jobs.config.scalars import parse_number
 from beam_jobs.errors import DataError, JobError, suggest
 from beam_jobs.inputs import rows
 from beam_jobs.inputs.columns import START, Column, names_images, requested_columns
@@ -60,11 +61,10 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     columns = [reader.adapt(_expand(column, reader, first, path)) for column in columns]
     _check_names(columns, reader, first, path, request, files)
     names = list(first.columns)
-    times = (name for c in columns if c.dtype in ("timestamp", "time") for name in c.source_names)
     request = replace(
         request,
         wanted=_uses(columns),
-        times=frozenset(times),
+        times=_times(job, columns),
         names_files=names_images(job) and has_files(job.input),
     )
     first, _ = first_rows(request, files)
@@ -158,6 +158,14 @@ def _uses(columns: Iterable[Column]) -> dict[str, str]:
         for name in (sources.first, sources.last) if isinstance(sources, Span) else sources:
             uses[name] = use if uses.get(name, use) == use else "exact"
     return uses
+
+
+def _times(job: Job, columns: Iterable[Column]) -> frozenset[str]:
+    """The source columns that the job takes for times, if only by what it compares them with."""
+    starts = job.split.starts.values() if job.split and job.split.starts else ()
+    given = filter(None, (job.sequence.max_gap, job.sequence.every, *starts))
+    kinds = ["timestamp", "time", *["order"] * any(parse_number(text) is None for text in given)]
+    return frozenset(name for c in columns if c.dtype in kinds for name in c.source_names)
 
 
 def _no_column(column: Column, name: str, names: Iterable[str], hint: str, path: str) -> JobError:

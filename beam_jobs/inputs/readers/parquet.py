@@ -67,7 +67,7 @@ class Parquet(Reader):
                     name: found[own] if own in used else pa.nulls(len(batch))
                     for name, own in chosen.items()
                 }
-                for name in request.times & chosen.keys():
+                for name in request.times & chosen.keys() if request.wanted else used:
                     if frequency := _period_frequency(batch.schema, chosen[name]):
                         columns[name] = _period_starts(columns[name], frequency)
                 expected -= len(batch)

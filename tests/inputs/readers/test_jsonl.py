@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 
@@ -168,3 +169,26 @@ def test_brackets_in_strings_are_no_nesting(read_lines, text):
 
     result = read_lines([line(limits.NESTING - 1), line(limits.NESTING)], ["x"])
     assert list(result.bad) == [1] and "nested deeper" in result.reason(1)
+
+
+@pytest.mark.parametrize("oddity", [0, 0.002, 0.2])
+@pytest.mark.parametrize("seed", range(3))
+def test_random_lists_of_objects_against_a_plain_walk(read, write, seed, oddity):
+    rng = random.Random(seed)
+
+    def event():
+        number = rng.randrange(1, 2**62)
+        odd = [None, {}, {"at": None}, {"at.id": number}, {"at": {"id": str(number)}}]
+        return rng.choice(odd) if rng.random() < oddity else {"at": {"id": number}, "s": "]"}
+
+    def id_of(event):
+        return (
+            int((event or {}).get("at.id") or ((event or {}).get("at") or {}).get("id", 0)) or None
+        )
+
+    logs = [[event() for _ in range(rng.randrange(4))] for _ in range(400)]
+    path = write(
+        "".join(json.dumps({"e": log or rng.choice([[], None])}) + "\n" for log in logs), "a.jsonl"
+    )
+    result = read(path, {"e.at.id": {"dtype": "int64", "fill": "0", "max_length": 3}})
+    assert result["e.at.id"] == [[*map(id_of, log), 0, 0, 0][:3] for log in logs] and not result.bad

@@ -145,3 +145,12 @@ def test_columns_that_the_job_does_not_use_are_not_read(read, parquet, write):
     data, start = bytearray(path.read_bytes()), unused.dictionary_page_offset
     data[start : start + unused.total_compressed_size] = bytes(unused.total_compressed_size)
     assert read(write(data, "a.parquet"), ["e.a"])["e.a"] == [[1]]
+
+
+@pytest.mark.parametrize(("gap", "kind"), [("1", "number"), ("40d", "time")])
+def test_periods_order_as_what_the_job_compares_them_with(read, tmp_path, gap, kind):
+    pd.DataFrame({"m": pd.period_range("2020-01", periods=2, freq="M"), "x": 1}).to_parquet(
+        tmp_path / "a"
+    )
+    result = read(tmp_path, ["x"], sequence={"order_by": "m", "max_gap": gap})
+    assert result.source.columns[1].dtype == kind
