@@ -85,6 +85,11 @@ TABLES = {
     "group names": ("Time,Air,Air\nt,a,b\n1,5,7\n2,6,8\n", {"t": [1, 2], "a": [5, 6], "b": [7, 8]}),
     "row names": ("a\tb\nr1\t1\t3\nr2\t2\t4\n", {"a": [1, 2], "b": [3, 4]}),
     "total": ("k,x\na,1\na,2\nTotal,3\n", {"k": [b"a", b"a"], "x": [1, 2]}),
+    "codes without a header": ("a1,x1\na2,x2\n", {"c0": [b"a1", b"a2"], "c1": [b"x1", b"x2"]}),
+    "commas in sentences": (
+        "a\tso, b\na\tso, b\n",
+        {"c0": [b"a", b"a"], "c1": [b"so, b", b"so, b"]},
+    ),
     "plain quotes": ('n\tk\n1\t"a\n2\tb"\n', {"n": [1, 2], "k": [b'"a', b'b"']}),
     "an address beside fractions": (
         "ip,x\n10.100.100.100,1.125\n",
@@ -172,8 +177,10 @@ def test_episode_groups(draft, tmp_path):
     assert job["rows"] == {"obs/x": [0, 0.5, 0, 0.5, 1, 0, 0.5, 1, 1.5]}
 
 
-def test_prose(draft):
-    text = "It was late, and dark.\nNobody came\n\nThey waited, and slept, and left.\n"
+@pytest.mark.parametrize(
+    "text", ["It was late, and dark.\nNobody came\n\nSo, so, so.\n", "ava\nmia\n"]
+)
+def test_prose(draft, text):
     job = draft(text, "story.txt")
     assert b"".join(job["rows"]["token"]).decode() == text
     assert job["targets"] == {"next_token": {"feature": "token", "shift": 1}}

@@ -22,6 +22,7 @@ from beam_jobs.tools.draft.series import find_arrangement
 from beam_jobs.tools.draft.steps import Steps
 
 _DOCUMENT_BYTES = 80  # shorter text beside other features is a remark on them
+_SENTENCE_BYTES = 24
 _FEWEST_PIXELS = 64
 _FEWEST_STACKED = 100
 _SEPARATORS = (",", "|", ";", "\x1f")
@@ -63,8 +64,8 @@ def _with_steps(
         return [value, *others], ranged[0]
     for guess in guesses:
         size = cells[guess.column].nbytes if guess.remark == FREE_TEXT else 0
-        is_long = size > _DOCUMENT_BYTES * sample.table.num_rows
-        if size > sample.table.nbytes / 2 and (is_long or not any(g.is_kept for g in guesses)):
+        least = _DOCUMENT_BYTES if any(other.is_kept for other in guesses) else _SENTENCE_BYTES
+        if size > max(sample.table.nbytes / 2, least * sample.table.num_rows):
             token, tokenized = steps.token_guess(cells[guess.column], guess.column)
             return [
                 token,
@@ -84,6 +85,7 @@ def _guess_step(name: str, cells: pa.Array, sample: Sample) -> Guess:
         return Guess(name, {"encode": "index"}, f"{len(cells.unique()):,} values", kind="token")
     if name == "target" and found:  # GluonTS's name for the values, not for a class
         guess = replace(numeric.guess_numbers("value", found, (), sample.is_whole), column=name)
+    guess.is_kept |= guess.remark == FREE_TEXT
     guess.kind = "token" if guess.settings.get("dtype") == "int32" else "step"
     return guess
 

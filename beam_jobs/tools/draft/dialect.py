@@ -55,7 +55,7 @@ def _guess_file(options: Input, path: str) -> tuple[InputKeys, list[str]] | None
     if _is_prose(head) and not re.search(r"(?i)\.(csv|tsv|tab|psv)(\.\w+)?$", path):
         guess.set("format", "text", "prose, not a table")
         return guess, []
-    delimiter = _delimiter(head, path)
+    delimiter = _delimiter(head)
     rows = head.rows[delimiter]
     if _is_one_column(rows, delimiter):
         rows = [row._replace(cells=[delimiter.join(row.cells)]) for row in rows]
@@ -73,16 +73,15 @@ def _is_prose(head: Head) -> bool:
     """Words, in lines that no delimiter divides evenly but as punctuation does."""
     text = head.text[:20_000]
     for mark, rows in head.rows.items():
-        is_punctuation = (mark == " " or f"{mark} " in text) and not has_values(rows[-1])
+        is_spaced = mark == " " or 2 * sum(row.is_spaced for row in rows) > len(rows)
+        is_punctuation = is_spaced and not has_values(rows[-1])
         if heads.usual_width(rows) > 1 and heads.evenness(rows) >= _EVEN and not is_punctuation:
             return False
-    lines = len(list(filter(None, text.splitlines())))
-    is_wordy = len(text.split()) >= 2 * lines or len(text) > 30 * lines
-    return is_wordy and sum(map(str.isalpha, text)) > len(text) / 2
+    return sum(map(str.isalpha, text)) > len(text) / 2
 
 
-def _delimiter(head: Head, path: str) -> str:
-    delimiter = head.likeliest_delimiter(None, path)
+def _delimiter(head: Head) -> str:
+    delimiter = max(head.likeliest_delimiters(None), key="\t".__eq__)
     spaced = head.rows.get(" ", [])
     if heads.usual_width(head.rows[delimiter]) > 1 or heads.usual_width(spaced) == 1:
         return delimiter
@@ -99,7 +98,7 @@ def _is_one_column(rows: list[Row], delimiter: str) -> bool:
         return heads.usual_width(body) == 1 or len(first.cells) == 1 and delimiter == ","
     if delimiter != "," or len(first.cells) > 1 or first.is_comment or body[0].start > first.stop:
         return False
-    is_spaced = all(cell.startswith(" ") for row in body for cell in row.cells[1:])
+    is_spaced = all(row.is_spaced for row in body if row.cells[1:])
     is_name = " " not in first.cells[0] and not any(map(has_values, body))
     has_header = not has_values(body[0]) and all(map(has_values, body[1:])) and len(body) > 1
     return not has_header and (are_fractions(body) or is_spaced or is_name)
@@ -143,10 +142,10 @@ def _is_data(first: Row, body: list[Row]) -> bool:
     body = [row for row in body if len(row.cells) == len(first.cells) and row.cells != first.cells]
     cells = [cell.strip() for cell in first.cells]
     columns = [{row.cells[place].strip() for row in body} for place in range(len(cells))]
-    if not has_values(first):  # categories come again in their columns, and names do not
-        return 2 * sum(
-            bool(cell) and cell in below for cell, below in zip(cells, columns, strict=True)
-        ) > len(cells)
+    if not has_values(first):  # categories and codes come again in their columns; names do not
+        forms = [{re.sub(r"\d+", "0", cell) for cell in column} - {""} for column in columns]
+        again = [re.sub(r"\d+", "0", cell) in form for cell, form in zip(cells, forms, strict=True)]
+        return 2 * sum(again) > len(cells)
     numbered = [place for place, cell in enumerate(cells) if kinds([cell]) == "n"]
     are_years = all(
         _YEAR.fullmatch(cells[p]) and not any(map(_YEAR.fullmatch, columns[p])) for p in numbered

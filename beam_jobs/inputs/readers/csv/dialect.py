@@ -55,7 +55,12 @@ def find_dialect(head: Head, options: Options, wanted: Collection[str], path: st
     if found:
         delimiter, place = found
     else:
-        delimiter = head.likeliest_delimiter(len(options.columns or ()), path)
+        delimiter, *others = head.likeliest_delimiters(len(options.columns or ()))
+        if others:
+            raise JobError(
+                f"{path} reads as well with {delimiter!r} as with {others[0]!r} between its "
+                "fields. Set `input.delimiter`."
+            )
         is_sought = has_header and options.skip_rows is None
         place = heads.table_start(head.rows[delimiter]) if is_sought else 0
     rows = head.rows[delimiter][place:]
@@ -122,7 +127,7 @@ def _find_header(
     raise DataError(
         f"{path}, line {head.line_at(row.start)}, looks like data, but the header with the job's "
         f"columns is in line {line}. Move the header up, or leave out all that is above it with "
-        f"`input.skip_rows: {line - 1}`."
+        f"`input.skip_rows: {line - 1}`, which holds for every file."
     )
 
 

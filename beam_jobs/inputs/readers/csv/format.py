@@ -1,13 +1,12 @@
 """CSV as a format among the others."""
 
-import heapq
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.raw import SAMPLE_BYTES, Part, Raw, Request
+from beam_jobs.inputs.raw import Part, Raw, Request
 from beam_jobs.inputs.readers import extent
 from beam_jobs.inputs.readers.base import Numbered, Reader
 from beam_jobs.inputs.readers.csv import files as csv
@@ -67,22 +66,10 @@ class Csv(Reader):
             return "It reads as one column: see `input.delimiter` and `input.skip_rows`."
         return ""
 
-    def warnings(
-        self, request: Request, files: Sequence[InputFile], first: Raw, path: str
-    ) -> Iterator[str]:
-        # A header alone among other files is no error, but may be a failed export.
-        few = (file for file in files if 0 < file.size < SAMPLE_BYTES)
-        for file in heapq.nsmallest(3, few, lambda file: file.size):
-            raws = list(self.read(request, file.path, Part()))
-            if len(raws) == 1 and raws[0].detected.get("header") and not raws[0].rows:
-                yield _header_only(raws[0], file.path)
-
     def explain_empty(self, empty: Raw, path: str) -> str:
         if not empty.detected.get("header"):
             return ""
-        return f"{_header_only(empty, path)} If that line is data, set `input.header: false`."
-
-
-def _header_only(raw: Raw, path: str) -> str:
-    line = raw.detected["skip_rows"] + 1
-    return f"{path}, line {line}: there is a header, but no rows below it."
+        return (
+            f"{path}, line {empty.detected['skip_rows'] + 1}: there is a header, but no rows below "
+            "it. If that line is data, set `input.header: false`."
+        )

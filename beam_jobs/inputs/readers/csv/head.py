@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from beam_jobs.config.dialect import Dialect as Options
-from beam_jobs.errors import JobError
 from beam_jobs.inputs.values.cells import MISSING
 
 LINE_END = re.compile(r"\r\n|\n|\r")
@@ -26,6 +25,11 @@ class Row(NamedTuple):
     @property
     def is_comment(self) -> bool:
         return re.match(r"#(\W|$)", self.cells[0]) is not None
+
+    @property
+    def is_spaced(self) -> bool:
+        """As the commas of a sentence are."""
+        return len(self.cells) > 1 and all(cell.startswith(" ") for cell in self.cells[1:])
 
 
 def kinds(cells: Sequence[str]) -> str:
@@ -64,7 +68,7 @@ def first_data_row(rows: Sequence[Row], body: Sequence[Row]) -> Row | None:
     for row, shape in zip(rows, shapes, strict=True):
         alike = [model for model in models if agree(shape, model)]
         if not shape.strip("t."):
-            is_sentence = _is_spaced(row) and not all(map(_is_spaced, body))
+            is_sentence = row.is_spaced and not all(other.is_spaced for other in body)
             is_data = not is_sentence and any(min(width, 2) <= len(m) <= len(shape) for m in alike)
         elif re.fullmatch("t.", shape) and shapes.count(shape) == 1:  # such as Exported,2020-01-31
             is_data = any(model == shape or len(model) == width == 2 for model in alike)
@@ -74,10 +78,6 @@ def first_data_row(rows: Sequence[Row], body: Sequence[Row]) -> Row | None:
         if is_data:
             return row
     return None
-
-
-def _is_spaced(row: Row) -> bool:
-    return len(row.cells) > 1 and all(cell.startswith(" ") for cell in row.cells[1:])
 
 
 def split_rows(text: str, delimiter: str, start: int, has_quotes: bool) -> Iterator[Row]:
@@ -133,8 +133,8 @@ class Head:
     def line_at(self, position: int) -> int:
         return len(LINE_END.findall(self.text, 0, position)) + 1
 
-    def likeliest_delimiter(self, width: int | None, path: str) -> str:
-        """Where no header shows it: the one that makes even rows, and leaves no other in them."""
+    def likeliest_delimiters(self, width: int | None) -> list[str]:
+        """Where no header shows it: those that make even rows, and leave no other in them."""
 
         def merit(mark: str) -> tuple[float, ...]:
             rows = self.rows[mark]
@@ -142,16 +142,11 @@ class Head:
             strays = [cell for cell in cells if re.search(r'[";\t|]|,\S', cell)]
             share = round(evenness(rows), 1) * (usual > 1)
             mess = sum(not NUMBER.fullmatch(cell) for cell in strays) * (usual > 1)
-            return usual == width, share, -mess, usual
+            return usual == width, share, -mess, not rows[-1].is_spaced, usual
 
         merits = {mark: merit(mark) for mark in self.rows if mark != " " or self.given}
-        best, *others = sorted(merits, key=merits.__getitem__, reverse=True)
-        if others and merits[best] == merits[others[0]] and merits[best][1] > 0.5:
-            raise JobError(
-                f"{path} reads as well with {best!r} as with {others[0]!r} between its fields. "
-                "Set `input.delimiter`."
-            )
-        return best
+        best = max(merits.values())
+        return [mark for mark in merits if merits[mark] == best][: None if best[1] > 0.5 else 1]
 
 
 def usual_width(rows: Sequence[Row]) -> int:
