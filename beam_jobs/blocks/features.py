@@ -56,5 +56,5 @@ def key_columns(run: Run, table: pa.Table) -> list[pa.Array]:
     return [blocks.column(table, name) for name in run.columns_named("key/") if is_needed]
 
 
-def series_keys(run: Run, table: pa.Table) -> pa.Array:
-    return tokens.join_keys(key_columns(run, table))
+def series_keys(run: Run, table: pa.Table, rows: np.ndarray) -> pa.Array:
+    return tokens.join_keys([column.take(rows) for column in key_columns(run, table)])

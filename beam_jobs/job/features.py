@@ -52,12 +52,15 @@ def _series_inputs(job: Job, columns: Mapping[str, Column]) -> tuple[str, ...]:
 
 
 def idle_keys(job: Job) -> list[str]:
-    """A warning for each key of a feature that has no effect."""
-    return [
-        f"features.{name}.{key} has no effect {why}."
+    """A warning for each key that has no effect."""
+    idle = [
+        (f"features.{name}.{key}", why)
         for name, feature in job.features.items()
         for key, why in feature.idle_keys()
     ]
+    if job.samples:
+        idle += [(f"samples.{key}", "without a `horizon`") for key in job.samples.idle_keys]
+    return [f"{key} has no effect {why}." for key, why in idle]
 
 
 def describe_features(

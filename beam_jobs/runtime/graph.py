@@ -36,8 +36,9 @@ class Graph:
         if self._is_stacked:
             listed = json.loads(storage.read(os.path.join(own, GROUPS)))
             self._groups = [[self.specs[name] for name in names] for names in listed]
-        is_by_series = any(spec.series_inputs for spec in specs)
-        self.series_keys = statistics.read_series(own)[statistics.KEY] if is_by_series else None
+        self.series_keys: frozenset[bytes] = frozenset()  # those with statistics of their own
+        if any(spec.series_inputs for spec in specs):
+            self.series_keys = frozenset(statistics.read_series(own)[statistics.KEY].to_numpy())
 
     def apply(self, run: Run, table: pa.Table) -> dict[str, np.ndarray]:
         """What is stored for these rows, but for the features that are merely copied."""

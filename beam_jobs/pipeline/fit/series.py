@@ -27,7 +27,7 @@ def measure_keys(run: Run, table: pa.Table) -> pa.Table:
         part = table.slice(first, step)
         ids = blocks.column(part, cells.SERIES_ID).to_numpy()
         starts = np.flatnonzero(np.diff(ids, prepend=-1))
-        keys = tokens.join_keys([each.take(starts) for each in features.key_columns(run, part)])
+        keys = features.series_keys(run, part, starts)
         found = {
             s.name: vars(moments.measure_runs(*learning.numbers(part, s), starts)) for s in specs
         }

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from beam_jobs import blocks
 from beam_jobs.blocks import features
+from beam_jobs.blocks.cells import SERIES_ID
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.write.encoding import Encoded
 from beam_jobs.runtime.graph import load_graph
@@ -26,15 +27,15 @@ def count(
     counts = Counter(
         {key: int(found[rows].sum()) for key, found in _find(run, archive, table, encoded)}
     )
-    if any(spec.series_inputs for spec in run.specs) and len(rows):
-        keys, fitted = (
-            features.series_keys(run, table).take(rows),
-            load_graph(run, archive).series_keys,
-        )
-        # The few keys of these rows are hashed, and not the many fitted ones.
-        known = pc.filter(fitted, pc.is_in(fitted, keys.unique())).combine_chunks()
-        if len(new := keys.filter(pc.invert(pc.is_in(keys, known)))):
-            counts[_NEW_KEY, tokens.key_text(pc.min(new).as_py())] = len(new)
+    if any(spec.series_inputs for spec in run.specs):
+        ids = blocks.column(table, SERIES_ID).to_numpy()[rows]
+        _, firsts, lengths = np.unique(ids, return_index=True, return_counts=True)
+        keys = features.series_keys(run, table, rows[firsts]).to_numpy(zero_copy_only=False)
+        fitted = load_graph(run, archive).series_keys
+        if new := {
+            key: n for key, n in zip(keys, lengths.tolist(), strict=True) if key not in fitted
+        }:
+            counts[_NEW_KEY, tokens.key_text(min(new))] = sum(new.values())
     return counts
 
 
