@@ -91,7 +91,8 @@ def make_request(
 
 def find_input(job: Job, job_file: str | None = None) -> list[InputFile]:
     function_file = job.preprocessing_fn and job.preprocessing_fn.rpartition(":")[0]
-    own = (job.output.path, job.output.work_dir, job_file, function_file)
+    tokenizer_file = job.input.tokenize and job.input.tokenize.file
+    own = (job.output.path, job.output.work_dir, job_file, function_file, tokenizer_file)
     excluded = [path for path in own if path]
     return inputs.find_files(job.input, exclude=excluded, skips_images=inputs.names_images(job))
 

@@ -15,13 +15,19 @@ import time
 from beam_jobs import storage
 from beam_jobs.cli.main import main_and_exit
 from beam_jobs.runtime import frameworks
+from tests.pipeline.direct import eager_runs
 from tests.support import ROOT
 
+_OWN_MODULES = ("api.launch", "cli.run", "pipeline.fit.export", "pipeline.write.records")
+_PRELOADED = ("tensorflow_transform.beam", *(f"beam_jobs.{name}" for name in _OWN_MODULES))
 
-def start(arguments, log, fault=None, at=None):
+
+def start(arguments, log, fault=None, at=None, is_eager=False):
+    """Without a Beam runner if `is_eager`, for a test that is about the driver alone."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "tensorflow_transform.beam", "beam_jobs.api.launch"])
-    process = context.Process(target=_run, args=(list(map(str, arguments)), str(log), fault, at))
+    context.set_forkserver_preload([__name__, *_PRELOADED])
+    given = (list(map(str, arguments)), str(log), fault, at, is_eager)
+    process = context.Process(target=_run, args=given)
     with contextlib.ExitStack() as stack:  # the server looks for this module in its own directory
         stack.callback(os.chdir, os.getcwd())
         os.chdir(ROOT)
@@ -70,7 +76,7 @@ def _strike(fault, log):
         time.sleep(0.3)
 
 
-def _run(arguments, log, fault, at):
+def _run(arguments, log, fault, at, is_eager):
     frameworks.import_transform()
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     os.dup2(descriptor, 1)
@@ -84,4 +90,5 @@ def _run(arguments, log, fault, at):
 
     storage.create, storage.delete = watched_storage(maybe_strike)
     sys.argv = ["beam-jobs", *arguments]
-    main_and_exit()
+    with eager_runs(1 << 20, 1 << 20, 256, 1 << 20) if is_eager else contextlib.nullcontext():
+        main_and_exit()

@@ -41,12 +41,12 @@ class Site:
         self.out, self.log = folder / "out", folder / "log"
         self.old_run = beam_jobs.describe(self.out).run
 
-    def start(self, fault=None, at=None):
+    def start(self, fault=None, at=None, is_eager=True):
         arguments = ["run", self.folder / "job.yaml", "--overwrite"]
-        return faults.start(arguments, self.log, fault, at)
+        return faults.start(arguments, self.log, fault, at, is_eager)
 
-    def run(self, fault=None, at=None):
-        return faults.finish(self.start(fault, at))
+    def run(self, fault=None, at=None, is_eager=True):
+        return faults.finish(self.start(fault, at, is_eager))
 
     def committed(self):
         assert main(["verify", str(self.out)]) == 0
@@ -85,7 +85,7 @@ STAGES = [
 
 def test_a_kill_at_any_stage_leaves_the_old_dataset_and_a_rerun_clears_up(site, original):
     for stage in STAGES:
-        assert site.run("SIGKILL", f"write .*{stage}") == -signal.SIGKILL, stage
+        assert site.run("SIGKILL", f"write .*{stage}", is_eager=False) == -signal.SIGKILL, stage
         assert site.committed() == site.old_run and site.leftovers()
     assert site.run() == 0 and "going on from" in site.log.read_text()
     assert site.committed() != site.old_run and not site.leftovers()
@@ -117,7 +117,8 @@ def test_a_kill_while_old_runs_are_removed_leaves_the_new_dataset(site):
     ],
 )
 def test_a_failure_exits_with_1_and_keeps_only_whole_files(site, fault, stage, message):
-    assert site.run(fault, f"write .*{stage}") == 1
+    is_eager = stage not in ("/read/", r"\.tfrecord")  # a runner treats all stages alike
+    assert site.run(fault, f"write .*{stage}", is_eager) == 1
     assert message in site.log.read_text() and "Traceback" not in site.log.read_text()
     assert site.committed() == site.old_run and not list(site.folder.rglob("*.partial"))
     assert list(site.folder.glob("scratch/*/receipts/*"))

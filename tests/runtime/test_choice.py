@@ -1,6 +1,5 @@
 """Which runners and options are taken, and that a refusal comes before anything is contacted."""
 
-import os
 import socket
 
 import apache_beam as beam
@@ -52,8 +51,7 @@ def test_the_direct_runner_is_its_batch_engine_and_never_prism(arguments):
         (DATAFLOW, "Dataflow's workers cannot reach"),
     ],
 )
-def test_refusals_exit_with_2(arguments, phrase, tmp_path, capfd, monkeypatch, no_pipeline):
-    monkeypatch.setattr(os, "environ", os.environ.copy())  # the command sets variables
+def test_refusals_exit_with_2(arguments, phrase, tmp_path, capfd, no_pipeline):
     assert main(["run", str(jobs.write_job(tmp_path, jobs.PLAIN)), *arguments]) == 2
     assert phrase in capfd.readouterr().err
     assert not (tmp_path / "out").exists()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import beam_jobs
 from tests.runtime import jobs
 from tests.support import shard_bytes
 
@@ -64,12 +65,13 @@ def test_gives_the_same_shards_and_listens_on_loopback_only(plain_locally, proce
     assert not workers_of(process)
 
 
-def test_a_killed_worker_ends_the_run(process, tmp_path):
+def test_a_killed_worker_ends_the_run_and_the_next_goes_on(plain_locally, process, tmp_path):
     jobs.wait_for(lambda: list(tmp_path.glob("out/*/work/read/*.arrow")), process)
     os.kill(wait_for_workers(process)[0], signal.SIGKILL)
     jobs.assert_fails_briefly(jobs.finish(process), 1, "A worker died")
     assert not workers_of(process)
-    assert not jobs.files_in(tmp_path / "out")
+    assert beam_jobs.run(tmp_path / "job.yaml")["resumed"]
+    assert shard_bytes(tmp_path / "out") == shard_bytes(plain_locally)
 
 
 def test_sigterm_ends_the_workers(process, tmp_path):
@@ -77,4 +79,4 @@ def test_sigterm_ends_the_workers(process, tmp_path):
     process.terminate()
     jobs.assert_fails_briefly(jobs.finish(process), 1, "stopped")
     assert not workers_of(process)
-    assert not jobs.files_in(tmp_path / "out")
+    assert not (tmp_path / "out" / "manifest.json").exists()

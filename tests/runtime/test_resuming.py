@@ -213,3 +213,27 @@ def test_a_disk_that_is_too_small_is_refused_before_anything_is_read(tmp_path, m
     with pytest.raises(RunError, match="needs about .* scratch space.*output.work_dir"):
         site.run(lambda event: ".arrow" not in event or pytest.fail(event))
     assert not site.files()
+
+
+@pytest.mark.parametrize("rules", [{}, {"shuffle": {"seed": 1}}], ids=["sorted", "and shuffled"])
+def test_blocks_are_freed_as_the_job_goes_on(tmp_path, rules):
+    rng, rows, sizes = np.random.default_rng(0), 20_000, []
+    data = write_csv(
+        tmp_path / "d.csv", {"x": rng.permutation(rows), "y": rng.integers(9, size=rows)}
+    )
+    features = dict.fromkeys("xy", {"dtype": "int64"})
+    job = {"input": data, "features": features, "sequence": {"order_by": "x"}, **rules}
+
+    def measure(event):
+        if ".arrow" in event:
+            sizes.append(sum(path.stat().st_size for path in tmp_path.rglob("*.arrow")))
+            if "/read/" in event and event.startswith("write"):
+                read[:] = sizes[-1:]
+
+    read, (create, delete) = [], watched_storage(measure)
+    with (
+        eager_runs(block_bytes=70_000, task_bytes=15_000, chunk_bytes=1 << 20),  # three rounds
+        mock.patch.object(storage, "create", create),
+    ):
+        beam_jobs.run(job | {"output": tmp_path / "out"})
+    assert max(sizes) < 3 * read[0]
