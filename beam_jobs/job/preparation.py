@@ -44,7 +44,7 @@ class Request:
     def sha256(self) -> str:
         """Equal for two requests that make the same dataset of the same files, wherever it goes."""
         places = {"output": {"path", "work_dir"}, "transform": True, "preprocessing_fn": True}
-        identity = [
+        identity: list[object] = [
             self.job.model_dump(mode="json", exclude_defaults=True, exclude=places),  # type: ignore[arg-type]
             self.job.split_names,
             self.user_function and self.user_function.sha256,

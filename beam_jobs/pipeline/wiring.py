@@ -5,6 +5,7 @@ only where they are used.
 """
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 from beam_jobs.blocks import Streams
 from beam_jobs.blocks.tallies import Fitted
@@ -16,8 +17,10 @@ from beam_jobs.pipeline.read.files import Read
 from beam_jobs.pipeline.read.number import Number
 from beam_jobs.runtime.steps import Flow, Stage
 
+AnyFlow = TypeVar("AnyFlow", bound=Flow)
 
-def build(run: Run, files: Flow) -> Flow:
+
+def build(run: Run, files: AnyFlow) -> AnyFlow:
     """From the one list of the input's files to the draft of the manifest."""
     from beam_jobs.pipeline.write.finish import Finish
     from beam_jobs.pipeline.write.records import Write

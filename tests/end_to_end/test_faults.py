@@ -75,17 +75,20 @@ STAGES = [
     r"\.live",
     "/read/",
     "/sort/",
-    "/divide/",
+    "/views/",
     "/archives/",
     r"\.tfrecord",
     r"\.sealed",
     "manifest",
 ]
+ON_BEAM = ("/read/", r"\.tfrecord")  # a runner treats all stages alike, and takes seconds
 
 
 def test_a_kill_at_any_stage_leaves_the_old_dataset_and_a_rerun_clears_up(site, original):
     for stage in STAGES:
-        assert site.run("SIGKILL", f"write .*{stage}", is_eager=False) == -signal.SIGKILL, stage
+        assert site.run("SIGKILL", f"write .*{stage}", stage not in ON_BEAM) == -signal.SIGKILL, (
+            stage
+        )
         assert site.committed() == site.old_run and site.leftovers()
     assert site.run() == 0 and "going on from" in site.log.read_text()
     assert site.committed() != site.old_run and not site.leftovers()
@@ -117,8 +120,7 @@ def test_a_kill_while_old_runs_are_removed_leaves_the_new_dataset(site):
     ],
 )
 def test_a_failure_exits_with_1_and_keeps_only_whole_files(site, fault, stage, message):
-    is_eager = stage not in ("/read/", r"\.tfrecord")  # a runner treats all stages alike
-    assert site.run(fault, f"write .*{stage}", is_eager) == 1
+    assert site.run(fault, f"write .*{stage}", stage not in ON_BEAM) == 1
     assert message in site.log.read_text() and "Traceback" not in site.log.read_text()
     assert site.committed() == site.old_run and not list(site.folder.rglob("*.partial"))
     assert list(site.folder.glob("scratch/*/receipts/*"))

@@ -230,7 +230,7 @@ def test_blocks_are_freed_as_the_job_goes_on(tmp_path, rules):
             if "/read/" in event and event.startswith("write"):
                 read[:] = sizes[-1:]
 
-    read, (create, delete) = [], watched_storage(measure)
+    read, (create, _) = [], watched_storage(measure)
     with (
         eager_runs(block_bytes=70_000, task_bytes=15_000, chunk_bytes=1 << 20),  # three rounds
         mock.patch.object(storage, "create", create),
