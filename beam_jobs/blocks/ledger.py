@@ -77,7 +77,7 @@ def publish(run: Run, census: Census) -> tuple[Inputs, list[str]]:
         names.append(name)
         return storage.join(run.folder, name)
 
-    options, files = run.job.input, census.files
+    keys, files = run.job.input.tokenize, census.files
     has_steps = census.step_starts and not is_unordered(run.job)  # whose ids the sort gives anew
     listed = sources.Sources(
         path=[file.path for file in files],
@@ -93,10 +93,12 @@ def publish(run: Run, census: Census) -> tuple[Inputs, list[str]]:
         for reject in rejected_rows(run, census):
             file.write(json.dumps(reject).encode() + b"\n")
     if has_steps:
-        first_ids = (blocks.read_block(run, block)[ID] for block in census.step_starts)
+        first_ids = (blocks.read_block(run, block)[ID].to_numpy() for block in census.step_starts)
         sources.write_steps(path_for(sources.STEPS_FILE_NAME), first_ids)
-    if options.tokenize and options.tokenize.file:
-        content = tokenizer.read(options.tokenize.file)
+    if keys and keys.file:
+        steps = run.source.rules.steps if run.source else None  # an empty input has none
+        sha256 = steps.tokenizer.sha256 if steps and steps.tokenizer else None
+        content = tokenizer.read(keys.file, sha256)
         storage.write(path_for(tokens.FILE_NAME), content, durable=True)
     first = tuple(listed.path[:_INPUTS_NAMED])
     return Inputs(len(files), sum(listed.bytes), first, f"{run.name}/{sources.FILE_NAME}"), names

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from beam_jobs import storage
 from beam_jobs.dataset.manifest import Manifest
@@ -73,8 +72,9 @@ def find_rows(file_rows: list[int], numbers: np.ndarray) -> tuple[list[int], lis
     return files.tolist(), (numbers - firsts[files] + 1).tolist()
 
 
-def write_steps(path: str, first_ids: Iterable[pa.ChunkedArray]) -> None:
+def write_steps(path: str, first_ids: Iterable[np.ndarray]) -> None:
     """The first id of every source row. Stored as differences, which take about a byte each."""
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
     schema = pa.schema({_FIRST_ID: pa.int64()})
@@ -89,6 +89,7 @@ def write_steps(path: str, first_ids: Iterable[pa.ChunkedArray]) -> None:
 
 def _find_steps(path: str, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The number of each id's source row, and its step. Reads only the row groups that it needs."""
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
     numbers, steps = np.empty_like(ids), np.empty_like(ids)

@@ -18,6 +18,7 @@ from beam_jobs.inputs.readers.base import Reader
 from beam_jobs.inputs.readers.lines import Chunk, cut_chunks, cut_parts
 from beam_jobs.inputs.rows.tokens import document_limit, too_long
 
+_GROWTH = 4  # batches are smaller by this, as each byte may become a row
 _BLANK_LINES = r"\r?\n(?:[ \t\r]*\n)+"
 _TO_LAST_BLANK_LINE = re.compile(rb"(?s).*\n[ \t\r]*\n")
 
@@ -42,7 +43,7 @@ class Text(Reader):
         options, document = request.options, request.options.document or "file"
         spelling, cut = _spelling(options, path), _cutter(options)
         blank = Raw(1, {}, spelling, {}, {"encoding": spelling.encoding, "document": document})
-        stored = streams.read_blocks(path, request.batch_bytes, part)
+        stored = streams.read_blocks(path, request.batch_bytes // _GROWTH, part)
         blocks = streams.to_utf8(stored, spelling.encoding or "", path)
         if cut is None:
             yield _whole_file(blank, blocks, document_limit(options.tokenize))

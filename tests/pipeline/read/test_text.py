@@ -53,7 +53,7 @@ def test_tokens_are_those_of_whole_documents_however_a_file_is_cut(
     intake, monkeypatch, document, by
 ):
     rng = random.Random(document + by)
-    monkeypatch.setattr(source, "BATCH_BYTES", 16)
+    monkeypatch.setattr(source, "BATCH_BYTES", 64)
     pieces = [
         "a",
         "bc",
