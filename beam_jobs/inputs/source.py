@@ -79,10 +79,8 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
 
     rules, columns, resolver = rows.settle(job, columns, names, scan)
     columns = [resolver.resolve(column) for column in columns]
-    sequence = job.sequence
-    names_series = sequence.series_by or sequence.series_per_file or sequence.starts_when
-    if STEP_START in first.columns and not names_series and not rules.steps:
-        columns.append(Column(START, (STEP_START,), "bool", "input"))
+    if STEP_START in first.columns and not rules.steps:
+        columns += _start_column(job)
     detected = {key: value for key, value in first.detected.items() if key != "header_seems_absent"}
     if resolver.time_formats:
         detected["time_formats"] = resolver.time_formats
@@ -96,6 +94,13 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     ]
     request = replace(request, batch_bytes=BATCH_BYTES, hints=())
     return Source(tuple(columns), request, detected, tuple(dict.fromkeys(warnings)), rules=rules)
+
+
+def _start_column(job: Job) -> list[Column]:
+    """The input's own series, unless the job names others."""
+    sequence = job.sequence
+    names_series = sequence.series_by or sequence.series_per_file or sequence.starts_when
+    return [] if names_series else [Column(START, (STEP_START,), "bool", "input")]
 
 
 def empty_source(
@@ -115,6 +120,8 @@ def empty_source(
         return replace(column, sources=sources, shape=shape)
 
     columns = tuple(map(declared, requested_columns(job)))
+    if job.input.has_steps or job.input.groups or (job.split and job.split.by == "series"):
+        columns += tuple(_start_column(job))
     request = Request(job.input, hints=tuple(_uses(columns)))
     return Source(columns, request, {"format": reader_of(job.input, files[0]).name})
 

@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from beam_jobs import inputs
+from beam_jobs.config import Job
 from beam_jobs.config.input import Input
 from beam_jobs.errors import JobError
 from beam_jobs.inputs import InputFile, find_files, group_files
@@ -146,3 +148,20 @@ def test_markdown_and_code_are_data_in_a_text_corpus(write, tmp_path):
         write("words", name)
     files = find_files(Input(path=str(tmp_path), format="text"))
     assert [file.path[-4:] for file in files] == ["a.md", "b.py"]
+
+
+def test_an_input_without_rows_has_its_declared_columns(write):
+    job = Job.model_validate(
+        {
+            "input": {"path": str(write("", "a.jsonl")), "steps": "x"},
+            "features": {"x": {}, "tags": {"max_length": 3}},
+            "output": "unused",
+        }
+    )
+    files = find_files(job.input)
+    with pytest.raises(inputs.NoRowsError):
+        inputs.open_source(job, files)
+    source = inputs.empty_source(job, files, {"feature/x": (2,)})
+    shapes = {column.name: column.shape for column in source.columns}
+    assert shapes == {"feature/x": (2,), "feature/tags": (3,), "length/tags": (), "start": ()}
+    assert not list(inputs.read_task(source, *inputs.plan_tasks(source, files)))

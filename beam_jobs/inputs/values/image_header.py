@@ -18,11 +18,6 @@ def is_image(head: bytes) -> bool:
     return head.startswith(_SIGNATURES) or (head.startswith(b"BM") and head[6:10] == bytes(4))
 
 
-def image_shape(data: bytes) -> tuple[int, int, int] | None:
-    header = read_header(data)
-    return header.shape if header else None
-
-
 def read_header(data: bytes) -> Header | None:
     """None if `data` does not begin as an image does."""
     if data.startswith(b"\x89PNG"):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from beam_jobs.errors import DataError, JobError
-from beam_jobs.inputs.values.image_header import image_shape
+from beam_jobs.inputs.values.image_header import read_header
 
 
 def picture(mode, colour, size=(3, 2), format="PNG", **options):
@@ -72,5 +72,6 @@ def test_no_image_at_all(read, write):
 @pytest.mark.parametrize("format", ["PNG", "JPEG", "GIF", "BMP"])
 def test_headers(format):
     data = picture("RGB", 0, (300, 20), format, progressive=True, comment=b"\xff\xc0 a decoy")
-    assert image_shape(data) == (20, 300, 3)
-    assert {image_shape(data[:size]) for size in range(400)} == {None, (20, 300, 3)}
+    header = read_header(data)
+    assert header.shape == (20, 300, 3)
+    assert {read_header(data[:size]) for size in range(len(data))} == {None, header}
