@@ -136,6 +136,11 @@ class _Cells:
             self._report(~is_present(values), cells, reason)
         if column.dtype.startswith("float"):
             return self._narrow(values, cells)
+        if column.dtype in INTEGER_RANGES and numbers.may_be_thousands(cells, self._spelling):
+            self._findings.warnings.append(
+                f"{column.setting}: a whole number such as 2,000 is read as 2, since the decimal "
+                "mark is a comma. If it means 2000, write it without the comma."
+            )
         if column.is_encoded:
             self._check_encoded(values)
         is_category = column.is_encoded and not column.grammar and column.separator is None

@@ -32,8 +32,8 @@ _COMPACT = {
 _TO_FIELDS = {r"^\d*\.\d*$": "?", _WEEKDAY: "", _MONTH: r" \1 ", r"(\d)(st|nd|rd|th)\b": r"\1"}
 _TO_FIELDS |= {r"[-/., ]+": " ", "^ | $": ""}
 _FIELDS = r"^((\d{1,4}|[a-z]{3}) (\d\d?|[a-z]{3}) \d{1,4}|\d{4} \d\d?|(\d\d?|[a-z]{3}) \d{4})$"
-_CLEAR = ("%Y %m %d", "%b %d %Y", "%d %b %Y", "%Y %b %d", "%b %d %y", "%d %b %y", "%Y %m")
-_CLEAR += ("%m %Y", "%b %Y")
+_CLEAR = ["%Y %m %d", "%b %d %Y", "%d %b %Y", "%Y %b %d", "%b %d %y", "%d %b %y"]
+_CLEAR += ["%Y %m", "%m %Y", "%b %Y"]
 _ORDERED = {True: ("%d %m %Y", "%d %m %y"), False: ("%m %d %Y", "%m %d %y")}  # by `day_first`
 _SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%D": "%m/%d/%y", "%e": "%d"}
 

@@ -72,7 +72,7 @@ def _canonical(text: pa.Array, spelling: Spelling) -> Parsed:
     for word, digit in (("true", "1"), ("false", "0")):
         is_word = mask(pc.equal(original, word))
         text, bad = pc.if_else(is_word, pa.scalar(digit, text.type), text), bad & ~is_word
-    has_mark = mask(pc.match_substring_regex(original, r"^[-+]?[\d.,]*\d[.,]\d+$"))
+    has_mark = mask(pc.match_substring_regex(original, r"^[-+]?[\d.,]*\d[.,]\d+(e[-+]?\d+)?$"))
     has_digits = mask(pc.match_substring_regex(original, r"^[^#]*\pN"))  # not #DIV/0!
     mark = f"the decimal mark {spelling.decimal!r}" if spelling.decimal else "a known decimal mark"
     problems = [
@@ -181,6 +181,14 @@ def parse_integers(values: pa.Array, dtype: str, spelling: Spelling) -> Parsed:
     with np.errstate(invalid="ignore"):
         result = numbers.astype(dtype)
     return Parsed(pa.array(result, mask=None if present.all() else ~present), problems)
+
+
+def may_be_thousands(cells: pa.Array, spelling: Spelling) -> bool:
+    """Whether whole numbers have a decimal comma only where it looks like another country's."""
+    if spelling.decimal != "," or not is_text(cells.type):
+        return False
+    count = pc.match_substring_regex(cells, r"^-?[1-9]\d{0,2},000$").true_count
+    return bool(count and pc.match_substring_regex(cells, r"^-?\d+$").true_count)
 
 
 def _plain_integers(text: pa.Array) -> pa.Array | None:

@@ -3,7 +3,6 @@
 import ast
 import re
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,6 +12,11 @@ from transforms.arrays.text import flat_bytes
 _QUOTED = r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\""""
 _QUOTED_LIST = rf"(?s)^\s*[\[({{]\s*(({_QUOTED})[\s,]*)+[\])}}]\s*$"
 _BARE_LIST = r"""^\s*\[[^\[\]'"]*\]\s*$"""
+_LOOKALIKES = {
+    r"^ +[^ ]|[^ ] +$": "a space at one end",
+    r"\w\xcc": "an accent stored apart",
+    r"\w(\xc2\xa0|\xe2\x80\x8b)|(\xc2\xa0|\xe2\x80\x8b)\w": "a no-break or zero-width space",
+}
 _APART = "\0"
 
 
@@ -59,12 +63,12 @@ def lookalike_warnings(text: pa.Array, setting: str) -> list[str]:
     """Text stays as typed, so a value can differ from another in a way that nobody sees."""
     codes, offsets = flat_bytes(text)
     ends = codes.take([offsets[:-1], offsets[1:] - 1], mode="clip") if len(codes) else codes
-    if not (ends == ord(" ")).any() and not np.any(codes == 0xCC):  # which begins an accent
+    if not (ends == ord(" ")).any() and codes.max(initial=0) < 0x80:
         return []
-    causes = {r"^ +[^ ]|[^ ] +$": "a space at one end", r"\w\xcc": "an accent stored apart"}
+    text = text.unique()
     return [
         f"{setting}: a value has {cause}, so it differs from one that looks the same: "
         f"{odd[0].as_py().decode(errors='replace')[:60]!r}."
-        for pattern, cause in causes.items()
+        for pattern, cause in _LOOKALIKES.items()
         if len(odd := text.filter(pc.match_substring_regex(text, pattern)))
     ]

@@ -74,7 +74,7 @@ def listed_steps(cells: Mapping[str, pa.Array]) -> Steps | None:
 
 def _widths(lengths: Mapping[str, np.ndarray], base: np.ndarray) -> dict[str, int]:
     """How many values make a step, for each list that has `base` steps, or one more."""
-    widths = {}
+    widths: dict[str, int] = {}
     for name, own in lengths.items():
         for steps in (base, base + 1):
             width = max(round(float(np.median(own / np.maximum(steps, 1)))), 1)

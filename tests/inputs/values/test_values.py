@@ -221,8 +221,13 @@ def test_lists_of_tokens_in_cells(read_cells):
     assert read_cells(["[deleted]", "a"], {"encode": "multi_hot"})["x"] == [b"[deleted]", b"a"]
 
 
-@pytest.mark.parametrize("cell", [" Zürich", "Zu\u0308rich"])
+@pytest.mark.parametrize("cell", [" Zürich", "Zu\u0308rich", "New\xa0York"])
 def test_categories_that_only_look_alike_draw_a_warning(read_cells, cell):
     (warning,) = read_cells(["Zürich", cell], {"encode": "one_hot"}).warnings
     assert "features.x" in warning and repr(cell) in warning
     assert not read_cells(["Zürich", "New York", " "], {"encode": "one_hot"}).warnings
+
+
+def test_a_whole_number_with_a_decimal_comma_draws_a_warning(read, write):
+    result = read(write("x;n\n1,5;1\n2;2,000\n"), {"x": {}, "n": {"dtype": "int64"}})
+    assert result["n"] == [1, 2] and "2,000 is read as 2" in result.warnings.pop()

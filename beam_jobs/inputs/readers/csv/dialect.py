@@ -119,14 +119,14 @@ def _find_header(
         return None
     rank, mark, place = max(ranked, key=lambda item: item[0])
     rows = head.rows[mark]
-    if not (row := first_data_row(rows[:place], rows[place + 1 :])):
+    if not (data := first_data_row(rows[:place], rows[place + 1 :])):
         return mark, place
     if rank[0] < len(names) or len(names) == 1 and first_data_row([rows[place]], rows[:place]):
         return None  # a row of data that happens to hold the names
     line = head.line_at(rows[place].start)
     raise DataError(
-        f"{path}, line {head.line_at(row.start)}, looks like data, but the header with the job's "
-        f"columns is in line {line}. Move the header up, or leave out all that is above it with "
+        f"{path}, line {head.line_at(data.start)}, looks like data, but the header with the "
+        f"job's columns is in line {line}. Move the header up, or leave out all above it with "
         f"`input.skip_rows: {line - 1}`, which holds for every file."
     )
 

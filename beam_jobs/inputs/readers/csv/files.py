@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from beam_jobs import limits
-from beam_jobs.config.dialect import Dialect as Options
+from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import SAMPLE_BYTES, Part, Raw, Request, Spelling
@@ -23,7 +23,7 @@ from beam_jobs.inputs.readers.lines import Chunk, cut_chunks, cut_parts, too_lon
 _ENCODING_SAMPLE = 4 * limits.MIB
 
 
-def open_head(options: Options, path: str) -> tuple[Head, Spelling] | None:
+def open_head(options: Input, path: str) -> tuple[Head, Spelling] | None:
     """None for a file without a line of text."""
     data = streams.read_head(path, _ENCODING_SAMPLE)
     encoding = streams.detect_encoding(data, options.encoding)
