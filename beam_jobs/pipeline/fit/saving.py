@@ -100,11 +100,14 @@ def _write_schema(folder: str, features: Sequence[schema_pb2.Feature]) -> None:
 
 def _save_vocabularies(folder: str, specs: Sequence[FeatureSpec]) -> dict[str, str]:
     """So that `TFTransformOutput.vocabulary_by_name` knows each feature."""
-    files = {}
+    files: dict[str, str] = {}
+    written: dict[tuple[bytes, ...], str] = {}  # the columns of a wide table often share one
     for number, spec in enumerate(specs):
-        if spec.vocabulary is not None:
-            files[spec.name] = f"feature_{number}.tfrecord.gz"
-            storage.write(os.path.join(folder, files[spec.name]), _as_records(spec.vocabulary))
+        if (tokens := spec.vocabulary) is not None:
+            name = f"feature_{number}.tfrecord.gz"
+            files[spec.name] = written.setdefault(tokens, name)
+            if files[spec.name] == name:
+                storage.write(os.path.join(folder, name), _as_records(tokens))
     return files
 
 
