@@ -35,6 +35,14 @@ _FIELDS = r"^((\d{1,4}|[a-z]{3}) (\d\d?|[a-z]{3}) \d{1,4}|\d{4} \d\d?|(\d\d?|[a-
 _CLEAR = ["%Y %m %d", "%b %d %Y", "%d %b %Y", "%Y %b %d", "%b %d %y", "%d %b %y"]
 _CLEAR += ["%Y %m", "%m %Y", "%b %Y"]
 _ORDERED = {True: ("%d %m %Y", "%d %m %y"), False: ("%m %d %Y", "%m %d %y")}  # by `day_first`
+_MIDNIGHT = r"(^|[ t_])24(:00(:00([.,]0+)?)?([^:.,\d]|$))"
+_FOR_PANDAS = {  # which knows fewer spellings of these fields
+    "%a": {r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?": r"\1"},
+    "%b": {_MONTH + r"\.?": r"\1"},
+    "%p": {r"([ap])\.m\.?": r"\1m"},
+    "%z": {r"(:[\d.]+ ?[-+]\d\d)$": r"\1:00"},
+    "%Z": {rf"([^a-z]){name}\b": rf"\1{hours:+03}00" for name, hours in _ZONES.items()},
+}
 _SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%D": "%m/%d/%y", "%e": "%d"}
 
 
@@ -76,19 +84,14 @@ def plain_format(time_format: str) -> str:
 
 
 def read_formatted(text: pa.Array, time_format: str) -> Moments:
-    time_format = plain_format(time_format)
-    # pandas knows no 24:00 and few names of zones, and would take "now" for a time.
-    rules = {r"(^|[ t_])24(:00(:00([.,]0+)?)?([^:.,\d]|$))": r"\100\2"}
-    is_midnight = mask(pc.match_substring_regex(text, *rules)) & ("%H:" in time_format)
-    rules = (rules if is_midnight.any() else {}) | {"^(now|today)$": "?"}
-    if "%Z" in time_format:
-        rules |= {rf"([^a-z]){name}\b": rf"\1{hours:+03}00" for name, hours in _ZONES.items()}
-    if time_format.endswith("%z"):
-        rules[r"([-+]\d\d)$"] = r"\1:00"
-    if re.search("%[bB]", time_format):
-        rules[_MONTH + r"\.?"] = r"\1"
+    time_format = re.sub(r"%[bB]\.?", "%b", re.sub(r"%[aA]\.?", "%a", plain_format(time_format)))
+    is_midnight = mask(pc.match_substring_regex(text, _MIDNIGHT)) & ("%H:" in time_format)
+    rules = {"^(now|today)$|.*:6[01]\\b.*": "?"}  # pandas would make times of these
+    rules |= {_MIDNIGHT: r"\100\2"} if is_midnight.any() else {}
+    for directive in re.findall("%.", time_format):
+        rules |= _FOR_PANDAS.get(directive, {})
     spelled = pc.ascii_upper(_rewrite(text, rules)).to_numpy(zero_copy_only=False)
-    moments = _to_datetime(spelled, re.sub(r"%[bB]\.?", "%b", time_format.replace("%Z", "%z")))
+    moments = _to_datetime(spelled, time_format.replace("%Z", "%z"))
     micros, exists = moments.astype("M8[us]"), ~np.isnat(moments)
     nanos = np.where(exists, (moments - micros).astype("m8[ns]").astype(np.int64), 0)
     micros = np.where(exists, micros.astype(np.int64), 0) + DAY * is_midnight
@@ -144,7 +147,7 @@ class Spelled:
 
     def moments(self, day_first: bool) -> Moments:
         clocks, (days, orders) = self.clocks(), self.days(day_first)
-        exists = clocks.exists & ~np.isnat(days)
+        exists = clocks.exists & (days >= np.datetime64("0001-01-01"))
         micros = np.where(exists, days.astype(np.int64) * DAY + clocks.micros, 0)
         return Moments(micros, clocks.nanos, self.is_date, exists, np.char.endswith(orders, "%y"))
 
