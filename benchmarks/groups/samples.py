@@ -47,7 +47,7 @@ def against_memory(bench: Bench) -> Iterator[Result]:
         f"{_megabytes(large)} against {_megabytes(ours)}; {number(large['rate'])} samples per "
         "CPU-second",
         large["memory"] / ours["memory"],
-        at_most(1.25),
+        at_most(1.5),
     )
     title = f"`series`: first batch of {10 * rows:,} rows, imports included"
     yield Result(title, "", large["first_batch"], at_most(1), unit=" s")

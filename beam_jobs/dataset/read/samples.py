@@ -1,7 +1,7 @@
 """Cuts samples from rows that are each stored once.
 
 Most samples lie within one passage, and are copied as one run of bytes for each feature. The others
-are put together row by row, all in one further gather.
+are odd: they are put together row by row, all at once, and patched into the batch.
 """
 
 import dataclasses
@@ -27,7 +27,7 @@ Batch = dict[str, np.ndarray]
 _LEAST = {"context": 1, "horizon": 0, "shift": 0, "stride": 1}
 _EDGES = ("drop", "pad", "repeat")
 _MOST_BATCH_BYTES = 4096 * limits.MIB
-_MOST_PREPARED_BYTES = 128 * limits.MIB  # of samples; a plan holds only the few that are odd
+_MOST_PREPARED_BYTES = 256 * limits.MIB  # of samples; a plan holds only the few that are odd
 _WORKING_BYTES_PER_ROW = 64
 _PATCHED_AHEAD = 8  # at most one sample in so many
 
@@ -46,7 +46,8 @@ class SampleSource:
         self.arguments = {key: getattr(layout.samples, key) for key in (*_LEAST, "edges", "future")}
         self.element = _select(layout.element(manifest.features), manifest, features)
         self._context = [name for name in manifest.features if name in self.element]
-        self._future = [name for name in layout.samples.future if f"future_{name}" in self.element]
+        coming = layout.samples.future if cut.horizon else ()
+        self._future = [name for name in coming if f"future_{name}" in self.element]
         self._expanded = {
             key: dataclasses.replace(feature, shape=feature.shape[1:])  # of one row
             for key, feature in self.element.items()
@@ -92,14 +93,13 @@ class SampleSource:
         return self._plan(*self._locate(indices))(slice(0, len(indices)))
 
     def prepare(self, indices: np.ndarray) -> Callable[[slice], Batch]:
-        """Gives `take` for slices of `indices`.
+        """Gives `take` for slices of `indices`, of which there are at most `most_prepared`.
 
         Finding a batch's rows takes many small array operations, and longer than copying them. So
         it is done for many batches at once, where that does not mean holding their rows as well.
         """
         located = self._locate(indices)
-        is_few = len(indices) * self._sample_bytes <= _MOST_BATCH_BYTES  # else `take` may refuse
-        if not (self._is_mapped and is_few and _PATCHED_AHEAD * len(located[-1]) <= len(indices)):
+        if not self._is_mapped or _PATCHED_AHEAD * len(located[-1]) > len(indices):
             return lambda part: self.take(indices[part])
         planned, rows = self._plan(*located), self._rows
         records = located[1] // self._layout.samples.record_rows
@@ -121,6 +121,7 @@ class SampleSource:
     def _plan(
         self, series: np.ndarray, positions: np.ndarray, passage: np.ndarray, odd: np.ndarray
     ) -> Callable[[slice], Batch]:
+        """Gives any slice of the samples; or only all of them, if all are odd."""
         series_ids, patches = self._rows.series_ids[passage], Batch()
         if len(odd) or not len(series):
             patches = self._row_by_row(series[odd], positions[odd])
@@ -251,11 +252,8 @@ def _with_arguments(manifest: Manifest, given: dict[str, Any]) -> SampleLayout:
     assert manifest.samples
     for key, least in _LEAST.items():
         value = given.get(key, least)
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, int | np.integer)
-            or not least <= value < 2**62
-        ):
+        is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+        if not (is_whole and least <= value < 2**62):
             raise JobError(f"{key}={value!r} must be a whole number, {least} or more.")
     keys: dict[str, Any] = {k: int(value) if k in _LEAST else value for k, value in given.items()}
     if keys.get("edges", "drop") not in _EDGES:

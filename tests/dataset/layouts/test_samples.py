@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 import beam_jobs
+from beam_jobs import storage
 from beam_jobs.dataset.read.verification import verify
 from tests.pipeline.direct import Direct
 from tests.support import load_all
@@ -75,6 +76,15 @@ def test_steps_that_were_planned_ahead_are_the_same(plain, workers):
         for name, values in batch.items():
             assert np.array_equal(values, expected[name]) and np.array_equal(values, alone[name])
             values[...] = 0  # which must not reach a later call
+
+
+def test_an_object_store_gives_the_same_with_and_without_a_cache(plain, memory, tmp_path):
+    for path in (path for path in plain.rglob("*") if path.is_file()):
+        storage.write(f"{memory}/{path.relative_to(plain)}", path.read_bytes())
+    expected = list(beam_jobs.open(plain).batches(50, shuffle=0))
+    for cache in (None, tmp_path):
+        found = beam_jobs.open(memory, cache=cache).batches(50, shuffle=0)
+        np.testing.assert_equal(list(found), expected)
 
 
 def test_a_feature_brings_its_future_along(plain):
