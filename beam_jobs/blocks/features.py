@@ -42,12 +42,12 @@ def find_unreal(table: pa.Table, spec: FeatureSpec) -> np.ndarray | None:
     return padding if missing is None else missing if padding is None else missing | padding
 
 
-def real_values(table: pa.Table, spec: FeatureSpec) -> pa.Array:
-    """All elements, row after row, with a null for each that is not real."""
+def text_values(table: pa.Table, spec: FeatureSpec) -> pa.Array:
+    """All elements, row after row, with a null for the padding of a list."""
     values = blocks.elements(table, feature_column(spec.name))
-    if not spec.max_length and spec.fill != "previous":
+    if (padding := find_padding(table, spec)) is None:
         return values
-    return values.take(pa.array(np.arange(len(values)), mask=np.ravel(find_unreal(table, spec))))
+    return values.take(pa.array(np.arange(len(values)), mask=padding.ravel()))
 
 
 def key_columns(run: Run, table: pa.Table) -> list[pa.Array]:

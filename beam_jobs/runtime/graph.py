@@ -31,7 +31,7 @@ class Graph:
         self._model = model
         self.specs = {spec.name: spec for spec in specs}
         own = os.path.join(folder, TRANSFORM)
-        self._is_stacked = hasattr(model, "stacked_fn")  # which that of release 1.0 is not
+        self._is_stacked = hasattr(model, "stacked_fn")  # a reused transform may be older
         self._groups = [[spec] for spec in specs]
         if self._is_stacked:
             listed = json.loads(storage.read(os.path.join(own, GROUPS)))
@@ -106,7 +106,7 @@ def _raw_tensors(table: pa.Table, group: Sequence[FeatureSpec]) -> dict[str, tf.
     if first.max_length:
         tensors[length_name(first.name)] = tf.constant(features.lengths(table, first)[None])
     if first.raw_dtype == "string":
-        text = pa.concat_arrays([blocks.elements(table, name) for name in columns])
+        text = pa.concat_arrays([features.text_values(table, spec) for spec in group])
         return tensors | {first.name: tf.reshape(_text(text), shape)}
     values, missing = zip(*(blocks.numbers(table, name) for name in columns), strict=True)
     if first.takes_flag:

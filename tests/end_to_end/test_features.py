@@ -179,7 +179,7 @@ def test_an_idle_key_and_nan_from_the_users_function_get_warnings(out):
     assert {
         "features.tags.store has no effect with `encode: multi_hot`.",
         "In 'train', preprocessing_fn gives NaN for 'root' in 4 rows.",
-        "In 'eval', preprocessing_fn gives NaN for 'root' in 1 rows.",
+        "In 'eval', preprocessing_fn gives NaN for 'root' in 1 row.",
     } <= set(beam_jobs.describe(out).warnings)
 
 

@@ -117,7 +117,7 @@ def measure(values: np.ndarray, missing: np.ndarray | None) -> Moments:
 def _measure(values: np.ndarray, missing: np.ndarray | None) -> Moments:
     values, lowest, highest = _widened(values)
     present = True if missing is None else ~missing
-    count = np.full(values.shape[1], len(values)) if missing is None else present.sum(axis=0)
+    count = np.full(values.shape[1], len(values)) - (0 if missing is None else missing.sum(axis=0))
     low = values.min(axis=0, where=present, initial=highest)
     high = values.max(axis=0, where=present, initial=lowest)
     with np.errstate(all="ignore"):

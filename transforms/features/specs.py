@@ -216,7 +216,7 @@ class FeatureSpec:
 
     def words(self, loaded: np.ndarray) -> str:
         """One row in words."""
-        return ", ".join(map(str, self.invert(loaded.reshape(1, *self.natural_shape)).flat))
+        return ", ".join(map(str, self.invert(loaded.reshape(-1, *self.natural_shape)).flat))
 
     def explain(self, loaded: np.ndarray) -> str:
         """`words`, and where they are in the row."""

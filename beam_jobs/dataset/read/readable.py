@@ -45,11 +45,11 @@ class Decoder:
 
     @functools.cached_property
     def spec(self) -> FeatureSpec:
-        shape = self.learned.definition.get("raw_shape", ())
-        raw_shape = tuple(shape) if self.learned.definition else self.feature.shape
-        spec = self.learned.restore(
-            dataclasses.replace(self.settings.encoding, raw_shape=raw_shape)
-        )
+        spec = self.learned.restore(self.settings.encoding)
+        # Where all elements are treated alike, any number of them can be decoded.
+        if (spec.moments and self.settings.scale) or spec.shape is not None:
+            raw_shape = tuple(self.learned.definition.get("raw_shape", ()))
+            spec = dataclasses.replace(spec, raw_shape=raw_shape)
         if not (self.settings.scale_by and self.settings.scale and spec.moments):
             return spec
         by_key = statistics.series_moments(self.read_series(), self.feature.target_of or self.name)
@@ -70,7 +70,7 @@ class Decoder:
             )
         series = self._series(series_id, series_keys, leading) if spec.series_moments else None
         decoded = spec.invert(values.reshape(math.prod(leading), *spec.natural_shape), series)
-        return decoded.reshape(leading + decoded.shape[1:])[()]
+        return decoded.reshape(leading + decoded.shape[1:])
 
     @property
     def _is_text(self) -> bool:
@@ -158,8 +158,10 @@ class Decoders(Mapping[str, Decoder]):
     ) -> np.ndarray:
         decoder = self._find(name)
         if tokens.holds_tokens(self._manifest, decoder.name):
-            return tokens.to_text(self._folder, self._manifest, np.asarray(values))
-        return decoder.decode(values, series_id, series_keys)
+            decoded = tokens.to_text(self._folder, self._manifest, np.asarray(values))
+        else:
+            decoded = decoder.decode(values, series_id, series_keys)
+        return decoded if decoded.ndim else np.array(decoded.item())[()]  # a scalar, such as a str
 
     def calendar(self, name: str, microseconds: np.ndarray) -> np.ndarray | None:
         """A calendar feature as it is loaded at these times; None for any other."""

@@ -11,9 +11,10 @@ import tensorflow_transform.beam as tft_beam
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 
-from beam_jobs import storage
+from beam_jobs import blocks, storage
 from beam_jobs.blocks import Block, archives, features
 from beam_jobs.errors import JobError
+from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.fit import learning
 from beam_jobs.runtime import eager
@@ -99,10 +100,11 @@ def _adapter(run: Run) -> TensorAdapterConfig:
 
 
 def _as_lists(table: pa.Table, spec: FeatureSpec) -> pa.Array:
-    values = features.real_values(table, spec).cast(_element_type(spec))
-    if values.null_count:
-        is_float, is_text = pa.types.is_floating(values.type), values.type == pa.large_binary()
-        values = values.fill_null(np.nan if is_float else b"" if is_text else 0)
+    if spec.raw_dtype == "string":
+        values = features.text_values(table, spec).fill_null(b"")
+    else:
+        numbers = blocks.numbers(table, feature_column(spec.name))[0]
+        values = pa.array(numbers.ravel()).cast(_element_type(spec))
     bounds = np.arange(table.num_rows + 1) * spec.raw_size
     # Copied, because a slice would be pickled with all of the array that it is cut from.
     return pa.LargeListArray.from_arrays(bounds, pa.concat_arrays([values]))

@@ -69,7 +69,8 @@ def summarize(run: Run, task: tuple[int, list[Block]]) -> Iterator[Learned]:
     first, own = task
     learners = {number: spec for number, spec in enumerate(run.specs) if spec.learns}
     moments: dict[str, Moments] = {}
-    by_key, counted, counts = [], [], []
+    counted: list[Counted] = []
+    by_key, counts = [], []
     for place, block in enumerate(own, first):
         table = (
             learning.read_rows(run, block, list(learners.values())) if learners else pa.table({})

@@ -47,9 +47,7 @@ def export(run: Run, learned: Learned) -> Iterator[Fitted]:
         return
     run.expect(STAGE, 3)
     counted = vocabularies.read_vocabularies(run, learned.vocabularies)
-    keys, by_key, warnings = None, {}, []
-    if learned.series:
-        keys, by_key, warnings = series.merge_keys(run, learned.series, learned.moments)
+    keys, by_key, warnings = series.merge_keys(run, learned.series, learned.moments)
     specs = [
         dataclasses.replace(
             spec,

@@ -40,7 +40,7 @@ def measure(table: pa.Table, spec: FeatureSpec) -> Moments:
 
 
 def count_tokens(table: pa.Table, spec: FeatureSpec, number: int) -> pa.Table:
-    return tokens.count(spec.tokens_of(features.real_values(table, spec)), number)
+    return tokens.count(spec.tokens_of(features.text_values(table, spec)), number)
 
 
 def across_places(found: Moments, spec: FeatureSpec) -> Moments:

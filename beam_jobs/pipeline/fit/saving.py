@@ -139,7 +139,7 @@ def save_serving(folder: str, transform_folder: str, specs: Sequence[FeatureSpec
             signatures[key] = v1.saved_model.build_signature_def(
                 _infos(own), _infos(outputs), tf.saved_model.PREDICT_METHOD_NAME
             )
-        with v1.Session(graph=graph) as session:
+        with v1.Session(graph=graph, config=v1.ConfigProto(device_count={"GPU": 0})) as session:
             if v1.global_variables():
                 session.run(v1.global_variables_initializer())
             builder = v1.saved_model.Builder(folder)

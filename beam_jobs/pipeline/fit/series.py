@@ -37,8 +37,10 @@ def measure_keys(run: Run, table: pa.Table) -> pa.Table:
 
 def merge_keys(
     run: Run, measured: Sequence[Block], overall: Mapping[str, Moments]
-) -> tuple[pa.Array, dict[str, Moments], list[str]]:
+) -> tuple[pa.Array | None, dict[str, Moments], list[str]]:
     """The keys, each feature's moments for them and then for all other keys, and warnings."""
+    if not measured:
+        return None, {}, []
     table = pa.concat_tables(blocks.read_block(run, block) for block in measured).combine_chunks()
     keys = blocks.column(table, statistics.KEY).dictionary_encode()
     order = np.argsort(keys.indices.to_numpy(), kind="stable")

@@ -44,11 +44,11 @@ def _find(
 ) -> Iterator[tuple[tuple[str, str], np.ndarray]]:
     for spec in run.specs:
         if (missing := features.find_missing(table, spec)) is not None:
-            yield (_MISSING, spec.name), missing.any(axis=1)
+            yield (_MISSING, spec.name), np.asarray(missing.any(axis=1))
         if spec.has_vocabulary:
             fitted, text = (
                 load_graph(run, archive).specs[spec.name],
-                features.real_values(table, spec),
+                features.text_values(table, spec),
             )
             yield (
                 (_UNKNOWN, spec.name),
@@ -84,12 +84,16 @@ def warnings(run: Run, split: str, rows: int, counts: Counts) -> Iterator[str]:
         elif rows and count and spec.warns_of_missing:
             yield f"In {split!r}, {spec.name!r} is missing in {count:,} rows, which are all zeros."
         if count := counts[_CUT, spec.name]:
-            yield f"In {split!r}, {spec.name!r} is cut to its `max_length` in {count:,} rows."
+            yield f"In {split!r}, {spec.name!r} is cut to its `max_length` in {_rows(count)}."
     for (kind, name), count in sorted(counts.items()):
         if kind == _NAN and count:
-            yield f"In {split!r}, preprocessing_fn gives NaN for {name!r} in {count:,} rows."
+            yield f"In {split!r}, preprocessing_fn gives NaN for {name!r} in {_rows(count)}."
     if new := {key: count for (kind, key), count in counts.items() if kind == _NEW_KEY}:
         yield (
             f"In {split!r}, {sum(new.values()):,} rows have a series key that had no train rows "
             f"when the transform was fitted, such as {min(new)}. They get the overall statistics."
         )
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"

@@ -82,6 +82,7 @@ def test_lists_are_cut_and_padded_and_padding_is_no_value(out, rows):
     assert rows["words"][:4].tolist() == [[0, 1], [3, 3], [0, 3], [1, 0]]
     assert rows["prices_length"][:4].tolist() == [3, 0, 1, 2]
     assert rows["words_length"][:4].tolist() == [2, 0, 1, 2]
+    assert beam_jobs.open(out).decode("words", [1, 0, 3]).tolist() == ["b", "a", ""]
     manifest = beam_jobs.describe(out)
     split = manifest.splits["train"]
     assert split.cut == {"prices": 0, "counts": 100, "words": 100}
