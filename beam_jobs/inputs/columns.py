@@ -13,6 +13,7 @@ from transforms.features.grammar import Grammar
 
 START = "start"  # the flag on the first row of a series that has no key
 
+_MAY_BE_TIMES = ("timestamp", "time", "order")
 _ELEMENT_TYPES = {
     "float32": pa.float32(),
     "float64": pa.float64(),
@@ -133,21 +134,23 @@ def requested_columns(job: Job) -> list[Column]:
                 kinds.get(key.dtype, "number"),
                 "sequence.order_by",
                 must_be_finite=True,
-                time_format=key.format or _format_of_feature(job, key.column),
+                time_format=key.format,
                 is_float32=key.dtype == "float32",
             )
         )
     if sequence.starts_when:
         columns.append(Column(START, (sequence.starts_when,), "bool", "sequence.starts_when"))
-    return [replace(column, first_year=job.input.first_year) for column in columns]
-
-
-def _format_of_feature(job: Job, source: str) -> str | None:
-    """A column's spelling of times needs saying only once."""
-    for name, feature in job.features.items():
-        if feature.format and (feature.sources or (name,)) == (source,):
-            return feature.format
-    return None
+    # A column's spelling of times needs saying only once.
+    formats = {c.sources: c.time_format for c in reversed(columns) if c.time_format}
+    return [
+        replace(
+            column,
+            time_format=column.time_format
+            or (formats.get(column.sources) if column.dtype in _MAY_BE_TIMES else None),
+            first_year=job.input.first_year,
+        )
+        for column in columns
+    ]
 
 
 def _of_feature(name: str, feature: Feature, folders: tuple[str, ...]) -> Column:
