@@ -7,8 +7,11 @@ import signal
 import subprocess
 import urllib.request
 
+import apache_beam as beam
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
 
+import beam_jobs
 from beam_jobs import storage
 from tests.cluster import samples
 from tests.runtime import jobs
@@ -70,6 +73,14 @@ def test_samples(flink, tmp_path):
     expected = samples.run_locally(tmp_path / "local")
     jobs.assert_succeeds(jobs.start(samples.write_job(tmp_path), *flink.beam_options))
     jobs.assert_same_dataset(tmp_path / "out", expected)
+
+
+def test_write_dataset(flink, tmp_path):
+    job = jobs.PLAIN | {"sequence": {"order_by": "step"}, "output": tmp_path / "out"}
+    rows = [beam.Row(step=step, temp=step / 2) for step in range(50, 0, -1)]
+    with beam.Pipeline(options=PipelineOptions(flink.beam_options)) as pipeline:
+        pipeline | beam.Create(rows) | beam_jobs.WriteDataset(job)
+    assert beam_jobs.open(tmp_path / "out")[:]["step"].tolist() == list(range(1, 51))
 
 
 def test_bad_data_exits_with_3(flink, tmp_path):
