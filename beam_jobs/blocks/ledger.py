@@ -1,7 +1,7 @@
 """The account of the input: the file and row of each id, and the rows that were left out."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,10 @@ from beam_jobs.blocks.tallies import Census
 from beam_jobs.config import tokenizer
 from beam_jobs.dataset import sources, tokens
 from beam_jobs.dataset.manifest import Inputs
-from beam_jobs.errors import DataError
 from beam_jobs.inputs import is_unordered
 from beam_jobs.job.run import Run
 
 REJECTED = "rejected.jsonl"
-REJECTS_SHOWN = 5
 _INPUTS_NAMED = 100
 
 
@@ -58,15 +56,6 @@ def describe_reject(reject: Mapping[str, Any]) -> str:
     parts = [describe_place(reject), reject["column"] and f"column {reject['column']!r}"]
     parts.append(reject["value"] and f"value {reject['value']!r}")
     return f"{', '.join(filter(None, parts))}: {reject['reason']}"
-
-
-def too_many_rejects(run: Run, count: int, among: str, first: Iterable[str]) -> DataError:
-    listed = "".join(f"  {line}\n" for line in first)
-    return DataError(
-        f"{count:,} of {among} {'is' if count == 1 else 'are'} bad, and bad_rows.max is "
-        f"{run.job.bad_rows.max}:\n{listed}"
-        f"Mend them, or raise bad_rows.max to set such rows aside in {REJECTED}."
-    )
 
 
 def publish(run: Run, census: Census) -> tuple[Inputs, list[str]]:

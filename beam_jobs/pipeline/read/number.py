@@ -14,6 +14,7 @@ from beam_jobs.inputs import InputFile, is_unordered, memory
 from beam_jobs.job.run import Run
 from beam_jobs.runtime.steps import Flow, Stage
 
+_REJECTS_SHOWN = 5
 _ALIKE_WARNINGS = 3  # of those that begin with the same words, as a warning about each file does
 _ALIKE_LENGTH = 40
 
@@ -100,8 +101,12 @@ def _check_rejects(run: Run, census: Census, rows: int, is_all: bool) -> None:
     rejects = map(ledger.describe_reject, ledger.rejected_rows(run, census))
     if count > run.job.bad_rows.allowed(rows):
         among = f"{'' if is_all else 'the first '}{rows:,} rows"
-        first = itertools.islice(rejects, ledger.REJECTS_SHOWN)
-        raise ledger.too_many_rejects(run, count, among, first)
+        listed = "".join(f"  {line}\n" for line in itertools.islice(rejects, _REJECTS_SHOWN))
+        raise DataError(
+            f"{count:,} of {among} {'is' if count == 1 else 'are'} bad, and bad_rows.max is "
+            f"{run.job.bad_rows.max}:\n{listed}"
+            f"Mend them, or raise bad_rows.max to set such rows aside in {ledger.REJECTED}."
+        )
     if not is_all:
         raise DataError(
             f"{list(rejects)[-1]}. The file is too long to be set aside as one row. Mend it, or "
