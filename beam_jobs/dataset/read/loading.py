@@ -1,13 +1,13 @@
 """`load`: a dataset as a tf.data pipeline. It needs neither Beam nor tf.Transform."""
 
 import pathlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 import tensorflow as tf
 
 from beam_jobs import storage
-from beam_jobs.dataset.read import graph_reading, shards
+from beam_jobs.dataset.read import graph_reading, numpy_reading, shards
 from beam_jobs.dataset.read.elements import Batch, select_lanes
 from beam_jobs.dataset.read.finding import Path, Paths
 from beam_jobs.dataset.read.opening import Data, open_unchecked
@@ -57,9 +57,9 @@ def load(
         steps = data.batches(
             batch_size, shard=shard, start=start, drop_last=drop_last, **vars(order)
         )
-        is_even = drop_last or len(data) % steps.size == 0
-        size = steps.size // shard[1] if is_even else None
-        loaded = _through_numpy(
+        whole = steps.size or 1
+        size = whole // shard[1] if drop_last or len(data) % whole == 0 else None
+        loaded = numpy_reading.read(
             steps.__getitem__, len(steps), steps[0] if steps else data[:0], size
         )
     elif drop_last and not data.manifest.windows:
@@ -98,32 +98,8 @@ def _elements(data: Data, order: Order, start: int, shard: tuple[int, int]) -> t
             own = places[group * together : (group + 1) * together]
             return source.take(element_at(np.arange(own.start, own.stop, own.step)))
 
-        loaded = _through_numpy(read, -(-len(places) // together), like, None).unbatch()
+        loaded = numpy_reading.read(read, -(-len(places) // together), like, None).unbatch()
     return loaded.apply(tf.data.experimental.assert_cardinality(len(places)))
-
-
-def _through_numpy(
-    read: Callable[[int], Batch], count: int, like: Batch, size: int | None
-) -> tf.data.Dataset:
-    """The batches from 0 to `count`. Unlike a generator's, its iterator can be checkpointed.
-
-    `like` is the first, read outside TensorFlow so that a failure keeps its type.
-    """
-    dtypes = [tf.as_dtype(values.dtype) for values in like.values()]
-
-    def read_in_order(number: np.ndarray) -> list[np.ndarray]:
-        batch = read(int(number))
-        return [batch[name] for name in like]
-
-    @tf.autograph.experimental.do_not_convert
-    def tensors(number: tf.Tensor) -> dict[str, tf.Tensor]:
-        values = tf.numpy_function(read_in_order, [number], dtypes, stateful=False)
-        return {
-            name: tf.ensure_shape(each, (size, *like[name].shape[1:]))
-            for name, each in zip(like, tf.nest.flatten(values), strict=True)
-        }
-
-    return tf.data.Dataset.range(count).map(tensors).prefetch(2)
 
 
 def _refuse_fork() -> None:

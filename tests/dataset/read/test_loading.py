@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import subprocess
 import sys
 
 import numpy as np
@@ -8,7 +9,7 @@ import tensorflow as tf
 
 import beam_jobs
 from beam_jobs import DataError, JobError
-from tests.support import load_all
+from tests.support import ROOT, load_all
 
 
 def shard_paths(folder):
@@ -90,6 +91,18 @@ def test_after_a_fork_it_points_to_open(rows):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_a_program_ends_while_a_batch_is_being_read(rows):
+    code = f"""
+import time, beam_jobs
+from beam_jobs.dataset.read.steps import Steps
+read = Steps.__getitem__
+Steps.__getitem__ = lambda steps, step: time.sleep(0.3 * (step > 0)) or read(steps, step)
+batches = iter(beam_jobs.load({str(rows)!r}, batch_size=2).repeat())
+next(batches)
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True, timeout=120)
 
 
 def swap(first, second):
