@@ -181,7 +181,7 @@ class Data:
 
     def __repr__(self) -> str:
         folders = [dataset.folder for dataset in self.datasets]
-        given = {"features": self.features, "batch_major": self.batch_major}
+        given: dict[str, Any] = {"features": self.features, "batch_major": self.batch_major}
         if self.cache:
             given |= {"cache": self.cache.folder, "cache_gb": self.cache.most_bytes / _GB}
         named = ", ".join(f"{name}={value!r}" for name, value in (given | self._cut).items())
