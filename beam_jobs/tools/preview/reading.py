@@ -64,8 +64,7 @@ def _batches(run: Run, files: Sequence[InputFile]) -> Iterator[Batch]:
 
 def _is_prose(run: Run) -> bool:
     """A whole text file may be one source row, so such input is measured in bytes."""
-    assert run.source
-    return bool(run.job.input.tokenize) and run.source.detected["format"] == "text"
+    return bool(run.job.input.tokenize) and run.job.input.is_prose
 
 
 def _extent(run: Run, batch: Batch) -> int:
