@@ -226,4 +226,6 @@ def to_utf8(blocks: Iterable[bytes], encoding: str, path: str) -> Iterator[bytes
 
 def count_byte(data: bytes, byte: bytes) -> int:
     """Several times faster than `bytes.count`, and it releases the GIL."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))
+    codes = np.frombuffer(data, np.uint8)
+    pieces = (codes[start : start + _PIECE] for start in range(0, len(codes), _PIECE))
+    return int(sum(np.count_nonzero(piece == ord(byte)) for piece in pieces))

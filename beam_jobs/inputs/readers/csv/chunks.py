@@ -196,11 +196,12 @@ def _parse_rows(data: bytes | np.ndarray, dialect: Dialect, places: list[int]) -
 def _may_have_odd_rows(table: pa.Table, dialect: Dialect, places: list[int]) -> bool:
     """Whether in some row the cells that were read are all blank, or all like the header's."""
     blank = named = np.ones(table.num_rows, bool)
+    holds = pc.match_substring if " " in (dialect.header or "") else pc.ends_with
     for place in places:
         cells = whole(table[str(place)])
         blank = blank & ~mask(pc.greater_equal(cells, b"!"))
         name = dialect.names[place].encode(errors="surrogateescape")
-        named = named & mask(pc.match_substring(cells, name))
+        named = named & mask(holds(cells, name))
         if not blank.any() and not named.any():
             return False
     return True

@@ -24,7 +24,7 @@ class Row(NamedTuple):
 
     @property
     def is_comment(self) -> bool:
-        return re.match(r"#(\W|$)", self.cells[0]) is not None
+        return self.cells[0][:1] == "#" and not self.cells[0][1:2].isalnum()
 
     @property
     def is_spaced(self) -> bool:

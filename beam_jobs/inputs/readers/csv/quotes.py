@@ -102,7 +102,9 @@ def last_row_start(data: bytes, delimiter: str, has_quotes: bool) -> int:
     end = len(data) - len(tail) + kept if kept else len(data.rstrip(b"\r\n"))
     start = data.rfind(b"\n", 0, end) + 1
     start = max(start, data.rfind(b"\r", start, end) + 1)
-    if not start or not has_quotes or data.find(b'"', 0, start) < 0:
+    last = data.rfind(b'"', 0, start) if has_quotes else -1
+    # What follows a lone quote that starts no field is outside, whatever came before.
+    if last < 0 or last and data[last - 1] not in b'"\r\n' + delimiter.encode():
         return start
     quotes = Quotes(data[:start], delimiter)
     return int(quotes.row_offsets()[-2]) if quotes.ends_inside else start
