@@ -1,5 +1,6 @@
-"""One chunk of whole rows to columns. Arrow parses it, and every cell comes out as text."""
+"""One chunk of whole rows to columns. Arrow parses it; cells are text, or else plain floats."""
 
+import contextlib
 import re
 from codecs import BOM_UTF8
 from typing import NamedTuple
@@ -24,7 +25,6 @@ _TOTAL = re.compile(
     rb'(?i)\W*((grand )?(total[est]?|totaal|sum(me|a)?|gesamt))[:" ]*([,;\t|].*| -?)\d'
 )
 _PLAIN_QUOTES = "If quotes are plain text in this file, set `input.quoting: false`"
-_BLOCK_BYTES = limits.MIB // 4
 _MERGERS_CHECKED = 100  # in a chunk
 
 
@@ -32,12 +32,15 @@ class Layout(NamedTuple):
     path: str
     dialect: Dialect
     spelling: Spelling
+    floats: frozenset[str] = frozenset()  # columns that Arrow may try to read as plain numbers
 
 
 def parse(request: Request, file: Layout, chunk: Chunk) -> Raw:
     dialect, spelling = file.dialect, file.spelling
     places = locate(request, dialect.names, file.path)
-    table, faults = _parse_cells(file, chunk, sorted(set(places.values())))
+    as_text = {place for name, place in places.items() if name not in file.floats}
+    types = {p: pa.binary() if p in as_text else pa.float64() for p in sorted(places.values())}
+    table, faults = _parse_cells(file, chunk, types)
     choice = request.options.total_row
     if chunk.is_last and choice != "keep" and (total := total_row(chunk.data, dialect)):
         reason = "is a total; set `input.total_row` to `skip`, or to `keep` if it is data"
@@ -103,21 +106,25 @@ def _trim(cells: pa.Array) -> pa.Array:
 
 
 def _parse_cells(
-    file: Layout, chunk: Chunk, places: list[int]
+    file: Layout, chunk: Chunk, types: dict[int, pa.DataType]
 ) -> tuple[pa.Table, dict[int, Fault]]:
-    dialect = file.dialect
+    dialect, places = file.dialect, list(types)
     data = (_unalign if dialect.is_aligned else unpad)(chunk.data, dialect)
     if len(dialect.names) == 1 and chunk.is_last:
         data = data.rstrip(b"\r\n")
     garbled = _check_quotes(file, data, chunk.lines_before, places)
     if len(data) <= limits.FIELD_BYTES and not dialect.has_spare_field and not len(garbled):
-        try:
-            table = _parse_rows(data, dialect, places).combine_chunks()
-        except pa.ArrowInvalid:
-            pass
-        else:
-            if len(dialect.names) == 1 or not _may_have_odd_rows(table, dialect, places):
+        with contextlib.suppress(pa.ArrowInvalid):
+            table = _parse_rows(data, dialect, types)
+            # Only its text tells an infinity from a number that is too large.
+            floats = (table[str(place)] for place in places if types[place] == pa.float64())
+            is_finite = all(pc.all(pc.is_finite(each), min_count=0).as_py() for each in floats)
+            if is_finite and (
+                len(dialect.names) == 1 or not _may_have_odd_rows(table, dialect, places)
+            ):
                 return table, {}
+    if pa.float64() in types.values():
+        return _parse_cells(file, chunk, dict.fromkeys(types, pa.binary()))
     return _parse_untidy(file, data, chunk.lines_before, places, garbled)
 
 
@@ -163,29 +170,28 @@ def _are_rows(text: str, dialect: Dialect) -> bool:
     )
 
 
-def _parse_rows(data: bytes | np.ndarray, dialect: Dialect, places: list[int]) -> pa.Table:
-    wanted, width = list(map(str, places)), len(dialect.names)
+def _parse_rows(
+    data: bytes | np.ndarray, dialect: Dialect, types: dict[int, pa.DataType]
+) -> pa.Table:
+    wanted, width = list(map(str, types)), len(dialect.names)
     if not len(data):
-        return pa.table(dict.fromkeys(wanted, pa.nulls(0, pa.binary())))
+        return pa.table({str(place): pa.nulls(0, kind) for place, kind in types.items()})
     if bytes(data[:3]) == BOM_UTF8:  # Arrow drops one, which would make a value depend on the cut
-        data = np.frombuffer(BOM_UTF8 + bytes(data), np.uint8)
-    # Without quotes Arrow is faster, and can cheaply cut blocks that stay in the processor's cache.
-    # It refuses a row that is longer than a block, so untidy rows, which come as an array, get one.
-    is_bare = isinstance(data, bytes) and not (dialect.has_quotes and b'"' in data)
-    block = max(_BLOCK_BYTES, width * _BLOCK_BYTES // 16) if is_bare else len(data) + 1
+        data = BOM_UTF8 + bytes(data)
+    may_have_quotes = not isinstance(data, bytes) or b'"' in data  # Arrow is faster without
     return arrow_csv.read_csv(
         pa.BufferReader(pa.py_buffer(data)),
         arrow_csv.ReadOptions(
-            column_names=list(map(str, range(width))), use_threads=False, block_size=block
+            column_names=list(map(str, range(width))), use_threads=False, block_size=len(data) + 1
         ),
         arrow_csv.ParseOptions(
             delimiter=dialect.delimiter,
-            quote_char=dialect.has_quotes and not is_bare and '"',
-            newlines_in_values=not is_bare,
+            quote_char=dialect.has_quotes and may_have_quotes and '"',
+            newlines_in_values=True,
             ignore_empty_lines=width > 1,
         ),
         arrow_csv.ConvertOptions(
-            column_types=dict.fromkeys(wanted, pa.binary()),
+            column_types=dict(zip(wanted, types.values(), strict=True)),
             include_columns=wanted,
             null_values=[""],
             strings_can_be_null=True,
@@ -199,9 +205,17 @@ def _may_have_odd_rows(table: pa.Table, dialect: Dialect, places: list[int]) -> 
     holds = pc.match_substring if " " in (dialect.header or "") else pc.ends_with
     for place in places:
         cells = whole(table[str(place)])
-        blank = blank & ~mask(pc.greater_equal(cells, b"!"))
-        name = dialect.names[place].encode(errors="surrogateescape")
-        named = named & mask(holds(cells, name))
+        if cells.type == pa.float64():
+            blank, named = (
+                blank & mask(cells.is_null()),
+                named & (kinds([dialect.names[place]]) != "t"),
+            )
+        else:
+            name = dialect.names[place].encode(errors="surrogateescape")
+            blank, named = (
+                blank & ~mask(pc.greater_equal(cells, b"!")),
+                named & mask(holds(cells, name)),
+            )
         if not blank.any() and not named.any():
             return False
     return True
@@ -241,7 +255,9 @@ def _parse_untidy(
         is_header = mask(pc.is_in(rows, pa.array(spellings, rows.type)))
     is_good = is_row & fits & ~is_header
     is_good[garbled] = False
-    table = _parse_rows(flat_bytes(rows.filter(is_good))[0], dialect, places)
+    table = _parse_rows(
+        flat_bytes(rows.filter(is_good))[0], dialect, dict.fromkeys(places, pa.binary())
+    )
     table = table.take(pa.array((np.cumsum(is_good) - 1)[is_row], mask=~is_good[is_row]))
     faults = {}
     numbers = np.cumsum(is_row) - 1

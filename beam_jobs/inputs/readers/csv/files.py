@@ -10,7 +10,7 @@ from beam_jobs import limits
 from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.raw import SAMPLE_BYTES, Part, Raw, Request, Spelling
+from beam_jobs.inputs.raw import BATCH_BYTES, SAMPLE_BYTES, Part, Raw, Request, Spelling, is_text
 from beam_jobs.inputs.readers import streams
 from beam_jobs.inputs.readers.base import Numbered
 from beam_jobs.inputs.readers.csv.chunks import Layout, parse, total_row, unpad
@@ -57,7 +57,11 @@ def _inspect(request: Request, path: str) -> Layout | None:
     dialect = find_dialect(head, request.options, request.wanted or request.hints, path)
     decimal = find_decimal(head.text, dialect, request, path)
     may_group = decimal is None and dialect.delimiter == ";"
-    return Layout(path, dialect, replace(spelling, decimal=decimal, may_group_by_points=may_group))
+    spelling = replace(spelling, decimal=decimal, may_group_by_points=may_group)
+    is_odd = decimal == "," or may_group or spelling.missing_values or dialect.is_padded
+    is_sample = request.batch_bytes < BATCH_BYTES  # whose text settles shapes
+    floats = (name for name, use in (request.wanted or {}).items() if use == "float")
+    return Layout(path, dialect, spelling, frozenset(() if is_odd or is_sample else floats))
 
 
 def _chunks(file: Layout, blocks: Iterable[bytes], lines: int) -> Iterator[Chunk]:
@@ -98,7 +102,10 @@ def read(request: Request, path: str, part: Part) -> Iterator[Raw]:
         blocks = _skip(blocks, len(file.dialect.preamble.encode(errors="surrogateescape")))
         lines = file.dialect.preamble_lines
     for chunk in _chunks(file, blocks, lines):
-        yield parse(request, file, chunk._replace(is_last=chunk.is_last and part.stop is None))
+        raw = parse(request, file, chunk._replace(is_last=chunk.is_last and part.stop is None))
+        if any(is_text(raw.columns[name].type) for name in file.floats):
+            file = file._replace(floats=frozenset())  # or each chunk might be parsed twice
+        yield raw
 
 
 def read_together(request: Request, files: Sequence[InputFile]) -> Iterator[Numbered]:
