@@ -86,10 +86,7 @@ TABLES = {
     "row names": ("a\tb\nr1\t1\t3\nr2\t2\t4\n", {"a": [1, 2], "b": [3, 4]}),
     "total": ("k,x\na,1\na,2\nTotal,3\n", {"k": [b"a", b"a"], "x": [1, 2]}),
     "codes without a header": ("a1,x1\na2,x2\n", {"c0": [b"a1", b"a2"], "c1": [b"x1", b"x2"]}),
-    "commas in sentences": (
-        "a\tso, b\na\tso, b\n",
-        {"c0": [b"a", b"a"], "c1": [b"so, b", b"so, b"]},
-    ),
+    "commas in sentences": ("2\tso, b\n3\tno, b\n", {"c0": [2, 3], "c1": [b"so, b", b"no, b"]}),
     "plain quotes": ('n\tk\n1\t"a\n2\tb"\n', {"n": [1, 2], "k": [b'"a', b'b"']}),
     "an address beside fractions": (
         "ip,x\n10.100.100.100,1.125\n",
