@@ -15,12 +15,11 @@ from beam_jobs.dataset.read.cache import Cache, open_file
 from beam_jobs.dataset.read.checksums import find_damaged
 from beam_jobs.dataset.read.memory import WATCHED_PER_BATCH, Fetched, Mapped, Memory
 from beam_jobs.dataset.read.parsing import Parser
-from beam_jobs.dataset.read.stretches import MARKS, Stretches
+from beam_jobs.dataset.read.stretches import MARKS, MOST_STRETCHES, Stretches
 from beam_jobs.errors import DataError
 from beam_jobs.tfrecord import HEADER_BYTES, words
 
 _READ_AHEAD_BYTES = 4 * limits.MIB
-_MOST_STRETCHES = 1 << 22
 _CHECKED_BITS = np.append(1 << np.arange(MARKS), 0).astype(np.uint16)
 
 
@@ -107,7 +106,7 @@ class _Reader:
     ) -> None:
         self._folder, self._manifest, self._shards, self._cache = folder, manifest, shards, cache
         self._starts = np.cumsum([0, *(shard.records for shard in shards)])
-        self._stretches, self.memory = Stretches(self._starts), self._new_memory()
+        self._stretches, self.memory = self._new_stretches(), self._new_memory()
         self.lock = threading.Lock()
         self._all[id(self)] = self
 
@@ -117,8 +116,8 @@ class _Reader:
         return self.memory
 
     def hold(self, numbers: np.ndarray, shards: np.ndarray) -> Held:
-        if self._stretches.count > _MOST_STRETCHES:
-            self._stretches = Stretches(self._starts)
+        if self._stretches.count > MOST_STRETCHES:
+            self._stretches = self._new_stretches()
         self.refresh(shards)
         try:
             return self._hold(numbers, shards)
@@ -173,7 +172,7 @@ class _Reader:
         if sum(each.memory.share for each in alike) > 1:
             for other in alike:
                 if other.memory.share and other.lock.acquire(blocking=False):  # so not our own
-                    other._stretches, other.memory = Stretches(other._starts), other._new_memory()
+                    other._stretches, other.memory = other._new_stretches(), other._new_memory()
                     other.lock.release()
 
     def _damage(self, number: int, shard: int) -> DataError:
@@ -185,6 +184,9 @@ class _Reader:
     def _forget(self) -> None:
         self.memory = self._new_memory()
         self._stretches.forget_addresses()
+
+    def _new_stretches(self) -> Stretches:
+        return Stretches(self._starts, sum(shard.bytes for shard in self._shards))
 
     def _new_memory(self) -> Memory:
         folder, cache, manifest = self._folder, self._cache, self._manifest

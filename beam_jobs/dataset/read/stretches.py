@@ -13,6 +13,8 @@ import numpy as np
 from beam_jobs.tfrecord import FRAME_BYTES, words
 
 MARKS = 16
+MOST_STRETCHES = 1 << 22
+_USUAL_BYTES = 1 << 16
 _WALKED_TOGETHER = 512
 _ROW = np.dtype(
     [
@@ -32,12 +34,14 @@ _ROW = np.dtype(
 class Stretches:
     """Those of the shards that have been listed. A record's key counts through them in turn."""
 
-    def __init__(self, shard_starts: np.ndarray) -> None:
+    def __init__(self, shard_starts: np.ndarray, file_bytes: int) -> None:
+        # Room costs nothing until it is used, whereas growing leaves the old table in the heap.
+        room = min(file_bytes // _USUAL_BYTES + len(shard_starts), MOST_STRETCHES)
         self._shard_starts = shard_starts
         self.is_listed = np.zeros(len(shard_starts), bool)
         self._key_less_number = np.zeros(len(shard_starts), np.int64)
-        self._first_keys = np.zeros(1, np.int64)
-        self.rows = np.zeros(1, _ROW)
+        self._first_keys = np.zeros(room, np.int64)
+        self.rows = np.zeros(room, _ROW)
         self.count = 0
 
     def list_shard(self, shard: int, counts: np.ndarray, bounds: np.ndarray) -> None:
