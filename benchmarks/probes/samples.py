@@ -19,12 +19,12 @@ def measure(reader: str, path: str, seconds: float) -> dict[str, float]:
         start_reading = functools.partial(_open, path)
     else:
         start_reading = functools.partial(READERS[reader](), read_array(path))
-    memory, start = _own_memory(), time.perf_counter()
+    memory, start = own_memory(), time.perf_counter()
     batches = start_reading()
     next(batches)
     first_batch = time.perf_counter() - start
     rate = rates(lambda: next(batches), BATCH, seconds, calls=4)
-    return {"rate": rate["cpu"], "first_batch": first_batch, "memory": _own_memory() - memory}
+    return {"rate": rate["cpu"], "first_batch": first_batch, "memory": own_memory() - memory}
 
 
 def _open(path: str) -> Iterator[Any]:
@@ -35,7 +35,7 @@ def _open(path: str) -> Iterator[Any]:
     return itertools.chain.from_iterable(epochs)
 
 
-def _own_memory() -> float:
+def own_memory() -> float:
     """Without mapped files, which are the page cache's. Only Linux tells them apart."""
     status = Path("/proc/self/status")
     found = re.search(r"RssAnon:\s+(\d+) kB", status.read_text()) if status.exists() else None

@@ -10,7 +10,7 @@ from beam_jobs.dataset.read.parsing import record_parser
 from beam_jobs.errors import DataError
 from transforms.sequence.cursors import Layout
 
-_PARSED_BYTES = 8 << 20
+_PARSED_BYTES = 1 << 18  # as stored; small integers grow eightfold
 
 
 def read_cells(
