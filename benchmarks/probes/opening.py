@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import beam_jobs
-from benchmarks.probes.samples import _own_memory as own_memory
+from benchmarks.probes.samples import own_memory
 from benchmarks.probes.timing import rates
 
 BATCH = 256
