@@ -1,12 +1,15 @@
 """All that a worker must know about a run. It is small, and travels with every step."""
 
 import contextlib
+import functools
 import glob
 import os
+import pickle
 import tempfile
 import time
+import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from beam_jobs import storage
 from beam_jobs.config import Job
@@ -43,6 +46,15 @@ class Run:
     keeps_receipts: bool = False  # without them no step may be repeated, and no file is released
     code: str | None = None  # where workers in other processes find this package
     tuning: Tuning = Tuning()
+
+    def __reduce__(self) -> tuple:
+        """Packed and unpacked once: Beam would do both for every step, and a job may be wide."""
+        return _unpack, (self._packed,)
+
+    @functools.cached_property
+    def _packed(self) -> bytes:
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return zlib.compress(pickle.dumps(values))
 
     @property
     def folder(self) -> str:
@@ -105,3 +117,8 @@ class Run:
     def release(self, *names: str) -> None:
         """No step after this one reads these files of the work folder. They go as it ends."""
         monitor.journal().released += names
+
+
+@functools.lru_cache(4)
+def _unpack(packed: bytes) -> Run:
+    return Run(**pickle.loads(zlib.decompress(packed)))

@@ -1,6 +1,5 @@
 """How much room the work folder needs."""
 
-import os
 import shutil
 from collections.abc import Sequence
 
@@ -41,6 +40,6 @@ def check_room(run: Run, needed: int) -> None:
     if storage.is_local(run.work) and needed > (free := shutil.disk_usage(run.work).free):
         raise RunError(
             f"The job needs about {needed / 1e6:,.0f} MB of scratch space, and the disk of "
-            f"{os.path.dirname(run.work)} has {free / 1e6:,.0f} MB free. Make room, or set "
+            f"{run.job.output.work_dir or run.job.output.path} has {free / 1e6:,.0f} MB free. Make room, or set "
             "`output.work_dir` to a folder on a larger disk."
         )

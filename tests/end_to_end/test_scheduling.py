@@ -22,8 +22,15 @@ def monday(tmp_path_factory):
     write_csv(folder / "monday.csv", {"x": [4, 8, 4, 8], "kind": ["rain", "sun", "sun", "sun"]})
     write_csv(folder / "tuesday.csv", {"x": [10, 6, 6], "kind": ["rain", "rain", "hail"]})
     job = {"input": folder / "monday.csv", "features": FEATURES, "output": folder / "monday"}
-    beam_jobs.run(job)
+    with eager_runs():
+        beam_jobs.run(job)
     return job
+
+
+@pytest.fixture
+def eagerly():
+    with eager_runs():
+        yield
 
 
 @pytest.fixture
@@ -52,7 +59,7 @@ def test_another_job_or_input_is_refused(job):
         job["input"].write_bytes(content)
 
 
-def test_overwriting_keeps_one_earlier_run_and_every_foreign_file(job):
+def test_overwriting_keeps_one_earlier_run_and_every_foreign_file(job, eagerly):
     out = job["output"]
     first = beam_jobs.describe(out).run
     foreign = [out / "notes.txt", out / "run-mine" / "a.tfrecord", out / first / "serving" / "mine"]
@@ -83,7 +90,10 @@ def test_tomorrow_continues_the_ids_and_keeps_each_slot(monday, tmp_path):
     arguments = ["run", tmp_path / "job.yaml", *paths, "--after", monday["output"]]
     log = tmp_path / "log"
     assert (
-        faults.finish(faults.start([*arguments, "--json", "--set", "output.shard_mb=1"], log)) == 0
+        faults.finish(
+            faults.start([*arguments, "--json", "--set", "output.shard_mb=1"], log, is_eager=True)
+        )
+        == 0
     )
     summary = json.loads(log.read_text().splitlines()[-1])
     assert summary["ids"] == {"start": 4, "next": 7}
@@ -156,7 +166,7 @@ def test_a_bad_value_exits_with_3_and_leaves_no_manifest(tmp_path):
         ({"scale": "z_score", "fill": "mean"}, DataError, "features.blank has no value"),
     ],
 )
-def test_a_column_that_is_empty_throughout_is_named(tmp_path, feature, kind, message):
+def test_a_column_that_is_empty_throughout_is_named(eagerly, tmp_path, feature, kind, message):
     data = write_csv(tmp_path / "data.csv", {"x": [1, 2], "blank": ["", ""]})
     with pytest.raises(kind, match=message):
         beam_jobs.run({"input": data, "features": {"blank": feature}, "output": tmp_path / "out"})
@@ -177,7 +187,7 @@ def test_a_mistake_in_the_users_function_is_a_job_error(job, tmp_path, body, mes
         beam_jobs.run(job, overwrite=True)
 
 
-def test_empty_days_pass_the_ids_and_the_transform_on(tmp_path):
+def test_empty_days_pass_the_ids_and_the_transform_on(tmp_path, eagerly):
     def day(number, rows, **options):
         (tmp_path / f"{number}.csv").write_text("t,a,b\n" + rows)
         job = {
@@ -189,13 +199,12 @@ def test_empty_days_pass_the_ids_and_the_transform_on(tmp_path):
         after = tmp_path / "sets" / str(number - 1) if number else None
         return beam_jobs.run(job, after=after, **options)
 
-    with eager_runs():
-        with pytest.raises(DataError, match="no rows.*allow_empty=True"):
-            day(0, "")
-        assert day(0, "", allow_empty=True)["ids"] == {"start": 0, "next": 0}
-        day(1, "2026-01-01,4,0\n2026-01-02,8,2\n")
-        assert day(2, "", allow_empty=True)["splits"]["train"]["records"] == 0
-        assert day(3, "2026-01-04,10,1\n")["ids"] == {"start": 2, "next": 3}
+    with pytest.raises(DataError, match="no rows.*allow_empty=True"):
+        day(0, "")
+    assert day(0, "", allow_empty=True)["ids"] == {"start": 0, "next": 0}
+    day(1, "2026-01-01,4,0\n2026-01-02,8,2\n")
+    assert day(2, "", allow_empty=True)["splits"]["train"]["records"] == 0
+    assert day(3, "2026-01-04,10,1\n")["ids"] == {"start": 2, "next": 3}
     for empty in ("0", "2"):
         assert main(["verify", str(tmp_path / "sets" / empty)]) == 0
         assert not list(beam_jobs.load(tmp_path / "sets" / empty))
