@@ -38,8 +38,9 @@ def check_input_fits(run: Run, files: Sequence[InputFile]) -> None:
 
 def check_room(run: Run, needed: int) -> None:
     if storage.is_local(run.work) and needed > (free := shutil.disk_usage(run.work).free):
+        folder = run.job.output.work_dir or run.job.output.path
         raise RunError(
             f"The job needs about {needed / 1e6:,.0f} MB of scratch space, and the disk of "
-            f"{run.job.output.work_dir or run.job.output.path} has {free / 1e6:,.0f} MB free. Make room, or set "
-            "`output.work_dir` to a folder on a larger disk."
+            f"{folder} has {free / 1e6:,.0f} MB free. Make room, or set `output.work_dir` to a "
+            "folder on a larger disk."
         )
