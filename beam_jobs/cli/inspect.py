@@ -137,7 +137,7 @@ def _example(folder: str, example_id: int, split: str | None) -> dict[str, Any]:
 def _example_lines(folder: str, manifest: Manifest, example: dict[str, Any]) -> Iterator[str]:
     split = example["split"]
     # With these any row is a sample, so that a split of short series opens too.
-    data = opening.open(folder, split, **({"edges": "pad"} if manifest.samples else {}))
+    data = opening.open(folder, split, edges="pad" if manifest.samples else None)
     shard, cell, place = _place_of(folder, manifest, split, example["example_id"])
     stored = read_cells(data.datasets[0], split, shard, np.array([cell]))
     is_valid, series_id = stored.get("valid", [True])[0], stored.get("series_id", [None])[0]

@@ -7,7 +7,7 @@ from beam_jobs.dataset.manifest import Feature
 from beam_jobs.dataset.read.readable import describe_feature
 
 
-def feature_table(element: Mapping[str, Feature], *_: object) -> list[str]:
+def feature_table(element: Mapping[str, Feature]) -> list[str]:
     """Every tensor of a loaded row, window or sample."""
     rows = [(n, f.dtype, str(list(f.shape)), describe_feature(f)) for n, f in element.items()]
     return table([("feature", "dtype", "shape", ""), *rows], "<<<<")

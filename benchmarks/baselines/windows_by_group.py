@@ -46,10 +46,10 @@ def encode(batch: pa.Table | pa.RecordBatch, fitted: Fitted) -> pa.Table:
     steps = table["step"].to_numpy()
     shards = (steps % fitted.spacing // (TABLE_DEPTH * _WINDOWS_PER_SHARD)).astype(np.int32)
     numbers = np.stack([table[name].to_numpy() for name in TABLE_NUMBERS], axis=1)
-    scaled = (numbers - np.float32(fitted.means)) / np.float32(fitted.deviations)
+    scaled = (numbers - np.array(fitted.means, "f4")) / np.array(fitted.deviations, "f4")
     slots = pc.index_in(table["category"], pa.array(fitted.vocabulary)).to_numpy()
     boards = wire.boards(pa.concat_arrays(table["board"].cast(pa.binary()).chunks))
-    packed = np.hstack([scaled.astype(np.float32).view(np.uint8), np.uint8(slots)[:, None], boards])
+    packed = np.hstack([scaled.view(np.uint8), slots.astype(np.uint8)[:, None], boards])
     bounds = np.arange(len(steps) + 1, dtype=np.int32) * packed.shape[1]
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(packed)]
     cells = pa.Array.from_buffers(pa.binary(), len(steps), buffers)

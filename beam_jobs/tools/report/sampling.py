@@ -70,11 +70,9 @@ def _spread(count: int, total: int) -> np.ndarray:
 def _sample(dataset: Dataset, split: str, numbers: np.ndarray) -> Sample:
     manifest = dataset.manifest
     if manifest.samples:
-        stream = sample_rows.of_split(dataset, split)
-        runs = stream.at(numbers)
-        cells = runs.read(manifest.features) | {
-            "series_id": stream.column("series_id")[runs.passage]
-        }
+        runs = sample_rows.of_split(dataset, split).at(numbers)
+        cells = {name: values[:] for name, values in runs.read(manifest.features).items()}
+        cells["series_id"] = runs.split.series_ids[runs.passage]
     else:
         cells = dataset.records(split).read(
             numbers, record_parser(manifest), manifest.cell_features
