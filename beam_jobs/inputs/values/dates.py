@@ -91,7 +91,14 @@ def read_formatted(text: pa.Array, time_format: str) -> Moments:
     for directive in re.findall("%.", time_format):
         rules |= _FOR_PANDAS.get(directive, {})
     spelled = pc.ascii_upper(_rewrite(text, rules)).to_numpy(zero_copy_only=False)
-    moments = _to_datetime(spelled, time_format.replace("%Z", "%z"))
+    time_format = time_format.replace("%Z", "%z")
+    moments = _to_datetime(spelled, time_format)
+    if "%j" in time_format:  # pandas rolls day 366 of a common year over
+        eves = _to_datetime(np.char.replace(spelled.astype(str), "366", "365"), time_format)
+        years = (eves - np.timedelta64(9, "D")).astype("M8[Y]")
+        is_common = (years + 1).astype("M8[D]") - years == np.timedelta64(365, "D")
+        is_rolled = is_common & (moments - eves == np.timedelta64(1, "D"))
+        moments = np.where(is_rolled, np.datetime64("NaT"), moments)
     micros, exists = moments.astype("M8[us]"), ~np.isnat(moments)
     nanos = np.where(exists, (moments - micros).astype("m8[ns]").astype(np.int64), 0)
     micros = np.where(exists, micros.astype(np.int64), 0) + DAY * is_midnight

@@ -110,7 +110,10 @@ def _guess_header(guess: InputKeys, head: Head, rows: list[Row]) -> tuple[int, l
     first, body = rows[place], rows[place + 1 :]
     is_absent = _is_data(first, body)
     extra = [] if is_absent else _more_header_rows(body)
-    named = max([first, *extra], key=lambda row: len(set(filter(None, row.cells))))
+    named = max(
+        [first, *extra],
+        key=lambda row: (row.cells[0][:1] not in ("#", "%"), len(set(filter(None, row.cells)))),
+    )
     skipped = head.line_at(named.start) - 1
     if head.text[: named.start].strip('\ufeff\r\n"'):
         guess.set("skip_rows", skipped, "a title or comments")
@@ -147,17 +150,14 @@ def _is_data(first: Row, body: list[Row]) -> bool:
         again = [re.sub(r"\d+", "0", cell) in form for cell, form in zip(cells, forms, strict=True)]
         return 2 * sum(again) > len(cells)
     numbered = [place for place, cell in enumerate(cells) if kinds([cell]) == "n"]
-    are_years = all(
-        _YEAR.fullmatch(cells[p]) and not any(map(_YEAR.fullmatch, columns[p])) for p in numbered
-    )
-    if (
-        numbered
-        and are_years
-        and body
-        or len(cells) > 1
-        and cells == list(map(str, range(len(cells))))
-    ):
-        return False  # the second is how pandas names columns
+    years = [int(cells[place]) for place in numbered if _YEAR.fullmatch(cells[place])]
+    below = [bool(_YEAR.fullmatch(cell)) for place in numbered for cell in columns[place]]
+    # Below years in even steps, an amount may well look like one.
+    is_run = {abs(b - a) for a, b in itertools.pairwise(years)} in ({1}, {2}, {5}, {10})
+    if below and len(years) == len(numbered) and sum(below) <= is_run * len(below) / 2:
+        return False
+    if len(cells) > 1 and cells == list(map(str, range(len(cells)))):
+        return False  # as pandas names columns
     return not body or any(agree(kinds(cells), kinds(row.cells)) for row in body)
 
 

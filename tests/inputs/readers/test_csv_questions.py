@@ -5,6 +5,8 @@ import zlib
 
 import pytest
 
+from beam_jobs import inputs
+from beam_jobs.config import read_job
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs.readers import streams
 from beam_jobs.storage import StoreError
@@ -85,6 +87,18 @@ def test_runs_of_spaces(read, write, task_bytes):
     assert read(write("a b c\n1  3\n4 5 6\n"), {"b": {"fill": "0"}})["b"] == [None, 5]
 
 
+@pytest.mark.parametrize("content", ["t,v\n1,10,1.5\n2,20,2.5\n", "t\tv\na\t10\tx\nb\t20\ty\n"])
+def test_unquoted_row_names_draw_a_warning(read, write, content):
+    result = read(write(content), ["t"])
+    assert result["t"] == [10, 20]
+    assert "taken for the row's name" in result.warnings.pop()
+
+
+def test_a_row_with_stray_quotes_is_no_title(read, write):
+    with pytest.raises(DataError, match="line 1, looks like data"):
+        read(write('"open,1,"Hi" she said\na,b,c\nx,2,y\n'), ["b"])
+
+
 def test_a_header_that_is_one_name_short(read, write):
     assert read(write('"t","v"\n"1",10,1.5\n"2",20,2.5\n'), ["t"])["t"] == [10, 20]
     path = write("t,v\n1,10,5\n2,20,5\n")
@@ -138,3 +152,15 @@ def test_a_failing_store_is_no_damaged_file(monkeypatch, compression):
     monkeypatch.setattr(streams.storage, "open_file", lambda path: Failing())
     with pytest.raises(StoreError):
         streams.read_head("s3://bucket/a", 512)
+
+
+def test_a_range_of_steps_may_end_with_the_row(write):
+    path = write('k,V1,V2,V3\r\na,1\r\n"b",2,3,"4"\r\nc\r\nd,5,6')
+    span = {"first": "V1", "last": "V3"}
+    given = {"input": {"path": str(path), "steps": span}, "features": {"x": {"from": span}}}
+    job = read_job(given | {"output": str(path.parent / "out")})
+    files = tuple(inputs.find_files(job.input))
+    task = inputs.ReadTask((0, 0), "train", files, files[0].size)
+    (batch,) = inputs.read_task(inputs.open_source(job, files), task)
+    assert batch.table["feature/x"].to_pylist() == [1, 2, 3, 4, None, 5, 6]
+    assert batch.bad["reason"].to_pylist() == ["line 4 has 1 field, not 4"]

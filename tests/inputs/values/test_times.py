@@ -51,6 +51,11 @@ def test_a_given_format_is_strict(read_cells):
         read_cells(["2020"], TIME | {"format": "%Y-%m-%d %H:%m"})
 
 
+def test_only_a_leap_year_has_day_366(read_cells):
+    result = read_cells(["2020-366", "2021-366", "2021-365"], TIME | {"format": "%Y-%j"})
+    assert result.good("x") == [micros(2020, 12, 31), micros(2021, 12, 31)]
+
+
 @settings(max_examples=60)
 @given(
     st.lists(st.datetimes(datetime.datetime(1000, 1, 1)), min_size=1, max_size=5),

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from beam_jobs import limits
+from beam_jobs.config.feature import Span
 from beam_jobs.errors import DataError
-from beam_jobs.inputs.raw import Fault, Raw, Request, Spelling, locate, whole
+from beam_jobs.inputs.raw import Fault, Raw, Request, Spelling, locate, match_names, whole
 from beam_jobs.inputs.readers.csv.dialect import Dialect
 from beam_jobs.inputs.readers.csv.head import agree, kinds, share_values
 from beam_jobs.inputs.readers.csv.quotes import Quotes
@@ -33,11 +34,16 @@ class Layout(NamedTuple):
     dialect: Dialect
     spelling: Spelling
     floats: frozenset[str] = frozenset()  # columns that Arrow may try to read as plain numbers
+    first_step: int | None = None  # the place of a range of steps that may end early, with the row
 
 
 def parse(request: Request, file: Layout, chunk: Chunk) -> Raw:
     dialect, spelling = file.dialect, file.spelling
     places = locate(request, dialect.names, file.path)
+    for span in (entry for entry in request.options.steps if isinstance(entry, Span)):
+        ends = match_names([span.first, span.last], dialect.names)
+        if ends.get(span.last) == len(dialect.names) - 1:
+            file = file._replace(first_step=ends.get(span.first))
     as_text = {place for name, place in places.items() if name not in file.floats}
     types = {p: pa.binary() if p in as_text else pa.float64() for p in sorted(places.values())}
     table, faults = _parse_cells(file, chunk, types)
@@ -244,6 +250,12 @@ def _parse_untidy(
 
     mark, empty = f"\\x{ord(dialect.delimiter):02x}", r'[ \t]*(" *")?[ \t]*'
     is_row = ~matches(rf"^{empty}({mark}{empty})*\x1a?[\r\n]*$") | (width == 1)
+    if file.first_step is not None:
+        lacking = np.where(fields > file.first_step, width - fields, 0).clip(0)
+        delimiter, end, gap = (pa.scalar(text, rows.type) for text in (dialect.delimiter, "\n", ""))
+        bare = pc.replace_substring_regex(rows, r"[\r\n]+$", "")
+        rows = pc.binary_join_element_wise(bare, pc.binary_repeat(delimiter, lacking), end, gap)
+        fields += lacking
     fits = fields == width
     if dialect.has_spare_field:
         fits &= matches(rf"{mark}{empty}[\r\n]*$")

@@ -31,6 +31,7 @@ class Dialect:
     is_padded: bool  # with spaces after each delimiter
     is_aligned: bool  # with runs of spaces
     unit_rows: int  # rows without a number or date, between the header and the first with one
+    doubt: str  # a warning that the names are placed by a guess
 
     @property
     def has_quotes(self) -> bool:
@@ -80,8 +81,9 @@ def find_dialect(head: Head, options: Options, wanted: Collection[str], path: st
     if not seems_absent:
         _refuse_twins(names, options, place_name)
     has_spare = _all_are(body, len(names) + 1) and not any(r.cells[-1].strip() for r in body)
+    doubt = ""
     if has_header and not has_spare and _all_are(body, len(names) + 1):
-        names = _with_row_names(head, names, rows, place_name)
+        names, doubt = _with_row_names(head, names, rows, delimiter, place_name)
     if not head.given and not has_spare and _is_one_column(names, body, has_header, options):
         delimiter, names = _WHOLE_LINES, names[:1]
     wordy = len(list(itertools.takewhile(lambda row: not has_values(row), body[:_MOST_UNIT_ROWS])))
@@ -98,6 +100,7 @@ def find_dialect(head: Head, options: Options, wanted: Collection[str], path: st
         is_padded=delimiter != " " and len(names) > 1 and _is_padded(head.text, delimiter, rows),
         is_aligned=delimiter == " " and head.is_aligned,
         unit_rows=wordy if has_header and wordy < len(body[:_MOST_UNIT_ROWS]) else 0,
+        doubt=doubt,
     )
 
 
@@ -119,9 +122,14 @@ def _find_header(
         return None
     rank, mark, place = max(ranked, key=lambda item: item[0])
     rows = head.rows[mark]
-    if not (data := first_data_row(rows[:place], rows[place + 1 :])):
+    # A stray quote can make one cell of a row, which then passes for a title.
+    bare = heads.split_rows(head.text[: rows[place].start], mark, head.start, has_quotes=False)
+    full = [row for row in bare if len(row.cells) == len(rows[place].cells) and has_values(row)]
+    body = rows[place + 1 :]
+    if not (data := first_data_row(rows[:place], body) or first_data_row(full, body)):
         return mark, place
-    if rank[0] < len(names) or len(names) == 1 and first_data_row([rows[place]], rows[:place]):
+    above = full or rows[:place]
+    if rank[0] < len(names) or len(names) == 1 and first_data_row([rows[place]], above):
         return None  # a row of data that happens to hold the names
     line = head.line_at(rows[place].start)
     raise DataError(
@@ -178,19 +186,31 @@ def _refuse_twins(names: list[str], options: Options, where: str) -> None:
         )
 
 
-def _with_row_names(head: Head, names: list[str], rows: list[Row], where: str) -> list[str]:
-    """For a header that is one name short. R writes so, and quotes each row's own name."""
+def _with_row_names(
+    head: Head, names: list[str], rows: list[Row], delimiter: str, where: str
+) -> tuple[list[str], str]:
+    """For a header that is one name short, as R writes it. Unless all are quoted, a warning too."""
     are_distinct = len({row.cells[0] for row in rows[1:]}) == len(rows) - 1
     if are_distinct and all(head.text[row.start] == '"' for row in rows):
-        return ["", *names]
+        return ["", *names], ""
     if len(names) == 1 or len(rows) < 3:
-        return names
-    raise DataError(
+        return names, ""
+    message = (
         f"{where}: the header has {len(names)} names, and the rows have {len(names) + 1} fields. "
         "If each row begins with a name of its own, set `input.header: true` and list all fields "
         f"in `input.columns`, as in [row, {names[0]}, ...]. A value that holds the delimiter needs "
         "quotes."
     )
+    shapes = {heads.kinds(row.cells) for row in rows[1:]}
+    # Two words, or two numbers without a point, may be one value that lacks its quotes.
+    has_point = any("." in cell for row in rows[1:] for cell in row.cells)
+    may_be_cut = delimiter in ", " and any("tt" in shape for shape in shapes)
+    may_be_cut |= delimiter == "," and not has_point
+    are_counted = all(row.cells[0] == str(number) for number, row in enumerate(rows[1:], 1))
+    are_names = are_counted or are_distinct and all(shape[:1] == "t" for shape in shapes)
+    if may_be_cut or not are_names:
+        raise DataError(message)
+    return ["", *names], f"{message} The first field is taken for the row's name, as R writes it."
 
 
 def are_fractions(rows: list[Row]) -> bool:

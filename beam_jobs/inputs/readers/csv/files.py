@@ -57,7 +57,8 @@ def _inspect(request: Request, path: str) -> Layout | None:
     dialect = find_dialect(head, request.options, request.wanted or request.hints, path)
     decimal = find_decimal(head.text, dialect, request, path)
     may_group = decimal is None and dialect.delimiter == ";"
-    spelling = replace(spelling, decimal=decimal, may_group_by_points=may_group)
+    doubt = f"{spelling.doubt} {dialect.doubt}".strip()
+    spelling = replace(spelling, decimal=decimal, may_group_by_points=may_group, doubt=doubt)
     is_odd = decimal == "," or may_group or spelling.missing_values or dialect.is_padded
     is_sample = request.batch_bytes < BATCH_BYTES  # whose text settles shapes
     floats = (name for name, use in (request.wanted or {}).items() if use == "float")

@@ -13,6 +13,7 @@ LINE_END = re.compile(r"\r\n|\n|\r")
 NUMBER = re.compile(r"[-+]?(\d+([.,' ]\d+)*\.?|[.,]\d+)([eE][-+]?\d+)?")
 
 _ROWS = 100
+_COMMENT = re.compile(r"(#|//)(?![^\W_])")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[ \t]*(?:\r\n|\n|\r)', re.IGNORECASE)
 _TIME = re.compile(r"(\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}|\d\d?:\d\d)(\W.*|T.*)?")
 
@@ -24,7 +25,7 @@ class Row(NamedTuple):
 
     @property
     def is_comment(self) -> bool:
-        return self.cells[0][:1] == "#" and not self.cells[0][1:2].isalnum()
+        return bool(_COMMENT.match(self.cells[0]))
 
     @property
     def is_spaced(self) -> bool:
@@ -121,8 +122,11 @@ class Head:
             self.start, self.given = hint.end(), options.delimiter or hint[1]
         self.rows: dict[str, list[Row]] = {}
         for mark in self.given or "," + "".join(filter(text.__contains__, ";\t| ")):
-            rows = split_rows(text, mark, self.start, options.quoting is not False)
-            first = itertools.islice(rows, _ROWS)
+            rows, ahead = itertools.tee(
+                split_rows(text, mark, self.start, options.quoting is not False)
+            )
+            comments = sum(1 for _ in itertools.takewhile(lambda row: row.is_comment, ahead))
+            first = itertools.islice(rows, comments + _ROWS)
             self.rows[mark] = [row for row in first if is_whole or row.stop < len(text)]
         if spaced := self.rows.get(" "):
             # A run of spaces is one delimiter, unless it takes empty cells to make rows even.
@@ -155,8 +159,8 @@ def usual_width(rows: Sequence[Row]) -> int:
 
 
 def evenness(rows: Sequence[Row]) -> float:
-    width = usual_width(rows)
-    return sum(len(row.cells) == width for row in rows) / len(rows)
+    width, table = usual_width(rows), [row for row in rows if not row.is_comment] or rows
+    return sum(len(row.cells) == width for row in table) / len(table)
 
 
 def table_start(rows: Sequence[Row]) -> int:
