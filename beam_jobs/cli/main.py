@@ -149,7 +149,7 @@ def main_and_exit() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError):
+        with contextlib.suppress(AttributeError, OSError):  # a pipe may claim to be seekable
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     code = main()
     for stream in (sys.stdout, sys.stderr):

@@ -1,11 +1,13 @@
 """`beam-jobs run`."""
 
 import argparse
+import contextlib
 import difflib
 import json
+import logging
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TextIO
 
 from beam_jobs.api import driver, progress
 from beam_jobs.cli.noise import hushed
@@ -29,7 +31,11 @@ _FEATURES_SHOWN = 8
 
 def execute(arguments: argparse.Namespace) -> None:
     _refuse_near_misses(arguments.beam_args)
-    with hushed(arguments.verbose) as terminal, progress.on_stream(terminal) as listener:
+    with (
+        hushed(arguments.verbose) as terminal,
+        contextlib.nullcontext() if arguments.verbose else _own_log_on(terminal),
+        progress.on_stream(terminal) as listener,
+    ):
         summary = driver.drive(
             arguments.job,
             overrides=overrides_of(arguments),
@@ -44,6 +50,16 @@ def execute(arguments: argparse.Namespace) -> None:
     for warning in summary["warnings"]:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     print(json.dumps(summary) if arguments.json else "\n".join(map(printable, _lines(summary))))
+
+
+@contextlib.contextmanager
+def _own_log_on(terminal: TextIO) -> Iterator[None]:
+    log, handler = logging.getLogger("beam_jobs"), logging.StreamHandler(terminal)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
 
 
 def _refuse_near_misses(beam_args: list[str]) -> None:

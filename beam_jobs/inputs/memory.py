@@ -6,6 +6,7 @@ They are written to Arrow files as they are, and from there on are an input like
 import contextlib
 import itertools
 import os
+import shutil
 import sys
 import tempfile
 import uuid
@@ -18,7 +19,7 @@ import pyarrow as pa
 from beam_jobs import storage
 from beam_jobs.config import Job
 from beam_jobs.config.arrangement import TRAIN
-from beam_jobs.errors import DataError, JobError
+from beam_jobs.errors import DataError, JobError, RunError
 from beam_jobs.inputs import tf_data
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import BATCH_BYTES, whole
@@ -53,10 +54,24 @@ def spilled(data: Any, folder: str | None = None) -> Iterator[list[InputFile]]:
     """`data` as an input file for a while."""
     with contextlib.ExitStack() as stack:
         folder = folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-jobs-"))
-        file = write_file(folder, _tables_of(data))
+        file = write_file(folder, _while_room(folder, _tables_of(data)))
         stack.callback(storage.delete, [file.path])
         with unnamed([file], "the data"):
             yield [file]
+
+
+def _while_room(folder: str, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Stops once the rows have taken half of the free space, as a stream may never end."""
+    size = 0
+    for table in tables:
+        size += table.nbytes
+        if storage.is_local(folder) and size > shutil.disk_usage(folder).free:
+            raise RunError(
+                f"The data has not ended after {size / 1e6:,.0f} MB, half of the disk's free "
+                "space. If it is endless, limit it, as with take(n). Else make room, or set "
+                "`output.work_dir` to a folder on a larger disk."
+            )
+        yield table
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """How much room the work folder needs."""
 
+import logging
 import shutil
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from beam_jobs.inputs import InputFile, ReadTask
 from beam_jobs.job.run import Run
 
 _ID_BYTES = 8
+_ANNOUNCED_BYTES = 10**9
 
 
 def peak_bytes(run: Run, typed_bytes: float, is_in_order: bool = False) -> int:
@@ -31,9 +33,19 @@ def estimate_typed_bytes(run: Run, files: Sequence[InputFile]) -> float:
 
 
 def check_input_fits(run: Run, files: Sequence[InputFile]) -> None:
-    """Refuses only what cannot fit at best. How much `where` will keep, no sample can tell."""
-    if storage.is_local(run.work) and not run.job.input.where:
-        check_room(run, peak_bytes(run, estimate_typed_bytes(run, files), is_in_order=True))
+    """Refuses only what cannot fit at best, and announces a large need."""
+    if not storage.is_local(run.work):
+        return
+    needed = peak_bytes(run, estimate_typed_bytes(run, files), is_in_order=True)
+    if not run.job.input.where:  # how much that will keep, no sample can tell
+        check_room(run, needed)
+    if needed >= _ANNOUNCED_BYTES:
+        logging.getLogger(__name__).warning(
+            "The job needs %s %.1f GB of scratch space in %s.",
+            "up to" if run.job.input.where else "about",
+            needed / 1e9,
+            run.job.output.work_dir or run.job.output.path,
+        )
 
 
 def check_room(run: Run, needed: int) -> None:

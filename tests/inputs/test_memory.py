@@ -1,6 +1,8 @@
 import collections
 import datetime
+import itertools
 import os
+import types
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,8 @@ import pytest
 import tensorflow as tf
 
 from beam_jobs import DataError, JobError, inputs
-from beam_jobs.inputs import memory
+from beam_jobs.errors import RunError
+from beam_jobs.inputs import memory, tf_data
 
 INT, TEXT = {"dtype": "int64"}, {"dtype": "string"}
 
@@ -100,6 +103,29 @@ def test_a_dataset_is_read_once_with_nested_and_ragged_fields(read_data):
     assert table.slice(1, 1).to_pylist() == [
         {"about.name": b"2", "seen": [[2, 2]] * 2, "steps.t": [0, 1]}
     ]
+
+
+def test_an_inner_dataset_may_be_empty_and_its_steps_uneven():
+    def episode(n):
+        return {"steps": tf.data.Dataset.range(n).map(lambda t: {"seen": tf.range(t)})}
+
+    (table,) = tf_data.tables_of(tf.data.Dataset.range(3).map(episode))
+    assert table.to_pydict() == {"steps.seen": [[], [[]], [[], [0]]]}
+
+
+def test_data_of_unknown_length_stops_at_a_limit_or_half_the_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(tf_data, "_MOST_UNCOUNTED_ROWS", 10)
+    unknown = tf.data.Dataset.from_tensor_slices({"x": range(11)}).filter(lambda _: True)
+    with pytest.raises(JobError, match="not ended after 10 rows"):
+        list(tf_data.tables_of(unknown))
+    assert sum(map(len, tf_data.tables_of(unknown.take(99)))) == 11
+
+    monkeypatch.setattr(memory.shutil, "disk_usage", lambda _: types.SimpleNamespace(free=100))
+    batch = pa.record_batch({"x": [1]})
+    endless = pa.RecordBatchReader.from_batches(batch.schema, itertools.repeat(batch))
+    with pytest.raises(RunError, match="half of the disk"), inputs.spilled(endless, str(tmp_path)):
+        pass
+    assert not os.listdir(tmp_path)
 
 
 def test_only_an_endless_dataset_is_refused(read_data):

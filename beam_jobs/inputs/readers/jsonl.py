@@ -212,7 +212,23 @@ def _parse_in_python(lines: pa.Array, numbers: np.ndarray, request: Request) -> 
                         reason = f"line {numbers[index]} {problem}"
                         faults.setdefault(index, Fault(name, lines[index].as_py().strip(), reason))
         columns[name] = to_array(values)
+    for name in _step_objects(request):
+        for index, row in enumerate(rows):
+            if isinstance(value := field_of(row, name), str | bool) and value != "":
+                reason = f"line {numbers[index]} has a single value in place of a list of objects"
+                faults.setdefault(index, Fault(name, value, reason))
     return Raw(len(rows), columns, faults=faults)
+
+
+def _step_objects(request: Request) -> list[str]:
+    """The fields that `input.steps` takes for lists of objects."""
+    entries = [f"{entry}." for entry in request.options.steps if isinstance(entry, str)]
+    parents = dict.fromkeys(_parents(request.wanted or ()))
+    return [name for name in parents if any(entry.startswith(f"{name}.") for entry in entries)]
+
+
+def _parents(names: Iterable[str]) -> Iterator[str]:
+    return (name[: dot.start()] for name in names for dot in re.finditer(r"\.", name))
 
 
 def _problem(value: Any) -> str | None:
@@ -228,8 +244,7 @@ def _problem(value: Any) -> str | None:
 def _all_names(rows: list[dict[str, Any]]) -> list[str]:
     """A null or an empty list makes no column where other rows have objects."""
     names = dict.fromkeys(name for row in rows for name in _names(row))
-    parents = {name[: dot.start()] for name in names for dot in re.finditer(r"\.", name)}
-    for parent in parents & names.keys():
+    for parent in set(_parents(names)) & names.keys():
         if not any(isinstance(field_of(row, parent), str | bool) for row in rows):
             del names[parent]
     return list(names)

@@ -1,6 +1,7 @@
 """Matches `input.where`, `steps` and `tokenize` to the columns that the job uses."""
 
 import fnmatch
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -19,7 +20,7 @@ from beam_jobs.inputs.rows import where
 from beam_jobs.inputs.rows.rules import RowRules
 from beam_jobs.inputs.rows.steps import StepColumn, Steps
 from beam_jobs.inputs.rows.tokens import Tokenizer
-from beam_jobs.inputs.values import lists
+from beam_jobs.inputs.values import lists, tensors
 from beam_jobs.inputs.values.cells import plain
 
 _DOCUMENT = "document"
@@ -83,8 +84,15 @@ def _settle_steps(
             _add(found, column, column.source_names[0], cells)
         else:
             for name in column.source_names:
-                if any(_covers(entry, name) for entry in entries):
+                if not any(_covers(entry, name) for entry in entries):
+                    continue
+                if (step := _tensor_step(column, name, first)) is None:
                     _add(found, column, name)
+                else:
+                    shape = step if column.shape is None else column.shape
+                    column = replace(column, decode=None, shape=shape)
+                    step = shape if len(shape) == len(step) else step
+                    found[name] = StepColumn(name, math.prod(step or shape), tensor_step=step)
         settled.append(column)
     used = {name for column in settled for name in column.source_names}
     _check_steps(job, found, used, names, first)
@@ -122,6 +130,22 @@ def _is_range(names: Sequence[str], entries: Sequence[str | Span]) -> bool:
     ends = loose_name(names[0]), loose_name(names[-1])
     spans = (entry for entry in entries if isinstance(entry, Span))
     return any(ends == (loose_name(span.first), loose_name(span.last)) for span in spans)
+
+
+def _tensor_step(column: Column, name: str, first: Raw) -> tuple[int, ...] | None:
+    """The shape of a step, if each row has one tensor for all its steps and not one for each."""
+    if column.decode != "tensor" or name not in first.columns:
+        return None
+    values, counts, levels = lists.elements_of(first.columns[name])
+    if (
+        not is_bytes(values.type)
+        or counts.max() > 1
+        or (levels and not first.spelling.wraps_values)
+    ):
+        return None
+    forms = (tensors.tensor_form(value.as_py() or b"") for value in values)
+    shape = next((form[1] for form in forms if form), ())
+    return shape[1:] if shape and shape != column.shape else None
 
 
 def _add(
@@ -187,7 +211,7 @@ def _check_steps(
 def _are_single(column: StepColumn, raw: Raw) -> bool:
     """A cell may spell a list as [a, b], and one of numbers also as 1 2 3."""
     values = plain(raw.columns.get(column.name, pa.nulls(0))).drop_null()
-    if not len(values) or is_list(values.type):
+    if not len(values) or is_list(values.type) or column.tensor_step is not None:
         return False
     if not is_text(values.type) or (is_bytes(values.type) and not raw.spelling.encoding):
         return True

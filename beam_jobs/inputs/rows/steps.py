@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from beam_jobs.config.rows import TOKEN
 from beam_jobs.inputs.raw import STEP_START, Fault, Raw, is_list, is_text
 from beam_jobs.inputs.rows.tokens import Tokenizer
-from beam_jobs.inputs.values import lists
+from beam_jobs.inputs.values import lists, tensors
 from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import is_present, mask, parse_text, plain, tidy, to_numpy
 from transforms.arrays.ranges import offsets
@@ -23,11 +23,14 @@ class StepColumn:
     width: int = 1  # how many values of a flat list make one step
     cells: tuple[str, ...] = ()  # the range of columns that it stands for
     holds_text: bool = False  # in which "NA" is a value like any other
+    tensor_step: tuple[int, ...] | None = None  # a step's shape, where one tensor holds them all
 
     def as_lists(self, raw: Raw, findings: Findings) -> pa.Array:
         if self.cells:
             return self._join_cells(raw)
         values = plain(raw.columns.get(self.name, pa.nulls(raw.rows)))
+        if self.tensor_step is not None:
+            return tensors.unpack_steps(self.name, values, self.tensor_step, findings)
         if is_list(values.type):
             return values
         if is_text(values.type):

@@ -11,6 +11,7 @@ from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import Fault
 from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import to_numpy
+from transforms.arrays.ranges import offsets
 from transforms.arrays.text import flat_bytes
 from transforms.features.tensor_types import TENSOR_TYPES
 
@@ -19,6 +20,7 @@ _VARINT = r"[\x80-\xff]{0,8}[\x00-\x7f]"
 _AXIS = rf"\x12[\x02-\x0a]\x08({_VARINT})"
 _HEADER = rf"\x08[\x00-\x7f]\x12[\x00-\x7f](?:{_AXIS.replace('(', '(?:')})*\x22{_VARINT}"
 _HEADER_BYTES = 144
+_NO_ROWS = rf"\x08[\x00-\x7f]\x12[\x00-\x7f]\x12\x00(?:{_AXIS})*"  # a size of 0 is left out
 
 
 def tensor_form(data: bytes) -> tuple[str, tuple[int, ...]] | None:
@@ -31,6 +33,28 @@ def tensor_form(data: bytes) -> tuple[str, tuple[int, ...]] | None:
     dtype = TENSOR_TYPES[data[1]]
     is_whole = len(data) - header.end() == math.prod(shape) * np.dtype(dtype).itemsize
     return (dtype, shape) if is_whole else None
+
+
+def unpack_steps(
+    name: str, cells: pa.Array, step_shape: tuple[int, ...], findings: Findings
+) -> pa.Array:
+    """Tensors whose first axis is time, each as one flat list."""
+    episodes, counts = [], np.zeros(len(cells), np.int64)
+    for row, cell in enumerate(cells.to_pylist()):
+        values = cell if isinstance(cell, list) else [cell] * (cell is not None)
+        if not values or re.fullmatch(_NO_ROWS.encode(), values[0]):
+            continue
+        form = tensor_form(values[0]) if len(values) == 1 else None
+        if form and form[1] and form[1][1:] == step_shape:
+            counts[row] = math.prod(form[1])
+            size = counts[row] * np.dtype(form[0]).itemsize
+            episodes.append(np.frombuffer(values[0], form[0], offset=len(values[0]) - size))
+        else:
+            shape = ", ".join(["steps", *map(str, step_shape)])
+            reason = f"is not one tensor of the shape [{shape}]; see `shape`"
+            findings.add(row, Fault(name, list(form[1]) if form else None, reason))
+    flat = pa.array(np.concatenate(episodes)) if episodes else pa.nulls(0)
+    return pa.LargeListArray.from_arrays(offsets(counts), flat)
 
 
 def unpack(column: Column, cells: pa.Array, findings: Findings) -> np.ndarray:

@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 from beam_jobs import DataError, JobError
@@ -77,6 +78,21 @@ def test_an_empty_list_gives_no_steps_and_a_warning(intake):
     assert (read.series("y"), read.ids, read.census.empty) == ([[1], [2, 3]], [0, 1, 2], 2)
     assert "2 rows have an empty list" in read.warnings
     assert "d.jsonl, row 1." in read.warnings
+
+
+def test_a_single_value_in_place_of_objects_is_a_bad_row(intake):
+    rows = [{"events": [{"item": 1}]}, {"events": 5}, {"events": None}]
+    read = intake(rows, ["events.item"], {"bad_rows": {"max": 1}}, steps="events")
+    assert ([r["row"] for r in read.rejects], read.census.empty) == ([2], 1)
+
+
+def test_one_tensor_may_hold_all_the_steps(intake, tmp_path):
+    episodes = [np.arange(4).reshape(2, 2), np.ones((0, 2)), np.ones((2, 3)), np.ones((1, 2))]
+    cells = [tf.io.serialize_tensor(episode).numpy() for episode in episodes]
+    pq.write_table(pa.table({"a": cells}), path := tmp_path / "d.parquet")
+    read = intake(path, {"a": {"decode": "tensor"}}, {"bad_rows": {"max": 1}}, steps="a")
+    assert read.series("a") == [[[0, 1], [2, 3]], [[1, 1]]]
+    assert ([r["row"] for r in read.rejects], read.census.empty) == ([3], 1)
 
 
 def test_unequal_lengths_name_file_and_row_unless_they_are_trimmed(intake):
