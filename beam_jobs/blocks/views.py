@@ -20,7 +20,8 @@ class View:
         self._starts = offsets(self._labels.pop("rows"))
         self._skipped = self._labels.pop("start") - self._starts[:-1]
         needs_keys = any(feature.scale_by for feature in run.job.features.values())
-        spent = ("origin", "order/") if needs_keys else ("origin", "order/", "key/")
+        needs_times = bool(run.job.samples and run.job.sequence.every)
+        spent = ("origin",) + ("order/",) * (not needs_times) + ("key/",) * (not needs_keys)
         self._shown = [n for n, name in enumerate(stored.names) if not name.startswith(spent)]
 
     def pages(self, stored: Pages, start: int, stop: int) -> Iterator[pa.RecordBatch]:

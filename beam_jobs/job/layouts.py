@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from beam_jobs import limits
 from beam_jobs.config import Job
 from beam_jobs.config.arrangement import TRAIN
-from beam_jobs.config.scalars import parse_duration
 from beam_jobs.dataset.index import MAX_CELLS
 from beam_jobs.dataset.layouts import RecordLayout, RowLayout, SampleLayout, WindowLayout
 from beam_jobs.dataset.manifest import Feature, Samples, Windows
 from beam_jobs.errors import DataError, JobError
-from beam_jobs.inputs import Column
+from beam_jobs.inputs import Column, feature_column
+from beam_jobs.inputs.values.times import EPOCH_UNITS
 from beam_jobs.job import thresholds
 from transforms.sequence.cursors import Layout, ceil_div
 
@@ -56,14 +56,7 @@ def _samples(
     assert job.samples
     own = [name for name, feature in features.items() if not feature.target_of]
     future = own if job.samples.future is None else job.samples.future
-    every = job.sequence.every and parse_duration(job.sequence.every)
-    calendar = tuple(
-        name
-        for name, feature in job.features.items()
-        if every
-        and feature.calendar
-        and (feature.sources or (name,)) == (job.sequence.order_by[0].column,)
-    )
+    calendar, every = _calendar(job, columns) if columns and job.sequence.every else ((), None)
     return Samples(
         **job.samples.model_dump(exclude={"future"}),
         future=tuple(dict.fromkeys(future)),
@@ -72,8 +65,22 @@ def _samples(
         made_up=tuple(n for n, each in job.features.items() if each.makes_up_values),
         time_order=_time_order(job, columns) if columns else (),
         calendar=calendar,
-        every=int(every) if every and calendar else None,
+        every=every,
     )
+
+
+def _calendar(job: Job, columns: Sequence[Column]) -> tuple[tuple[str, ...], int | None]:
+    """The calendar features that follow from the time, and the microseconds of a step."""
+    order, *clock = thresholds.time_columns(columns)
+    by_name = {column.name: column for column in columns}
+    steps = {}
+    for name, feature in job.features.items():
+        column = by_name[feature_column(name)]
+        source = clock[0] if clock and feature.calendar in ("hour", "minute") else order
+        unit = EPOCH_UNITS.get(column.time_format or "") if order.dtype == "number" else 1000
+        if feature.calendar and unit and column.source_names == source.source_names:
+            steps[name] = round(thresholds.every(job, columns) * unit / 1000)
+    return tuple(steps), next(iter(steps.values()), None)
 
 
 def _time_order(job: Job, columns: Sequence[Column]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """`max_gap`, `every` and `split.starts`, in the units that `order_by` turned out to have."""
 
 import math
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -17,8 +18,19 @@ from transforms.arrays import exact
 def time_columns(columns: Sequence[Column]) -> list[Column]:
     """The first column of `order_by`, and a time of day that completes it."""
     first, *rest = (column for column in columns if column.name.startswith("order/"))
-    has_clock = first.dtype == "time" and rest and rest[0].dtype == "clock"
+    has_clock = first.dtype == "time" and rest and _is_clock(rest[0])
     return [first, rest[0]] if has_clock else [first]
+
+
+def _is_clock(column: Column) -> bool:
+    fields = set(re.findall("%(.)", column.time_format or ""))
+    return column.dtype == "clock" or (bool(fields) and fields <= set("HIMSfpRT"))
+
+
+def since_midnight(clock: np.ndarray) -> np.ndarray:
+    """Of exact times of day. Those with a `format` were read as times of 1900-01-01."""
+    total = clock.sum(axis=1)
+    return np.where(total < 0, total % exact.DAY, total)
 
 
 def max_gap(job: Job, columns: Sequence[Column]) -> float | None:

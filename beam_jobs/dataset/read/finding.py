@@ -88,6 +88,7 @@ def _layout(manifest: manifests.Manifest) -> dict[str, object]:
         "of": manifest.layout.name,
         "windows": manifest.windows and vars(manifest.windows),
         "across_series": samples and samples.across_series,
+        "calendar features that `every` continues": samples and sorted(samples.calendar),
         "columns": {name: (f.dtype, f.shape, f.target_of, f.shift) for name, f in features.items()},
         "number of `series_by` columns": manifest.series
         and len(manifest.job.get("sequence", {}).get("series_by", ())),

@@ -66,7 +66,7 @@ def survey(run: Run, joined: Joined, census: Census) -> Iterator[Survey]:
 
     firsts = write("firsts", series.run_starts(changes), key_names)
     gaps = np.flatnonzero(joints.gaps(run, table) & ~changes)
-    ties = _find_ties(run, census, table, changes) if order and not every else []
+    ties = _find_ties(run, census, table, changes) if order and not every else np.arange(0)
     yield Survey(
         block,
         series.ends_of(changes),

@@ -88,7 +88,7 @@ class _Gaps:
         elapsed = steps * thresholds.every(run.job, run.columns)
         self._advances = [elapsed]  # of each of the columns
         if len(self._columns) == 2:
-            clock = self._ends(self._columns[1].name)[0].sum(axis=1)
+            clock = thresholds.since_midnight(self._ends(self._columns[1].name)[0])
             days = (clock + elapsed) // exact.DAY * exact.DAY
             self._advances = [days, elapsed - days]
         # Rounded up, or 0.7 + 0.1 would miss a split that starts at 0.8.
@@ -137,7 +137,7 @@ def _make_up(run: Run, part: pa.Table, is_new: np.ndarray, gaps: _Gaps) -> pa.Ta
         blank = pa.scalar(None, kind) if column.may_be_missing else pa.scalar(0).cast(kind)
         part = replace(column.name, ~is_time & ~np.isin(sources, run.job.sequence.series_by), blank)
         for element in np.flatnonzero(is_time):
-            values = pa.array(gaps.feature(column.name, element, sources[element]))
+            values = pa.array(gaps.feature(column.name, int(element), sources[element]))
             part = replace(column.name, np.arange(column.size) == element, values)
     return part
 

@@ -58,7 +58,7 @@ def moments(run: Run, table: pa.Table) -> np.ndarray:
         exact.from_arrow(blocks.column(table, column.name))
         for column in thresholds.time_columns(run.columns)
     )
-    return exact.add(first, clock[0].sum(axis=1)) if clock else first
+    return exact.add(first, thresholds.since_midnight(clock[0])) if clock else first
 
 
 def slack(run: Run, values: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from beam_jobs.dataset import passages
 from beam_jobs.dataset.layouts.samples import MADE_UP, TEXT_BOUNDS, SampleLayout
 from beam_jobs.dataset.manifest import Split
 from beam_jobs.inputs import feature_column
+from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.write.builder import Builder
 from transforms.arrays.text import flat_bytes
@@ -37,7 +38,7 @@ class SampleRecords(Builder):
         read = np.flatnonzero(ids >= 0)
         encoded = self.encode(table, read)
         made_up = self._made_up_bits(table, own.made_up)
-        times = [blocks.numbers(table, feature_column(n))[0][:, 0] for n in own.calendar[:1]]
+        times = [self._times(table, name) for name in own.calendar[:1]]
 
         for row in range(0, len(ids), own.record_rows):
             rows = slice(row, min(row + own.record_rows, len(ids)))
@@ -55,6 +56,14 @@ class SampleRecords(Builder):
     def finish(self) -> None:
         path = _part_path(self.run, self.task.split, self.task.number)
         storage.write(path, passages.to_bytes(passages.join(self._passages)))
+
+    def _times(self, table: pa.Table, feature: str) -> np.ndarray:
+        """In microseconds. A feature has only a part of a time that is spread over two columns."""
+        order = thresholds.time_columns(self.run.columns)
+        if len(order) == 1:
+            return blocks.numbers(table, feature_column(feature))[0][:, 0]
+        date, clock = (blocks.numbers(table, column.name)[0] for column in order)
+        return (date.sum(axis=1) + thresholds.since_midnight(clock)).round().astype(np.int64)
 
     def _made_up_bits(self, table: pa.Table, names: tuple[str, ...]) -> np.ndarray:
         bits = np.zeros((table.num_rows, -(-len(names) // 8)), np.uint8)

@@ -236,3 +236,24 @@ def test_the_published_counts_and_errors_of_etth1(shared_data, tmp_path):
     assert latest.keys() == first.keys() - {"future_load", "future_example_id", "future_valid"}
     for name, values in latest.items():
         assert values.dtype == first[name].dtype and np.array_equal(values, first[name])
+
+
+@pytest.mark.parametrize(
+    ("columns", "every", "hour"),
+    [
+        ({"t": [75_600, 82_800]}, 3600, {"from": "t", "format": "s"}),
+        ({"t": [75_600_000, 82_800_000]}, 3_600_000, {"from": "t", "format": "ms"}),
+        (
+            {"t": ["1970-01-01"] * 2, "c": ["21:00", "23:00"]},
+            "1h",
+            {"from": "c", "format": "%H:%M"},
+        ),
+    ],
+)
+def test_the_calendar_goes_on_past_midnight_however_time_is_given(tmp_path, columns, every, hour):
+    day = {"from": "t"} | (hour if hour["from"] == "t" else {})
+    features = {"hour": hour | {"calendar": "hour"}, "day": day | {"calendar": "day"}}
+    sequence, samples = {"order_by": list(columns), "every": every}, {"context": 1, "horizon": 2}
+    folder = write(tmp_path, columns, features, sequence=sequence, samples=samples)
+    latest = beam_jobs.open(folder).latest()
+    assert (latest["future_hour"].tolist(), latest["future_day"].tolist()) == ([[0, 1]], [[1, 1]])
