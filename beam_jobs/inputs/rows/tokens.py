@@ -100,8 +100,9 @@ class Tokenizer:
             encodings = loaded.encode_batch(documents, add_special_tokens=False)
         except ValueError as error:
             raise JobError(f"input.tokenize.by: {self.keys.by} fails: {error}.") from None
-        tokens = [np.from_dlpack(encoding.ids_dlpack).astype(np.uint32) for encoding in encodings]
-        return pa.array(np.concatenate(tokens)), np.fromiter(map(len, tokens), np.int64)
+        tokens = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+        joined = np.concatenate(tokens, dtype=np.uint32, casting="unsafe")
+        return pa.array(joined), np.fromiter(map(len, tokens), np.int64)
 
     def tokenize(self, raw: Raw, findings: Findings) -> pa.Array:
         """A list of tokens for each row. That of a missing, empty or unreadable text is empty."""
