@@ -15,6 +15,7 @@ from beam_jobs.pipeline.arrange import stages
 from beam_jobs.pipeline.read.collection import Renumber
 from beam_jobs.pipeline.read.files import Read
 from beam_jobs.pipeline.read.number import Number
+from beam_jobs.runtime import frameworks
 from beam_jobs.runtime.steps import Flow, Stage
 
 AnyFlow = TypeVar("AnyFlow", bound=Flow)
@@ -46,6 +47,7 @@ def arrange(run: Run, census: Flow, streams: Flow) -> Flow:
 
 
 def fit(run: Run, files: Flow, streams: Flow) -> Flow:
+    frameworks.import_transform()
     from beam_jobs.pipeline.fit.analyze import Analyze
     from beam_jobs.pipeline.fit.export import Export, Reuse
 

@@ -67,7 +67,7 @@ def _preprocess(raw: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         "step": raw["step"],
         "numbers": tft.scale_to_z_score(numbers, elementwise=True),
         "category": tft.compute_and_apply_vocabulary(raw["category"], num_oov_buckets=1),
-        "board": positional.encode(raw["board"], BOARD),
+        "board": tf.cast(positional.encode(raw["board"], BOARD), tf.int64),
     }
 
 

@@ -6,6 +6,7 @@ import functools
 import itertools
 import posixpath
 import re
+import traceback
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
@@ -90,11 +91,15 @@ def episode_groups(names: Iterable[str]) -> str | None:
 def _open(path: str) -> Iterator[Any]:
     import h5py
 
-    with (
-        streams.open_seekable(path) as stored,
-        h5py.File(local_name(stored) or stored, "r", locking=False) as file,
-    ):
-        yield file
+    with streams.open_seekable(path) as stored:
+        try:
+            file = h5py.File(local_name(stored) or stored, "r", locking=False)
+        except Exception as error:
+            # h5py's frames hold settings that crash HDF5 at exit if the error is still kept then.
+            traceback.clear_frames(error.__traceback__)
+            raise
+        with file:
+            yield file
 
 
 def _follow(node: Any, path: str, links: int = 0) -> Any:

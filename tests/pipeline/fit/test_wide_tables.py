@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
-import tensorflow_transform as tft
 
 import beam_jobs
 from tests.pipeline.direct import Direct
@@ -55,6 +54,8 @@ def test_each_feature_has_its_own_statistics_and_vocabulary(rows):
 
 
 def test_a_vocabulary_that_is_added_up_in_parts(out):
+    import tensorflow_transform as tft
+
     transform = tft.TFTransformOutput(str(out / beam_jobs.describe(out).transform))
     known = [token.encode() for token in ranked(MANY)]
     often = sum(count >= 2 for count in Counter(MANY).values())
