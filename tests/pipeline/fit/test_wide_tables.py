@@ -71,6 +71,8 @@ def test_serving_and_tf_transform_agree_with_the_records(out, rows):
     model = tf.saved_model.load(str(out / manifest.serving))
     flags = {f"{name}_missing": tf.fill([ROWS], name == "w2") for name in (*WORDS, *TAGS, *LIMITS)}
     served = model.signatures["with_missing"](**raw, **flags)
+    import tensorflow_transform as tft
+
     stored = tft.TFTransformOutput(str(out / manifest.transform)).transform_raw_features(raw)
     for name in raw:
         np.testing.assert_array_equal(served[name], rows[name] * (name != "w2"), name)
