@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from beam_jobs import storage
+from beam_jobs.dataset import shards
 from beam_jobs.dataset.manifest import Manifest
-from beam_jobs.dataset.read import shards
 from beam_jobs.dataset.sources import content_hash, read_sources, sha256_of
 from beam_jobs.errors import DataError, JobError, option
 from beam_jobs.inputs import InputFile

@@ -8,9 +8,9 @@ import numpy as np
 from beam_jobs.cli import values
 from beam_jobs.cli.grid import grid
 from beam_jobs.cli.text import counted, table
+from beam_jobs.dataset.read.decoding import Decoders
+from beam_jobs.dataset.read.elements.placement import written_layout
 from beam_jobs.dataset.read.opening import Data
-from beam_jobs.dataset.read.placement import written_layout
-from beam_jobs.dataset.read.readable import Decoders
 from beam_jobs.errors import JobError
 from beam_jobs.tools import prose
 

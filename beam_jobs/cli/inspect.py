@@ -17,10 +17,10 @@ from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.dataset.index import read_index
 from beam_jobs.dataset.manifest import Manifest, describe
 from beam_jobs.dataset.read import opening
+from beam_jobs.dataset.read.decoding import Decoders
+from beam_jobs.dataset.read.elements.placement import read_cells
 from beam_jobs.dataset.read.lookup import lookup
-from beam_jobs.dataset.read.placement import read_cells
-from beam_jobs.dataset.read.readable import Decoders
-from beam_jobs.dataset.read.snippet import write_snippet
+from beam_jobs.dataset.read.tf_data.snippet import write_snippet
 from beam_jobs.errors import JobError
 
 

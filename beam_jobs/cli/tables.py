@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from beam_jobs.cli.text import table
 from beam_jobs.dataset.manifest import Feature
-from beam_jobs.dataset.read.readable import describe_feature
+from beam_jobs.dataset.read.decoding import describe_feature
 
 
 def feature_table(element: Mapping[str, Feature]) -> list[str]:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from beam_jobs.cli.text import byte_size
+from beam_jobs.dataset.read.decoding import Decoder, time_text
 from beam_jobs.dataset.read.opening import Data
-from beam_jobs.dataset.read.readable import Decoder, time_text
 from beam_jobs.tools import prose
 
 _VALUES_SHOWN = 12

@@ -6,8 +6,8 @@ import numpy as np
 
 from beam_jobs import storage
 from beam_jobs.dataset.manifest import Manifest
-from beam_jobs.dataset.read.cache import Cache
-from beam_jobs.dataset.read.records import Records
+from beam_jobs.dataset.read.records.cache import Cache
+from beam_jobs.dataset.read.records.reader import Records
 from beam_jobs.errors import DataError
 
 

@@ -7,11 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from beam_jobs import storage
-from beam_jobs.dataset.read import graph_reading, numpy_reading, shards
-from beam_jobs.dataset.read.elements import Batch, select_lanes
-from beam_jobs.dataset.read.finding import Path, Paths
+from beam_jobs.dataset import shards
+from beam_jobs.dataset.read.collection import Path, Paths
+from beam_jobs.dataset.read.elements.cells import Batch, select_lanes
 from beam_jobs.dataset.read.opening import Data, open_unchecked
 from beam_jobs.dataset.read.steps import Order, rank_and_world
+from beam_jobs.dataset.read.tf_data import callbacks, kernels
 from beam_jobs.errors import JobError
 
 _READ_TOGETHER_BYTES = 4 << 20
@@ -59,7 +60,7 @@ def load(
         )
         whole = steps.size or 1
         size = whole // shard[1] if drop_last or len(data) % whole == 0 else None
-        loaded = numpy_reading.read(
+        loaded = callbacks.read(
             steps.__getitem__, len(steps), steps[0] if steps else data[:0], size
         )
     elif drop_last and not data.manifest.windows:
@@ -86,7 +87,7 @@ def _elements(data: Data, order: Order, start: int, shard: tuple[int, int]) -> t
     # TensorFlow's reader has only one order, and its parser cannot pass over the others' lanes.
     is_plain = order.shuffle is None and not (others or lanes or manifest.samples)
     if is_plain and storage.is_local(first.folder):
-        loaded = graph_reading.read(data, start, (rank, world))
+        loaded = kernels.read(data, start, (rank, world))
     else:
         source = data.source(lanes)
         element_at = order.over(source)
@@ -98,7 +99,7 @@ def _elements(data: Data, order: Order, start: int, shard: tuple[int, int]) -> t
             own = places[group * together : (group + 1) * together]
             return source.take(element_at(np.arange(own.start, own.stop, own.step)))
 
-        loaded = numpy_reading.read(read, -(-len(places) // together), like, None).unbatch()
+        loaded = callbacks.read(read, -(-len(places) // together), like, None).unbatch()
     return loaded.apply(tf.data.experimental.assert_cardinality(len(places)))
 
 

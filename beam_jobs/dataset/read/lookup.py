@@ -9,10 +9,10 @@ from beam_jobs import storage
 from beam_jobs.dataset import sources
 from beam_jobs.dataset.index import read_index
 from beam_jobs.dataset.manifest import Shard
+from beam_jobs.dataset.read.collection import Paths, find_datasets
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.finding import Paths, find_datasets
-from beam_jobs.dataset.read.parsing import expand
-from beam_jobs.dataset.read.placement import read_cells
+from beam_jobs.dataset.read.elements.placement import read_cells
+from beam_jobs.dataset.read.records.parsing import expand
 from beam_jobs.errors import DataError, JobError
 
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.dataset.read import shards
-from beam_jobs.dataset.read.cache import Cache
-from beam_jobs.dataset.read.chain import Chain, Series, latest_of_each
+from beam_jobs.dataset import shards
+from beam_jobs.dataset.read.collection import Path, Paths, find_datasets
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.elements import Batch, RecordSource, Source
-from beam_jobs.dataset.read.finding import Path, Paths, find_datasets
+from beam_jobs.dataset.read.elements.cells import Batch, RecordSource, Source
+from beam_jobs.dataset.read.elements.chain import Chain, Series, latest_of_each
+from beam_jobs.dataset.read.records.cache import Cache
 from beam_jobs.dataset.read.steps import Order, Steps, element, rank_and_world, whole_number
 from beam_jobs.errors import DataError, JobError
 
@@ -210,7 +210,7 @@ class Data:
 
     @functools.cached_property
     def _sample_sources(self) -> list[Any]:
-        from beam_jobs.dataset.read.samples import SampleSource
+        from beam_jobs.dataset.read.elements.samples import SampleSource
 
         sources = [SampleSource(d, self.split, self.features, **self._cut) for d in self.datasets]
         for dataset, source in zip(self.datasets, sources, strict=True):
@@ -230,7 +230,7 @@ class Data:
 
     @functools.cached_property
     def _decoders(self) -> Any:
-        from beam_jobs.dataset.read.readable import Decoders  # a first batch should not wait
+        from beam_jobs.dataset.read.decoding import Decoders  # a first batch should not wait
 
         return Decoders(self.datasets[0].folder, self.manifest)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from beam_jobs.dataset.read.elements import Batch, Source, select_lanes
+from beam_jobs.dataset.read.elements.cells import Batch, Source, select_lanes
 from beam_jobs.dataset.read.planner import Planner
 from beam_jobs.errors import JobError
 from transforms.sequence.permutation import Permutation, ShardMix

@@ -7,12 +7,13 @@ import numpy as np
 
 from beam_jobs import storage
 from beam_jobs.dataset import manifest as manifests
+from beam_jobs.dataset import shards
 from beam_jobs.dataset.index import read_index
 from beam_jobs.dataset.layouts import RecordLayout, RowLayout, SampleLayout, WindowLayout
 from beam_jobs.dataset.manifest import Manifest, Shard
-from beam_jobs.dataset.read import sample_rows, shards
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.parsing import record_parser
+from beam_jobs.dataset.read.elements import sample_rows
+from beam_jobs.dataset.read.records.parsing import record_parser
 from beam_jobs.dataset.series import read_series
 from beam_jobs.dataset.sources import read_sources, sha256_of
 from beam_jobs.dataset.statistics import read_statistics

@@ -9,7 +9,7 @@ import numpy as np
 
 from beam_jobs import tfrecord
 from beam_jobs.dataset.index import ShardIndex
-from beam_jobs.dataset.read.shards import TAIL_BYTES
+from beam_jobs.dataset.shards import TAIL_BYTES
 from beam_jobs.dataset.write import serializing
 from transforms.arrays.text import flat_bytes, from_flat_bytes
 

@@ -9,7 +9,7 @@ from beam_jobs.blocks.cells import Stream
 from beam_jobs.blocks.tallies import Census, Fitted
 from beam_jobs.dataset.layouts import RecordLayout, RowLayout, SampleLayout, WindowLayout
 from beam_jobs.dataset.manifest import Shard
-from beam_jobs.dataset.read.shards import shard_name
+from beam_jobs.dataset.shards import shard_name
 from beam_jobs.dataset.write.shard_writer import ShardWriter
 from beam_jobs.job import layouts
 from beam_jobs.job.run import Run

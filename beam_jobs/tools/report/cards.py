@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from beam_jobs.dataset.read.parsing import expand
-from beam_jobs.dataset.read.readable import Decoder, describe_feature, time_text
+from beam_jobs.dataset.read.decoding import Decoder, describe_feature, time_text
+from beam_jobs.dataset.read.records.parsing import expand
 from beam_jobs.tools.report import pictures
 from beam_jobs.tools.report.markup import card, code, meter, note, number, table, text
 from beam_jobs.tools.report.sampling import Sample

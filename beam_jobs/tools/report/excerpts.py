@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from beam_jobs.dataset.read.decoding import Decoder, Decoders
 from beam_jobs.dataset.read.opening import Data
-from beam_jobs.dataset.read.readable import Decoder, Decoders
 from beam_jobs.tools import prose
 from beam_jobs.tools.report.markup import card, code, note, number, table, text
 

@@ -8,8 +8,8 @@ from beam_jobs import storage
 from beam_jobs.dataset.manifest import Manifest, Split
 from beam_jobs.dataset.read import opening
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.placement import written_layout
-from beam_jobs.dataset.read.readable import Decoder, Decoders
+from beam_jobs.dataset.read.decoding import Decoder, Decoders
+from beam_jobs.dataset.read.elements.placement import written_layout
 from beam_jobs.errors import DataError
 from beam_jobs.tools.report import cards, excerpts, lanes
 from beam_jobs.tools.report.markup import STYLE, card, code, meter, note, size, table, text

@@ -6,7 +6,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from beam_jobs.dataset.read.readable import Decoder
+from beam_jobs.dataset.read.decoding import Decoder
 
 _LONGEST_SIDE = 76
 _SHORTEST_SIDE = 8  # smaller arrays are more likely matrices

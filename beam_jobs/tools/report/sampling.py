@@ -7,11 +7,11 @@ import numpy as np
 
 from beam_jobs import limits
 from beam_jobs.dataset.manifest import Manifest
-from beam_jobs.dataset.read import sample_rows
-from beam_jobs.dataset.read.chain import Series
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.parsing import record_parser
-from beam_jobs.dataset.read.readable import Decoder, SeriesKeys
+from beam_jobs.dataset.read.decoding import Decoder, SeriesKeys
+from beam_jobs.dataset.read.elements import sample_rows
+from beam_jobs.dataset.read.elements.chain import Series
+from beam_jobs.dataset.read.records.parsing import record_parser
 
 _MOST_BYTES = 48 * limits.MIB
 _MOST_ROWS = 100_000

@@ -48,7 +48,7 @@ def test_resuming_at_every_step_gives_the_rest(windows):
 def test_the_workers_lanes_add_up_to_the_whole(windows, workers, parsed_together, monkeypatch):
     whole = load_all(windows, start=1)
     monkeypatch.setattr(
-        "beam_jobs.dataset.read.graph_reading._MOST_PARSED_TOGETHER", parsed_together
+        "beam_jobs.dataset.read.tf_data.kernels._MOST_PARSED_TOGETHER", parsed_together
     )
     parts = [
         load_all(windows, start=1, shard=(i, workers), batch_major=True) for i in range(workers)

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from beam_jobs.dataset.manifest import Feature, Stored
-from beam_jobs.dataset.read.parsing import Parser, expand
+from beam_jobs.dataset.read.records.parsing import Parser, expand
 
 
 def field(content):

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import beam_jobs
-from beam_jobs.dataset.read.readable import Decoders
+from beam_jobs.dataset.read.decoding import Decoders
 from tests.pipeline.direct import Direct
 
 ROWS = 400

@@ -17,8 +17,8 @@ import numpy as np
 
 from beam_jobs import limits
 from beam_jobs.dataset.manifest import Shard
-from beam_jobs.dataset.read.cache import Cache
-from beam_jobs.dataset.read.shards import TAIL_BYTES
+from beam_jobs.dataset.read.records.cache import Cache
+from beam_jobs.dataset.shards import TAIL_BYTES
 from beam_jobs.errors import DataError, RunError
 
 OpenShard = Callable[[Shard], IO[bytes]]

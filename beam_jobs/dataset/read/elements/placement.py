@@ -4,9 +4,9 @@ import numpy as np
 
 from beam_jobs import storage
 from beam_jobs.dataset.manifest import Manifest
-from beam_jobs.dataset.read import sample_rows
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.parsing import record_parser
+from beam_jobs.dataset.read.elements import sample_rows
+from beam_jobs.dataset.read.records.parsing import record_parser
 from beam_jobs.errors import DataError
 from transforms.sequence.cursors import Layout
 

@@ -16,8 +16,15 @@ from beam_jobs import limits, storage
 from beam_jobs.dataset.layouts.samples import SampleLayout
 from beam_jobs.dataset.manifest import Feature, Manifest
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.parsing import expand
-from beam_jobs.dataset.read.sample_rows import Columns, Lazy, Runs, SplitRows, blank, of_split
+from beam_jobs.dataset.read.elements.sample_rows import (
+    Columns,
+    Lazy,
+    Runs,
+    SplitRows,
+    blank,
+    of_split,
+)
+from beam_jobs.dataset.read.records.parsing import expand
 from beam_jobs.errors import JobError, suggest
 from transforms.arrays.ranges import offsets
 from transforms.sequence.samples import Pieces, Sampler
@@ -169,7 +176,7 @@ class SampleSource:
         return batch
 
     def _calendar(self, name: str, times: np.ndarray) -> Any:
-        from beam_jobs.dataset.read.readable import Decoders  # a first batch should not wait
+        from beam_jobs.dataset.read.decoding import Decoders  # a first batch should not wait
 
         return Decoders(self._folder, self._manifest).calendar(name, times)
 

@@ -8,7 +8,7 @@ import numpy as np
 from beam_jobs import limits
 from beam_jobs.dataset.manifest import Feature, Manifest
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.parsing import expand, record_parser
+from beam_jobs.dataset.read.records.parsing import expand, record_parser
 from beam_jobs.errors import JobError, suggest
 
 Batch = dict[str, np.ndarray]

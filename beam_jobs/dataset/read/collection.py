@@ -9,8 +9,8 @@ from typing import Any
 
 from beam_jobs import storage
 from beam_jobs.dataset import manifest as manifests
-from beam_jobs.dataset.read.cache import Cache
 from beam_jobs.dataset.read.dataset import Dataset
+from beam_jobs.dataset.read.records.cache import Cache
 from beam_jobs.errors import JobError
 
 Path = str | os.PathLike[str]

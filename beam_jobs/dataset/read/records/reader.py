@@ -11,11 +11,11 @@ import numpy as np
 from beam_jobs import limits, storage
 from beam_jobs.dataset.index import read_stretches
 from beam_jobs.dataset.manifest import Manifest, Shard
-from beam_jobs.dataset.read.cache import Cache, open_file
-from beam_jobs.dataset.read.checksums import find_damaged
-from beam_jobs.dataset.read.memory import WATCHED_PER_BATCH, Fetched, Mapped, Memory
-from beam_jobs.dataset.read.parsing import Parser
-from beam_jobs.dataset.read.stretches import MARKS, MOST_STRETCHES, Stretches
+from beam_jobs.dataset.read.records.cache import Cache, open_file
+from beam_jobs.dataset.read.records.checksums import find_damaged
+from beam_jobs.dataset.read.records.memory import WATCHED_PER_BATCH, Fetched, Mapped, Memory
+from beam_jobs.dataset.read.records.parsing import Parser
+from beam_jobs.dataset.read.records.stretches import MARKS, MOST_STRETCHES, Stretches
 from beam_jobs.errors import DataError
 from beam_jobs.tfrecord import HEADER_BYTES, words
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from beam_jobs import limits, storage
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.elements import Batch, Source, Take, copy_part
+from beam_jobs.dataset.read.elements.cells import Batch, Source, Take, copy_part
 from beam_jobs.errors import JobError
 
 SERIES_ID = "series_id"

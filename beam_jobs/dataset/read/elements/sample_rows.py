@@ -11,7 +11,7 @@ from beam_jobs.dataset import passages
 from beam_jobs.dataset.layouts.samples import MADE_UP, SampleLayout
 from beam_jobs.dataset.manifest import Feature
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.parsing import Parser, gather
+from beam_jobs.dataset.read.records.parsing import Parser, gather
 from beam_jobs.errors import DataError
 from transforms.arrays.ranges import offsets
 from transforms.sequence.samples import Pieces

@@ -4,13 +4,13 @@ import numpy as np
 import tensorflow as tf
 
 from beam_jobs import storage
+from beam_jobs.dataset import shards
 from beam_jobs.dataset.index import read_index
 from beam_jobs.dataset.manifest import Feature, Manifest
-from beam_jobs.dataset.read import shards
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.elements import select_features
+from beam_jobs.dataset.read.elements.cells import select_features
 from beam_jobs.dataset.read.opening import Data
-from beam_jobs.dataset.read.parsing import LISTED_DTYPES
+from beam_jobs.dataset.read.records.parsing import LISTED_DTYPES
 
 _READ_BUFFER_BYTES = 1 << 20
 _PARSE_BYTES = 1 << 20  # small records are parsed in groups of about this size

@@ -4,7 +4,7 @@ import google_crc32c
 import numpy as np
 
 from beam_jobs import tfrecord
-from beam_jobs.dataset.read.parsing import gather
+from beam_jobs.dataset.read.records.parsing import gather
 from beam_jobs.tfrecord import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, words
 
 _FEW, _SMALL_BYTES = 4, 4096

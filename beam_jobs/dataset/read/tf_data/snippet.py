@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from beam_jobs import storage
 from beam_jobs.dataset.manifest import Feature, Manifest
-from beam_jobs.dataset.read.parsing import LISTED_DTYPES
+from beam_jobs.dataset.read.records.parsing import LISTED_DTYPES
 
 _FILES_LISTED = 8
 

@@ -1,0 +1,1 @@
+"""From records to what a trainer indexes: rows, windows or samples."""

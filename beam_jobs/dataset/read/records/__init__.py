@@ -1,0 +1,1 @@
+"""From the number of a record to its checked bytes, and from those to arrays."""

@@ -1,0 +1,1 @@
+"""The ways in which a split becomes a `tf.data.Dataset`."""
