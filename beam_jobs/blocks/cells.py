@@ -159,7 +159,8 @@ def fetch_attached(run: Run, stream: Stream, positions: np.ndarray) -> Cells:
     for shift in run.shifts:
         is_present = blocks.column(wide, f"+{shift}").to_numpy(zero_copy_only=False)
         targets[shift] = np.where(is_present, rows + len(tables) * len(rows), ABSENT)
-        tables.append(wide.select([f"+{shift}/{name}" for name in names]).rename_columns(names))
+        later = [f"+{shift}/{n}" if f"+{shift}/{n}" in wide.column_names else n for n in names]
+        tables.append(wide.select(later).rename_columns(names))
     return Cells(
         pa.concat_tables(tables).combine_chunks(), rows, targets, np.zeros(len(rows), bool)
     )

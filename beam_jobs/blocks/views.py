@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
 from transforms.arrays.ranges import offsets
 
@@ -20,7 +21,8 @@ class View:
         self._starts = offsets(self._labels.pop("rows"))
         self._skipped = self._labels.pop("start") - self._starts[:-1]
         needs_keys = any(feature.scale_by for feature in run.job.features.values())
-        needs_times = bool(run.job.samples and run.job.sequence.every)
+        has_grid = run.job.samples and run.job.sequence.every
+        needs_times = has_grid and len(thresholds.time_columns(run.columns)) == 2
         spent = ("origin",) + ("order/",) * (not needs_times) + ("key/",) * (not needs_keys)
         self._shown = [n for n, name in enumerate(stored.names) if not name.startswith(spent)]
 
