@@ -14,8 +14,6 @@ from transforms.arrays import exact
 # The formats of times that are counted from 1970, with the nanoseconds in one unit.
 EPOCH_UNITS = {"%s": 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _PLAUSIBLE_SECONDS = (10**8, 10**10)  # 1973 to 2286, which no two units share
-
-
 _FAR = "is too far from 1970 for a time"
 OPEN_CENTURY = "has a year of two digits, whose century is open; set `input.first_year`, as to 1950"
 
@@ -123,46 +121,37 @@ def _of_text(text: pa.Array, how: TimeSpelling) -> _Times:
     coded, present = text.dictionary_encode(), is_present(text)
     if not present.any():
         return _Times(np.zeros(len(text), np.int64), 0, present, [])
-    is_open = np.zeros(len(coded.dictionary), bool)
-    unknown = "is not a time in a known spelling; give its `format`"
-    impossible = "is not a real date and time"
     if how.format:
-        read = dates.read_formatted(coded.dictionary, how.format)
-        unknown = f"does not fit the format {how.format!r}"
-    elif how.is_clock:
-        read, unknown = dates.Spelled(coded.dictionary).clocks(), "is not a time of day"
-    elif how.day_first is not None:
-        read = dates.Spelled(coded.dictionary).moments(how.day_first)
-        impossible += f" with the {'day' if how.day_first else 'month'} first, as in the first rows"
+        read = dates.read(coded.dictionary, how.format, how.first_year)
+        problems = [(~read["exists"], f"does not fit the format {how.format!r}")]
     else:
-        spelled = dates.Spelled(coded.dictionary)
-        first, second = spelled.moments(True), spelled.moments(False)
-        is_open = first.exists & second.exists & (first.micros != second.micros)
-        read = dates.Moments(
-            *(np.where(first.exists, *both) for both in zip(first, second, strict=True))
-        )
-    micros, has_open_year = _in_century(read, how.first_year)
-    problems = [
-        (~read.fits, unknown),
-        (is_open, "may have the day or the month first; give its `format`"),
-        (~read.exists, impossible),
-        (has_open_year, OPEN_CENTURY),
-    ]
+        read, problems = _of_usual(dates.Spelled(coded.dictionary), how)
+    problems.append((read["has_open_year"], OPEN_CENTURY))
     which = to_numpy(coded.indices)
     problems = [(flags[which] & present, reason) for flags, reason in problems]
-    return _Times(micros[which], read.nanos[which], present, problems)
+    return _Times(read["micros"][which], read["nanos"][which], present, problems)
 
 
-def _in_century(read: dates.Moments, first_year: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """The microseconds with short years from `first_year` on, and where that is needed."""
-    moments = read.micros.astype("M8[us]")
-    months = moments.astype("M8[M]")
-    years = months.astype(np.int64) // 12 + 1970
-    if first_year is None:
-        return read.micros, read.has_short_year & np.isin(years, dates.OPEN_YEARS)
-    centuries = (years - first_year) // 100 * read.has_short_year
-    moved = (months - centuries * 1200) + (moments - months)
-    return moved.astype(np.int64), np.zeros(len(years), bool)
+def _of_usual(spelled: dates.Spelled, how: TimeSpelling) -> tuple[np.ndarray, Problems]:
+    fits = spelled.is_clock if how.is_clock else spelled.is_date
+    read = spelled.moments(how.day_first is not False, how.first_year, fits)
+    problems = [(~fits, "is not a time in a known spelling; give its `format`")]
+    impossible = "is not a real date and time"
+    if how.is_clock:
+        read["micros"] -= np.datetime64("1900-01-01", "us").astype(np.int64)
+        problems = [(~fits, "is not a time of day")]
+    elif how.day_first is None:
+        other = spelled.moments(False, how.first_year, spelled.is_ordered)
+        reason = "may have the day or the month first; give its `format`"
+        problems.append((_differ(read, other), reason))
+        read = np.where(read["exists"], read, other)
+    else:
+        impossible += f" with the {'day' if how.day_first else 'month'} first, as in the first rows"
+    return read, [*problems, (~read["exists"], impossible)]
+
+
+def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return first["exists"] & second["exists"] & (first["micros"] != second["micros"])
 
 
 class Survey:
@@ -171,25 +160,29 @@ class Survey:
     def __init__(self, text: pa.Array) -> None:
         spelled = dates.Spelled(text)
         self.dates, self.clocks = int(spelled.is_date.sum()), int(spelled.is_clock.sum())
-        first, second = spelled.moments(True), spelled.moments(False)
+        self.has_order = bool(spelled.is_ordered.any())
+        first = spelled.moments(True, None, spelled.is_date)
+        second = spelled.moments(False, None, spelled.is_ordered)
         # How many can only be read so, and one that can be read either way.
-        self.day_first = int((first.exists & ~second.exists).sum())
-        self.month_first = int((second.exists & ~first.exists).sum())
-        self.doubtful = _first(text, first.exists & second.exists & (first.micros != second.micros))
-        self.open_year = _first(text, _in_century(first, None)[1] | _in_century(second, None)[1])
-        self.example = _first(text, first.exists | second.exists | spelled.is_clock)
-        is_ordered = pc.match_substring_regex(spelled.dates, r"^\d\d? \d\d? \d+$")
-        ordered = [date.split() for date in spelled.dates.filter(is_ordered).to_pylist()]
-        self.has_order = bool(ordered)
-        # As in 21-03-14: a year changes no more often than a day does.
-        years, leads = ({int(fields[place]) for fields in ordered} for place in (2, 0))
-        is_short = max(years, default=99) <= 31 and len(years) >= len(leads)
-        self.may_be_year_first = is_short and self.day_first >= max(self.month_first, 1)
+        self.day_first = int((spelled.is_ordered & first["exists"] & ~second["exists"]).sum())
+        self.month_first = int((second["exists"] & ~first["exists"]).sum())
+        self.doubtful = _first(text, _differ(first, second))
+        self.open_year = _first(text, first["has_open_year"] | second["has_open_year"])
+        self.example = _first(text, first["exists"] | second["exists"] | spelled.is_clock)
+        is_day_first = self.day_first >= max(self.month_first, 1)
+        self.may_be_year_first = is_day_first and _ends_as_day(text.filter(spelled.is_ordered))
 
     @property
     def format(self) -> str:
         """Of the first value, with the day first unless more dates have the month there."""
-        return dates.format_of(self.example or "unknown", self.day_first >= self.month_first)
+        return dates.format_of(self.example or "", self.day_first >= self.month_first) or "unknown"
+
+
+def _ends_as_day(ordered: pa.Array) -> bool:
+    """As in 21-03-14: a year changes no more often than a day does."""
+    found = pc.extract_regex(ordered, r"(?P<first>\d+)\D+\d+\D+(?P<last>\d+)").drop_null()
+    firsts, lasts = (set(map(int, field.unique().to_pylist())) for field in found.flatten())
+    return max(lasts, default=99) <= 31 and len(lasts) >= len(firsts)
 
 
 def _first(text: pa.Array, flags: np.ndarray) -> str | None:

@@ -134,6 +134,24 @@ def test_an_open_century_needs_its_key(read_cells, given):
     assert read_cells(cells, TIME | given, first_year=2000)["x"][2] == micros(2070, 1, 14)
 
 
+def test_a_century_without_that_leap_day_is_bad(read_cells):
+    result = read_cells(["28-Feb-00", "29-Feb-00"], TIME, first_year=1900)
+    assert result.good("x") == [micros(1900, 2, 28)]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "text", "moment"),
+    [
+        ("%d/%m/%Y", "31/12/9999", micros(9999, 12, 31)),
+        ("%G-W%V-%u", "2020-W07-5", DAY),
+        ("%F %R %p", "2020-02-14 3:04 PM", MINUTE),
+        ("%c %Z", "Fri Feb 14 16:04:00 2020 CET", MINUTE),
+    ],
+)
+def test_given_formats(read_cells, spelling, text, moment):
+    assert read_cells([text], TIME | {"format": spelling}).good("x") == [moment]
+
+
 @pytest.mark.parametrize("given", [{}, {"format": "%Y-%m-%d %H:%M"}])
 def test_hour_24_is_the_next_midnight(read_cells, given):
     cells = ["2020-02-13 24:00", "2020-02-14 15:04", "2020-02-13 24:01", "2020-02-13 00:24"]
@@ -150,7 +168,9 @@ def test_a_time_of_day_orders_beside_a_date(read, write):
     assert read(path, {"Time": TIME | {"format": "%H:%M"}})["Time"][0] == micros(1900, 1, 1, 9, 30)
 
 
-@pytest.mark.parametrize("text", ["now", "today", "May", "12:30", "2020.5", "1 2", "x\ny"])
+@pytest.mark.parametrize(
+    "text", ["now", "today", "May", "12:30", "2020.5", "1 2", "x\ny", "202002141504 15:04"]
+)
 def test_words_are_no_times(read_cells, text):
     for feature in (TIME, TIME | {"format": "%Y-%m-%d"}):
         assert list(read_cells(["2020-02-14", "2020-02-15", text], feature).bad) == [2]
