@@ -5,8 +5,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-import pyarrow as pa
-
 from beam_jobs.config import Job
 from beam_jobs.config.feature import Span
 from beam_jobs.config.rows import TOKEN
@@ -14,14 +12,14 @@ from beam_jobs.config.scalars import INTEGER_RANGES
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.inputs.columns import START, Column, feature_column, requested_columns
 from beam_jobs.inputs.memory import is_unordered
-from beam_jobs.inputs.raw import STEP_START, Raw, is_bytes, is_list, is_text, loose_name
+from beam_jobs.inputs.raw import FILE, STEP_START, Raw, is_bytes, is_list, is_text, loose_name
 from beam_jobs.inputs.resolve import Resolver
 from beam_jobs.inputs.rows import where
 from beam_jobs.inputs.rows.rules import RowRules
 from beam_jobs.inputs.rows.steps import StepColumn, Steps
 from beam_jobs.inputs.rows.tokens import Tokenizer
 from beam_jobs.inputs.values import lists, tensors
-from beam_jobs.inputs.values.cells import plain
+from beam_jobs.inputs.values.cells import cells_of
 
 _DOCUMENT = "document"
 
@@ -55,7 +53,7 @@ def settle(
 
     steps = None
     if options.has_steps:
-        steps, columns = _settle_steps(job, read, columns, list(names), next(iter(scan(None))))
+        steps, columns = _settle_steps(job, columns, list(names), next(iter(scan(None))))
     tested = Resolver(scan)
     tests = [
         where.Test(tested.resolve(by_name[where.PREFIX + name]), rule)
@@ -69,7 +67,7 @@ def settle(
 
 
 def _settle_steps(
-    job: Job, read: Sequence[Column], columns: list[Column], names: list[str], first: Raw
+    job: Job, columns: list[Column], names: list[str], first: Raw
 ) -> tuple[Steps, list[Column]]:
     options, sequence = job.input, job.sequence
     tokenizer = Tokenizer.of(options.tokenize) if options.tokenize else None
@@ -104,8 +102,8 @@ def _settle_steps(
         )
     if not (sequence.series_by or sequence.series_per_file or sequence.starts_when):
         settled.append(Column(START, (STEP_START,), "bool", "input"))
-    spent = {name for column in read for name in column.source_names} - used
-    return Steps(tuple(found.values()), frozenset(spent), options.trim, tokenizer), settled
+    repeated = frozenset({*used, FILE} - found.keys())
+    return Steps(tuple(found.values()), repeated, options.trim, tokenizer), settled
 
 
 def _entries(job: Job, names: list[str]) -> Iterator[str | Span]:
@@ -210,7 +208,7 @@ def _check_steps(
 
 def _are_single(column: StepColumn, raw: Raw) -> bool:
     """A cell may spell a list as [a, b], and one of numbers also as 1 2 3."""
-    values = plain(raw.columns.get(column.name, pa.nulls(0))).drop_null()
+    values = cells_of(raw, column.name).drop_null()
     if not len(values) or is_list(values.type) or column.tensor_step is not None:
         return False
     if not is_text(values.type) or (is_bytes(values.type) and not raw.spelling.encoding):

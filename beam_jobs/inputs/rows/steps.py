@@ -1,5 +1,6 @@
 """`input.steps`: source rows that hold lists, unfolded into a row for each step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,11 +8,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.config.rows import TOKEN
+from beam_jobs.inputs.columns import START, Column
 from beam_jobs.inputs.raw import STEP_START, Fault, Raw, is_list, is_text
 from beam_jobs.inputs.rows.tokens import Tokenizer
 from beam_jobs.inputs.values import lists, tensors
 from beam_jobs.inputs.values.batch import Findings
-from beam_jobs.inputs.values.cells import is_present, mask, parse_text, plain, tidy, to_numpy
+from beam_jobs.inputs.values.cells import (
+    cells_of,
+    is_present,
+    lengths_of,
+    mask,
+    parse_text,
+    plain,
+    tidy,
+    to_numpy,
+)
+from beam_jobs.inputs.values.convert import convert_columns
 from transforms.arrays.ranges import offsets
 
 _LIST_OF_LISTS = r"^\s*\[\s*\[\s*[^\s,;\]]+[\s,;]+[^\s\]]"
@@ -25,10 +37,26 @@ class StepColumn:
     holds_text: bool = False  # in which "NA" is a value like any other
     tensor_step: tuple[int, ...] | None = None  # a step's shape, where one tensor holds them all
 
-    def as_lists(self, raw: Raw, findings: Findings) -> pa.Array:
+    def split(self, raw: Raw, findings: Findings) -> tuple[pa.Array, np.ndarray]:
+        """The column's steps, and each row's number of them; -1 if none fits."""
+        listed = self._as_lists(raw, findings)
+        values, lengths = plain(listed.flatten()), lengths_of(listed)
+        if is_list(values.type) or self.width == 1:
+            return values, lengths
+        is_torn = lengths % self.width != 0
+        if is_torn.any():
+            reason = f"values, which are no whole number of steps of {self.width}; see `shape`"
+            findings.add_all(
+                is_torn, lambda row: Fault(self.name, listed[row], f"has {lengths[row]} {reason}")
+            )
+            values = values.filter(np.repeat(~is_torn, lengths))
+        steps = pa.FixedSizeListArray.from_arrays(values, self.width)
+        return steps, np.where(is_torn, -1, lengths // self.width)
+
+    def _as_lists(self, raw: Raw, findings: Findings) -> pa.Array:
         if self.cells:
             return self._join_cells(raw)
-        values = plain(raw.columns.get(self.name, pa.nulls(raw.rows)))
+        values = cells_of(raw, self.name)
         if self.tensor_step is not None:
             return tensors.unpack_steps(self.name, values, self.tensor_step, findings)
         if is_list(values.type):
@@ -42,7 +70,7 @@ class StepColumn:
         return pa.LargeListArray.from_arrays(offsets(is_present(values)), values.drop_null())
 
     def _join_cells(self, raw: Raw) -> pa.Array:
-        columns = [plain(raw.columns.get(name, pa.nulls(raw.rows))) for name in self.cells]
+        columns = [cells_of(raw, name) for name in self.cells]
         if len({column.type for column in columns}) > 1:
             columns = [column.cast(pa.large_string()) for column in columns]
         counts = np.zeros(raw.rows, np.int64)
@@ -66,7 +94,7 @@ class StepColumn:
 @dataclass(frozen=True)
 class Steps:
     columns: tuple[StepColumn, ...]
-    spent: frozenset[str]  # raw columns that need not repeat on each step
+    repeated: frozenset[str]  # the raw columns that come with each step
     trim: bool
     tokenizer: Tokenizer | None
 
@@ -75,72 +103,71 @@ class Unfolded:
     """The steps of some source rows. A row whose steps cannot be counted gets one."""
 
     def __init__(self, steps: Steps, raw: Raw, findings: Findings) -> None:
-        self._raw = raw
+        self._raw, self._findings = raw, findings
         if steps.tokenizer:
-            raw = replace(
-                raw, columns=raw.columns | {TOKEN: steps.tokenizer.tokenize(raw, findings)}
-            )
-        split = {column.name: _split(column, raw, findings) for column in steps.columns}
-        lengths = np.stack([lengths for _, lengths, _ in split.values()])
+            tokens = steps.tokenizer.tokenize(raw, findings)
+            raw = replace(raw, columns=raw.columns | {TOKEN: tokens})
+        split = {column.name: column.split(raw, findings) for column in steps.columns}
+        lengths = np.stack([lengths for _, lengths in split.values()])
         counts = lengths.min(axis=0)
         if not steps.trim:
             is_uneven = counts != lengths.max(axis=0)
             findings.add_all(is_uneven, lambda row: _unequal(list(split), lengths[:, row]))
             counts[is_uneven] = -1
-        self.is_empty = counts == 0
-        self.is_empty[list(findings.faults)] = False
-        self.counts = np.where(self.is_empty, 0, np.maximum(counts, 1))
-        self.bounds = offsets(self.counts)
+        faulty = list(findings.faults)
+        counts[faulty] = np.maximum(counts[faulty], 1)
+        self.bounds = offsets(np.abs(counts))  # where each row's steps begin, and then their end
+        self.bad_steps: dict[int, int] = {}  # by row
         self._steps = {name: self._aligned(*parts) for name, parts in split.items()}
-        self._repeated = {
-            name: plain(values)
-            for name, values in raw.columns.items()
-            if name not in split and name not in steps.spent and name != STEP_START
-        }
+        self._repeated = {name: cells_of(raw, name) for name in steps.repeated & raw.columns.keys()}
         self.repeated_bytes = sum(values.nbytes for values in self._repeated.values()) // raw.rows
 
-    def _aligned(self, values: pa.Array, lengths: np.ndarray, firsts: np.ndarray) -> pa.Array:
-        """With just `counts` steps for each row."""
-        if np.array_equal(lengths, self.counts) and len(values) == self.bounds[-1]:
+    def _aligned(self, values: pa.Array, lengths: np.ndarray) -> pa.Array:
+        """With as many steps for each row as `bounds` gives it."""
+        counts, firsts = np.diff(self.bounds), offsets(lengths.clip(0))[:-1]
+        if np.array_equal(lengths, counts):
             return values
-        step = np.arange(self.bounds[-1]) - np.repeat(self.bounds[:-1], self.counts)
-        is_absent = step >= np.repeat(lengths, self.counts)
-        return values.take(pa.array(np.repeat(firsts, self.counts) + step, mask=is_absent))
+        step = np.arange(self.bounds[-1]) - np.repeat(self.bounds[:-1], counts)
+        is_absent = step >= np.repeat(lengths, counts)
+        return values.take(pa.array(np.repeat(firsts, counts) + step, mask=is_absent))
 
-    def counts_within(self, start: int, stop: int) -> np.ndarray:
-        return np.diff(self.bounds.clip(start, stop))
+    def _for_each_step(self, of_rows: np.ndarray, start: int, stop: int) -> np.ndarray:
+        return np.repeat(of_rows, np.diff(self.bounds.clip(start, stop)))
 
     def rows(self, start: int, stop: int) -> Raw:
         """Steps `start` to `stop` of all the source rows together."""
         columns = {name: values[start:stop] for name, values in self._steps.items()}
         if self._repeated:
-            owners = np.repeat(np.arange(self._raw.rows), self.counts_within(start, stop))
+            owners = self._for_each_step(np.arange(self._raw.rows), start, stop)
             columns |= {name: values.take(owners) for name, values in self._repeated.items()}
         is_first = np.zeros(stop - start, bool)
         if not self._raw.continues:
             is_first[self.bounds[(self.bounds >= start) & (self.bounds < stop)] - start] = True
-        columns[STEP_START] = pa.array(is_first)
+        bits = pa.py_buffer(np.packbits(is_first, bitorder="little"))  # pa.array is slow at this
+        columns[STEP_START] = pa.Array.from_buffers(pa.bool_(), len(is_first), [None, bits])
         return replace(self._raw, rows=stop - start, columns=columns, faults={})
 
-
-def _split(
-    column: StepColumn, raw: Raw, findings: Findings
-) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    """The column's steps, and each row's number of them (-1 if none fits) and first one."""
-    listed = column.as_lists(raw, findings)
-    values, lengths = plain(listed.flatten()), to_numpy(pc.list_value_length(listed)).astype(int)
-    width = 1 if is_list(values.type) else column.width
-    is_torn = lengths % width != 0
-    if is_torn.any():
-        reason = f"values, which are no whole number of steps of {width}; see `shape`"
-        findings.add_all(
-            is_torn, lambda r: Fault(column.name, listed[r], f"has {lengths[r]} {reason}")
-        )
-        values = values.filter(np.repeat(~is_torn, lengths))
-    counts = np.where(is_torn, 0, lengths // width)
-    if width > 1:
-        values = pa.FixedSizeListArray.from_arrays(values, width)
-    return values, np.where(is_torn, -1, counts), offsets(counts)[:-1]
+    def typed(self, columns: Sequence[Column], start: int, stop: int) -> pa.Table:
+        """The same steps with their types. The fault of a step is that of its whole row."""
+        if start == stop:
+            return pa.schema({column.name: column.arrow_type for column in columns}).empty_table()
+        raw, found, findings = self.rows(start, stop), Findings(stop - start, {}), self._findings
+        if findings.is_bad.any():
+            found.is_bad |= self._for_each_step(findings.is_bad, start, stop)
+        table = convert_columns(columns, raw, found)
+        findings.warnings += found.warnings
+        for place, fault in sorted(found.faults.items()):
+            row = int(self.bounds.searchsorted(start + place, "right")) - 1
+            if fault.column in self._steps:
+                fault = fault._replace(reason=fault.reason.removesuffix(lists.STEPS_ADVICE))
+            findings.add(row, fault)
+            if not self._raw.continues:
+                self.bad_steps.setdefault(row, start + place - int(self.bounds[row]))
+        if any(c.name == START and c.source_names[0] in self._repeated for c in columns):
+            # A series starts with a flagged row, not with each of its steps.
+            flags = pc.and_kleene(table[START], raw.columns[STEP_START])
+            table = table.set_column(table.column_names.index(START), START, flags)
+        return table
 
 
 def _unequal(names: list[str], lengths: np.ndarray) -> Fault:

@@ -11,9 +11,9 @@ from beam_jobs.config import tokenizer
 from beam_jobs.config.rows import Tokenize
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.raw import Fault, Raw, is_text
-from beam_jobs.inputs.rows.where import single_values
 from beam_jobs.inputs.values.batch import Findings
-from beam_jobs.inputs.values.cells import invalid_utf8, to_numpy, without
+from beam_jobs.inputs.values.cells import invalid_utf8, lengths_of, to_numpy, without
+from beam_jobs.inputs.values.lists import single_values
 from transforms.arrays.ranges import offsets
 from transforms.arrays.text import flat_bytes, from_flat_bytes
 
@@ -48,7 +48,7 @@ def _characters(text: pa.Array) -> Tokens:
 def _words(text: pa.Array) -> Tokens:
     text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
     words = pc.utf8_split_whitespace(without(text, pc.equal(text, "")))
-    return words.flatten().cast(pa.large_binary()), to_numpy(pc.list_value_length(words))
+    return words.flatten().cast(pa.large_binary()), lengths_of(words)
 
 
 _BUILT_IN = {"bytes": _bytes, "characters": _characters, "words": _words}
@@ -115,7 +115,7 @@ class Tokenizer:
 
     def _documents(self, raw: Raw, findings: Findings) -> pa.Array:
         name, limit = self.keys.column, document_limit(self.keys)
-        given = single_values(raw, name, findings, "`input.tokenize` reads one text")
+        given = single_values(raw, name, findings, "but `input.tokenize` reads one text")
         text = (given if is_text(given.type) else given.cast(pa.string())).cast(pa.large_binary())
         problems = {too_long(limit): to_numpy(pc.binary_length(text)) > limit}
         if self.keys.by != "bytes" and (invalid := invalid_utf8(text)) is not None:

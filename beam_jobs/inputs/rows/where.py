@@ -13,10 +13,10 @@ from beam_jobs.config.rows import Condition, RowKeys
 from beam_jobs.config.scalars import parse_number, parse_time
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
-from beam_jobs.inputs.raw import Fault, Raw, is_list, is_text, whole
+from beam_jobs.inputs.raw import Raw, is_text, whole
 from beam_jobs.inputs.values import lists
 from beam_jobs.inputs.values.batch import Findings, printable
-from beam_jobs.inputs.values.cells import is_present, mask, plain
+from beam_jobs.inputs.values.cells import is_present, mask
 from beam_jobs.inputs.values.convert import convert_columns
 from transforms.arrays import exact
 
@@ -47,7 +47,7 @@ class Test:
     def passes(self, raw: Raw, findings: Findings) -> np.ndarray:
         """A missing value equals "" and lies in no range. An unreadable one is a finding."""
         (name,), rule = self.column.source_names, self.rule
-        values = single_values(raw, name, findings, "`input.where` tests one")
+        values = lists.single_values(raw, name, findings, "but `input.where` tests one")
         if not isinstance(rule, Condition):
             return self._is_among(values, _with_missing(rule, raw), findings)
         if self.column.dtype == "number" and pa.types.is_temporal(values.type):
@@ -120,22 +120,6 @@ def _of_type(texts: Iterable[str], kind: pa.DataType) -> list[object]:
         with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             values.append(pa.scalar(text).cast(kind).as_py())
     return values
-
-
-def single_values(raw: Raw, name: str, findings: Findings, need: str) -> pa.Array:
-    """A column in which a list of one value, as an Example has it, is that value."""
-    values = plain(raw.columns.get(name, pa.nulls(raw.rows)))
-    if not is_list(values.type):
-        return values
-    elements = lists.elements_of(values)
-    single, misfits = lists.fixed_width(elements, ())
-    findings.add_all(
-        misfits,
-        lambda row: Fault(
-            name, values[row], f"has {lists.describe_size(elements, row)}, but {need}"
-        ),
-    )
-    return single
 
 
 def filter_rows(tests: Sequence[Test], raw: Raw) -> tuple[np.ndarray, Findings]:

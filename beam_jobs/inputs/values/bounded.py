@@ -12,11 +12,11 @@ from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import SEARCH_ROWS, Fault, Raw, is_list, is_text
 from beam_jobs.inputs.values import lists
 from beam_jobs.inputs.values.batch import Findings
-from beam_jobs.inputs.values.cells import plain
+from beam_jobs.inputs.values.cells import cells_of
 
 
 def _lists(column: Column, raw: Raw) -> pa.Array:
-    values = plain(raw.columns.get(column.source_names[0], pa.nulls(raw.rows)))
+    values = cells_of(raw, column.source_names[0])
     return lists.split_text(values, raw.spelling) if is_text(values.type) else values
 
 
@@ -56,15 +56,12 @@ def cut(column: Column, raw: Raw, findings: Findings) -> Raw:
     name, item = column.source_names[0], column.item_shape
     source = _lists(column, raw)
     elements = values, counts, sizes = lists.elements_of(source)
-    if not sizes:
-        values, counts = values.drop_null(), np.asarray(values.is_valid(), np.int64)
     width = math.prod(item)
     fits = counts % width == 0
     if len(sizes) > 1:  # else the values are flat, and only `shape` divides them
         fits &= counts == sizes[0] * width
-        for size, wanted in zip(
-            sizes[1:], item if len(item) == len(sizes) - 1 else (), strict=False
-        ):
+    if len(sizes) == 1 + len(item):
+        for size, wanted in zip(sizes[1:], item, strict=True):
             fits &= (size == wanted) | (counts == 0)
     expected = " x ".join(map(str, ["any number", *item]))
     findings.add_all(

@@ -1,12 +1,13 @@
 """What all typing of values shares: text, missing values and the report of what is wrong."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs.inputs.raw import Spelling, is_bytes, is_text
+from beam_jobs.inputs.raw import Raw, Spelling, is_bytes, is_text
 from transforms.arrays.text import flat_bytes
 
 # Where a number, a flag or a time is expected, in any case. In text they are ordinary values.
@@ -46,6 +47,20 @@ def without(values: pa.Array, unwanted: np.ndarray | pa.Array) -> pa.Array:
     return pc.if_else(unwanted, pa.scalar(None, values.type), values)
 
 
+def without_words(text: pa.Array, words: Sequence[str]) -> pa.Array:
+    listed = pa.array(words, pa.string()).cast(text.type)
+    return without(text, pc.is_in(text, listed)) if words else text
+
+
+def lengths_of(lists: pa.Array) -> np.ndarray:
+    return to_numpy(pc.list_value_length(lists)).astype(np.int64, copy=False)
+
+
+def cells_of(raw: Raw, name: str) -> pa.Array:
+    """Nulls where the rows do not have the column."""
+    return plain(raw.columns[name]) if name in raw.columns else pa.nulls(raw.rows)
+
+
 def plain(values: pa.Array) -> pa.Array:
     """`values` without the wrappers that only concern storage."""
     kind = values.type
@@ -81,11 +96,8 @@ def tidy(text: pa.Array, spelling: Spelling) -> pa.Array:
         text = pc.ascii_trim_whitespace(text)
     else:
         text = pc.utf8_trim(pc.utf8_trim_whitespace(text), "\ufeff\u200b\u200e")
-    if spelling.missing_values:
-        given = pa.array([value.strip() for value in spelling.missing_values], text.type)
-        text = without(text, pc.is_in(text, given))
-    text = pc.ascii_lower(text)
-    return without(text, pc.is_in(text, pa.array(MISSING, text.type)))
+    text = without_words(text, [value.strip() for value in spelling.missing_values])
+    return without_words(pc.ascii_lower(text), MISSING)
 
 
 def parse_text(values: pa.Array, spelling: Spelling) -> Parsed:
@@ -96,8 +108,4 @@ def parse_text(values: pa.Array, spelling: Spelling) -> Parsed:
         values = values.cast(pa.large_string())
     elif spelling.encoding and (invalid := invalid_utf8(values)) is not None:
         problems.append((invalid, "is not UTF-8 text; set `input.encoding`, such as cp1252"))
-    values = values.cast(pa.large_binary())
-    if spelling.missing_values:
-        given = pa.array([value.encode() for value in spelling.missing_values], values.type)
-        values = without(values, pc.is_in(values, given))
-    return Parsed(values, problems)
+    return Parsed(without_words(values.cast(pa.large_binary()), spelling.missing_values), problems)

@@ -15,7 +15,7 @@ from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import Fault, Raw, Spelling, is_bytes, is_list, is_text
 from beam_jobs.inputs.values import bounded, lists, numbers, packed, times, tokens
 from beam_jobs.inputs.values.batch import Findings
-from beam_jobs.inputs.values.cells import Parsed, is_present, parse_text, plain, to_numpy
+from beam_jobs.inputs.values.cells import Parsed, cells_of, is_present, parse_text, to_numpy
 from transforms.arrays import exact
 from transforms.features.grammar_check import find_bad
 
@@ -25,10 +25,6 @@ def convert_columns(columns: Sequence[Column], raw: Raw, findings: Findings) -> 
         findings.warnings.append(raw.spelling.doubt)
     arrays = [_convert_column(column, raw, findings) for column in columns]
     return pa.Table.from_arrays(arrays, [column.name for column in columns])
-
-
-def _source(raw: Raw, name: str) -> pa.Array:
-    return plain(raw.columns[name]) if name in raw.columns else pa.nulls(raw.rows)
 
 
 def _convert_column(column: Column, raw: Raw, findings: Findings) -> pa.Array:
@@ -49,7 +45,9 @@ def _stack(column: Column, raw: Raw, findings: Findings) -> pa.Array:
     """All elements of the column, row by row."""
     names = column.source_names
     widths = column.widths or (column.size // len(names),) * len(names)
-    sources = [(name, _source(raw, name), width) for name, width in zip(names, widths, strict=True)]
+    sources = [
+        (name, cells_of(raw, name), width) for name, width in zip(names, widths, strict=True)
+    ]
     pieces = []
     # Neighbours of one type are parsed as one array, or 784 pixels would take 784 calls.
     for (_, width), group in itertools.groupby(sources, lambda item: (item[1].type, item[2])):
@@ -110,17 +108,13 @@ class _Cells:
         if not is_list(values.type) and width == 1:
             return values
         elements = lists.elements_of(values)
-        if not elements.sizes:
-            elements = lists.Elements(values.drop_null(), is_present(values).astype(np.int64), [])
         flat, misfits = lists.fixed_width(elements, shape)
         expected = " x ".join(map(str, shape or [1]))
         is_packed = is_bytes(elements.values.type) and not self._spelling.encoding
-        keys = "`shape` and `decode`" if is_packed else "`shape`"
-        keys += ". For a sequence, set `input.steps` or `max_length`"
+        keys = "`shape` and `decode`" if is_packed else "`shape` and `max_length`"
+        wanted = f"not {expected}; see {keys}{lists.STEPS_ADVICE}"
         self._report(
-            misfits,
-            self._values,
-            lambda place: f"has {lists.describe_size(elements, place)}, not {expected}; see {keys}",
+            misfits, self._values, lambda at: f"has {lists.describe_size(elements, at)}, {wanted}"
         )
         return flat
 
@@ -210,7 +204,7 @@ def _tokens(column: Column, raw: Raw, findings: Findings) -> pa.Array:
     separator = column.separator or ""
     joined = None
     for name in column.source_names:
-        values = _source(raw, name)
+        values = cells_of(raw, name)
         if is_text(values.type) and raw.spelling.encoding:
             values = tokens.split_lists(values)
         if is_list(values.type):

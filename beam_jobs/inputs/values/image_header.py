@@ -2,6 +2,8 @@
 
 import functools
 import io
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 _SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
@@ -16,6 +18,13 @@ class Header(NamedTuple):
 
 def is_image(head: bytes) -> bool:
     return head.startswith(_SIGNATURES) or (head.startswith(b"BM") and head[6:10] == bytes(4))
+
+
+def usual_shape(headers: Sequence[Header]) -> tuple[int, ...]:
+    """The commonest size. Images of mixed channels become RGB."""
+    ((size, _),) = Counter(header.shape[:2] for header in headers).most_common(1)
+    channels = {header.shape[2] for header in headers}
+    return (*size, channels.pop() if len(channels) == 1 else 3)
 
 
 def read_header(data: bytes) -> Header | None:

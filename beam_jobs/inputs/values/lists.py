@@ -7,9 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs.inputs.raw import Spelling, is_list
-from beam_jobs.inputs.values.cells import is_present, mask, plain, to_numpy, without
+from beam_jobs.inputs.raw import Fault, Raw, Spelling, is_list
+from beam_jobs.inputs.values.batch import Findings
+from beam_jobs.inputs.values.cells import cells_of, is_present, lengths_of, mask, plain, without
 from beam_jobs.inputs.values.tokens import split_lists
+from transforms.arrays.ranges import offsets
+
+STEPS_ADVICE = ". To make each value of a sequence a row, name the column in `input.steps`"
 
 
 class Elements(NamedTuple):
@@ -19,18 +23,19 @@ class Elements(NamedTuple):
 
 
 def elements_of(values: pa.Array) -> Elements:
-    """A null list and an empty one both have no elements."""
-    rows = len(values)
+    """A null and an empty list both have no elements."""
+    rows, values = len(values), plain(values)
+    if not is_list(values.type):
+        return Elements(values.drop_null(), is_present(values).astype(np.int64), [])
     counts = np.ones(rows, np.int64)
     sizes: list[np.ndarray] = []
-    values = plain(values)
     while is_list(values.type):
         if pa.types.is_fixed_size_list(values.type) and not values.null_count:
             # As in an array of images, whose every pixel would otherwise be measured.
             sizes.append(np.where(counts > 0, values.type.list_size, 0))
             counts, values = counts * values.type.list_size, plain(values.flatten())
             continue
-        lengths = to_numpy(pc.list_value_length(values)).astype(np.int64, copy=False)
+        lengths = lengths_of(values)
         if not sizes:
             size = counts = lengths
         else:
@@ -59,6 +64,19 @@ def fixed_width(elements: Elements, shape: tuple[int, ...]) -> tuple[pa.Array, n
     return taken, ~fits & (counts > 0)
 
 
+def single_values(raw: Raw, name: str, findings: Findings, why: str) -> pa.Array:
+    """A column in which a list of one value, as an Example has it, is that value."""
+    values = cells_of(raw, name)
+    if not is_list(values.type):
+        return values
+    elements = elements_of(values)
+    single, misfits = fixed_width(elements, ())
+    findings.add_all(
+        misfits, lambda row: Fault(name, values[row], f"has {describe_size(elements, row)}, {why}")
+    )
+    return single
+
+
 def describe_size(elements: Elements, row: int) -> str:
     sizes = [int(size[row]) for size in elements.sizes]
     if -1 in sizes:
@@ -70,7 +88,7 @@ def usual_shape(values: pa.Array) -> tuple[int, ...] | None:
     """The commonest shape among the rows that have a value; None if there are none."""
     elements = elements_of(values)
     if not elements.sizes:
-        return () if elements.values.null_count < len(values) else None
+        return () if len(elements.values) else None
     sizes = np.stack(elements.sizes, axis=1)
     sizes = sizes[(sizes > 0).all(axis=1)]
     if not len(sizes):
@@ -110,8 +128,9 @@ def join_tokens(
     is_torn = np.zeros(len(counts), bool)
     is_torn[row[mask(pc.match_substring(tokens, separator))]] = True
     kept = np.bincount(row[is_present(tokens)], minlength=len(counts))
-    offsets = np.concatenate([[0], np.cumsum(kept)])
-    lists = pa.LargeListArray.from_arrays(offsets, tokens.drop_null(), mask=pa.array(~present))
+    lists = pa.LargeListArray.from_arrays(
+        offsets(kept), tokens.drop_null(), mask=pa.array(~present)
+    )
     joined = pc.binary_join(lists, pa.scalar(separator.encode(), tokens.type))
     return joined, is_torn & (counts > 1)  # a lone token may be the joined text itself
 

@@ -16,6 +16,7 @@ from beam_jobs.inputs.values.cells import (
     tidy,
     to_numpy,
     without,
+    without_words,
 )
 from transforms.arrays import exact
 from transforms.arrays.text import flat_bytes, from_flat_bytes
@@ -33,7 +34,7 @@ _TRUE = ("true", "t", "yes", "y", "on")
 _FALSE = ("false", "f", "no", "n", "off")
 
 
-def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
+def _cast(values: pa.Array, kind: pa.DataType | str) -> pa.Array | None:
     """None if any value does not convert."""
     try:
         # A failing cast costs far more per value than one that works, so try a few first.
@@ -78,28 +79,23 @@ def _canonical(text: pa.Array, spelling: Spelling) -> Parsed:
     problems = [
         (bad & has_mark, f"is not a number with {mark}; see `input.decimal`"),
         (bad & has_digits, _WITH_UNIT),
-        (
-            bad,
-            _WORD,
-        ),
+        (bad, _WORD),
     ]
     return Parsed(text, problems)
 
 
-def _as_numbers(values: pa.Array) -> pa.Array:
-    """Text, integers or floats."""
+def _as_numbers(values: pa.Array, spelling: Spelling) -> tuple[pa.Array, Spelling]:
+    """As text, integers or floats. Only what was text all along has a decimal mark of its own."""
     kind = values.type
+    if is_text(kind):
+        return values, spelling
     if pa.types.is_decimal(kind):
-        return values.cast(pa.large_string())
-    if pa.types.is_boolean(kind) or pa.types.is_null(kind):
-        return values.cast(pa.int64())
-    if is_text(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return values
-    raise pa.ArrowNotImplementedError(f"{kind} is not a number")
-
-
-def _spelling_for(values: pa.Array, spelling: Spelling) -> Spelling:
-    return spelling if is_text(values.type) else Spelling(".", spelling.missing_values)
+        values = values.cast(pa.large_string())
+    elif pa.types.is_boolean(kind) or pa.types.is_null(kind):
+        values = values.cast(pa.int64())
+    elif not pa.types.is_integer(kind) and not pa.types.is_floating(kind):
+        raise pa.ArrowNotImplementedError(f"{kind} is not a number")
+    return values, Spelling(".", spelling.missing_values)
 
 
 def _drop_sentinels(values: pa.Array, spelling: Spelling) -> pa.Array:
@@ -132,23 +128,14 @@ def _plain_floats(text: pa.Array, spelling: Spelling) -> pa.Array | None:
     return _cast(without_words(text, _USUAL_MISSING), pa.float64()) if floats is None else floats
 
 
-def without_words(text: pa.Array, words: tuple[str, ...]) -> pa.Array:
-    listed = pa.array(words, pa.string()).cast(text.type)
-    return without(text, pc.is_in(text, listed)) if words else text
-
-
 def parse_floats(values: pa.Array, spelling: Spelling) -> Parsed:
     """As float64, or as float32 if they already are. NaN is missing."""
-    spelling, values = _spelling_for(values, spelling), _as_numbers(values)
+    values, spelling = _as_numbers(values, spelling)
     problems: Problems = []
-    text = None
-    if is_text(values.type):
-        text = values
-        numbers = _plain_floats(text, spelling)
-        if numbers is None:
-            text, problems = _canonical(tidy(text, spelling), spelling)
-            numbers = text.cast(pa.float64())
-        values = numbers
+    text = values if is_text(values.type) else None
+    if text is not None and (values := _plain_floats(text, spelling)) is None:
+        text, problems = _canonical(tidy(text, spelling), spelling)
+        values = text.cast(pa.float64())
     values = _drop_sentinels(values, spelling)
     if not pa.types.is_floating(values.type):
         return Parsed(values.cast(pa.float64(), safe=False), problems)
@@ -161,15 +148,15 @@ def parse_floats(values: pa.Array, spelling: Spelling) -> Parsed:
 
 
 def parse_integers(values: pa.Array, dtype: str, spelling: Spelling) -> Parsed:
-    spelling, values = _spelling_for(values, spelling), _as_numbers(values)
+    values, spelling = _as_numbers(values, spelling)
     low, high = INTEGER_RANGES[dtype][0], INTEGER_RANGES[dtype][-1]
     outside = f"is outside the range of {dtype}, {low} to {high}"
     problems: Problems = []
     if is_text(values.type):
         values, problems = _integers_of_text(values, spelling, outside)
     values = _drop_sentinels(values, spelling)
-    if values.type == pa.type_for_alias(dtype):
-        return Parsed(values, problems)
+    if pa.types.is_integer(values.type) and (same := _cast(values, dtype)) is not None:
+        return Parsed(same, problems)
     numbers, present = to_numpy(values), is_present(values)
     if numbers.dtype.kind == "f":
         present = present & ~np.isnan(numbers)
@@ -202,25 +189,21 @@ def _integers_of_text(text: pa.Array, spelling: Spelling, outside: str) -> Parse
     text, problems = _canonical(tidy(text, spelling), spelling)
     if (integers := _plain_integers(text)) is not None:
         return Parsed(integers, problems)
-    floats, present = to_numpy(text.cast(pa.float64())), is_present(text)
-    is_large = ~(np.abs(floats) < 2.0**64)
-    is_fraction = ~is_large & (floats != np.floor(floats))
-    # A float settles a short value. Long ones are rare, and only Decimal is exact for them.
-    is_sure = mask(pc.match_substring_regex(text, r"^[-+]?\d{1,15}(\.0*)?$"))
-    numbers = np.where(is_sure, floats, 0).astype(np.int64)
-    is_long = mask(pc.match_substring_regex(text, r"^-?\d{16,18}$|^-?[1-8]\d{18}$"))
-    numbers[is_long] = to_numpy(text.filter(is_long).cast(pa.int64()))
-    unsure = np.flatnonzero(present & ~(is_sure | is_long | is_large | is_fraction))
-    for place, digits in zip(unsure, text.take(unsure).to_pylist(), strict=True):
+    text = pc.replace_substring_regex(text, r"^\+?(-?\d+)(\.0*)?$", r"\1")
+    is_plain = mask(pc.match_substring_regex(text, r"^-?(\d{1,18}|[1-8]\d{18})$"))
+    numbers = to_numpy(without(text, ~is_plain).cast(pa.int64())).copy()
+    is_fraction, is_large = np.zeros((2, len(text)), bool)
+    others = np.flatnonzero(is_present(text) & ~is_plain)  # rare; only Decimal is exact for them
+    for place, digits in zip(others, text.take(others).to_pylist(), strict=True):
         number = parse_number(digits)
-        if number is None or number != int(number):
-            is_fraction[place] = True
-        elif not -(2**63) <= number < 2**63:
+        if abs(float(digits)) > 2**64 or number and not -(2**63) <= number < 2**63:
             is_large[place] = True
+        elif number is None or number != int(number):
+            is_fraction[place] = True
         else:
             numbers[place] = int(number)
     problems += [(is_fraction, "is not a whole number"), (is_large, outside)]
-    return Parsed(pa.array(numbers, mask=~present), problems)
+    return Parsed(pa.array(numbers, mask=~is_present(text)), problems)
 
 
 def parse_flags(values: pa.Array, spelling: Spelling) -> Parsed:
@@ -239,7 +222,7 @@ def parse_flags(values: pa.Array, spelling: Spelling) -> Parsed:
 def parse_exact(values: pa.Array, spelling: Spelling) -> Parsed:
     """As `exact` pairs, with a null for each value that is missing."""
     floats, problems = parse_floats(values, spelling)
-    spelling, values = _spelling_for(values, spelling), _as_numbers(values)
+    values, spelling = _as_numbers(values, spelling)
     problems.append((np.isinf(to_numpy(floats)), "is infinite"))
     if pa.types.is_integer(values.type):
         numbers = to_numpy(values)

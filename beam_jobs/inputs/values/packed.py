@@ -13,7 +13,8 @@ from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import FILE, Fault, Raw, is_list, is_text
 from beam_jobs.inputs.values import lists, pictures, tensors
 from beam_jobs.inputs.values.batch import Findings
-from beam_jobs.inputs.values.cells import is_present, plain, to_numpy
+from beam_jobs.inputs.values.cells import cells_of, is_present, lengths_of, to_numpy
+from transforms.arrays.ranges import offsets
 from transforms.arrays.text import flat_bytes, from_flat_bytes
 
 _LOOKED_AT = 2000
@@ -21,23 +22,19 @@ _LOOKED_AT = 2000
 
 def _elements(column: Column, raw: Raw) -> lists.Elements:
     name = column.source_names[0]
-    values = plain(raw.columns.get(name, pa.nulls(raw.rows)))
+    values = cells_of(raw, name)
     if is_list(values.type) and values.type.value_type == pa.uint8():  # as HDF5 keeps a JPEG
-        offsets = np.append(0, np.cumsum(to_numpy(pc.list_value_length(values))))
-        values = from_flat_bytes(to_numpy(values.flatten()), offsets)
+        values = from_flat_bytes(to_numpy(values.flatten()), offsets(lengths_of(values)))
     elements = lists.elements_of(values)
-    if not is_text(elements.values.type) and elements.values.null_count < len(elements.values):
+    cells = elements.values
+    if cells.null_count == len(cells):
+        cells = pa.nulls(len(cells), pa.large_binary())
+    if not is_text(cells.type):
         raise JobError(
             f"{column.setting}: `decode` needs bytes, but the column {name!r} holds "
-            f"{elements.values.type} values. Remove `decode`."
+            f"{cells.type} values. Remove `decode`."
         )
-    cells = elements.values
-    cells = (
-        cells.cast(pa.large_binary())
-        if is_text(cells.type)
-        else pa.nulls(len(cells), "large_binary")
-    )
-    return elements._replace(values=cells)
+    return elements._replace(values=cells.cast(pa.large_binary()))
 
 
 def present_cells(column: Column, raw: Raw) -> tuple[pa.Array, pa.Array | None]:
@@ -87,7 +84,7 @@ def unpack(column: Column, raw: Raw, findings: Findings) -> pa.Array:
     """All values of the column, row by row."""
     name, elements = column.source_names[0], _elements(column, raw)
     cells, misfits = lists.fixed_width(elements, ())
-    reason = "is a list; to make each of its values a row, name it in `input.steps`"
+    reason = f"is a list, and `decode` reads one value{lists.STEPS_ADVICE}"
     findings.add_all(misfits, lambda row: Fault(name, lists.describe_size(elements, row), reason))
     findings.add_all(~is_present(cells), lambda _: Fault(name, None, "is missing"))
     if column.is_image:

@@ -5,9 +5,9 @@ import functools
 import itertools
 import os
 import posixpath
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +17,9 @@ from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import Fault
 from beam_jobs.inputs.values.batch import Findings
-from beam_jobs.inputs.values.image_header import Header, read_header
+from beam_jobs.inputs.values.image_header import Header, read_header, usual_shape
 
-_LOOKED_AT, _MOST_LOOKED_AT = 64, 2000
+_LOOKED_AT = 64
 _LONGEST_PATH = 1024
 _BYTES_AT_ONCE = 16 * limits.MIB
 
@@ -76,7 +76,7 @@ def named_paths(column: Column, cells: pa.Array, files: pa.Array | None) -> Iter
             yield _resolve(cell, *place)
 
 
-def _images(
+def read_images(
     column: Column, cells: pa.Array, files: pa.Array | None
 ) -> Iterator[tuple[bytes, Header] | BadImage]:
     for cell, place in zip(cells.to_pylist(), _places(column, files), strict=False):
@@ -93,9 +93,8 @@ def _header(image: bytes | None) -> Header:
         raise BadImage("is empty, not an image")
     header = read_header(image)
     if header is None:
-        advice = "; `decode: image_file` follows a path" * image[-5:].lower().endswith(
-            (b".png", b".jpg", b".jpeg")
-        )
+        is_path = image[-5:].lower().endswith((b".png", b".jpg", b".jpeg"))
+        advice = "; `decode: image_file` follows a path" if is_path else ""
         raise BadImage(f"is not a PNG or JPEG image{advice}")
     if not header.is_decodable:
         raise BadImage("is a compressed or 16-bit BMP; save it as PNG")
@@ -110,8 +109,8 @@ def settle(column: Column, batches: Iterable[tuple[pa.Array, pa.Array | None]]) 
     headers: list[Header] = []
     problem = None
     for cells, files in itertools.islice(batches, _LOOKED_AT):
-        most = _LOOKED_AT if column.decode == "image_file" else _MOST_LOOKED_AT
-        for image in _images(column, cells[:most], files):
+        most = _LOOKED_AT if column.decode == "image_file" else None
+        for image in read_images(column, cells[:most], files):
             if isinstance(image, BadImage):
                 problem = problem or image
             else:
@@ -134,10 +133,7 @@ def settle(column: Column, batches: Iterable[tuple[pa.Array, pa.Array | None]]) 
             f"{column.setting}: the column {column.source_names[0]!r} gives no PNG or JPEG image."
             + cause
         )
-    ((size, _),) = Counter(header.shape[:2] for header in headers).most_common(1)
-    channels = {header.shape[2] for header in headers}
-    shape = (*size, channels.pop() if len(channels) == 1 else 3)
-    return replace(column, shape=shape, is_shape_sampled=True)
+    return replace(column, shape=usual_shape(headers), is_shape_sampled=True)
 
 
 def _misfit(column: Column, header: Header) -> str | None:
@@ -155,27 +151,31 @@ def _misfit(column: Column, header: Header) -> str | None:
 
 
 @functools.cache
-def _decoder(
-    dtype: str, shape: tuple[int, ...], resize: bool
-) -> Callable[[list[bytes]], np.ndarray | None]:
-    """Decodes some images in one call, or gives None if one of them is damaged."""
+def _decoder(dtype: str, shape: tuple[int, ...], resize: bool) -> Callable[[Any], Any]:
     import tensorflow as tf
 
     from transforms.features import decoding
 
-    decode_all = tf.function(
+    return tf.function(
         lambda encoded: decoding.decode(encoded, "image", dtype, shape, resize),
         input_signature=[tf.TensorSpec([None], tf.string)],
         autograph=False,
     )
 
-    def decode(images: list[bytes]) -> np.ndarray | None:
-        try:
-            return np.asarray(decode_all(tf.constant(images)))
-        except tf.errors.InvalidArgumentError:
-            return None
 
-    return decode
+def _decode(column: Column, images: dict[int, bytes], pixels: np.ndarray) -> list[int]:
+    """Fills those rows of `pixels` in one call, and halves them to find the damaged ones."""
+    import tensorflow as tf
+
+    rows, decode = list(images), _decoder(column.stored_dtype, column.shape or (), column.resize)
+    try:
+        pixels[rows] = np.reshape(decode(tf.constant([*images.values()])), (len(rows), -1))
+        return []
+    except tf.errors.InvalidArgumentError:
+        if len(rows) == 1:
+            return rows
+    halves = ({row: images[row] for row in half} for half in (rows[::2], rows[1::2]))
+    return [row for half in halves for row in _decode(column, half, pixels)]
 
 
 def unpack(
@@ -191,17 +191,7 @@ def unpack(
         size = f"{len(cells[row].as_py() or b'')} bytes"
         findings.add(row, Fault(column.source_names[0], shown or size, reason))
 
-    def decode(rows: list[int]) -> None:
-        decoder = _decoder(column.stored_dtype, column.shape or (), column.resize)
-        if (decoded := decoder([held[row] for row in rows])) is not None:
-            pixels[rows] = decoded.reshape(len(rows), -1)
-        elif len(rows) == 1:
-            reject(rows[0], "is a cut or damaged image")
-        else:
-            decode(rows[: len(rows) // 2])
-            decode(rows[len(rows) // 2 :])
-
-    for row, image in enumerate(_images(column, cells, files)):
+    for row, image in enumerate(read_images(column, cells, files)):
         if isinstance(image, BadImage):
             reject(row, str(image))
         elif problem := _misfit(column, image[1]):
@@ -210,6 +200,7 @@ def unpack(
             held[row] = image[0]
             held_bytes += len(image[0])
         if held and (held_bytes > _BYTES_AT_ONCE or row == len(cells) - 1):
-            decode(list(held))
+            for damaged in _decode(column, held, pixels):
+                reject(damaged, "is a cut or damaged image")
             held, held_bytes = {}, 0
     return pixels

@@ -8,7 +8,14 @@ import pyarrow.compute as pc
 
 from beam_jobs.inputs.raw import Spelling, is_text
 from beam_jobs.inputs.values import dates, numbers
-from beam_jobs.inputs.values.cells import Parsed, Problems, is_present, tidy, to_numpy
+from beam_jobs.inputs.values.cells import (
+    Parsed,
+    Problems,
+    is_present,
+    tidy,
+    to_numpy,
+    without_words,
+)
 from transforms.arrays import exact
 
 # The formats of times that are counted from 1970, with the nanoseconds in one unit.
@@ -108,7 +115,7 @@ def epoch_unit(counts: np.ndarray) -> str | None:
 def _of_iso(text: pa.Array, spelling: Spelling) -> _Times | None:
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         try:
-            strings = numbers.without_words(text, spelling.missing_values).cast(pa.large_string())
+            strings = without_words(text, spelling.missing_values).cast(pa.large_string())
             strings[:16].cast(kind)
             return _of_typed(strings.cast(kind))
         except pa.ArrowInvalid:

@@ -103,6 +103,13 @@ def test_unequal_lengths_name_file_and_row_unless_they_are_trimmed(intake):
     assert (read["a"], read["b"]) == ([1, 2, 3], [[1, 1], [2, 2], [3, 3]])
 
 
+def test_only_a_column_without_steps_is_told_to_have_them(intake):
+    rows = [{"a": [[1, 2]], "b": [1, 2]}, {"a": [[1]], "b": [1, 2]}, {"a": [[1, 2]], "b": [1]}]
+    features = {"a": {"shape": 2}, "b": {"shape": 2}}
+    read = intake(rows, features, {"bad_rows": {"max": 2}}, steps="a")
+    assert ["`input.steps`" in reject["reason"] for reject in read.rejects] == [False, True]
+
+
 def test_a_bad_step_of_a_row_in_pieces_stops_the_job(intake, monkeypatch):
     monkeypatch.setattr(rules, "TYPED_BYTES", 64)
     with pytest.raises(DataError, match=r"row 2, step 20, column 'y', value 'x'"):
