@@ -96,7 +96,9 @@ def _condensed_text(
         for name in spec.outputs
         if rows is not None
     }
-    return tf.reshape(_text(pa.concat_arrays(padded)), [len(group), -1]), places
+    # So few values are faster as Python objects than through two operations of TensorFlow.
+    values = pa.concat_arrays(padded).fill_null(MISSING_TEXT).to_numpy(zero_copy_only=False)
+    return tf.constant(values.reshape(len(group), -1)), places
 
 
 def _raw_tensors(table: pa.Table, group: Sequence[FeatureSpec]) -> dict[str, tf.Tensor]:
