@@ -5,17 +5,13 @@ up a mix of two attempts, and it can cross a store that TensorFlow does not know
 """
 
 import contextlib
-import contextvars
 import hashlib
 import io
 import zipfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 from beam_jobs import storage
 from beam_jobs.job.run import Run
-
-_WRITTEN_AT_ONCE = 16
 
 
 def pack(run: Run, folder: str) -> str:
@@ -31,19 +27,11 @@ def pack(run: Run, folder: str) -> str:
 
 def unpack(path: str, folder: str, durable: bool = False) -> list[str]:
     """Returns the names of the files."""
-    with (
-        zipfile.ZipFile(io.BytesIO(storage.read(path))) as archive,
-        ThreadPoolExecutor(_WRITTEN_AT_ONCE) as pool,  # a wide job has a file per vocabulary
-    ):
-
-        def write(name: str) -> None:
-            storage.write(storage.join(folder, name), archive.read(name), durable)
-
-        # In the step's context, so that its receipt lists them.
+    with zipfile.ZipFile(io.BytesIO(storage.read(path))) as archive:
         names = sorted(archive.namelist())
-        for written in [pool.submit(contextvars.copy_context().run, write, n) for n in names]:
-            written.result()
-        return names
+        for name in names:
+            storage.write(storage.join(folder, name), archive.read(name), durable)
+    return names
 
 
 @contextlib.contextmanager

@@ -24,6 +24,7 @@ from transforms.features.tables import Tables
 
 _LAYOUT = tft.TFTransformOutput
 _FEATURE_TYPES = {"string": "BYTES", "float32": "FLOAT", "float64": "FLOAT"}  # else INT
+_MOST_VOCABULARY_FILES = 64  # the graph needs none, and each is a durable write or an upload
 
 
 class UserModel:
@@ -100,15 +101,13 @@ def _write_schema(folder: str, features: Sequence[schema_pb2.Feature]) -> None:
 
 def _save_vocabularies(folder: str, specs: Sequence[FeatureSpec]) -> dict[str, str]:
     """So that `TFTransformOutput.vocabulary_by_name` knows each feature."""
-    files: dict[str, str] = {}
-    written: dict[tuple[bytes, ...], str] = {}  # the columns of a wide table often share one
-    for number, spec in enumerate(specs):
-        if (tokens := spec.vocabulary) is not None:
-            name = f"feature_{number}.tfrecord.gz"
-            files[spec.name] = written.setdefault(tokens, name)
-            if files[spec.name] == name:
-                storage.write(os.path.join(folder, name), _as_records(tokens))
-    return files
+    known = {spec.name: spec.vocabulary for spec in specs if spec.vocabulary is not None}
+    files = {tokens: f"vocabulary_{n}.tfrecord.gz" for n, tokens in enumerate(known.values())}
+    if len(files) > _MOST_VOCABULARY_FILES:
+        return {}
+    for tokens, name in files.items():
+        storage.write(os.path.join(folder, name), _as_records(tokens))
+    return {feature: files[tokens] for feature, tokens in known.items()}
 
 
 def _as_records(tokens: Sequence[bytes]) -> bytes:
