@@ -1,8 +1,8 @@
 """One attempt at writing a dataset: what it takes over, and what it leaves if it fails."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from beam_jobs import storage
@@ -13,7 +13,6 @@ from beam_jobs.dataset.write.folder import OutputFolder, new_run_name
 from beam_jobs.errors import DataError, JobError, RunError
 from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job import monitor, preparation, scratch
-from beam_jobs.job.preparation import Request
 from beam_jobs.job.run import Run
 from beam_jobs.runtime import folders, frameworks, resuming
 from beam_jobs.runtime.receipts import LostWorkError
@@ -25,49 +24,40 @@ class InputChangedError(RunError):
     """What has been read of the input is of no use."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Attempt:
-    request: Request
     output: OutputFolder
+    files: Sequence[InputFile]  # none for data in memory
     overwrite: bool
     workers: int | None
     beam_args: Sequence[str]
     listener: monitor.Listener | None
 
-    def check_options(self, run: Run, files: Sequence[InputFile]) -> None:
-        """Wrong ones are refused before anything is written."""
-        if self.beam_args:
-            from beam_jobs.runtime import runners
-
-            paths = (*(file.path for file in files), run.folder, run.work)
-            runners.make_pipeline(self.beam_args, self.workers, paths)
-
-    def write_files(self, run: Run, files: Sequence[InputFile]) -> tuple[Manifest, bool]:
+    def write_files(self, run: Run) -> tuple[Manifest, bool]:
         """The manifest, and whether it rests on the work of an earlier attempt."""
-        fingerprint = resuming.fingerprint(run, files)
+        fingerprint = resuming.fingerprint(run, self.files)
         earlier = self.output.runs_of(fingerprint)
         for name in filter(self.output.is_sealed, earlier):  # it ended in its commit
             with contextlib.suppress(FileNotFoundError, DataError):
-                draft = _draft_of(dataclasses.replace(run, name=name))
+                draft = _draft_of(replace(run, name=name))
                 freshness.check_intact(self.output.path, draft, thoroughly=True)
-                return self._commit(draft, files), True
+                return self._commit(run, draft), True
         if earlier:
             with contextlib.suppress(LostWorkError), self._cleaning_up(run, fingerprint):
-                folders.set_up(run, files, fingerprint)
+                folders.set_up(run, self.files, fingerprint)
                 resumed = resuming.take_over(run, self.output, earlier)
-                return self._write(run, files, resumed), resumed
-            run = dataclasses.replace(run, name=new_run_name())
+                return self._write(run, self.files, resumed), resumed
+            run = replace(run, name=new_run_name())
         with self._cleaning_up(run, fingerprint):
-            folders.set_up(run, files, fingerprint)
-            return self._write(run, files), False
+            folders.set_up(run, self.files, fingerprint)
+            return self._write(run, self.files), False
 
     def write_data(self, declared: Run, data: Any) -> Manifest:
         with self._cleaning_up(declared):
             folders.set_up(declared, ())
-            with memory.spilled(data, declared.work) as files:
-                run = preparation.open_run(self.request, files, declared.name)
-                folders.set_up(run, files)
-                return self._write(run, files)
+            with memory.spilled(data, declared.work) as copies:
+                folders.set_up(declared, copies)
+                return self._write(preparation.open_input(declared, copies), copies)
 
     def _write(self, run: Run, files: Sequence[InputFile], resumed: bool = False) -> Manifest:
         self.output.clear_dead_runs(but=run.name)
@@ -81,14 +71,14 @@ class Attempt:
         try:
             launch.run_pipeline(run, self.beam_args, self.workers)
         except Exception:
-            _check_unchanged(files)  # a file that was being written explains most errors
+            _check_unchanged(self.files)  # a file that was being written explains most errors
             raise
-        _check_unchanged(files)
-        return self._commit(_draft_of(run), files)
+        _check_unchanged(self.files)
+        return self._commit(run, _draft_of(run))
 
-    def _commit(self, draft: Manifest, files: Sequence[InputFile]) -> Manifest:
+    def _commit(self, run: Run, draft: Manifest) -> Manifest:
         return self.output.commit(
-            draft, lambda other: freshness.is_up_to_date(other, self.request, files, self.overwrite)
+            draft, lambda other: freshness.is_up_to_date(other, run, self.files, self.overwrite)
         )
 
     @contextlib.contextmanager
@@ -101,7 +91,7 @@ class Attempt:
             is_futile = isinstance(error, JobError | DataError | LostWorkError | InputChangedError)
             with contextlib.suppress(Exception):  # what is left, the next run clears
                 may_go_on = fingerprint and run.name in self.output.runs_of(fingerprint)
-                if may_go_on and not is_futile and resuming.has_work(run):
+                if may_go_on and not is_futile and resuming.receipts_of(run):
                     self.output.suspend(run.name)
                 else:
                     self.output.abandon(run.name)

@@ -2,10 +2,8 @@
 
 import argparse
 import contextlib
-import dataclasses
 import importlib.util
 import os
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +13,6 @@ from beam_jobs.api.attempt import Attempt
 from beam_jobs.api.summary import summarize
 from beam_jobs.config import read_job
 from beam_jobs.config.reading import JobSource
-from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.dataset.write.folder import OutputFolder
 from beam_jobs.errors import DataError, JobError, RunError, explain_absent, option
 from beam_jobs.job import monitor, preparation
@@ -62,47 +59,45 @@ def drive(
     listener: monitor.Listener | None,
 ) -> dict[str, Any]:
     """`run`, with what only the command line needs."""
-    started = time.monotonic()
     _check_installed()
     if workers is not None and workers < 1:
         raise JobError(f"{option('workers')} must be at least 1, not {workers}.")
     s3_options = _s3_options(beam_args)
     storage.configure(s3_options)
     job = read_job(source, overrides) if data is None else preparation.read_job_for_data(source)
-    request = preparation.make_request(job, after, allow_empty, s3_options)
+    run = preparation.declare(job, after, allow_empty=allow_empty, s3_options=s3_options)
     job_file = storage.absolute(source) if isinstance(source, str | os.PathLike) else None
     files = preparation.find_input(job, job_file) if data is None else []
     if files and inputs.names_images(job):
-        request = dataclasses.replace(request, images_stamp=inputs.stamp_images(job, files))
+        run = preparation.identify(run, inputs.stamp_images(job, files))
     output = OutputFolder(job.output.path)
 
-    def summary(manifest: Manifest, status: str, resumed: bool = False) -> dict[str, Any]:
-        return summarize(output.path, manifest, status, resumed, time.monotonic() - started)
-
-    def current_if_up_to_date() -> Manifest | None:
+    def summary_if_up_to_date() -> dict[str, Any] | None:
         existing = output.current()
-        is_same = existing and freshness.is_up_to_date(existing, request, files, overwrite)
-        return existing if is_same else None
+        if existing and freshness.is_up_to_date(existing, run, files, overwrite):
+            return summarize(run, existing, "up to date")
+        return None
 
-    if existing := current_if_up_to_date():
+    if summary := summary_if_up_to_date():
         _clear_dead_runs(output)
-        return summary(existing, "up to date")
+        return summary
     try:
-        planned = (
-            preparation.open_run(request, files) if files else preparation.declare_run(request)
-        )
+        run = preparation.open_input(run, files) if files else run
     except (JobError, DataError):  # so no earlier attempt had this job and input
         _clear_dead_runs(output)
         raise
-    attempt = Attempt(request, output, overwrite, workers, beam_args, listener)
-    attempt.check_options(planned, files)
+    if beam_args:  # wrong ones are refused before anything is written
+        from beam_jobs.runtime import runners
+
+        runners.make_pipeline(beam_args, workers, (*(f.path for f in files), run.folder, run.work))
+    attempt = Attempt(output, files, overwrite, workers, beam_args, listener)
     with output.lock():
-        if existing := current_if_up_to_date():  # another run has finished meanwhile
-            return summary(existing, "up to date")
+        if summary := summary_if_up_to_date():  # another run has finished meanwhile
+            return summary
         if not files:
-            return summary(attempt.write_data(planned, data), "written")
-        manifest, resumed = attempt.write_files(planned, files)
-        return summary(manifest, "written", resumed)
+            return summarize(run, attempt.write_data(run, data))
+        manifest, resumed = attempt.write_files(run)
+        return summarize(run, manifest, resumed=resumed)
 
 
 def _check_installed() -> None:

@@ -8,20 +8,21 @@ from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.dataset.sources import content_hash, read_sources, sha256_of
 from beam_jobs.errors import DataError, JobError, option
 from beam_jobs.inputs import InputFile
-from beam_jobs.job.preparation import Request
+from beam_jobs.job.run import Run
 
 
 def is_up_to_date(
-    existing: Manifest, request: Request, files: Sequence[InputFile], overwrite: bool
+    existing: Manifest, run: Run, files: Sequence[InputFile], overwrite: bool
 ) -> bool:
     """False if it is to be written again; raises if that needs `overwrite`, and there is none."""
-    folder = request.job.output.path
+    folder = run.job.output.path
     try:
-        if request.is_in_memory:
-            difference: str | None = "data in memory is never taken to be the same"
+        if files:
+            difference = _job_difference(existing, run) or _input_difference(
+                folder, existing, files
+            )
         else:
-            difference = _job_difference(existing, request)
-            difference = difference or _input_difference(folder, existing, files)
+            difference = "data in memory is never taken to be the same"
         if not difference:
             check_intact(folder, existing, thoroughly=overwrite)
             return True
@@ -35,10 +36,10 @@ def is_up_to_date(
     return False
 
 
-def _job_difference(existing: Manifest, request: Request) -> str | None:
-    if existing.job_sha256 == request.sha256:
+def _job_difference(existing: Manifest, run: Run) -> str | None:
+    if existing.job_sha256 == run.job_sha256:
         return None
-    job = request.job.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    job = run.job.model_dump(mode="json", by_alias=True, exclude_defaults=True)
     job["output"] |= {"path": existing.job["output"]["path"]}  # a dataset may have been moved
     changed = [key for key in {**existing.job, **job} if existing.job.get(key) != job.get(key)]
     referred = "its preprocessing_fn, tokenizer, reused transform or image files"

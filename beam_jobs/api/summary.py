@@ -1,20 +1,22 @@
 """The summary of a run: what `run` returns, and what `--json` prints."""
 
 import dataclasses
+import time
 from typing import Any
 
 from beam_jobs.dataset.manifest import Manifest, Split
+from beam_jobs.job.run import Run
 
 
 def summarize(
-    folder: str, manifest: Manifest, status: str, resumed: bool, seconds: float
+    run: Run, manifest: Manifest, status: str = "written", resumed: bool = False
 ) -> dict[str, Any]:
     return {
         "status": status,
         "resumed": resumed,
-        "output": folder,
+        "output": run.job.output.path,
         "run": manifest.run,
-        "seconds": round(seconds, 2),
+        "seconds": round(time.time() - run.started, 2),
         "rows": manifest.row_counts,
         "ids": dataclasses.asdict(manifest.ids),
         "splits": {name: _summarize_split(split) for name, split in manifest.splits.items()},

@@ -20,7 +20,6 @@ from beam_jobs.dataset.write.folder import OutputFolder, new_run_name
 from beam_jobs.errors import JobError, RunError
 from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job import preparation
-from beam_jobs.job.preparation import Request
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline import wiring
 from beam_jobs.pipeline.read.collection import Spill
@@ -65,7 +64,7 @@ class WriteDataset(beam.PTransform):
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         """Only reads: each execution of the pipeline sets up a run of its own."""
         pipeline = rows.pipeline
-        request, run = self._declare(rows)
+        run = self._declare(rows)
         code = shipping.pack_code() if run.code else b""
         set_up = Shipped(run, functools.partial(_set_up, run, self._overwrite, code), code)
         begun = pipeline | beam.Impulse() | "SetUp" >> beam.ParDo(set_up)
@@ -74,7 +73,7 @@ class WriteDataset(beam.PTransform):
         size = run.tuning.block_bytes
         batches = unwindowed | beam.BatchElements(size, size, element_size_fn=_size_of())
         files = on_beam.adopt(batches, begun) | Spill(run)
-        settled = files.values(Call(run, "Settle", functools.partial(_settle, request=request)))
+        settled = files.values(Call(run, "Settle", _settle))
 
         frameworks.import_transform()
         draft = wiring.build(run, dataclasses.replace(files, settled=settled))
@@ -82,23 +81,21 @@ class WriteDataset(beam.PTransform):
         commit = functools.partial(_commit, overwrite=self._overwrite)
         return draft.deal("Draft", run).values(Call(run, "Commit", commit))
 
-    def _declare(self, rows: beam.PCollection) -> tuple[Request, Run]:
-        runner, options = (
-            type(rows.pipeline.runner).__name__,
-            rows.pipeline.options.get_all_options(),
-        )
-        runners.refuse_unsound(runner)
+    def _declare(self, rows: beam.PCollection) -> Run:
+        output, options = self._job.output, rows.pipeline.options.get_all_options()
+        paths = filter(None, (output.path, output.work_dir))
+        runners.check_runner(type(rows.pipeline.runner).__name__, paths)
         if not rows.is_bounded:
             raise JobError("WriteDataset needs a bounded PCollection.")
         s3_options = {name: options[name] for name in storage.OPTION_NAMES if options.get(name)}
         storage.configure(s3_options)
-        request = preparation.make_request(self._job, self._after, self._allow_empty, s3_options)
-        run = preparation.declare_run(request)
-        runners.refuse_local_paths(runner, (run.folder, run.work))
+        run = preparation.declare(
+            self._job, self._after, allow_empty=self._allow_empty, s3_options=s3_options
+        )
         _refuse_to_replace(run, self._overwrite)
-        if not runners.is_in_process(rows.pipeline):
-            run = dataclasses.replace(run, code=run.scratch(shipping.ARCHIVE))
-        return request, run
+        if runners.is_in_process(rows.pipeline):
+            return run
+        return dataclasses.replace(run, code=run.scratch(shipping.ARCHIVE))
 
 
 def _size_of() -> Any:
@@ -129,10 +126,9 @@ def _set_up(declared: Run, overwrite: bool, code: bytes, _: object) -> Iterator[
     yield run
 
 
-def _settle(begun: Run, files: Sequence[InputFile], request: Request) -> Iterator[Run]:
+def _settle(begun: Run, files: Sequence[InputFile]) -> list[Run]:
     with memory.unnamed(files, "the PCollection"):
-        run = preparation.open_run(request, files, begun.name)
-    yield dataclasses.replace(run, code=begun.code, started=begun.started)
+        return [preparation.open_input(begun, files)]
 
 
 def _commit(run: Run, draft: Manifest, overwrite: bool) -> Iterator[dict[str, Any]]:
@@ -142,7 +138,7 @@ def _commit(run: Run, draft: Manifest, overwrite: bool) -> Iterator[dict[str, An
     output = OutputFolder(run.job.output.path)
     with output.lock(wait=True):
         manifest = output.commit(draft, lambda _: _refuse_to_replace(run, overwrite))
-    yield summarize(output.path, manifest, "written", False, time.time() - run.started)
+    yield summarize(run, manifest)
 
 
 def _refuse_to_replace(run: Run, overwrite: bool) -> None:

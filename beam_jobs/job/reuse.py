@@ -1,16 +1,17 @@
 """Whether an earlier output's fitted transform fits a job."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from beam_jobs import storage
 from beam_jobs.config import Job
 from beam_jobs.dataset import tokens
-from beam_jobs.dataset.manifest import Manifest
+from beam_jobs.dataset.manifest import describe
 from beam_jobs.dataset.statistics import read_statistics
 from beam_jobs.errors import JobError, option
-from beam_jobs.job.user_function import UserFunction
+from beam_jobs.inputs import feature_column
+from beam_jobs.job.run import Run
 from transforms.features.specs import FeatureSpec
 
 _DIFFERENCES_SHOWN = 10
@@ -19,19 +20,6 @@ _DIFFERENCES_SHOWN = 10
 def definition_of(job: Job, spec: FeatureSpec) -> dict[str, Any]:
     """All that decides how a feature is transformed; not where or how its column is read."""
     feature = job.features[spec.name]
-    left_out = {
-        "sources",
-        "format",
-        "dtype",
-        "shape",
-        "store",
-        "fill",
-        "alphabet",
-        "depth",
-        "decode",
-        "scale_by",
-    }
-    definition = feature.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
     # These have several spellings, or come from the data.
     settled = {
         "dtype": None if spec.encode else feature.value_dtype,
@@ -45,47 +33,50 @@ def definition_of(job: Job, spec: FeatureSpec) -> dict[str, Any]:
         "depth": spec.grammar and spec.grammar.depth,
         "scale_by": list(spec.series_inputs) or None,
     }
+    definition = feature.model_dump(
+        mode="json", exclude_defaults=True, exclude={"sources", "format", *settled}
+    )
     return definition | {key: value for key, value in settled.items() if value is not None}
 
 
-def check_reuse(
-    job: Job,
-    specs: Sequence[FeatureSpec],
-    user_function: UserFunction | None,
-    folder: str,
-    earlier: Manifest,
-) -> None:
+def fitted_shapes(job: Job) -> dict[str, tuple[int, ...]]:
+    """By column, as the rows had them that a reused transform was fitted to."""
+    definitions = _fitted_definitions(job.transform.reuse) if job.transform.reuse else {}
+    return {feature_column(n): tuple(each.get("raw_shape", ())) for n, each in definitions.items()}
+
+
+def check_reuse(run: Run, folder: str) -> None:
+    earlier = describe(folder)
     if not earlier.transform_sha256:
         raise JobError(
             f"{folder} had no rows to fit a transform on, so there is none to reuse. Name a "
             "dataset that has rows, or leave out transform.reuse to fit a new one."
         )
-    tokens.check_same(job, earlier)
-    fitted = read_statistics(storage.join(folder, earlier.statistics))
-    theirs = {name: entry.definition for name, entry in fitted.items()}
-    ours = {spec.name: definition_of(job, spec) for spec in specs}
+    tokens.check_same(run.job, earlier)
+    theirs = _fitted_definitions(folder)
+    ours = {spec.name: definition_of(run.job, spec) for spec in run.specs}
     lines = [
         f"  features.{name}\n    fitted:   {_show(theirs, name)}\n    this job: {_show(ours, name)}"
         for name in {**theirs, **ours}
         if theirs.get(name) != ours.get(name)
     ]
-    own_function = user_function.sha256 if user_function else None
+    own_function = run.user_function and run.user_function.sha256
     if own_function != earlier.preprocessing_fn_sha256:
         lines.append(
             "  preprocessing_fn, by the SHA-256 of its name and file\n"
             f"    fitted:   {earlier.preprocessing_fn_sha256}\n    this job: {own_function}"
         )
     if lines:
+        shown = "\n".join(lines[:_DIFFERENCES_SHOWN])
         raise JobError(
-            "\n".join(
-                [
-                    f"The features no longer match the transform of {folder}:",
-                    *lines[:_DIFFERENCES_SHOWN],
-                    f"Restore them, or leave out {option('after', '...')} and transform.reuse "
-                    "to fit a new one.",
-                ]
-            )
+            f"The features no longer match the transform of {folder}:\n{shown}\nRestore them, "
+            f"or leave out {option('after', '...')} and transform.reuse to fit a new one."
         )
+
+
+def _fitted_definitions(folder: str) -> dict[str, Any]:
+    fitted = read_statistics(storage.join(folder, describe(folder).statistics))
+    return {name: entry.definition for name, entry in fitted.items()}
 
 
 def _show(definitions: Mapping[str, Any], name: str) -> str:

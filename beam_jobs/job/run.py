@@ -34,9 +34,9 @@ class Tuning:
 class Run:
     name: str
     job: Job
-    job_sha256: str
     columns: tuple[Column, ...]
     specs: tuple[FeatureSpec, ...]  # before fitting
+    job_sha256: str = ""
     source: Source | None = None  # None until the rows are in files
     user_function: UserFunction | None = None
     reused_sha256: str | None = None

@@ -33,15 +33,11 @@ def fingerprint(run: Run, files: Sequence[InputFile]) -> str:
     ).hexdigest()
 
 
-def has_work(run: Run) -> bool:
-    return bool(_receipts_of(run))
-
-
 def take_over(run: Run, output: OutputFolder, earlier_names: Sequence[str]) -> bool:
     """From the attempt that got furthest. False if none has finished anything."""
     attempts = [dataclasses.replace(run, name=name) for name in earlier_names]
     # Listed first and brought over last, so that no receipt arrives without its files.
-    listed = [(_receipts_of(attempt), attempt) for attempt in attempts]
+    listed = [(receipts_of(attempt), attempt) for attempt in attempts]
     found, earlier = max(listed, key=lambda pair: len(pair[0]), default=([], run))
     if not found:
         return False
@@ -49,14 +45,12 @@ def take_over(run: Run, output: OutputFolder, earlier_names: Sequence[str]) -> b
     paths = [storage.join(earlier.folder, name) for name in output.files_of(earlier.name)]
     paths += (info.path for info in storage.walk(earlier.work))
     left_out = (earlier.scratch(receipts.FOLDER), earlier.scratch(failures.FILE_NAME))
-    files = [path for path in paths if not path.startswith(left_out)]
+    files = [p for p in paths if not p.startswith(left_out) and not p.endswith(".partial")]
 
     def bring(path: str) -> None:
         target = run.name.join(path.rsplit(earlier.name, 1))
         with contextlib.suppress(FileNotFoundError):  # a live run has released it
-            if path.endswith(".partial"):
-                pass
-            elif is_dead and storage.is_local(path):
+            if is_dead and storage.is_local(path):
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 os.replace(path, target)
             else:
@@ -70,7 +64,7 @@ def take_over(run: Run, output: OutputFolder, earlier_names: Sequence[str]) -> b
     return True
 
 
-def _receipts_of(run: Run) -> list[str]:
+def receipts_of(run: Run) -> list[str]:
     return [info.path for info in storage.walk(run.scratch(receipts.FOLDER))]
 
 

@@ -30,21 +30,19 @@ _JOB_SERVER_ARTIFACTS = {"flink": "flink-1.20", "spark": "spark-3"}
 _SECONDS_TO_CANCEL = 20
 
 
-def runner_name(options: pipeline_options.PipelineOptions) -> str:
+def _runner_name(options: pipeline_options.PipelineOptions) -> str:
     """Such as "flink" for FlinkRunner, however it was spelled."""
     given = options.view_as(pipeline_options.StandardOptions).runner or ""
     return given.rpartition(".")[2].lower().removesuffix("runner")
 
 
-def refuse_unsound(name: str) -> None:
+def check_runner(name: str, paths: Iterable[str]) -> None:
+    """`paths` are those that workers will need."""
     if "dask" in name.lower():
         raise JobError(
             "DaskRunner is refused: it skips steps and can corrupt side inputs without an error. "
             "Use the default runner, Flink, Spark or Dataflow."
         )
-
-
-def refuse_local_paths(name: str, paths: Iterable[str]) -> None:
     if "dataflow" in name.lower():
         for path in filter(storage.is_local, paths):
             raise JobError(f"Dataflow's workers cannot reach {path}; use a gs:// path.")
@@ -53,11 +51,9 @@ def refuse_local_paths(name: str, paths: Iterable[str]) -> None:
 def make_pipeline(
     arguments: Sequence[str] = (), workers: int | None = None, paths: Iterable[str] = ()
 ) -> beam.Pipeline:
-    """`paths` are those that workers will need."""
     options = _parse(arguments)
-    name = runner_name(options)
-    refuse_unsound(name)
-    refuse_local_paths(name, paths)  # first, as Beam calls Google when it checks Dataflow's options
+    name = _runner_name(options)
+    check_runner(name, paths)  # first, as Beam calls Google when it checks Dataflow's options
     if options.view_as(pipeline_options.StandardOptions).streaming:
         raise JobError("This is a batch job; remove --streaming.")
     if name in _DIRECT_NAMES:

@@ -22,10 +22,10 @@ class Direct:
     def __init__(
         self, job, block_bytes=200, task_bytes=150, fan_out=3, chunk_bytes=600, fit=False, **fields
     ):
-        request = preparation.make_request(read_job(job))
-        files = preparation.find_input(request.job)
-        source = dataclasses.replace(inputs.open_source(request.job, files), task_bytes=task_bytes)
-        run = preparation.make_run(request, source.columns, source)
+        run = preparation.declare(read_job(job))
+        files = preparation.find_input(run.job)
+        source = dataclasses.replace(inputs.open_source(run.job, files), task_bytes=task_bytes)
+        run = preparation.settle(run, source)
         tuning = Tuning(block_bytes, chunk_bytes, fan_out)
         self.run = dataclasses.replace(run, tuning=tuning, keeps_receipts=True, **fields)
         self.output = OutputFolder(run.job.output.path)

@@ -17,11 +17,10 @@ from beam_jobs.config.job import BadRows
 from beam_jobs.config.rows import TOKEN
 from beam_jobs.dataset import tokens
 from beam_jobs.dataset.layouts import RecordLayout
-from beam_jobs.dataset.manifest import Feature
+from beam_jobs.dataset.manifest import Feature, describe
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile
 from beam_jobs.job import features, layouts, preparation, scratch
-from beam_jobs.job.preparation import Request
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline import wiring
 from beam_jobs.pipeline.fit import learning
@@ -55,17 +54,17 @@ class Forecast:
     warnings: tuple[str, ...]
 
 
-def forecast(request: Request, files: Sequence[InputFile]) -> Forecast:
+def forecast(declared: Run, files: Sequence[InputFile]) -> Forecast:
     """Raises what the run would, as far as the rows that were read show it."""
-    source = inputs.open_source(request.job, files)
-    real = preparation.make_run(request, source.columns, source)
+    source = inputs.open_source(declared.job, files)
+    real = preparation.settle(declared, source)
     with tempfile.TemporaryDirectory(prefix="beam-jobs-plan-") as folder:
         output = real.job.output.model_copy(update={"path": folder, "work_dir": None})
         job = real.job.model_copy(update={"output": output, "shuffle": None})  # it changes no count
         run = _Rehearsal(**vars(replace(real, job=job)))
         reading = read_input(run, files, SECONDS)
         census, streams, laid_out = _arrange(run, reading, files)
-        described, remarks = _features(run, request, streams, reading.is_whole)
+        described, remarks = _features(run, streams, reading.is_whole)
         warnings = [*source.warnings, *census.warnings, *streams.warnings, *remarks]
         warnings += features.idle_keys(job)
 
@@ -126,11 +125,9 @@ def _with_limit_for(run: Run, reading: Reading) -> Run:
     return replace(run, job=run.job.model_copy(update={"bad_rows": BadRows(max=Decimal(bad))}))
 
 
-def _features(
-    run: Run, request: Request, streams: Streams, is_whole: bool
-) -> tuple[dict[str, Feature], list[str]]:
-    if request.reused:
-        return features.reused_features(run.job, request.reused), []
+def _features(run: Run, streams: Streams, is_whole: bool) -> tuple[dict[str, Feature], list[str]]:
+    if reused := run.job.transform.reuse:
+        return features.reused_features(run.job, describe(reused)), []
     train = streams.of_split(0)
     if is_whole and not train and TRAIN in run.job.split_names:
         raise DataError("The split 'train' has no rows.")
