@@ -139,19 +139,8 @@ def fetch_cells(run: Run, stream: Stream, positions: np.ndarray) -> Cells:
     return Cells(table, spread(rows_at[0]), targets, starts_series)
 
 
-def attach_targets(cells: Cells) -> pa.Table:
-    """The cells' rows, each with the columns of its target rows, so that it can be shuffled."""
-    table = own = cells.table.take(cells.rows)
-    for shift, rows in cells.target_rows.items():
-        later = cells.table.take(np.where(rows == ABSENT, cells.rows, rows))
-        for name in own.column_names:
-            table = table.append_column(f"+{shift}/{name}", later.column(name))
-        table = table.append_column(f"+{shift}", pa.array(rows != ABSENT))
-    return table
-
-
 def fetch_attached(run: Run, stream: Stream, positions: np.ndarray) -> Cells:
-    """`fetch_cells` for consecutive positions of a stream that `attach_targets` made."""
+    """`fetch_cells` for consecutive positions of a stream whose rows carry their targets."""
     wide = stream.read(positions[:1], positions[-1:] + 1)
     names = [name for name in wide.column_names if not name.startswith("+")]
     rows = np.arange(wide.num_rows)

@@ -85,6 +85,10 @@ class Run:
         return [column.name for column in self.columns if column.name.startswith(prefix)]
 
     @property
+    def has_sort_keys(self) -> bool:
+        return bool(self.job.sequence.series_by or self.job.sequence.order_by)
+
+    @property
     def has_origin(self) -> bool:
         return self.job.sequence.series_per_file or any(c.name == START for c in self.columns)
 
@@ -103,8 +107,19 @@ class Run:
         return bool(self.job.samples or (has_breaks and (self.job.windows or self.job.targets)))
 
     @property
+    def alignment(self) -> int:
+        """Each series is padded to a multiple of this."""
+        windows = self.job.windows
+        return windows.time_depth if windows and windows.align_series else 1
+
+    @property
     def shifts(self) -> list[int]:
         return sorted({target.shift for target in self.job.targets.values()})
+
+    def features_ahead(self, shift: int) -> set[str]:
+        """Those that targets need of the row `shift` later. A derived one may need any."""
+        names = {t.feature for t in self.job.targets.values() if shift and t.shift == shift}
+        return names if names <= self.job.features.keys() else set(self.job.features)
 
     def expect(self, stage: str, total: int) -> None:
         """Announces a stage's amount of work, if the driver is in this process to show it."""

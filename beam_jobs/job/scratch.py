@@ -4,31 +4,32 @@ import logging
 import shutil
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from beam_jobs import inputs, storage
 from beam_jobs.errors import RunError
-from beam_jobs.inputs import InputFile, ReadTask
+from beam_jobs.inputs import InputFile, ReadTask, feature_column
 from beam_jobs.job.run import Run
 
-_ID_BYTES = 8
 _ANNOUNCED_BYTES = 10**9
 
 
-def peak_bytes(run: Run, typed_bytes: float, is_in_order: bool = False) -> int:
-    """For rows that take `typed_bytes` as blocks. A stage holds its input and its output."""
-    job = run.job
-    if job.shuffle:  # each row carries those of its targets along
-        return round(2 * typed_bytes * (1 + len(run.shifts)))
-    sorts = (job.sequence.series_by or job.sequence.order_by) and not is_in_order
-    return round(typed_bytes * (2 if sorts or (job.windows and job.windows.align_series) else 1))
+def peak_copies(run: Run, sample: pa.Table, is_in_order: bool) -> float:
+    """How many times the size of its blocks a job holds. A stage holds its input and its output."""
+    if run.job.shuffle:
+        carried = (feature_column(n) for shift in run.shifts for n in run.features_ahead(shift))
+        return 2 + sum(sample[name].nbytes for name in carried) / max(sample.nbytes, 1)
+    return 2 if (run.has_sort_keys and not is_in_order) or run.alignment > 1 else 1
 
 
-def estimate_typed_bytes(run: Run, files: Sequence[InputFile]) -> float:
+def _least_bytes(run: Run, files: Sequence[InputFile]) -> int:
     """From the first batch of rows."""
     assert run.source
     task = ReadTask((0, 0), files[0].split, tuple(files), 0)
     for batch in inputs.read_task(run.source, task):
-        size = batch.table.nbytes + _ID_BYTES * batch.table.num_rows
-        return size / len(batch.files) * inputs.estimate_rows(run.source, files)
+        sample = batch.table.append_column("id", pa.repeat(0, batch.table.num_rows))
+        size = sample.nbytes / len(batch.files) * inputs.estimate_rows(run.source, files)
+        return round(size * peak_copies(run, sample, is_in_order=True))
     return 0
 
 
@@ -36,7 +37,7 @@ def check_input_fits(run: Run, files: Sequence[InputFile]) -> None:
     """Refuses only what cannot fit at best, and announces a large need."""
     if not storage.is_local(run.work):
         return
-    needed = peak_bytes(run, estimate_typed_bytes(run, files), is_in_order=True)
+    needed = _least_bytes(run, files)
     if not run.job.input.where:  # how much that will keep, no sample can tell
         check_room(run, needed)
     if needed >= _ANNOUNCED_BYTES:

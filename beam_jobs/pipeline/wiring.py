@@ -1,24 +1,24 @@
 """The wiring of the stages. The whole job is one Beam pipeline, on any runner.
 
-`plan` runs `read`, `arrange` and `lay_out` eagerly, so the stages that need TensorFlow are imported
-only where they are used.
+`plan` runs some of it eagerly, so the stages that need TensorFlow are imported where they are used.
 """
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 from beam_jobs.blocks import Streams
-from beam_jobs.blocks.tallies import Fitted
+from beam_jobs.blocks.keys import SequenceOrder, ShuffledOrder
 from beam_jobs.inputs.memory import is_unordered
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.arrange import stages
+from beam_jobs.pipeline.arrange import align, attach
+from beam_jobs.pipeline.arrange.complete import Complete, filled_features
+from beam_jobs.pipeline.arrange.divide import Divide
+from beam_jobs.pipeline.arrange.rewrite import Rewrite
+from beam_jobs.pipeline.arrange.sort import Sort
 from beam_jobs.pipeline.read.collection import Renumber
 from beam_jobs.pipeline.read.files import Read
 from beam_jobs.pipeline.read.number import Number
 from beam_jobs.runtime import frameworks
-from beam_jobs.runtime.steps import Flow, Stage
-
-AnyFlow = TypeVar("AnyFlow", bound=Flow)
+from beam_jobs.runtime.steps import AnyFlow, Flow, Stage
 
 
 def build(run: Run, files: AnyFlow) -> AnyFlow:
@@ -27,7 +27,7 @@ def build(run: Run, files: AnyFlow) -> AnyFlow:
     from beam_jobs.pipeline.write.records import Write
 
     census, streams = read(run, files)
-    streams = arrange(run, census, streams)
+    streams = divide(run, census, order(run, streams))
     fitted = fit(run, files, streams)
     laid_out = lay_out(run, streams, fitted)
     written = (laid_out, fitted, census) | Write(run)
@@ -39,11 +39,21 @@ def read(run: Run, files: Flow) -> tuple[Flow, Flow]:
     return (files | Read(run), files) | Number(run)
 
 
-def arrange(run: Run, census: Flow, streams: Flow) -> Flow:
-    streams = stages.order(run, census, streams)
+def order(run: Run, streams: AnyFlow) -> AnyFlow:
+    if run.has_sort_keys:
+        streams |= Sort(run, SequenceOrder)
     if is_unordered(run.job):
         streams |= Renumber(run)
-    return stages.split(run, census, streams)
+    return streams
+
+
+def divide(run: Run, census: AnyFlow, streams: AnyFlow) -> AnyFlow:
+    job = run.job
+    if job.sequence.every or filled_features(run):
+        streams = (streams, census) | Complete(run)
+    if job.split or job.sequence.order_by or run.has_segments or run.has_series_ids:
+        streams = (streams, census) | Divide(run)
+    return streams
 
 
 def fit(run: Run, files: Flow, streams: Flow) -> Flow:
@@ -54,20 +64,19 @@ def fit(run: Run, files: Flow, streams: Flow) -> Flow:
     return files | Reuse(run) if run.job.transform.reuse else streams | Analyze(run) | Export(run)
 
 
-def lay_out(run: Run, streams: Flow, fitted: Flow | None = None) -> Flow:
+def lay_out(run: Run, streams: AnyFlow, fitted: Flow | None = None) -> AnyFlow:
     """These stages release the blocks of `streams`, so they wait until `fitted` is there."""
     job = run.job
-    is_aligned = job.windows and job.windows.align_series
-    if fitted and (is_aligned or job.shuffle):
-        streams = (streams, fitted) | _AwaitFit(run)
-    return stages.lay_out(run, streams)
+    if fitted and (run.alignment > 1 or job.shuffle):
+        streams = Stage(run, "AwaitFit").each(streams, _pass_on, fitted)
+    if run.alignment > 1:
+        streams |= Rewrite(run, align.STAGE, align.pad)
+    if job.shuffle and job.targets:
+        streams |= Rewrite(run, attach.STAGE, attach.attach)
+    if job.shuffle:
+        streams |= Sort(run, ShuffledOrder)
+    return streams
 
 
-class _AwaitFit(Stage):
-    def expand(self, flows: tuple[Flow, Flow]) -> Flow:
-        streams, fitted = flows
-        return self.each(streams, _pass_on, fitted)
-
-
-def _pass_on(run: Run, streams: Streams, _: Fitted) -> Iterator[Streams]:
+def _pass_on(run: Run, streams: Streams, _: object) -> Iterator[Streams]:
     yield streams

@@ -11,12 +11,13 @@ import abc
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from beam_jobs.blocks import Block, Streams
 from beam_jobs.job.run import Run
 from beam_jobs.runtime.calls import Call, Step
 
+AnyFlow = TypeVar("AnyFlow", bound="Flow")
 Transform = Callable[[Any], Any]  # from one PCollection to another
 
 _expanding: ContextVar["Stage"] = ContextVar("expanding")  # whose name a stage within it extends
@@ -26,7 +27,7 @@ class Flow(abc.ABC):
     """Values on their way between steps. `on_beam` and `eager` have a kind each."""
 
     @abc.abstractmethod
-    def each(self, call: Call, sides: Sequence[Any]) -> "Flow": ...
+    def each(self: AnyFlow, call: Call, sides: Sequence[Any]) -> AnyFlow: ...
 
     @abc.abstractmethod
     def gather(self, call: Call, others: Sequence[Any]) -> "Flow": ...
@@ -60,7 +61,7 @@ class Stage:
         finally:
             _expanding.reset(token)
 
-    def each(self, items: Flow, step: Step, *sides: Flow) -> Flow:
+    def each(self, items: AnyFlow, step: Step, *sides: Flow) -> AnyFlow:
         """Calls `step` on each item, with the one value of each of `sides`."""
         return items.each(self._call(step), sides)
 

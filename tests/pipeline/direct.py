@@ -40,7 +40,8 @@ class Direct:
         return wiring.read(self.run, self._files)[0].values[0]
 
     def streams(self):
-        return wiring.arrange(self.run, *wiring.read(self.run, self._files)).values[0]
+        census, streams = wiring.read(self.run, self._files)
+        return wiring.divide(self.run, census, wiring.order(self.run, streams)).values[0]
 
     def write(self):
         return self.output.commit(draft_of(self.run, self._files, self._fit), lambda _: None)

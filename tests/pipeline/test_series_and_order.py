@@ -62,11 +62,22 @@ def test_a_key_has_one_series_id_in_every_file_and_split(arrange, tmp_path):
     assert [each["series_id"] for each in splits.values()] == [[0] * 4, [0] * 3]
 
 
-def test_series_without_a_key_are_counted(arrange):
+@pytest.mark.parametrize("x", [{}, {"fill": "previous"}], ids=["as read", "rewritten"])
+def test_series_without_a_key_are_counted(arrange, x):
     flags = [int(n in (7, 8, 30)) for n in range(40)]
     data = {"x": range(40), "opens": flags}
-    train = arrange(data, sequence={"starts_when": "opens"}, samples=SAMPLES)[0]["train"]
-    assert train["series_id"] == np.cumsum(flags).tolist()
+    job = {"features": {"x": x}, "sequence": {"starts_when": "opens"}, "samples": SAMPLES}
+    assert arrange(data, **job)[0]["train"]["series_id"] == np.cumsum(flags).tolist()
+
+
+def test_series_without_a_key_run_across_the_pages_of_a_block(tmp_path):
+    opens = np.random.default_rng(0).random(400_000) < 0.001
+    opens[0] = True
+    pq.write_table(pa.table({"x": opens.cumsum() - 1, "opens": opens}), tmp_path / "d.parquet")
+    job = {"features": ["x"], "sequence": {"starts_when": "opens"}, "samples": SAMPLES}
+    direct = Direct(job | {"input": tmp_path / "d.parquet", "output": tmp_path / "out"}, 1 << 24)
+    table = pa.concat_tables(blocks.read_block(direct.run, b) for b in direct.streams().blocks)
+    assert (table["series_id"].to_numpy() == table["feature/x"].to_numpy()).all()
 
 
 def test_the_hour_that_a_clock_repeats(arrange):

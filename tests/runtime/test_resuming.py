@@ -224,25 +224,44 @@ def test_a_disk_that_is_too_small_is_refused_before_anything_is_read(tmp_path, m
     assert not site.files()
 
 
-@pytest.mark.parametrize("rules", [{}, {"shuffle": {"seed": 1}}], ids=["sorted", "and shuffled"])
-def test_blocks_are_freed_as_the_job_goes_on(tmp_path, rules):
+SORTED = {"sequence": {"order_by": "x"}}
+SHUFFLED = {"shuffle": {"seed": 1}}
+
+
+def targets_of(feature, *shifts):
+    return {"targets": {f"in_{n}": {"feature": feature, "shift": n} for n in shifts}}
+
+
+@pytest.mark.parametrize(
+    ("rules", "is_in_memory"),
+    [
+        (SORTED, False),
+        (SORTED | SHUFFLED, False),
+        (SORTED | SHUFFLED | targets_of("x", 1, 2, 3), False),
+        (SHUFFLED | targets_of("wide", 1), False),
+        (SORTED | SHUFFLED, True),
+    ],
+)
+def test_blocks_are_freed_as_the_job_goes_on(tmp_path, rules, is_in_memory):
     rng, rows, sizes = np.random.default_rng(0), 20_000, []
-    data = write_csv(
-        tmp_path / "d.csv", {"x": rng.permutation(rows), "y": rng.integers(9, size=rows)}
-    )
-    features = dict.fromkeys("xy", {"dtype": "int64"})
-    job = {"input": data, "features": features, "sequence": {"order_by": "x"}, **rules}
+    data = {"x": rng.permutation(rows)} | {name: rng.integers(9, size=rows) for name in "abcdef"}
+    features = {"x": {"dtype": "int64"}, "wide": {"from": list("abcdef"), "dtype": "int64"}}
+    job = {"features": features, "output": tmp_path / "out", **rules}
 
     def measure(event):
         if ".arrow" in event:
-            sizes.append(sum(path.stat().st_size for path in tmp_path.rglob("*.arrow")))
+            work = [*tmp_path.glob("out/*/work/**/*.arrow")]
+            sizes.append(sum(path.stat().st_size for path in work))
             if "/read/" in event and event.startswith("write"):
-                read[:] = sizes[-1:]
+                read[:] = [sum(path.stat().st_size for path in work if path.parent.name == "read")]
 
     read, (create, _) = [], watched_storage(measure)
     with (
-        eager_runs(block_bytes=70_000, task_bytes=15_000, chunk_bytes=1 << 20),  # three rounds
+        eager_runs(block_bytes=140_000, task_bytes=40_000, chunk_bytes=1 << 20),  # three rounds
         mock.patch.object(storage, "create", create),
     ):
-        beam_jobs.run(job | {"output": tmp_path / "out"})
+        if is_in_memory:
+            beam_jobs.run(job, data=data)
+        else:
+            beam_jobs.run(job | {"input": write_csv(tmp_path / "d.csv", data)})
     assert max(sizes) < 3 * read[0]

@@ -236,6 +236,20 @@ def test_large_input_is_estimated(tmp_path, plan, monkeypatch, name, rows):
     assert number(split_table(text)["eval"]["rows"]) == pytest.approx(rows / 10, rel=0.03)
 
 
+@pytest.mark.parametrize("order", ["forwards", "backwards", "shuffled"])
+def test_inserted_rows_are_estimated_in_any_order(tmp_path, monkeypatch, order):
+    monkeypatch.setattr(preview, "SECONDS", 0)
+    random, steps = np.random.default_rng(0), 1_200_000
+    times = np.flatnonzero(random.random(steps) < 0.75)
+    times = {"forwards": times, "backwards": times[::-1], "shuffled": random.permutation(times)}
+    pq.write_table(pa.table({"t": times[order]}), tmp_path / "a.parquet")
+    job = {"features": ["t"], "sequence": {"order_by": "t", "every": 1}}
+    planned = beam_jobs.plan(job | {"input": tmp_path / "a.parquet"})
+    assert not planned["exact"]
+    assert planned["splits"]["train"]["rows"] == pytest.approx(steps, rel=0.01)
+    assert planned["rows"]["inserted"] == pytest.approx(planned["rows"]["read"] / 3, rel=0.03)
+
+
 def test_series_of_real_weather(shared_data):
     job = {
         "input": shared_data / "nyc_airport_weather_hourly.csv",

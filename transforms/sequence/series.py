@@ -30,14 +30,9 @@ class Beyond:
     after: int = 0
 
 
-def run_starts(changes: np.ndarray) -> np.ndarray:
-    """The first row of each series in a block, given where the series `changes`."""
-    return np.append(0, np.flatnonzero(changes[1:]) + 1)
-
-
-def ends_of(changes: np.ndarray) -> Ends:
-    lengths = np.diff(run_starts(changes), append=len(changes))
-    return Ends(not changes[0], int(lengths[0]), int(lengths[-1]), len(lengths) == 1)
+def ends_of(starts: np.ndarray, rows: int, continues: bool) -> Ends:
+    lengths = np.diff(starts, append=rows)
+    return Ends(continues, int(lengths[0]), int(lengths[-1]), len(lengths) == 1)
 
 
 def link(blocks: Sequence[Ends]) -> list[Beyond]:
@@ -62,20 +57,19 @@ def whole_bounds(starts: np.ndarray, rows: int, beyond: Beyond) -> np.ndarray:
     return np.concatenate([[-beyond.before], starts[1:], [rows + beyond.after]])
 
 
-def aligned_places(changes: np.ndarray, beyond: Beyond, multiple: int) -> tuple[np.ndarray, int]:
-    """Each row's place once every series is padded to a multiple, and the block's new length.
+def aligned_places(bounds: np.ndarray, rows: int, multiple: int) -> tuple[np.ndarray, int]:
+    """Each row's place once the series between `whole_bounds` are padded, and the new length.
 
-    >>> places, length = aligned_places(np.array([False, False, True]), Beyond(), multiple=4)
+    >>> places, length = aligned_places(np.array([0, 2, 3]), 3, multiple=4)
     >>> places.tolist(), length
     ([0, 1, 4], 8)
     """
-    starts = run_starts(changes)
-    here = np.diff(starts, append=len(changes))
-    padding = -np.diff(whole_bounds(starts, len(changes), beyond)) % multiple
-    if beyond.after:  # the block that ends the series pads it
+    padding = -np.diff(bounds) % multiple
+    if bounds[-1] > rows:  # the block that ends the series pads it
         padding[-1] = 0
     pushed = offsets(padding)
-    return np.arange(len(changes)) + np.repeat(pushed[:-1], here), len(changes) + int(pushed[-1])
+    here = np.diff(bounds.clip(0, rows))
+    return np.arange(rows) + np.repeat(pushed[:-1], here), rows + int(pushed[-1])
 
 
 def last_present(present: np.ndarray, breaks: np.ndarray) -> np.ndarray:

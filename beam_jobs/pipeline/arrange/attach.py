@@ -1,33 +1,31 @@
-"""Copies each row's target rows beside it, before a shuffle parts them."""
+"""Copies each row's targets beside it, before a shuffle parts them."""
 
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from beam_jobs import blocks
-from beam_jobs.blocks import Block, Streams, cells
+from beam_jobs.blocks import SEGMENT, Block, Streams, cells
+from beam_jobs.blocks.cells import ABSENT, INSERTED
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.arrange.freeing import supersede
-from beam_jobs.runtime.steps import Flow, Stage
+from beam_jobs.pipeline.arrange.rewrite import Placed
 
-Task = tuple[int, int, int]  # a split, and the start and stop of some of its positions
-
-
-class AttachTargets(Stage):
-    def expand(self, streams: Flow) -> Flow:
-        attached = self.each(self.spread(streams, list_ranges), attach, streams)
-        return self.gather(supersede, attached, streams)
+STAGE = "attach"
 
 
-def list_ranges(run: Run, streams: Streams) -> Iterator[Task]:
-    for split in range(len(run.job.split_names)):
-        start = 0
-        for block in streams.of_split(split):
-            yield split, start, start + block.rows
-            start += block.rows
-
-
-def attach(run: Run, task: Task, streams: Streams) -> Iterator[Block]:
-    split, start, stop = task
-    fetched = cells.fetch_cells(run, cells.Stream(run, streams, split), np.arange(start, stop))
-    yield blocks.write_block(run, "attach", split, (start,), cells.attach_targets(fetched))
+def attach(run: Run, placed: Placed, streams: Streams) -> Iterator[Block]:
+    """In the columns that `cells.fetch_attached` reads."""
+    block, first = placed
+    stream = cells.Stream(run, streams, block.split)
+    fetched = cells.fetch_cells(run, stream, np.arange(first, first + block.rows))
+    around = fetched.table.drop_columns([SEGMENT] if run.has_segments else [])
+    table = around.take(fetched.rows)
+    for shift, rows in fetched.target_rows.items():
+        later, features = np.where(rows == ABSENT, fetched.rows, rows), run.features_ahead(shift)
+        for name in around.column_names:
+            if name == INSERTED or name.partition("/")[2] in features:
+                table = table.append_column(f"+{shift}/{name}", around[name].take(later))
+        table = table.append_column(f"+{shift}", pa.array(rows != ABSENT))
+    run.advance(STAGE, block.rows)
+    yield blocks.write_block(run, STAGE, block.split, (first,), table)

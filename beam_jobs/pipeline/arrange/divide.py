@@ -57,20 +57,24 @@ class Divide(Stage):
 def survey(run: Run, joined: Joined, census: Census) -> Iterator[Survey]:
     block, key_names, order = joined.block, keys.series_columns(run), run.columns_named("order/")
     every = run.job.sequence.every
-    table = joints.read(run, joined, [*key_names, *order, INSERTED if every else ID])
+    if run.has_sort_keys:
+        rows = np.arange(block.rows)
+        table = joints.read(run, joined, [*key_names, *order, INSERTED if every else ID])
+    else:
+        rows, table = joints.read_origins(run, joined)
     changes = joints.changes(table, key_names, joined.previous is None)
 
-    def write(name: str, rows: np.ndarray, columns: Sequence[str] = ()) -> Block:
-        found = {"start": rows} | {column: table[column].take(rows + 1) for column in columns}
+    def write(name: str, at: np.ndarray, columns: Sequence[str] = ()) -> Block:
+        found = {"start": rows[at]} | {column: table[column].take(at + 1) for column in columns}
         return blocks.write_block(run, name, block.split, block.place, pa.table(found))
 
-    firsts = write("firsts", series.run_starts(changes), key_names)
+    firsts = np.append(0, np.flatnonzero(changes[1:]) + 1)
     gaps = np.flatnonzero(joints.gaps(run, table) & ~changes)
     ties = _find_ties(run, census, table, changes) if order and not every else np.arange(0)
     yield Survey(
         block,
-        series.ends_of(changes),
-        firsts,
+        series.ends_of(rows[firsts], block.rows, continues=not changes[0]),
+        write("firsts", firsts, key_names),
         write("gaps", gaps) if len(gaps) else None,
         len(ties),
         table.take([ties[0], ties[0] + 1]) if len(ties) else None,
@@ -113,6 +117,7 @@ def divide(run: Run, task: Task) -> Iterator[tuple[list[Block], Survey]]:
     if run.job.windows and len(at) > _MOST_RUNS:
         views = [_copy(run, view) for view in views]
         run.release(block.name)
+    run.release(*(each.name for each in (found.firsts, found.gaps) if each))
     run.advance(STAGE, block.rows)
     yield views, found
 

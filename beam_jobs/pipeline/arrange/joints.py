@@ -6,17 +6,18 @@ for each row of the block. So the joint between two blocks needs no code of its 
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs import blocks
-from beam_jobs.blocks import Block, BlockReader, Streams, cells, keys
+from beam_jobs.blocks import ORIGIN, Block, BlockReader, Streams, cells, keys
 from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
 from transforms.arrays import exact
+from transforms.arrays.ranges import offsets
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,37 @@ def join_blocks(run: Run, streams: Streams, stage: str) -> Iterator[Joined]:
 
 
 def read(run: Run, joined: Joined, columns: Sequence[str]) -> pa.Table:
-    """The block below the row before it. For a stream's first block, any row stands in."""
+    """The block below the row before it."""
+    own = BlockReader(run, joined.block).pages(0, joined.block.rows)
+    return blocks.to_table([_row_before(run, joined), *own], columns)
+
+
+def read_origins(run: Run, joined: Joined) -> tuple[np.ndarray, pa.Table]:
+    """The rows at which the origin may change, and `read` of just those.
+
+    Origins are stored by the run, and to spell them out would cost more than a token does.
+    """
+    block = joined.block
+    if not run.has_origin:
+        return np.zeros(1, np.int64), pa.table({ORIGIN: [0, 0]})
+    pages = BlockReader(run, replace(block, first_id=None)).pages(0, block.rows)
+    runs = [_as_runs(page[ORIGIN]) for page in pages]
+    lengths = np.concatenate([np.diff(each.run_ends, prepend=0) for each in runs])
+    origins = np.concatenate([each.values for each in runs])
+    if block.first_id is not None:
+        origins = np.where(origins < 0, block.earlier_origin, origins + block.first_id)
+    table = pa.table({ORIGIN: np.append(_row_before(run, joined)[ORIGIN], origins)})
+    return offsets(lengths)[:-1], table
+
+
+def _as_runs(values: pa.Array) -> pa.RunEndEncodedArray:
+    return values if isinstance(values, pa.RunEndEncodedArray) else pc.run_end_encode(values)
+
+
+def _row_before(run: Run, joined: Joined) -> pa.RecordBatch:
+    """For a stream's first block, any row stands in."""
     before = joined.previous or joined.block
-    pages = itertools.chain(
-        BlockReader(run, before).pages(before.rows - 1, before.rows),
-        BlockReader(run, joined.block).pages(0, joined.block.rows),
-    )
-    return blocks.to_table(pages, columns)
+    return next(BlockReader(run, before).pages(before.rows - 1, before.rows))
 
 
 def changes(table: pa.Table, columns: Sequence[str], opens_stream: bool) -> np.ndarray:

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from beam_jobs import blocks
 from beam_jobs.blocks import Block, BlockReader, Streams
-from beam_jobs.blocks.keys import Order
+from beam_jobs.blocks.keys import Order, ShuffledOrder
 from beam_jobs.job import scratch
 from beam_jobs.job.run import Run
 from beam_jobs.runtime.steps import Flow, Stage
@@ -26,6 +26,7 @@ from transforms.sequence.cursors import ceil_div
 
 ROUNDS = 3  # a pipeline's shape is fixed before the data is seen; unneeded rounds do nothing
 _SAMPLES_PER_RANGE = 32
+_FRUGAL_FAN_OUT = 64
 
 # A split, and the first and the stop of some of its ranges. A block that is already in place
 # passes through in a group of no ranges.
@@ -101,20 +102,24 @@ def plan_sort(run: Run, surveys: Sequence[Survey]) -> Iterator[Task]:
             yield from (Task((split, n, n), (part,), order) for n, part in enumerate(whole))
             continue
         sizes = np.array([each.block.size for each in own])
-        scratch.check_room(run, int(sizes.sum()))
+        fan_out = run.tuning.fan_out
+        if _is_frugal(run, order):
+            fan_out = min(fan_out, _FRUGAL_FAN_OUT)
+        else:
+            scratch.check_room(run, int(sizes.sum()))
         counts = np.array([each.keys.num_rows - 2 for each in own])
         samples = pa.concat_tables(each.keys[2:] for each in own).combine_chunks()
         ranges = max(ceil_div(int(sizes.sum()), run.tuning.block_bytes), 2)
         chosen = ordering.choose_cuts(samples, np.repeat(sizes / counts, counts), ranges)
         cuts = blocks.write_block(run, f"{order.stage}-cuts", split, (0,), chosen)
-        rounds = next((n for n in range(ROUNDS) if run.tuning.fan_out**n >= ranges), ROUNDS)
+        rounds = next((n for n in range(ROUNDS) if fan_out**n >= ranges), ROUNDS)
         work += sum(part.stop for part in whole) * (1 + rounds)
         run.expect(order.stage, work)
         yield from _pack(run, Task((split, 0, ranges), tuple(whole), order, cuts, rounds))
 
 
 def scatter(run: Run, task: Task) -> Iterator[tuple[Group, Task]]:
-    """Writes the task's rows as one block, ordered by subgroup, and says which slice is whose."""
+    """Writes the task's rows, ordered by subgroup, and says which slice is whose."""
     if not task.rounds or not task.cuts:
         yield task.group, task
         return
@@ -124,14 +129,19 @@ def scatter(run: Run, task: Task) -> Iterator[tuple[Group, Task]]:
     cuts = blocks.read_block(run, task.cuts).take(bounds[1:-1] - 1)
     numbers = ordering.range_numbers(order.keys(run, table), cuts)
     by_subgroup = np.argsort(numbers.astype(np.min_scalar_type(len(bounds))), kind="stable")
-    stage, place = f"{order.stage}-round{task.rounds}", (first, task.number)
-    block = blocks.write_block(run, stage, split, place, table.take(by_subgroup))
-    run.advance(order.stage, block.rows)
+    table, spent = table.take(by_subgroup), _release(run, task)
+    write = partial(blocks.write_block, run, f"{order.stage}-round{task.rounds}", split)
+    shared = None if _is_frugal(run, order) else write((first, task.number), table)
     starts = offsets(np.bincount(numbers, minlength=len(bounds) - 1)).tolist()
-    for n in np.flatnonzero(np.diff(starts)):
-        subgroup = (split, int(bounds[n]), int(bounds[n + 1]))
-        part, spent = Slice(block, starts[n], starts[n + 1]), () if starts[n] else _spent(task)
+    for n in np.flatnonzero(np.diff(starts)).tolist():
+        subgroup, (start, end) = (split, int(bounds[n]), int(bounds[n + 1])), starts[n : n + 2]
+        if shared:
+            part = Slice(shared, start, end)
+        else:
+            part = Slice(write((first, task.number, n), table[start:end]), 0, end - start)
         yield subgroup, Task(subgroup, (part,), order, task.cuts, task.rounds - 1, spent=spent)
+        spent = ()
+    run.advance(order.stage, table.num_rows)
 
 
 def next_tasks(run: Run, grouped: tuple[Group, Iterable[Task]]) -> Iterator[Task]:
@@ -174,7 +184,8 @@ def merge(run: Run, task: Task) -> Iterator[tuple[Block, tuple[str, ...]]]:
     table = _read(run, task)
     by_key = np.argsort(ordering.order_codes(order.keys(run, table)))
     run.advance(order.stage, table.num_rows)
-    yield blocks.write_block(run, order.stage, split, (number,), table.take(by_key)), _spent(task)
+    spent = _release(run, task)
+    yield blocks.write_block(run, order.stage, split, (number,), table.take(by_key)), spent
 
 
 def collect(run: Run, merged: Sequence[tuple[Block, tuple[str, ...]]]) -> Iterator[Streams]:
@@ -182,9 +193,21 @@ def collect(run: Run, merged: Sequence[tuple[Block, tuple[str, ...]]]) -> Iterat
     yield Streams.of(block for block, _ in merged)
 
 
-def _spent(task: Task) -> tuple[str, ...]:
-    """Many tasks read a block; the one with its first row names it, to be freed after them all."""
-    return tuple(part.block.name for part in task.slices if not part.start)
+def _is_frugal(run: Run, order: Order) -> bool:
+    """Rows that carry their targets are too large to hold twice. So each slice gets a file of its
+    own, which is slower, but can be freed as soon as it is read."""
+    return isinstance(order, ShuffledOrder) and bool(run.job.targets)
+
+
+def _release(run: Run, task: Task) -> tuple[str, ...]:
+    """Frees the files that only this task reads.
+
+    Of the others, it names those whose first row it has, to be freed after all tasks.
+    """
+    heads = [part for part in task.slices if not part.start]
+    own = {p.block.name for p in heads if p.stop == p.block.rows and not p.block.view}
+    run.release(*own)
+    return tuple(part.block.name for part in heads if part.block.name not in own)
 
 
 def _read(run: Run, task: Task) -> pa.Table:

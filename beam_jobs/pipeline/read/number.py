@@ -10,7 +10,7 @@ import numpy as np
 from beam_jobs.blocks import Block, Streams, ledger
 from beam_jobs.blocks.tallies import Census, Portion
 from beam_jobs.errors import DataError, JobError, option
-from beam_jobs.inputs import InputFile, is_unordered, memory
+from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job.run import Run
 from beam_jobs.runtime.steps import Flow, Stage
 
@@ -37,7 +37,7 @@ def take_census(
     _check_rejects(run, census, wanted, is_all=given_up is None)
     if not census.streams.blocks and (census.rejects or not run.allow_empty):
         raise DataError(_why_no_rows(census))
-    if is_unordered(run.job):
+    if memory.stand_in(run.job, listed[0]):
         run.release(*(file.path.removeprefix(f"{run.work}/") for file in listed[0]))
     warnings = [
         *_thinned(text for portion in portions for text in portion.warnings),

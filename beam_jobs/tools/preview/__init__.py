@@ -26,6 +26,7 @@ from beam_jobs.pipeline import wiring
 from beam_jobs.pipeline.fit import learning
 from beam_jobs.pipeline.read.number import Number
 from beam_jobs.runtime import eager
+from beam_jobs.tools.preview import skips
 from beam_jobs.tools.preview.reading import Reading, read_input
 from beam_jobs.tools.preview.sizes import Sizes
 from beam_jobs.tools.preview.splits import Split, count_splits
@@ -56,64 +57,78 @@ class Forecast:
 
 def forecast(declared: Run, files: Sequence[InputFile]) -> Forecast:
     """Raises what the run would, as far as the rows that were read show it."""
-    source = inputs.open_source(declared.job, files)
-    real = preparation.settle(declared, source)
+    real = preparation.settle(declared, inputs.open_source(declared.job, files))
     with tempfile.TemporaryDirectory(prefix="beam-jobs-plan-") as folder:
         output = real.job.output.model_copy(update={"path": folder, "work_dir": None})
-        job = real.job.model_copy(update={"output": output, "shuffle": None})  # it changes no count
-        run = _Rehearsal(**vars(replace(real, job=job)))
-        reading = read_input(run, files, SECONDS)
-        census, streams, laid_out = _arrange(run, reading, files)
-        described, remarks = _features(run, streams, reading.is_whole)
-        warnings = [*source.warnings, *census.warnings, *streams.warnings, *remarks]
-        warnings += features.idle_keys(job)
+        rehearsal = _with(real, output=output, shuffle=None)  # a shuffle changes no count
+        return _rehearse(real, _Rehearsal(**vars(rehearsal)), files)
 
-        next_id = job.ids.start + round(sum(census.file_rows) * reading.factor)
-        layout = layouts.of_job(job, described, census.text_bytes, run.columns, next_id)
-        splits = dict(count_splits(run, layout, reading, streams, laid_out))
-        sizes = Sizes(run, census, layout, described, next_id)
-        counts = {name: _counts(split, sizes) for name, split in splits.items()}
-        for name, split in splits.items():
-            if reading.is_whole or split.rows:  # a sample says nothing of a split that starts later
-                warnings += layouts.check_split(layout, name, split.grid, allow_empty=False)
-            if reading.is_whole and split.sampler is not None:
-                warnings += remark_on_short(name, split.sampler)
-        if job.output.compression == "none":  # what gzip leaves is not known beforehand
-            output_bytes = sum(each["bytes"] for each in counts.values())
-            warnings += layouts.check_growth(sum(file.size for file in files), output_bytes)
 
-        is_in_order = {b.name for b in streams.blocks} == {b.name for b in census.streams.blocks}
-        typed = max(sum(b.size for b in each.blocks) for each in (census.streams, laid_out))
-        return Forecast(
-            run=real,
-            census=census,
-            is_exact=reading.is_whole,
-            layout=layout,
-            features=described,
-            splits=splits,
-            counts=counts,
-            inserted=sum(block.inserted for block in streams.blocks),
-            scratch_bytes=scratch.peak_bytes(real, typed * reading.factor, is_in_order),
-            first_tokens=_first_tokens(run, census.streams),
-            warnings=tuple(warnings),
-        )
+def _rehearse(real: Run, run: Run, files: Sequence[InputFile]) -> Forecast:
+    assert run.source
+    job, reading = run.job, read_input(run, files, SECONDS)
+    census, streams, foreseen = _arrange(run, reading, files)
+    (laid_out,) = wiring.lay_out(run, eager.flow([streams])).values
+    described, remarks = _features(run, streams, reading.is_whole)
+    warnings = [*run.source.warnings, *census.warnings, *streams.warnings, *remarks]
+    warnings += features.idle_keys(job)
+
+    next_id = job.ids.start + round(sum(census.file_rows) * reading.factor)
+    reading = replace(reading, factors=[factor * (1 + foreseen) for factor in reading.factors])
+    layout = layouts.of_job(job, described, census.text_bytes, run.columns, next_id)
+    splits = dict(count_splits(run, layout, reading, streams, laid_out))
+    sizes = Sizes(run, census, layout, described, next_id)
+    counts = {name: _counts(split, sizes) for name, split in splits.items()}
+    for name, split in splits.items():
+        if reading.is_whole or split.rows:  # a sample says nothing of a split that starts later
+            warnings += layouts.check_split(layout, name, split.grid, allow_empty=False)
+        if reading.is_whole and split.sampler is not None:
+            warnings += remark_on_short(name, split.sampler)
+    if job.output.compression == "none":  # what gzip leaves is not known beforehand
+        output_bytes = sum(each["bytes"] for each in counts.values())
+        warnings += layouts.check_growth(sum(file.size for file in files), output_bytes)
+
+    first = blocks.read_block(run, census.streams.blocks[0])
+    is_in_order = {b.name for b in streams.blocks} == {b.name for b in census.streams.blocks}
+    typed = max(sum(b.size for b in each.blocks) for each in (census.streams, laid_out))
+    return Forecast(
+        run=real,
+        census=census,
+        is_exact=reading.is_whole,
+        layout=layout,
+        features=described,
+        splits=splits,
+        counts=counts,
+        inserted=round(sum(block.inserted + block.rows * foreseen for block in streams.blocks)),
+        scratch_bytes=round(typed * reading.factor * scratch.peak_copies(real, first, is_in_order)),
+        first_tokens=_first_tokens(run, first),
+        warnings=tuple(warnings),
+    )
 
 
 def _arrange(
     run: Run, reading: Reading, files: Sequence[InputFile]
-) -> tuple[Census, Streams, Streams]:
-    """The streams come before and after `align_series`."""
+) -> tuple[Census, Streams, float]:
+    """The last is the number of inserted rows, for each row, that are foreseen but not there."""
     try:
         read = eager.flow(reading.portions), eager.flow([files])
         census, unordered = read | Number(_with_limit_for(run, reading))
-        streams: Any = wiring.arrange(run, census, unordered)
+        ordered, foreseen = wiring.order(run, unordered), None
+        if run.job.sequence.every and not reading.is_whole:
+            foreseen = skips.inserted_per_row(run, ordered.values[0], reading.factor)
+        if foreseen is not None:
+            gridless = run.job.sequence.model_copy(update={"every": None, "max_gap": None})
+            run = _with(run, sequence=gridless)
+        return census.values[0], wiring.divide(run, census, ordered).values[0], foreseen or 0
     except DataError as error:
         if reading.is_whole:
             raise
         rows = sum(portion.rows for portion in reading.portions)
         raise DataError(f"In a sample, the first {rows:,} rows: {error}") from None
-    laid_out: Any = wiring.lay_out(run, streams)
-    return census.values[0], streams.values[0], laid_out.values[0]
+
+
+def _with(run: Run, **sections: Any) -> Run:
+    return replace(run, job=run.job.model_copy(update=sections))
 
 
 def _with_limit_for(run: Run, reading: Reading) -> Run:
@@ -122,7 +137,7 @@ def _with_limit_for(run: Run, reading: Reading) -> Run:
     bad = sum(block.rows for portion in reading.portions for block in portion.rejects)
     if reading.is_whole or bad > run.job.bad_rows.allowed(round(rows * reading.factor)):
         return run
-    return replace(run, job=run.job.model_copy(update={"bad_rows": BadRows(max=Decimal(bad))}))
+    return _with(run, bad_rows=BadRows(max=Decimal(bad)))
 
 
 def _features(run: Run, streams: Streams, is_whole: bool) -> tuple[dict[str, Feature], list[str]]:
@@ -147,12 +162,12 @@ def _counts(split: Split, sizes: Sizes) -> dict[str, Any]:
     }
 
 
-def _first_tokens(run: Run, streams: Streams) -> str | None:
+def _first_tokens(run: Run, table: pa.Table) -> str | None:
     keys = run.job.input.tokenize
     column = next((column for column in run.columns if column.sources == (TOKEN,)), None)
     if keys is None or column is None:
         return None
-    first = blocks.read_block(run, streams.blocks[0], [column.name]).column(0)[:_TOKENS_SHOWN]
+    first = table[column.name][:_TOKENS_SHOWN]
     if keys.gives_text:
         joint = b" " if keys.by == "words" else b""
         return joint.join(first.cast(pa.large_binary()).drop_null().to_pylist()).decode()

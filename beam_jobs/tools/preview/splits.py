@@ -46,15 +46,19 @@ def count_splits(
     run: Run, layout: RecordLayout, reading: Reading, streams: Streams, laid_out: Streams
 ) -> Iterator[tuple[str, Split]]:
     job = run.job
-    pieces = {name: _pieces(run, streams, n) for n, name in enumerate(job.split_names)}
+    segments = {name: _whole(run, streams, n, SEGMENT) for n, name in enumerate(job.split_names)}
+    pieces = {name: Pieces.of(own, np.ones_like(own)) for name, own in segments.items()}
     samplers = layout.samplers(pieces) if isinstance(layout, SampleLayout) else {}
     for number, name in enumerate(job.split_names):
         stream = cells.Stream(run, laid_out, number)
-        seen, series = int(streams.starts(number)[-1]), len(pieces[name].segments)
+        seen, series = len(segments[name]), len(pieces[name].segments)
         sampler = samplers.get(name)
         if reading.is_whole:
             grid = layout.grid(name, stream.length, stream.series_around)
-            is_row, starts_series = _positions(run, laid_out, number)
+            is_row = _whole(run, laid_out, number, ID) >= 0
+            if job.sequence.every:
+                is_row |= _whole(run, laid_out, number, cells.INSERTED) > 0
+            starts_series = np.diff(_whole(run, laid_out, number, SEGMENT), prepend=-1) != 0
             held = grid.times_held(np.flatnonzero(is_row)) if seen else np.zeros(0)
             dropped, filled = int((held == 0).sum()), int(held.sum())
             yield name, Split(seen, series, sampler, grid, dropped, filled, is_row, starts_series)
@@ -64,27 +68,12 @@ def count_splits(
             total = sum(block.rows for block in streams.blocks) * reading.factor
             rows = round(total * float(job.split.fractions[name]))
         swell = stream.length / seen if series > 1 else 1
-        unit = job.windows.time_depth if job.windows and job.windows.align_series else 1
-        grid = layout.grid(name, ceil_div(round(rows * swell), unit) * unit)
+        grid = layout.grid(name, ceil_div(round(rows * swell), run.alignment) * run.alignment)
         dropped = round(grid.dropped / swell)
         filled = rows - dropped + round(grid.repeated / swell)
         yield name, Split(rows, series, sampler, grid, dropped, filled)
 
 
-def _pieces(run: Run, streams: Streams, split: int) -> Pieces:
-    own = [
-        blocks.read_block(run, b, [SEGMENT])[SEGMENT].to_numpy() for b in streams.of_split(split)
-    ]
-    segments = np.concatenate([np.zeros(0, int), *own])
-    return Pieces.of(segments, np.ones_like(segments))
-
-
-def _positions(run: Run, streams: Streams, split: int) -> tuple[np.ndarray, np.ndarray]:
-    """Which hold a row, and which start a series."""
-    is_row, segments = [np.zeros(0, bool)], [np.zeros(0, int)]
-    for block in streams.of_split(split):
-        names = [ID, SEGMENT, *[cells.INSERTED] * bool(run.job.sequence.every)]
-        table = blocks.read_block(run, block, names)
-        is_row.append((table[ID].to_numpy() >= 0) | cells.find_inserted(table))
-        segments.append(table[SEGMENT].to_numpy())
-    return np.concatenate(is_row), np.diff(np.concatenate(segments), prepend=-1) != 0
+def _whole(run: Run, streams: Streams, split: int, column: str) -> np.ndarray:
+    parts = (blocks.read_block(run, block, [column])[column] for block in streams.of_split(split))
+    return np.concatenate([np.zeros(0, int), *parts])

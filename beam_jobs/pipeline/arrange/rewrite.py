@@ -1,0 +1,35 @@
+"""Copies each block through a step that also looks at the rows around it."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from beam_jobs.blocks import Block, Streams
+from beam_jobs.job.run import Run
+from beam_jobs.runtime.calls import Step
+from beam_jobs.runtime.steps import Flow, Stage
+
+Placed = tuple[Block, int]  # with the position of its first row in the stream
+
+
+class Rewrite(Stage):
+    """`step` takes a placed block and the streams, and yields the blocks that replace it."""
+
+    def __init__(self, run: Run, stage: str, step: Step) -> None:
+        super().__init__(run, stage.title())
+        self._stage, self._step = stage, step
+
+    def expand(self, streams: Flow) -> Flow:
+        placed = self.spread(streams, functools.partial(place_blocks, stage=self._stage))
+        return self.gather(supersede, self.each(placed, self._step, streams), streams)
+
+
+def place_blocks(run: Run, streams: Streams, stage: str) -> Iterator[Placed]:
+    run.expect(stage, sum(block.rows for block in streams.blocks))
+    for split in range(len(run.job.split_names)):
+        yield from zip(streams.of_split(split), streams.starts(split)[:-1].tolist(), strict=True)
+
+
+def supersede(run: Run, copies: Sequence[Block], earlier: Sequence[Streams]) -> Iterator[Streams]:
+    """Several tasks read each file, so none of them could free it."""
+    run.release(*{each.name for block in earlier[0].blocks for each in (block, block.view) if each})
+    yield Streams.of(copies)
