@@ -60,12 +60,16 @@ class ShardWriter:
         self._offset += len(data)
         self._last_interval = int(intervals[-1])
 
-    def add_ids(self, ids: np.ndarray, cells: np.ndarray) -> None:
-        """Notes which cells hold these ids."""
-        is_start = np.ones(len(ids), bool)
-        is_start[1:] = (np.diff(ids) != 1) | (np.diff(cells) != 1)
+    def add_ids(self, ids: np.ndarray, first_cells: np.ndarray) -> None:
+        """Notes the `[lanes, cells]` ids that follow each lane's first cell; -1 is none."""
+        is_start = ids <= 0  # so that -1 and 0 make no run
+        is_start[:, 0] = True
+        is_start[:, 1:] |= np.diff(ids) != 1
         starts = np.flatnonzero(is_start)
-        self._runs.append(np.stack([ids[starts], cells[starts], np.diff(starts, append=len(ids))]))
+        lanes, places = np.divmod(starts, ids.shape[1])
+        lengths = np.diff(starts, append=ids.size)
+        runs = np.stack([ids[lanes, places], first_cells[lanes] + places, lengths])
+        self._runs.append(runs[:, runs[0] >= 0])
 
     def finish(self) -> ShardIndex:
         if self._deflate:

@@ -28,9 +28,9 @@ class CellRecords(Builder):
         encoded = self.encode(fetched.table, fetched.rows[is_listed])
         self.write(self._columns(fetched, encoded, first, stop), stop - first)
 
-        lane_starts = (np.arange(grid.batch_size) * (task.stop - task.first) - task.first)[:, None]
-        in_shard = (lane_starts * grid.time_depth + steps).reshape(-1)
-        self.writer.add_ids(ids[is_listed], in_shard[is_listed])
+        windows_before = np.arange(grid.batch_size) * (task.stop - task.first) + first - task.first
+        listed = np.where(is_listed, ids, -1).reshape(grid.batch_size, -1)
+        self.writer.add_ids(listed, windows_before * grid.time_depth)
         self.rows += int((is_owned & (fetched.rows != ABSENT)).sum())
 
     @functools.cached_property

@@ -23,11 +23,12 @@ _NOTABLE_UNKNOWN_SHARE = 0.1
 def count(
     run: Run, archive: str, table: pa.Table, encoded: Mapping[str, Encoded], rows: np.ndarray
 ) -> Counts:
-    """Among these `rows` of the table."""
+    """Among these `rows` of the table, which are numbers or a mask."""
     counts = Counter(
         {key: int(found[rows].sum()) for key, found in _find(run, archive, table, encoded)}
     )
     if any(spec.series_inputs for spec in run.specs):
+        rows = np.arange(table.num_rows)[rows]
         ids = blocks.column(table, SERIES_ID).to_numpy()[rows]
         _, firsts, lengths = np.unique(ids, return_index=True, return_counts=True)
         keys = features.series_keys(run, table, rows[firsts]).to_numpy(zero_copy_only=False)

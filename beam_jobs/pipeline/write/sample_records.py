@@ -35,8 +35,7 @@ class SampleRecords(Builder):
         ids, segments, series_ids = (
             blocks.column(table, name).to_numpy() for name in (ID, SEGMENT, SERIES_ID)
         )
-        read = np.flatnonzero(ids >= 0)
-        encoded = self.encode(table, read)
+        encoded = self.encode(table, ids >= 0)
         made_up = self._made_up_bits(table, own.made_up)
         times = [self._times(table, name) for name in own.calendar[:1]]
 
@@ -50,7 +49,7 @@ class SampleRecords(Builder):
             values["example_id"] = ids[rows] if lists_ids else ids[:0]
             values[MADE_UP] = made_up[rows] if made_up[rows].any() else ids[:0]
             self.write({n: _entry(values[n], dtype) for n, (dtype, _) in entries.items()}, 1)
-        self.writer.add_ids(ids[read], read + (start - self.task.first * own.record_rows))
+        self.writer.add_ids(ids[None], np.array([start - self.task.first * own.record_rows]))
         self.rows += len(ids)
 
     def finish(self) -> None:
