@@ -3,9 +3,9 @@
 import codecs
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from beam_jobs.config.section import Character, Count, Name, Names, Positive, Section, Text, as_list
+from beam_jobs.config.section import Character, Count, Name, Names, Positive, Section, Texts
 
 
 class Dialect(Section):
@@ -26,12 +26,7 @@ class Dialect(Section):
     """What becomes of a file's last row if it is labelled as a total."""
     skip_rows: Count | None = None
     """Lines above the header."""
-    missing_values: (
-        Annotated[
-            tuple[Text, ...], BeforeValidator(as_list, json_schema_input_type=Text | list[Text])
-        ]
-        | None
-    ) = None
+    missing_values: Texts | None = None
     """Spellings that mean 'missing' in any column."""
 
     @field_validator("delimiter", mode="before")

@@ -2,13 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from beam_jobs import limits
 from beam_jobs.config.scalars import parse_value
-from beam_jobs.config.section import Character, Count, Name, Names, Positive, Section, Text, as_list
+from beam_jobs.config.section import (
+    Character,
+    Count,
+    MappingOr,
+    Name,
+    Names,
+    Positive,
+    Section,
+    Text,
+    as_list,
+)
 from transforms.features import encodings
 from transforms.features.encodings.calendar import PERIODS
 from transforms.features.grammar import Grammar
@@ -29,19 +39,8 @@ class Span(Section):
     last: Name
 
 
-def _either(given: Any) -> str:
-    return "<mapping>" if isinstance(given, dict | Span) else "<plain>"
-
-
-Sources = Annotated[
-    Annotated[Span, Tag("<mapping>")] | Annotated[Names, Field(min_length=1), Tag("<plain>")],
-    Discriminator(_either),
-]
-Alphabet = Annotated[
-    Annotated[dict[Character, Count], Field(min_length=1), Tag("<mapping>")]
-    | Annotated[Name, Tag("<plain>")],
-    Discriminator(_either),
-]
+Sources = MappingOr[Span, Annotated[Names, Field(min_length=1)]]
+Alphabet = MappingOr[Annotated[dict[Character, Count], Field(min_length=1)], Name]
 Shape = Annotated[
     tuple[Positive, ...],
     Field(max_length=8),
@@ -159,12 +158,13 @@ class Feature(Section):
             if key in self.model_fields_set and key not in self._kind.keys:
                 yield key, f"with `encode: {self.encode}`" if self.encode else "on this feature"
         if self.dtype and self.dtype != self.value_dtype:
-            reads = (
-                "`calendar`, which reads times" if self.calendar else "`encode`, which reads text"
-            )
-            yield "dtype", f"with {reads}"
+            yield "dtype", f"with {self._reading}"
         if self.scale_by and not self.encoding.needs_moments:
             yield "scale_by", "without `scale: z_score` or `min_max`, or `fill: mean` or `previous`"
+
+    @property
+    def _reading(self) -> str:
+        return "`calendar`, which reads times" if self.calendar else "`encode`, which reads text"
 
     @property
     def _kind(self) -> type[FeatureSpec]:
@@ -194,10 +194,7 @@ class Feature(Section):
         # These may describe the column or the result.
         dtypes = (None, self.value_dtype, "int64", "float32")
         if (self.encode or self.calendar) and self.dtype not in dtypes:
-            reads = (
-                "`calendar` reads times" if self.calendar else "`encode` reads the column as text"
-            )
-            yield f"{reads}; remove `dtype: {self.dtype}`"
+            yield f"remove `dtype: {self.dtype}`: it does not go with {self._reading}"
         if self.flag_missing and self.fill is None and self.value_dtype != "string":
             yield "`flag_missing` needs `fill`: what is stored for a missing number"
         if self.max_length and (self.decode or (self.encode and self.shape is not None)):
@@ -214,8 +211,7 @@ class Feature(Section):
             return f"`{key}` does not go with `calendar`"
         if users := encodings.names("text", key):
             return f"`{key}` needs `encode: {' or '.join(users)}`"
-        text = "`encode`, which reads text" if self.encode else "`dtype: string`"
-        return f"`{key}` does not go with {text}"
+        return f"`{key}` does not go with {self._reading if self.encode else '`dtype: string`'}"
 
     def _problems_of_values(self) -> Iterator[str]:
         dtype = self.value_dtype

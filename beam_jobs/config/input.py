@@ -4,11 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from beam_jobs.config.arrangement import (
-    TRAIN,
-    SplitName,
-    train_first,
-)
+from beam_jobs.config.arrangement import TRAIN, SplitName, train_first
 from beam_jobs.config.dialect import Dialect
 from beam_jobs.config.rows import RowKeys
 from beam_jobs.config.section import Name, Names

@@ -4,20 +4,14 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from beam_jobs.config.arrangement import (
-    TRAIN,
-    Sequence,
-    Shuffle,
-    Split,
-    Target,
-)
+from beam_jobs.config.arrangement import TRAIN, Sequence, Shuffle, Split, Target
 from beam_jobs.config.feature import Feature
 from beam_jobs.config.input import Input, Paths
 from beam_jobs.config.layouts import Samples, Windows
-from beam_jobs.config.rows import with_token_dtype
-from beam_jobs.config.section import Count, Exact, Name, Section
+from beam_jobs.config.rows import TOKEN
+from beam_jobs.config.section import Count, Exact, Name, Section, as_list
 from beam_jobs.errors import suggest
 
 RESERVED_NAMES = ("example_id", "reset", "valid", "window")
@@ -65,12 +59,19 @@ def _with_path(given: Any) -> Any:
     return given if isinstance(given, dict | Section) else {"path": given}
 
 
-def _features(given: Any) -> Any:
+def _features(given: Any, info: ValidationInfo) -> Any:
     if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
-        return {name: {} for name in given}
-    if isinstance(given, dict):
-        return {name: {} if keys is None else keys for name, keys in given.items()}
-    return given
+        given = dict.fromkeys(given)
+    if not isinstance(given, dict):
+        return given
+    features: dict[str, Any] = {name: {} if keys is None else keys for name, keys in given.items()}
+    # Integer tokens are int64 where their feature gives no type.
+    tokenize = info.data["input"].tokenize if "input" in info.data else None
+    for name, keys in features.items() if tokenize and not tokenize.gives_text else ():
+        is_token = isinstance(keys, dict) and list(as_list(keys.get("from") or name)) == [TOKEN]
+        if is_token and not keys.get("dtype") and not keys.get("encode"):
+            features[name] = keys | {"dtype": "int64"}
+    return features
 
 
 class Job(Section):
@@ -114,11 +115,6 @@ class Job(Section):
             coming = (*self.features, *self.flag_names) if future is None else future
             names += tuple(f"future_{name}" for name in (*coming, "example_id", "valid"))
         return names
-
-    @model_validator(mode="before")
-    @classmethod
-    def _type_tokens(cls, given: Any) -> Any:
-        return with_token_dtype(given)
 
     @model_validator(mode="after")
     def _check(self) -> "Job":

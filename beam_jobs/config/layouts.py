@@ -1,18 +1,15 @@
 """The sections that say how a stream is cut: `windows` and `samples`."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Discriminator, Tag, model_validator
+from pydantic import model_validator
 
 from beam_jobs.config.arrangement import SplitName
-from beam_jobs.config.section import Count, Names, Positive, Section
+from beam_jobs.config.section import Count, MappingOr, Names, Positive, Section
 
 _MOST_WINDOWS = 10**10
 
-PerSplit = Annotated[
-    Annotated[dict[SplitName, Positive], Tag("<mapping>")] | Annotated[Positive, Tag("<plain>")],
-    Discriminator(lambda given: "<mapping>" if isinstance(given, dict) else "<plain>"),
-]
+PerSplit = MappingOr[dict[SplitName, Positive], Positive]
 
 
 class Windows(Section):

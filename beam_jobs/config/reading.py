@@ -191,7 +191,8 @@ def _describe(problem: ErrorDetails, place_of: Callable[[Location], str]) -> str
         ours = (text for start, text in _WORDING.items() if problem["type"].startswith(start))
         wording = next(ours, problem["msg"].removeprefix("Input "))
         message = f"{wording.format_map(problem.get('ctx', {}))}, not {given!r:.60}"
-    return ": ".join(filter(None, (place_of(location), ".".join(location), message)))
+    place, key = place_of(location), ".".join(location)
+    return ": ".join(filter(None, (place, "" if place == f"--set {key}" else key, message)))
 
 
 def _place(

@@ -2,14 +2,14 @@
 
 import hashlib
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from beam_jobs.config import tokenizer
 from beam_jobs.config.feature import Span
 from beam_jobs.config.scalars import parse_number, parse_time
-from beam_jobs.config.section import Name, Section, Text, as_list
+from beam_jobs.config.section import MappingOr, Name, Section, Text, as_list
 
 TOKEN = "token"  # the column that `tokenize` gives
 TEXT = "text"  # the column of a text file
@@ -78,23 +78,11 @@ class Tokenize(Section):
         return hashlib.sha256(tokenizer.read(self.file)).hexdigest() if self.file else None
 
 
-def _form(given: Any) -> str:
-    return "<mapping>" if isinstance(given, dict | Section) else "<plain>"
-
-
-Test = Annotated[
-    Annotated[Condition, Tag("<mapping>")] | Annotated[Values, Tag("<plain>")], Discriminator(_form)
-]
-_StepSource = Annotated[
-    Annotated[Span, Tag("<mapping>")] | Annotated[Name, Tag("<plain>")], Discriminator(_form)
-]
-
-
 class RowKeys(Section):
-    where: dict[Name, Test] = Field(default_factory=dict)
+    where: dict[Name, MappingOr[Condition, Values]] = Field(default_factory=dict)
     """Keeps the rows that pass every test: a value, a list, {not: ...} or {min: ..., max: ...}."""
     steps: Annotated[
-        tuple[_StepSource, ...],
+        tuple[MappingOr[Span, Name], ...],
         BeforeValidator(as_list, json_schema_input_type=str | Span | list[str | Span]),
     ] = ()
     """Columns whose first axis is time, or a {first, last} range of columns. Each step is a row."""
@@ -108,20 +96,3 @@ class RowKeys(Section):
     @property
     def has_steps(self) -> bool:
         return bool(self.steps or self.tokenize)
-
-
-def with_token_dtype(job: Any) -> Any:
-    """A job as it was written, with integer tokens as int64 where a feature gives no type."""
-    try:
-        features = job["features"]
-        if job["input"]["tokenize"]["by"] in _TEXT_TOKENS:
-            return job
-        typed = dict(features if isinstance(features, dict) else dict.fromkeys(features))
-        for name, keys in typed.items():
-            keys = keys or {}
-            is_token = list(as_list(keys.get("from") or name)) == [TOKEN]
-            if is_token and not keys.get("dtype") and not keys.get("encode"):
-                typed[name] = {**keys, "dtype": "int64"}
-    except (KeyError, TypeError, AttributeError):  # no tokens; or a mistake, which validation words
-        return job
-    return {**job, "features": typed}

@@ -3,9 +3,17 @@
 import datetime
 import os
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    model_validator,
+)
 
 from beam_jobs.errors import suggest
 
@@ -63,3 +71,14 @@ Character = Annotated[Text, Field(min_length=1, max_length=1)]
 Count = Annotated[int, Field(ge=0, lt=2**62), BeforeValidator(_refuse_bool)]
 Positive = Annotated[int, Field(ge=1, lt=2**62), BeforeValidator(_refuse_bool)]
 Exact = Annotated[Decimal, Field(allow_inf_nan=False, max_digits=40)]
+Texts = Annotated[
+    tuple[Text, ...], BeforeValidator(as_list, json_schema_input_type=Text | list[Text])
+]
+
+_M = TypeVar("_M")
+_P = TypeVar("_P")
+# Only the form that was given is validated, so that a mistake gets one message.
+MappingOr = Annotated[
+    Annotated[_M, Tag("<mapping>")] | Annotated[_P, Tag("<plain>")],
+    Discriminator(lambda given: "<mapping>" if isinstance(given, dict | Section) else "<plain>"),
+]

@@ -154,7 +154,7 @@ assert not {"tensorflow", "apache_beam"} & set(sys.modules)
 
 @pytest.mark.parametrize("key", ["windows.stride", "split.per", "features.temp.per"])
 def test_an_unknown_key_gets_no_far_fetched_hint_and_names_its_flag(tmp_path, key):
-    with pytest.raises(JobError, match=rf"^--set {key}: {key}: unknown key. Known: "):
+    with pytest.raises(JobError, match=rf"^--set {key}: unknown key. Known: "):
         read(tmp_path, FULL, f"{key}=2")
 
 
@@ -172,4 +172,4 @@ def test_problems_are_in_the_job_files_terms(tmp_path, setting, message):
     with pytest.raises(JobError) as caught:
         read(tmp_path, FULL, setting)
     key = setting.partition("=")[0]
-    assert str(caught.value).startswith(f"--set {key}: {key}: {message}")
+    assert str(caught.value).startswith(f"--set {key}: {message}")
