@@ -216,6 +216,20 @@ def test_a_folder_of_images(tmp_path, init):
     }
 
 
+def test_a_column_of_image_paths(tmp_path, init):
+    (tmp_path / "frames").mkdir()
+    names = [f"frames/{n}.png" for n in range(4)]
+    for name, height in zip(names, [4, 4, 9], strict=False):
+        (tmp_path / name).write_bytes(png(height, 6))
+    columns = {"frame": names, "gone": [f"old/{name}" for name in names]}
+    job = init(write_csv(tmp_path / "rows.csv", columns))
+    assert job["features"] == {
+        "frame": {"decode": "image_file", "dtype": "uint8", "shape": [4, 6, 3], "resize": True},
+        "gone": {"encode": "one_hot"},
+    }
+    assert job["bad_rows"]["max"] >= 1
+
+
 @pytest.mark.parametrize(
     ("name", "sequence", "omitted"),
     [

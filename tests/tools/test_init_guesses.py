@@ -226,6 +226,14 @@ def test_a_series_in_each_row_of_a_wide_table(draft):
     assert job["rows"]["value"] == [1, 2, 3, 4, 5, 6, 7]
 
 
+@pytest.mark.parametrize("lengths", [[6, 2, 3], [5, 2], [6] * 150 + [3] * 20])
+def test_rows_of_a_wide_table_may_end_early(draft, lengths):
+    rows = (",".join([f"H{n}", *map(str, range(10, 10 + k))]) for n, k in enumerate(lengths))
+    job = draft(lines("V1,V2,V3,V4,V5,V6,V7", rows))
+    assert job["input"]["steps"] == {"first": "V2", "last": "V7"}
+    assert job["rows"]["value"] == [10 + step for length in lengths for step in range(length)]
+
+
 def test_episodes_and_tensors_in_examples(draft, tmp_path):
     import tensorflow as tf
 

@@ -12,19 +12,21 @@ from beam_jobs import inputs
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.input import Input
 from beam_jobs.config.rows import TEXT
-from beam_jobs.errors import DataError
+from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import InputFile, Sample
 from beam_jobs.inputs.readers.arrays import ArrayReader
 from beam_jobs.inputs.readers.hdf5 import episode_groups
 from beam_jobs.inputs.readers.registry import reader_of
+from beam_jobs.tools.draft.binary import guess_image_files
 from beam_jobs.tools.draft.columns import guess_columns
 from beam_jobs.tools.draft.dialect import guess_dialect
 from beam_jobs.tools.draft.draft import Draft
 from beam_jobs.tools.draft.guess import InputKeys, words_of
 from beam_jobs.tools.draft.job_file import write_job_file
 from beam_jobs.tools.draft.series import SERIES_WORDS, Arrangement, find_arrangement
-from beam_jobs.tools.draft.steps import Steps, token_guess
-from beam_jobs.tools.draft.trial import job_of
+from beam_jobs.tools.draft.stacks import with_stacks
+from beam_jobs.tools.draft.steps import Reading, characters, find_steps, last_range
+from beam_jobs.tools.draft.trial import job_of, try_out
 
 _SAMPLE_ROWS = 100_000
 _SPARSE_SAMPLE_ROWS = 1_000_000
@@ -59,47 +61,54 @@ def infer_job(paths: Sequence[str]) -> str:
 def _draft_of_paths(paths: Sequence[str | os.PathLike[str]]) -> Draft:
     options = job_of({"input": list(paths), "features": ["any"]}).input
     files, absolute = inputs.find_files(options), options.path[TRAIN]
-    keys = InputKeys({"path": absolute[0] if len(absolute) == 1 else list(absolute)})
+    given = {"path": absolute[0] if len(absolute) == 1 else list(absolute)}
     try:
-        return _draft(keys.copy(), files)
+        return _draft(InputKeys(dict(given)), files)
     except DataError as error:
-        if "input.quoting: false" not in str(error):
-            raise
-        keys.set("quoting", False, "a quote here is plain text, as some are never closed")
-        with contextlib.suppress(DataError):
+        # A CSV that cannot be read as it seems may have plain quotes, or rows that end early.
+        with contextlib.suppress(DataError, JobError):
+            keys = InputKeys(given)
+            if "input.quoting: false" not in str(error):
+                return _draft(keys, files, is_ragged=True)
+            keys.set("quoting", False, "a quote here is plain text, as some are never closed")
             draft = _draft(keys, files)
             if not draft.has_bad_rows and not any('"' in name for name in draft.guesses):
                 return draft
         raise error from None
 
 
-def _draft(keys: InputKeys, files: Sequence[InputFile]) -> Draft:
+def _draft(keys: InputKeys, files: Sequence[InputFile], is_ragged: bool = False) -> Draft:
     some = files[:: -(-len(files) // _DIALECT_FILES)]
-    names = guess_dialect(keys, [f for f in some if "header" in reader_of(keys.options, f).keys])
-    steps: Steps | None
-    if "format" in keys.values:  # prose
-        lines = keys.options.model_copy(update={"document": "line"})
-        sample = inputs.sample_input(lines, files, _SAMPLE_ROWS)
-        token, steps = token_guess(sample.table[TEXT].combine_chunks(), None)
-        guesses = [token]
+    names = guess_dialect(keys, [f for f in some if "header" in reader_of(keys.options(), f).keys])
+    if keys.options().is_prose:
+        sample = inputs.sample_input(keys.options(document="line"), files, _SAMPLE_ROWS)
+        found = characters(sample.table[TEXT].combine_chunks(), None)
     else:
-        sample = _with_episodes(keys, files, _sample(keys.options, files, names))
-        if not sample.table.num_rows or not any(sample.table.column_names):
-            raise DataError(f"{files[0].path} has no row that can be read, or no named column.")
-        guesses, steps = guess_columns(sample)
-    if steps:
-        keys.values |= steps.keys
-        are_numbers = all(guess.kind == "step" for guess in guesses if guess.column in steps.cells)
-        arrangement = Arrangement({}, steps.lengths, are_numbers and len(steps.cells) == 1)
-    elif sample.has_own_series:
-        arrangement = Arrangement({}, np.bincount(sample.files))
-    else:
-        arrangement = find_arrangement(guesses, sample.files, _are_episodes(sample, files))
-    draft = Draft(keys, sample, arrangement)
-    for guess in guesses:
+        sample = _sample_table(keys, files, names, is_ragged)
+        found = _guess_table(keys.options(), files, sample, is_ragged)
+    keys.values |= found.keys
+    draft = Draft(keys, sample, found.arrangement)
+    for guess in found.guesses:
         draft.add(guess)
-    draft.try_out(files)
+    try_out(draft, files)
     return draft
+
+
+def _guess_table(
+    options: Input, files: Sequence[InputFile], sample: Sample, is_ragged: bool
+) -> Reading:
+    columns = [
+        guess_image_files(guess, sample, options, files[0].path) or guess
+        for guess in guess_columns(sample)
+    ]
+    guesses = with_stacks(columns, sample.is_whole)
+    are_steps_already = find_arrangement(guesses, sample.files, are_episodes=False).has_series
+    if not are_steps_already and (steps := find_steps(columns, sample, is_ragged)):
+        return steps._replace(guesses=with_stacks(steps.guesses, sample.is_whole))
+    if sample.has_own_series:
+        return Reading({}, guesses, Arrangement({}, np.bincount(sample.files)))
+    arrangement = find_arrangement(guesses, sample.files, _are_episodes(sample, files))
+    return Reading({}, guesses, arrangement)
 
 
 def _are_episodes(sample: Sample, files: Sequence[InputFile]) -> bool:
@@ -109,17 +118,25 @@ def _are_episodes(sample: Sample, files: Sequence[InputFile]) -> bool:
     return len(files) > 1 and (is_named or isinstance(sample.reader, ArrayReader))
 
 
-def _with_episodes(keys: InputKeys, files: Sequence[InputFile], sample: Sample) -> Sample:
-    """Of arrays: finds groups that are episodes, and arrays with a step more or less than most."""
-    names = [*sample.table.column_names, *sample.detected.get("other_arrays", ())]
-    if "groups" in sample.reader.keys and (pattern := episode_groups(names)):
+def _sample_table(
+    keys: InputKeys, files: Sequence[InputFile], names: Sequence[str], is_ragged: bool
+) -> Sample:
+    """Of arrays, also finds groups that are episodes, and arrays with a step more or less."""
+    steps = last_range(names) if is_ragged else []
+    if is_ragged and not steps:
+        raise DataError("A row can end early only among numbered columns.")
+    sample = _sample(keys.options(steps=steps), files, names)
+    arrays = [*sample.table.column_names, *sample.detected.get("other_arrays", ())]
+    if "groups" in sample.reader.keys and (pattern := episode_groups(arrays)):
         keys.set("groups", pattern, "each is a series")
-        sample = _sample(keys.options, files, ())
+        sample = _sample(keys.options(), files, ())
     if sample.detected.get("other_arrays"):
-        trimmed = _sample(keys.options.model_copy(update={"trim": True}), files, ())
+        trimmed = _sample(keys.options(trim=True), files, ())
         if trimmed.table.num_columns > sample.table.num_columns:
             keys.set("trim", True, "the arrays differ by a step")
-            return trimmed
+            sample = trimmed
+    if not sample.table.num_rows or not any(sample.table.column_names):
+        raise DataError(f"{files[0].path} has no row that can be read, or no named column.")
     return sample
 
 

@@ -1,18 +1,21 @@
-"""Columns of bytes: images, tensors, or packed numbers."""
+"""Columns of images or of their paths, of tensors, and of packed numbers."""
 
-import math
-from collections import Counter
+import os
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs import limits
-from beam_jobs.inputs.values.cells import invalid_utf8
-from beam_jobs.inputs.values.image_header import Header, read_header
+from beam_jobs.config.input import Input
+from beam_jobs.inputs import Column, Sample
+from beam_jobs.inputs.files import IMAGE_SUFFIXES, input_folders
+from beam_jobs.inputs.raw import is_text
+from beam_jobs.inputs.values import pictures
+from beam_jobs.inputs.values.cells import invalid_utf8, to_numpy
+from beam_jobs.inputs.values.image_header import usual_shape
 from beam_jobs.inputs.values.tensors import tensor_form
-from beam_jobs.tools.draft.guess import Guess, is_named_as_identifier
+from beam_jobs.tools.draft.guess import Guess, is_named_as_identifier, unusable
 
 _LOOKED_AT = 200
 _WIDER = {"int8": "int32", "int16": "int32", "uint32": "int64", "float16": "float32"}
@@ -25,25 +28,15 @@ def is_binary(cells: pa.Array) -> bool:
 
 
 def guess_bytes(name: str, cells: pa.Array, is_whole: bool) -> Guess:
-    values = cells.cast(pa.large_binary()).to_pylist()
-    present = [value for value in values if value]
-    headers = [
-        h
-        for h in map(read_header, present)
-        if h and 0 < math.prod(h.shape[:2]) <= limits.IMAGE_PIXELS
-    ]
-    if 2 * len(headers) > len(present):
-        guess = _images(name, headers, is_whole)
-        guess.unreadable = 1 - len(headers) / len(values)
+    if guess := _images(Column(name, (), "uint8", "", decode="image"), cells, None, is_whole):
         return guess
+    present = list(filter(None, cells.cast(pa.large_binary()).to_pylist()))
     if len(forms := set(map(tensor_form, present[:_LOOKED_AT]))) == 1 and (form := forms.pop()):
         settings: dict[str, Any] = {"decode": "tensor", "dtype": _WIDER.get(form[0], form[0])}
-        return Guess(
-            name, settings | ({"shape": list(form[1])} if form[1] else {}), "a serialized tensor"
-        )
-    lengths = Counter(map(len, present))
-    if len(lengths) != 1:
-        return Guess(name, {"dtype": "string"}, "").left_out("bytes of varying length")
+        shape = {"shape": list(form[1])} if form[1] else {}
+        return Guess(name, settings | shape, "a serialized tensor")
+    if len(lengths := set(map(len, present))) != 1:
+        return unusable(name, "bytes of varying length")
     (length,) = lengths
     dtype = _packed_dtype(b"".join(present[:_LOOKED_AT]), length)
     settings = {"decode": "raw", "dtype": dtype, "shape": [length // np.dtype(dtype).itemsize]}
@@ -51,15 +44,36 @@ def guess_bytes(name: str, cells: pa.Array, is_whole: bool) -> Guess:
     return guess.left_out("an identifier") if is_named_as_identifier(name) else guess
 
 
-def _images(name: str, headers: list[Header], is_whole: bool) -> Guess:
-    sizes, channels = Counter(h.shape[:2] for h in headers), {h.shape[2] for h in headers}
-    ((size, _),) = sizes.most_common(1)
-    shape = [*size, channels.pop() if len(channels) == 1 else 3]
+def guess_image_files(guess: Guess, sample: Sample, options: Input, path: str) -> Guess | None:
+    """For a column whose cells in the first file, at `path`, name images that exist."""
+    if sample.reader.is_row_per_file or not is_text(guess.cells.type):
+        return None
+    own = guess.cells[: int((sample.files == 0).sum())]
+    some, pattern = own[:: len(own) // _LOOKED_AT + 1], f"(?i)({'|'.join(IMAGE_SUFFIXES)})$"
+    if not pc.match_substring_regex(some, pattern).true_count:
+        return None
+    column = Column(
+        guess.column, (), "uint8", "", decode="image_file", folders=input_folders(options)
+    )
+    is_whole = sample.is_whole and len(some) == len(guess.cells)
+    return _images(column, some, pa.array([os.fsencode(path)] * len(some)), is_whole)
+
+
+def _images(
+    column: Column, cells: pa.Array, files: pa.Array | None, is_whole: bool
+) -> Guess | None:
+    """None unless most cells that are not empty give an image."""
+    images = pictures.read_images(column, cells.cast(pa.large_binary()), files)
+    headers = [image[1] for image in images if not isinstance(image, pictures.BadImage)]
+    if 2 * len(headers) <= np.count_nonzero(to_numpy(pc.binary_length(cells))):
+        return None
     dtype = "uint16" if any(header.is_deep for header in headers) else "uint8"
-    settings: dict[str, Any] = {"decode": "image", "dtype": dtype, "shape": shape}
-    if len(sizes) > 1 or not is_whole:
-        settings["resize"] = True
-    return Guess(name, settings, f"the commonest of {len(sizes):,} sizes" * (len(sizes) > 1))
+    settings = {"decode": column.decode, "dtype": dtype, "shape": list(usual_shape(headers))}
+    sizes = len({header.shape[:2] for header in headers})
+    resize = {"resize": True} if sizes > 1 or not is_whole else {}
+    remark = f"the commonest of {sizes:,} sizes" if sizes > 1 else ""
+    unreadable = 1 - len(headers) / len(cells)
+    return Guess(column.name, settings | resize, remark, cells=cells, unreadable=unreadable)
 
 
 def _packed_dtype(data: bytes, length: int) -> str:

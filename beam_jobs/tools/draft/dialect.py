@@ -25,7 +25,7 @@ _YEAR = re.compile(r"(1[89]|2[01])\d\d")
 
 def guess_dialect(keys: InputKeys, files: Sequence[InputFile]) -> list[str]:
     """Sets what `files` agree on, and gives the header's names, which show the rest in each."""
-    found = list(filter(None, (_guess_file(keys.options, file.path) for file in files)))
+    found = list(filter(None, (_guess_file(keys.options(), file.path) for file in files)))
     names = next((names for _, names in found if names), [])
     for guess, _ in found:
         for key, value in guess.values.items():
@@ -118,19 +118,15 @@ def _guess_header(guess: InputKeys, head: Head, rows: list[Row]) -> tuple[int, l
     if head.text[: named.start].strip('\ufeff\r\n"'):
         guess.set("skip_rows", skipped, "a title or comments")
     if is_absent:
-        guess.set(
-            "header",
-            False,
-            "the first row looks like data; `columns: [a, b, ...]` names the columns",
-        )
+        remark = "the first row looks like data; `columns: [a, b, ...]` names the columns"
+        guess.set("header", False, remark)
         return first.start, []
     guess.set("header", True)
     names = [cell.strip() for cell in named.cells]
     last, body = [first, *extra][-1], body[len(extra) :]
     if last is not named:
-        guess.set(
-            "header_rows", head.line_at(last.start) - skipped, "the others hold units or more names"
-        )
+        count = head.line_at(last.start) - skipped
+        guess.set("header_rows", count, "the others hold units or more names")
         if kinds(last.cells) == "t" and len(names) > 1:  # as pandas names its index
             guess.set("columns", [last.cells[0].strip(), *names[1:]])
     is_short = body and all(
@@ -183,9 +179,8 @@ def _guess_decimal(guess: InputKeys, rows: list[list[str]], delimiter: str) -> N
     doubtful = next((example for own, example in shown if example and not own), None)
     if doubtful and (not mark or delimiter == ";" and "," in doubtful):
         mark = "," if "," in doubtful and delimiter != "," else "."
-    if mark:
-        reading = (
-            doubtful
-            and f"so {doubtful} is {'a fraction' if mark in doubtful else 'in the thousands'}"
-        )
-        guess.set("decimal", mark, reading or "")
+    if mark and doubtful:
+        reading = "a fraction" if mark in doubtful else "in the thousands"
+        guess.set("decimal", mark, f"so {doubtful} is {reading}")
+    elif mark:
+        guess.set("decimal", mark)

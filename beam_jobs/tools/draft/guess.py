@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from beam_jobs.config.input import Input
@@ -16,6 +17,14 @@ FREE_TEXT = "free text"
 _IDENTIFIERS = {"id", "item", "uuid", "guid", "uid", "key", "idx", "index"}
 
 
+@dataclass(frozen=True)
+class Numbers:
+    values: np.ndarray  # float64 `[rows, elements]`, NaN where missing
+    are_integers: bool  # that int64 holds
+    stored_type: pa.DataType
+    missing_words: tuple[str, ...] = ()
+
+
 @dataclass(eq=False)
 class Guess:
     column: str
@@ -23,11 +32,17 @@ class Guess:
     remark: str
     is_kept: bool = True  # if not, the settings are how to use it after all
     kind: str = ""  # number, category, flag, time, clock or token, where a row has one such value
-    keys: pa.Array | None = None  # the sampled values, if they may name or order a series
+    cells: pa.Array = None  # as they were sampled
+    numbers: Numbers | None = None  # the same, if each is one number
+    keys: pa.Array | None = None  # the same, if they may name or order a series
     distinct: int = 0  # numbers among those sampled
     unreadable: float = 0  # the share of sampled values that only decoding would show to be bad
     missing_words: list[str] = field(default_factory=list)  # for `input.missing_values`
     input: dict[str, Any] = field(default_factory=dict)  # other keys that it needs there
+
+    @property
+    def is_image(self) -> bool:
+        return self.settings.get("decode") in ("image", "image_file")
 
     def left_out(self, reason: str) -> "Guess":
         self.is_kept, self.remark = False, reason
@@ -44,12 +59,17 @@ class InputKeys:
     def set(self, key: str, value: Any, remark: str = "") -> None:
         self.values[key], self.remarks[key] = value, remark
 
-    def copy(self) -> "InputKeys":
-        return InputKeys(dict(self.values), dict(self.remarks))
+    def options(self, **others: Any) -> Input:
+        return Input.model_validate(self.values | others)
 
-    @property
-    def options(self) -> Input:
-        return Input.model_validate(self.values)
+
+def unusable(column: str, reason: str) -> Guess:
+    return Guess(column, {"dtype": "string"}, reason, is_kept=False)
+
+
+def stem_of(name: str) -> str:
+    """What numbered columns share."""
+    return re.sub(r"\d+", "#", name)
 
 
 def words_of(name: str) -> list[str]:

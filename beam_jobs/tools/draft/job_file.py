@@ -15,7 +15,7 @@ from beam_jobs.tools.draft.guess import FEW_ROWS, words_of
 _PLAIN = re.compile(r"[A-Za-z_/]([\w./ ()-]*[\w)])?", re.ASCII)
 _SPECIAL = {"null", "true", "false", "yes", "no", "on", "off", "y", "n"}
 _REMARK_COLUMN = 56
-_LINE_WIDTH = 100
+_WIDTH = 98  # of a comment
 _FEWEST_TIMED = 6  # rows in the usual series
 
 
@@ -50,7 +50,7 @@ def _head(draft: Draft) -> Iterator[str]:
     yield ""
     yield "input:"
     for key, value in draft.input.values.items():
-        yield from _remarked(f"  {key}: {flow(value)}", draft.input.remarks.get(key, ""))
+        yield _remarked(f"  {key}: {flow(value)}", draft.input.remarks.get(key, ""))
     yield ""
 
 
@@ -61,32 +61,26 @@ def _features(draft: Draft) -> Iterator[str]:
         (len(line) + 4 for line in lines.values() if len(line) < _REMARK_COLUMN), default=0
     )
     for name, guess in draft.kept.items():
-        yield from _remarked(f"  {lines[name]}".ljust(column), guess.remark)
+        yield _remarked(f"  {lines[name]}".ljust(column), guess.remark)
     for name, guess in draft.guesses.items():
         if not guess.is_kept:
-            yield from _remarked(f"  # {lines[name]}".ljust(column), f"left out: {guess.remark}")
+            yield _remarked(f"  # {lines[name]}".ljust(column), f"left out: {guess.remark}")
     if others := draft.sample.detected.get("other_arrays"):
         yield f"  # Left out, as they have another length or no plain values: {flow(others)}"
     if draft.bad_rows:
         yield ""
-        yield from _comment(
-            f"Set aside in rejected.jsonl, up to this limit: {draft.bad_rows_remark}."
-        )
+        why = _one_line(f"Set aside in rejected.jsonl, up to this limit: {draft.bad_rows_remark}.")
+        yield from (f"# {line}" for line in textwrap.wrap(why, _WIDTH, break_long_words=False))
         yield f"bad_rows: {flow({'max': draft.bad_rows})}"
 
 
-def _remarked(line: str, remark: str) -> Iterator[str]:
-    yield f"{line}  # {_one_line(remark)}" if remark else line.rstrip()
+def _remarked(line: str, remark: str) -> str:
+    return f"{line}  # {_one_line(remark)}" if remark else line.rstrip()
 
 
 def _one_line(text: str) -> str:
     """A line end in users' text would end the comment."""
     return text if text.isprintable() else repr(text)[1:-1]
-
-
-def _comment(text: str) -> list[str]:
-    lines = textwrap.wrap(_one_line(text), _LINE_WIDTH - 2, break_long_words=False)
-    return [f"# {line}" for line in lines]
 
 
 def _suggestions(draft: Draft) -> Iterator[str]:
@@ -109,8 +103,8 @@ def _suggestions(draft: Draft) -> Iterator[str]:
         yield "# The rows seem to be a time series. To forecast it, uncomment these lines."
         ending = "For a stateful model, use `targets` and `windows` in place of `samples`."
     else:
-        if goal and (found.sequence or draft.input.options.has_steps):
-            name = draft.names.take("_".join(["next", *words_of(goal)]))
+        if goal and (found.sequence or draft.input.options().has_steps):
+            name = draft.take_name("_".join(["next", *words_of(goal)]))
             sections["targets"] = {name: {"feature": goal, "shift": 1}}
         lanes = 16 if rows >= 10_000 else 4 if rows >= 100 else 1
         sections["windows"] = {"batch_size": lanes, "time_depth": 32 if rows >= 1000 else 4}

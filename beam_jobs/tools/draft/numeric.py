@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from beam_jobs.tools.draft.guess import (
     MOST_DISTINCT,
     MOST_ONE_HOT,
     Guess,
+    Numbers,
     is_named_as_identifier,
     words_of,
 )
@@ -30,14 +30,6 @@ _TOKENS = {"token", "tokens", "ids"}
 _MOST_COUNTED = 100_000
 _FLOAT32_INTEGERS = 2**24
 _CODE = r"^\s*0\d+\s*$"
-
-
-@dataclass(frozen=True)
-class Numbers:
-    values: np.ndarray  # float64 `[rows, elements]`, NaN where missing
-    are_integers: bool  # that int64 holds
-    stored_type: pa.DataType
-    missing_words: tuple[str, ...] = ()
 
 
 def read_numbers(cells: pa.Array, sample: Sample, width: int = 1) -> Numbers | None:
@@ -81,14 +73,6 @@ def join_numbers(parts: Sequence[Numbers]) -> Numbers:
 
 def are_pixels(found: Numbers) -> bool:
     return found.are_integers and np.nanmin(found.values) >= 0 and np.nanmax(found.values) <= 255
-
-
-def image_shape_of(count: int) -> list[int] | None:
-    """
-    >>> image_shape_of(784), image_shape_of(785)
-    ([28, 28], None)
-    """
-    return [math.isqrt(count)] * 2 if math.isqrt(count) ** 2 == count else None
 
 
 def guess_numbers(name: str, found: Numbers, shape: Sequence[int], is_whole: bool) -> Guess:

@@ -72,34 +72,27 @@ def _times(name: str, cells: pa.Array, text: pa.Array, sample: Sample) -> Guess 
     distinct = text.drop_null().unique()
     if not len(distinct) or not times.Survey(distinct[:10]).example:
         return None
-    seen, guess = (
-        times.Survey(distinct),
-        guess_times(name, cells, bool(text.null_count), sample.is_whole),
-    )
-    how = times.TimeSpelling(
-        None, seen.day_first >= seen.month_first, _PAST, is_clock=seen.clocks > seen.dates
-    )
+    seen = times.Survey(distinct)
+    guess = guess_times(name, cells, bool(text.null_count), sample.is_whole)
+    day_first, is_clock = seen.day_first >= seen.month_first, seen.clocks > seen.dates
+    how = times.TimeSpelling(None, day_first, _PAST, is_clock=is_clock)
     usual = times.parse_times(distinct, sample.spelling, how)
     if not _is_clean(usual):
         return None
-    if how.is_clock:
+    if is_clock:
         guess.kind, guess.settings = "clock", {"encode": "index"}
         guess.remark = f"{len(distinct):,} times of day; in `order_by` they count as times"
         return guess
     if seen.open_year:
         guess.input = {"first_year": _PAST}
-    is_iso = re.match(r"%Y-%m-%d", seen.format) is not None
-    if (
-        not is_iso
-        and times.parse_times(distinct, sample.spelling, how._replace(format=seen.format)).values
-        == usual.values
-    ):
-        guess.settings["format"] = seen.format
+    if not seen.format.startswith("%Y-%m-%d"):  # ISO 8601 is fastest without one
+        formatted = times.parse_times(distinct, sample.spelling, how._replace(format=seen.format))
+        if formatted.values == usual.values:
+            guess.settings["format"] = seen.format
     if seen.doubtful and not (seen.day_first or seen.month_first) or seen.may_be_year_first:
         guess.keys, guess.settings["format"] = None, seen.format
-        return guess.left_out(
-            f"{seen.doubtful or seen.example} may be in another order; check the format"
-        )
+        example = seen.doubtful or seen.example
+        return guess.left_out(f"{example} may be in another order; check the format")
     return guess
 
 
