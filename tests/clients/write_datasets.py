@@ -1,6 +1,5 @@
 """`python write_datasets.py FOLDER` writes what the clients read to FOLDER/out."""
 
-import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -19,7 +18,10 @@ LAYOUTS = {
 
 
 def main(folder):
-    runpy.run_path(str(EXAMPLES / "inputs.py"))["write_inputs"](folder / "data")
+    sys.path.append(str(EXAMPLES.parent))  # last, so that an installed beam_jobs comes first
+    from examples.inputs import write_inputs
+
+    write_inputs(folder / "data")
     for name in ("ids", "weather", "forecast"):
         beam_jobs.run(shutil.copy(EXAMPLES / f"{name}.yaml", folder))
 
