@@ -23,7 +23,7 @@ from beam_jobs.errors import DataError, JobError, RunError
 from beam_jobs.inputs import tf_data
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import BATCH_BYTES, whole
-from beam_jobs.inputs.readers import arrays, objects
+from beam_jobs.inputs.readers import objects
 from beam_jobs.inputs.values.cells import plain
 
 # The `input.path` of such a job. What follows the scheme names the input in its dataset.
@@ -177,7 +177,7 @@ def _sliced(named: Iterable[tuple[Any, Any]]) -> Iterator[pa.Table]:
     for start in range(0, rows, step):
         parts = [values[start : start + step] for values in columns]
         yield pa.table(
-            [arrays.to_arrow(p) if isinstance(p, np.ndarray) else p for p in parts], names
+            [objects.from_numpy(p) if isinstance(p, np.ndarray) else p for p in parts], names
         )
 
 

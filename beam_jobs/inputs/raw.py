@@ -28,7 +28,7 @@ class Spelling:
     decimal: str | None = None  # None where nothing shows it: 1.5 is then a number, 1,500 is not
     missing_values: tuple[str, ...] = ()
     may_group_by_points: bool = False  # so that without a known mark, 1.500 is no number either
-    encoding: str | None = None  # of a text file, whose values must then be valid text
+    encoding: str = ""  # of a text file, whose values must then be valid text
     doubt: str = ""  # a warning that the encoding is a guess
     wraps_values: bool = False  # whether even a single value comes as a list
 
@@ -46,10 +46,8 @@ class Request:
     hints: tuple[str, ...] = ()  # names to know the header by, while all columns are asked for
     times: frozenset[str] = frozenset()  # the wanted columns that the job declares to be times
     names_files: bool = False  # asks for the column FILE
-    # Of the sampled file, for another that does not show its own.
-    delimiter: str | None = None
-    decimal: str | None = None
-    sequences: bool | None = None  # whether TFRecords are SequenceExamples
+    # What the first file showed, for another that does not show its own.
+    sampled: Mapping[str, Any] = field(default_factory=dict)
 
     def needs_values(self, name: str) -> bool:
         """While a job looks for its columns, it needs only the names of the others."""
@@ -79,6 +77,7 @@ class Raw:
     spelling: Spelling = Spelling()
     faults: dict[int, Fault] = field(default_factory=dict)
     detected: Mapping[str, Any] = field(default_factory=dict)
+    hint: str = ""  # on why a column that the job names may be absent, or why there are no rows
     continues: bool = False  # whether the first row goes on with the last of the batch before
     is_unfinished: bool = False  # whether the last row goes on in the next batch
 

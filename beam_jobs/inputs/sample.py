@@ -12,8 +12,8 @@ from beam_jobs.config.input import Input
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import SAMPLE_BYTES, STEP_START, Raw, Request, Spelling, is_bytes
 from beam_jobs.inputs.readers.base import Reader
-from beam_jobs.inputs.readers.registry import READERS
-from beam_jobs.inputs.source import first_rows, read_files
+from beam_jobs.inputs.readers.registry import read_files
+from beam_jobs.inputs.source import first_rows
 from beam_jobs.inputs.values.cells import invalid_utf8, mask, plain
 
 _MOST_BYTES = 32 * limits.MIB
@@ -40,7 +40,7 @@ def sample_input(
     A header is known by `names`.
     """
     request = Request(input, batch_bytes=SAMPLE_BYTES, hints=tuple(names))
-    first, _ = first_rows(request, files)
+    first, _, reader = first_rows(request, files)
     tables: list[pa.Table] = []
     numbers: list[int] = []
     size, last_file = 0, None
@@ -68,7 +68,7 @@ def sample_input(
         table=pa.table(columns, names=table.column_names),
         files=np.array(numbers[:rows]),
         has_own_series=STEP_START in first.columns,
-        reader=READERS[first.detected["format"]],
+        reader=reader,
         detected=dict(first.detected),
         is_whole=is_whole and len(numbers) <= rows,
         spelling=first.spelling,

@@ -4,7 +4,7 @@ import heapq
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from beam_jobs import limits, storage
 from beam_jobs.config import Job
@@ -20,13 +20,12 @@ from beam_jobs.inputs.raw import (
     SAMPLE_BYTES,
     SEARCH_FILES,
     STEP_START,
-    Part,
     Raw,
     Request,
     match_names,
 )
 from beam_jobs.inputs.readers.base import Reader
-from beam_jobs.inputs.readers.registry import READERS, read_raw, reader_of
+from beam_jobs.inputs.readers.registry import READERS, read_files, reader_of
 from beam_jobs.inputs.values import bounded
 
 _FILES_LOOKED_AT = 64
@@ -53,25 +52,32 @@ class Source:
         return READERS[self.detected["format"]]
 
 
+class First(NamedTuple):
+    """The input's first batch that has rows."""
+
+    raw: Raw
+    path: str
+    reader: Reader
+
+
 def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     columns = rows.columns_to_read(job)
     request = Request(job.input, None, SAMPLE_BYTES, hints=tuple(_uses(columns)))
-    first, path = first_rows(request, files)
-    reader = READERS[first.detected["format"]]
-    columns = [reader.adapt(_expand(column, reader, first, path)) for column in columns]
-    _check_names(columns, reader, first, path, request, files)
-    names = list(first.columns)
+    first = first_rows(request, files)
+    reader, names = first.reader, list(first.raw.columns)
+    columns = [reader.adapt(_expand(column, first, job.input)) for column in columns]
+    _check_names(columns, first, request, files)
     request = replace(
         request,
         wanted=_uses(columns),
         times=_times(job, columns),
         names_files=names_images(job) and has_files(job.input),
     )
-    first, _ = first_rows(request, files)
-    request = reader.settle(request, first)
+    sample = first_rows(request, files).raw
+    request = replace(request, sampled={**sample.detected, "decimal": sample.spelling.decimal})
 
     def scan(name: str | None) -> Iterator[Raw]:
-        yield first
+        yield sample
         if reader.is_row_per_file:
             yield from read_files(request, _spread(files))
         narrowed = request if name is None else reader.narrow(request, name)
@@ -79,9 +85,9 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
 
     rules, columns, resolver = rows.settle(job, columns, names, scan)
     columns = [resolver.resolve(column) for column in columns]
-    if STEP_START in first.columns and not rules.steps:
+    if STEP_START in sample.columns and not rules.steps:
         columns += _start_column(job)
-    detected = {key: value for key, value in first.detected.items() if key != "header_seems_absent"}
+    detected = dict(sample.detected)
     if resolver.time_formats:
         detected["time_formats"] = resolver.time_formats
     warnings = [
@@ -126,19 +132,13 @@ def empty_source(
     return Source(columns, request, {"format": reader_of(job.input, files[0]).name})
 
 
-def read_files(request: Request, files: Iterable[InputFile]) -> Iterator[Raw]:
-    for file in files:
-        yield from read_raw(request, file, Part())
-
-
-def first_rows(request: Request, files: Sequence[InputFile]) -> tuple[Raw, str]:
-    """The first batch that has rows, and its file."""
+def first_rows(request: Request, files: Sequence[InputFile]) -> First:
     cause = ""
     for file in files:
-        for raw in read_raw(request, file, Part()):
+        for raw in read_files(request, [file]):
             if raw.rows:
-                return raw, file.path
-            cause = cause or READERS[raw.detected["format"]].explain_empty(raw, file.path)
+                return First(raw, file.path, READERS[raw.detected["format"]])
+            cause = cause or raw.hint
     others = f", nor in the {len(files) - 1:,} other input files" if len(files) > 1 else ""
     raise NoRowsError(cause or f"There are no rows in {files[0].path}{others}.")
 
@@ -175,55 +175,53 @@ def _times(job: Job, columns: Iterable[Column]) -> frozenset[str]:
     return frozenset(name for c in columns if c.dtype in kinds for name in c.source_names)
 
 
-def _no_column(column: Column, name: str, names: Iterable[str], hint: str, path: str) -> JobError:
-    known = suggest(name, [name for name in names if name != STEP_START])
-    return JobError(f"{column.setting}: {path} has no column {name!r}. {known} {hint}".rstrip())
-
-
-def _expand(column: Column, reader: Reader, first: Raw, path: str) -> Column:
+def _expand(column: Column, first: First, options: Input) -> Column:
     span = column.sources
     if not isinstance(span, Span):
         return column
-    names = [name for name in first.columns if name != STEP_START]
-    if not reader.has_column_order:
+    names = [name for name in first.raw.columns if name != STEP_START]
+    if not first.reader.has_column_order:
         names.sort(key=natural_key)
     places = match_names([span.first, span.last], names)
     for name in (span.first, span.last):
         if name not in places:
-            raise _no_column(column, name, names, reader.hint(first), path)
-    if places[span.first] > places[span.last]:
-        raise JobError(f"{column.setting}: in {path}, {span.first!r} comes after {span.last!r}.")
-    return replace(column, sources=tuple(names[places[span.first] : places[span.last] + 1]))
+            raise _no_column(column, name, names, first, options)
+    start, last = places[span.first], places[span.last]
+    if start > last:
+        raise JobError(
+            f"{column.setting}: in {first.path}, {span.first!r} comes after {span.last!r}."
+        )
+    return replace(column, sources=tuple(names[start : last + 1]))
 
 
 def _check_names(
-    columns: list[Column],
-    reader: Reader,
-    first: Raw,
-    path: str,
-    request: Request,
-    files: Sequence[InputFile],
+    columns: list[Column], first: First, request: Request, files: Sequence[InputFile]
 ) -> None:
     users = {name: column for column in columns for name in column.source_names}
-    names = dict.fromkeys(first.columns)
+    names, reader = dict.fromkeys(first.raw.columns), first.reader
     if absent := [name for name in users if name not in names]:
         own = (file for file in files[:SEARCH_FILES] if reader_of(request.options, file) is reader)
-        names |= dict.fromkeys(reader.later_names(request, own, first, absent))
+        names |= dict.fromkeys(reader.later_names(request, own, first.raw, absent))
     found = match_names(users, list(names)) if reader.lists_columns else names
     for name, column in users.items():
         if name not in found:
-            raise _no_column(column, name, names, _hint(name, reader, first, request.options), path)
+            raise _no_column(column, name, names, first, request.options)
 
 
-def _hint(absent: str, reader: Reader, first: Raw, options: Input) -> str:
-    if field := next((name for name in first.columns if name.startswith(f"{absent}.")), None):
-        return (
+def _no_column(
+    column: Column, absent: str, names: Iterable[str], first: First, options: Input
+) -> JobError:
+    hint = first.raw.hint
+    if field := next((name for name in first.raw.columns if name.startswith(f"{absent}.")), None):
+        hint = (
             f"It holds objects: name a field, as in `from: {field}`. If they come in lists, "
             f"`input.steps: [{absent}]` makes each a row."
         )
-    if options.tokenize and reader.is_text and reader.lists_columns:
-        return "For plain text, set `input.format: text`."
-    return reader.hint(first)
+    elif options.tokenize and first.reader.is_text and first.reader.lists_columns:
+        hint = "For plain text, set `input.format: text`."
+    known = suggest(absent, [name for name in names if name != STEP_START])
+    problem = f"{column.setting}: {first.path} has no column {absent!r}."
+    return JobError(f"{problem} {known} {hint}".rstrip())
 
 
 def _spread(files: Sequence[InputFile]) -> Sequence[InputFile]:
@@ -242,12 +240,10 @@ def _empty_file_warnings(request: Request, files: Iterable[InputFile]) -> Iterat
     """One such file among others is no error, but may be a failed export. It would be small."""
     small = (file for file in files if 0 < file.size < SAMPLE_BYTES)
     for file in heapq.nsmallest(3, small, lambda file: file.size):
-        raws = read_raw(request, file, Part())
+        raws = read_files(request, [file])
         first = next(raws, None)
-        if first and not first.rows and next(raws, None) is None:
-            yield from filter(
-                None, [READERS[first.detected["format"]].explain_empty(first, file.path)]
-            )
+        if first and first.hint and not first.rows and not any(raws):
+            yield first.hint
 
 
 def _twin_warnings(files: Sequence[InputFile]) -> list[str]:

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from beam_jobs import limits
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import Part, Raw
+from beam_jobs.inputs.readers import streams
 from beam_jobs.inputs.readers.base import Numbered
 from beam_jobs.inputs.readers.registry import read_numbered, reader_of
 from beam_jobs.inputs.source import Source
@@ -28,10 +30,11 @@ def plan_tasks(source: Source, group: Sequence[InputFile]) -> list[ReadTask]:
     """One task for a group of small files, or several for a large file that can be cut."""
     first = group[0]
     task = ReadTask((first.number, 0), first.split, tuple(group), sum(file.size for file in group))
-    if len(group) > 1 or first.size <= source.task_bytes:
+    if len(group) > 1 or first.size <= source.task_bytes or streams.is_compressed(first.path):
         return [task]
     even_bytes = first.size // -(-first.size // source.task_bytes) + 1
-    parts = reader_of(source.request.options, first).split(source.request, first.path, even_bytes)
+    reader = reader_of(source.request.options, first)
+    parts = _parts(reader.pieces(source.request, first, min(even_bytes, limits.MIB)), even_bytes)
     if len(parts) == 1:
         return [task]
     ends = np.cumsum([part.size for part in parts]).tolist()
@@ -40,6 +43,17 @@ def plan_tasks(source: Source, group: Sequence[InputFile]) -> list[ReadTask]:
         replace(task, key=(first.number, number), size=size, part=part)
         for number, (part, size) in enumerate(zip(parts, sizes, strict=True))
     ]
+
+
+def _parts(pieces: Iterable[Part], size: int) -> list[Part]:
+    """Joins a file's pieces into parts of about `size`, which together are all of it."""
+    parts = [Part()]
+    for piece in pieces:
+        if parts[-1].size < size:
+            parts[-1] = replace(parts[-1], size=parts[-1].size + piece.size)
+        else:
+            parts[-1:] = replace(parts[-1], stop=piece.start), piece
+    return parts
 
 
 def read_task(source: Source, task: ReadTask) -> Iterator[Batch]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.raw import BATCH_BYTES
-from beam_jobs.inputs.readers import arrays
+from beam_jobs.inputs.readers.objects import from_numpy
 
 _MOST_ROWS = 4096
 _MOST_RAGGED_ROWS = 64  # whose size is not known beforehand
@@ -104,8 +104,4 @@ def to_arrow(values: Any) -> pa.Array:
     array = values.numpy()
     if array.dtype.kind not in "biufO":  # such as bfloat16
         array = array.astype(float)
-    column = arrays.to_arrow(array.reshape(-1))
-    column = column.cast(pa.large_binary()) if array.dtype.hasobject else column
-    for size in reversed(array.shape[1:]):
-        column = pa.FixedSizeListArray.from_arrays(column, size)
-    return column
+    return from_numpy(array, pa.large_binary() if array.dtype.hasobject else None)

@@ -15,6 +15,7 @@ from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import STEP_START, Part, Raw, Request, Spelling, locate
 from beam_jobs.inputs.readers.base import Reader, blaming_file
+from beam_jobs.inputs.readers.objects import from_numpy
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,10 @@ class ArrayReader(Reader):
     def episodes(self, request: Request, path: str, part: Part) -> Generator[Episode, None, None]:
         """Each can be read until the next is asked for."""
 
+    def hint(self, names: Iterable[str]) -> str:
+        """For a job that asks for none of these arrays."""
+        return ""
+
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
         spelling = Spelling.given(request.options)
         with blaming_file(path, self.kind):
@@ -76,6 +81,7 @@ class ArrayReader(Reader):
                 arrays, length = _choose(request, episode)
                 others = [] if request.wanted else [n for n in episode.names() if n not in arrays]
                 detected = {"other_arrays": others} if others else {}
+                hint = "" if request.wanted else self.hint([*arrays, *others])
                 step = max(request.batch_bytes // sum(a.row_bytes for a in arrays.values()), 1)
                 rows = range(length)
                 if not request.options.groups:  # else the part has chosen among the groups
@@ -84,17 +90,14 @@ class ArrayReader(Reader):
                     stop = min(start + step, rows.stop)
                     columns = dict.fromkeys(arrays, pa.nulls(stop - start))
                     for name in filter(request.needs_values, arrays):
-                        columns[name] = to_arrow(arrays[name].read(start, stop))
+                        columns[name] = from_numpy(arrays[name].read(start, stop))
                     if request.options.groups:
                         columns[STEP_START] = pa.array(np.arange(start, stop) == 0)
-                    yield Raw(stop - start, columns, spelling, {}, detected)
+                    yield Raw(stop - start, columns, spelling, {}, detected, hint)
 
-    def estimate_rows(self, request: Request, file: InputFile) -> float:
-        return self.count_rows(request, file.path)
-
-    def count_rows(self, request: Request, path: str) -> int:
-        with blaming_file(path, self.kind):
-            return sum(_choose(request, e)[1] for e in self.episodes(request, path, Part()))
+    def estimate_rows(self, request: Request, file: InputFile) -> int:
+        with blaming_file(file.path, self.kind):
+            return sum(_choose(request, e)[1] for e in self.episodes(request, file.path, Part()))
 
     def later_names(
         self, request: Request, files: Iterable[InputFile], first: Raw, absent: list[str]
@@ -146,17 +149,3 @@ def _sampled(episode: Episode, trim: bool = False) -> tuple[dict[str, Array], in
     length = max(counts, key=lambda rows: (rows > 0, counts[rows], rows))
     near = [rows for rows in counts if abs(rows - length) <= trim]
     return {name: a for name, a in arrays.items() if a.rows in (*near, None)}, min(near)
-
-
-def to_arrow(array: np.ndarray) -> pa.Array:
-    values = array.reshape(-1).astype(array.dtype.newbyteorder("="), copy=False)
-    kind = values.dtype.kind
-    if kind == "M" and np.datetime_data(values.dtype) not in (("ns", 1), ("D", 1)):
-        values = values.astype("datetime64[us]")
-    elif kind == "f" and values.dtype.itemsize not in (4, 8):
-        values = values.astype(np.float64)
-    # Arrow itself would cut text at its first NUL.
-    column = pa.array(values.tolist() if kind in "SUO" else values)
-    for size in reversed(array.shape[1:]):
-        column = pa.FixedSizeListArray.from_arrays(column, size)
-    return column

@@ -56,9 +56,9 @@ class Reader(ABC):
 
     # Reading.
 
-    def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
-        """Parts of a large file that workers can read on their own."""
-        return [Part()]
+    def pieces(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
+        """Where a worker could begin in a large, uncompressed file, about every `size` bytes."""
+        return ()
 
     @abstractmethod
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
@@ -82,10 +82,6 @@ class Reader(ABC):
         """The column, with whatever the format implies for it."""
         return column
 
-    def settle(self, request: Request, first: Raw) -> Request:
-        """The request for all files, with what the first one showed."""
-        return request
-
     def narrow(self, request: Request, name: str) -> Request:
         """The request for a look further down one column."""
         return replace(request, wanted={name: (request.wanted or {})[name]})
@@ -96,17 +92,16 @@ class Reader(ABC):
         """Columns that the input has although `first` does not, when the job seeks `absent`."""
         return ()
 
-    def hint(self, first: Raw) -> str:
-        """A sentence, if any, on why a column that the job names may be absent."""
-        return ""
-
     def review(self, files: Sequence[InputFile]) -> Iterable[str]:
         """Warnings about the choice of files, some of which may have another format."""
         return ()
 
-    def explain_empty(self, empty: Raw, path: str) -> str:
-        """A message, if any, for an input that gave only batches without rows, such as this."""
-        return ""
+
+def even_pieces(count: int, file: InputFile, size: int) -> Iterator[Part]:
+    """Of a file with `count` rows, groups or batches, which are taken to be equally large."""
+    step = max(count * size // file.size, 1)
+    for start in range(0, count, step):
+        yield Part(start, size=-(-min(step, count - start) * file.size // count))
 
 
 @contextlib.contextmanager

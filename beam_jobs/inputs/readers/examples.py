@@ -9,13 +9,15 @@ import pyarrow.compute as pc
 from beam_jobs.inputs.raw import STEP_START, Fault, Raw, Request
 from beam_jobs.tfrecord import Bytes
 
+EXAMPLE, SEQUENCE = "Example", "SequenceExample"
+
 _STEPS = "##steps##"  # the decoder's column for the feature lists
 
 
-def _decode_batch(records: list[Bytes], sequences: bool) -> pa.RecordBatch | None:
+def _decode_batch(records: list[Bytes], kind: str) -> pa.RecordBatch | None:
     from tfx_bsl.coders import example_coder, sequence_example_coder
 
-    if sequences:
+    if kind == SEQUENCE:
         decoder = sequence_example_coder.SequenceExamplesToRecordBatchDecoder(_STEPS)
     else:
         decoder = example_coder.ExamplesToRecordBatchDecoder()
@@ -25,37 +27,32 @@ def _decode_batch(records: list[Bytes], sequences: bool) -> pa.RecordBatch | Non
         return None
 
 
-def are_sequences(records: list[Bytes]) -> bool:
+def kind_of(records: list[Bytes]) -> str:
     """A SequenceExample also parses as an Example, which silently lacks its steps."""
-    batches = (_decode_batch([record], sequences=True) for record in records[:20])
-    return any(batch is not None and _step_lists(batch) for batch in batches)
+    batches = (_decode_batch([record], SEQUENCE) for record in records[:20])
+    return SEQUENCE if any(b is not None and _step_lists(b) for b in batches) else EXAMPLE
 
 
-def decode(records: list[Bytes], before: int, request: Request, sequences: bool) -> Iterator[Raw]:
-    batch, wanted = _decode_batch(records, sequences), request.wanted
+def decode(records: list[Bytes], before: int, request: Request, kind: str) -> Iterator[Raw]:
+    batch, wanted = _decode_batch(records, kind), request.wanted
+    are_steps = kind == SEQUENCE and not request.options.has_steps  # else the job names the steps
     if batch is None and len(records) == 1:
-        kind = "SequenceExample" if sequences else "Example"
         fault = Fault(None, records[0], f"record {before + 1} is not a tf.train.{kind}")
-        are_steps = sequences and not request.options.has_steps
         yield Raw(1, {STEP_START: pa.array([True])} if are_steps else {}, faults={0: fault})
     elif batch is None:  # a record is malformed, or a feature changes its kind among these
         half = len(records) // 2
-        yield from decode(records[:half], before, request, sequences)
-        yield from decode(records[half:], before + half, request, sequences)
+        yield from decode(records[:half], before, request, kind)
+        yield from decode(records[half:], before + half, request, kind)
     else:
-        features = {
-            name: values
-            for name, values in zip(batch.schema.names, batch.columns, strict=True)
-            if name != _STEPS and (wanted is None or name in wanted)
-        }
-        if sequences and request.options.has_steps:  # the job names the lists that are steps
-            lists = _step_lists(batch).items()
-            features |= {name: steps for name, steps in lists if wanted is None or name in wanted}
-            yield Raw(len(records), features)
-        elif sequences:
-            yield _steps(len(records), features, _step_lists(batch), wanted)
+        features = {name: batch[name] for name in batch.schema.names if name != _STEPS}
+        if are_steps:
+            yield _steps(len(records), _only(wanted, features), _step_lists(batch), wanted)
         else:
-            yield Raw(len(records), features)
+            yield Raw(len(records), _only(wanted, features | _step_lists(batch)))
+
+
+def _only(wanted: Collection[str] | None, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    return {name: values for name, values in columns.items() if wanted is None or name in wanted}
 
 
 def _step_lists(batch: pa.RecordBatch) -> dict[str, pa.Array]:
@@ -76,7 +73,7 @@ def _steps(
     lengths = {
         name: pc.list_value_length(steps).fill_null(0).to_numpy() for name, steps in lists.items()
     }
-    used = [name for name in lists if wanted is None or name in wanted]
+    used = _only(wanted, lists)
     nothing = np.zeros(records, np.int64)
     counts = np.max([nothing, *(lengths[name] for name in used)], axis=0)
     counts = np.where(counts > 0, counts, np.max([nothing, *lengths.values()], axis=0))

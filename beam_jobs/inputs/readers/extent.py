@@ -1,11 +1,6 @@
 """About how many rows a file has that does not say so, from a small part of it."""
 
-import bz2
-import gzip
-import lzma
-import zlib
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -16,22 +11,13 @@ from beam_jobs.inputs.readers import streams
 HEAD_BYTES = 8 * limits.MIB
 _PLACES_MEASURED = 16
 _PLACE_BYTES = limits.MIB // 8
-_OPENERS: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
 
 
 def content_bytes(file: InputFile, head: bytes) -> float:
     """The size once decompressed, if all of the file shrank as its first HEAD_BYTES did."""
     if len(head) < HEAD_BYTES:
         return len(head)
-    with streams.open_stored(file.path) as stored:
-        compression = streams.compression_of(stored.read(12))
-        if compression is None:
-            return file.size
-        if compression not in _OPENERS:
-            return file.size * len(head) / len(zlib.compress(head))
-        stored.seek(0)
-        _OPENERS[compression](stored).read(len(head))
-        return file.size * len(head) / stored.tell()
+    return file.size * len(head) / streams.stored_bytes(file.path, len(head))
 
 
 def estimate_lines(file: InputFile, count: Callable[[bytes, bytes], int] = bytes.count) -> float:

@@ -16,8 +16,8 @@ import numpy as np
 from beam_jobs import limits
 from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
-from beam_jobs.inputs.files import natural_key
-from beam_jobs.inputs.raw import Part, Raw, Request
+from beam_jobs.inputs.files import InputFile, natural_key
+from beam_jobs.inputs.raw import Part, Request
 from beam_jobs.inputs.readers import streams
 from beam_jobs.inputs.readers.arrays import (
     Array,
@@ -27,7 +27,7 @@ from beam_jobs.inputs.readers.arrays import (
     bytes_of,
     check_layout,
 )
-from beam_jobs.inputs.readers.base import blaming_file, local_name
+from beam_jobs.inputs.readers.base import blaming_file, even_pieces, local_name
 
 _NAMES_LISTED = 2000
 _MOST_LINKS = 16  # in a chain
@@ -47,18 +47,12 @@ class Hdf5(ArrayReader):
     def recognises(self, head: bytes, name: str) -> bool:
         return head.startswith(b"\x89HDF")
 
-    def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
+    def pieces(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
         """By group, or else by row."""
-        if streams.is_compressed(path):
-            return [Part()]
-        pattern = request.options.groups
-        with blaming_file(path, self.kind), _open(path) as file:
-            count = (
-                len(_matches(file, pattern, path)) if pattern else self.count_rows(request, path)
-            )
-            step = max(count * task_bytes // file.id.get_filesize(), 1)
-        parts = [Part(at, at + step, size=min(step, count - at)) for at in range(0, count, step)]
-        return parts or [Part()]
+        if not (pattern := request.options.groups):
+            return even_pieces(self.estimate_rows(request, file), file, size)
+        with blaming_file(file.path, self.kind), _open(file.path) as opened:
+            return even_pieces(len(_matches(opened, pattern, file.path)), file, size)
 
     def episodes(self, request: Request, path: str, part: Part) -> Generator[Episode, None, None]:
         pattern = request.options.groups
@@ -71,8 +65,8 @@ class Hdf5(ArrayReader):
                         functools.partial(_find, group),
                     )
 
-    def hint(self, first: Raw) -> str:
-        pattern = episode_groups([*first.columns, *first.detected.get("other_arrays", ())])
+    def hint(self, names: Iterable[str]) -> str:
+        pattern = episode_groups(names)
         return f"If each group is an episode, set `input.groups: {pattern}`." if pattern else ""
 
 

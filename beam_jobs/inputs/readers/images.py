@@ -16,6 +16,8 @@ from beam_jobs.inputs.values.pictures import BadImage, read_file
 
 IMAGE = "image"
 
+_HINT = "To read a table that lies among images, name it in `input.path`."
+
 
 class Images(Reader):
     name = "images"
@@ -40,13 +42,10 @@ class Images(Reader):
             values[FILE] = values["path"]
         columns = {name: pa.array([value], pa.large_binary()) for name, value in values.items()}
         spelling = Spelling(missing_values=request.options.missing_values or ())
-        yield Raw(1, columns, spelling, faults, {"format": self.name})
+        yield Raw(1, columns, spelling, faults, hint=_HINT)
 
     def estimate_rows(self, request: Request, file: InputFile) -> float:
         return 1
-
-    def hint(self, first: Raw) -> str:
-        return "To read a table that lies among images, name it in `input.path`."
 
     def adapt(self, column: Column) -> Column:
         """Numbers from an image file can only be its pixels."""

@@ -13,12 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs import limits
+from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import SAMPLE_BYTES, Fault, Part, Raw, Request, Spelling
-from beam_jobs.inputs.readers import extent, streams
+from beam_jobs.inputs.readers import charsets, extent, streams
 from beam_jobs.inputs.readers.jsonl_arrow import is_too_deep, parse_in_arrow, probe_types
-from beam_jobs.inputs.readers.lines import Chunk, cut_chunks, cut_parts, too_long
+from beam_jobs.inputs.readers.lines import Chunk, TextFile, too_long
 from beam_jobs.inputs.readers.objects import field_of, to_array
 from beam_jobs.inputs.readers.records import RecordReader
 from transforms.arrays.text import from_flat_bytes
@@ -28,18 +29,19 @@ _ARRAY_BYTES = 64 * limits.MIB  # an array is held whole, several times over
 _GAP = re.compile(r"\s*,?\s*")
 
 
-def _inspect(request: Request, path: str) -> tuple[str, str, bool]:
-    """The file's encoding, any doubt about it, and whether the file is one array of objects."""
-    head, given = streams.read_head(path, SAMPLE_BYTES), request.options.encoding
-    encoding = streams.detect_encoding(head, given)
-    start = head[:4096].decode(encoding, "ignore").lstrip("\ufeff \t\r\n")
+def _open(options: Input, path: str) -> tuple[Spelling, TextFile | None]:
+    """No TextFile where the file is one array of objects."""
+    head = streams.read_head(path, SAMPLE_BYTES)
+    spelling = charsets.spelling_of(head, options, path)
+    start = head[:4096].decode(spelling.encoding, "ignore").lstrip("\ufeff \t\r\n")
     if re.match(r'\{[ \t]*\r?\n\s*"', start):
         raise DataError(
             f"{path} has an object that runs over several lines, but JSON Lines has one on each. "
             "`jq -c .` converts it."
         )
-    is_array = re.match(r"\[\s*(\{|\]\s*$|$)", start) is not None
-    return encoding, streams.encoding_doubt(head, encoding, given, path), is_array
+    if re.match(r"\[\s*(\{|\]\s*$|$)", start):
+        return spelling, None
+    return spelling, TextFile(path, spelling.encoding, _after_last_line, limits.INPUT_RECORD_BYTES)
 
 
 def _array_items(blocks: Iterable[bytes], path: str) -> tuple[pa.Array, np.ndarray]:
@@ -73,10 +75,6 @@ def _array_items(blocks: Iterable[bytes], path: str) -> tuple[pa.Array, np.ndarr
     return pa.array([item + b"\n" for item in items], pa.large_binary()), np.array(numbers)
 
 
-def _chunks(blocks: Iterable[bytes], path: str, lines: int) -> Iterator[Chunk]:
-    return cut_chunks(blocks, _after_last_line, b"\n", limits.INPUT_RECORD_BYTES, path, lines)
-
-
 def _after_last_line(data: bytes) -> int:
     return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
 
@@ -88,7 +86,7 @@ class JsonLines(RecordReader):
     is_text = True
 
     def resembles(self, head: bytes, encoding: str | None) -> bool:
-        text = head.decode(streams.detect_encoding(head, encoding), "ignore")
+        text = charsets.decoded(head, encoding)
         return re.match(r'[\s\ufeff]*(\[\s*)?\{\s*["}]', text) is not None
 
     def spellings(self, name: str) -> list[bytes]:
@@ -97,24 +95,21 @@ class JsonLines(RecordReader):
         ways = {escaped, escaped.replace("/", "\\/"), json.dumps(last, ensure_ascii=False)[1:]}
         return [(start + text).encode() for text in ways for start in '".']
 
-    def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
-        encoding, _, is_array = _inspect(request, path)
-        if is_array or streams.is_compressed(path) or not streams.is_bytewise(encoding):
-            return [Part()]
-        blocks = streams.read_blocks(path, min(task_bytes, limits.MIB))
-        return cut_parts(_chunks(blocks, path, 0), task_bytes)
+    def pieces(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
+        _, text = _open(request.options, file.path)
+        return text.pieces(size) if text else ()
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
-        encoding, doubt, is_array = _inspect(request, path)
-        spelling = replace(Spelling.given(request.options), encoding=encoding, doubt=doubt)
-        blocks = streams.to_utf8(
-            streams.read_blocks(path, request.batch_bytes, part), encoding, path
-        )
-        chunks = (_lines(chunk, path) for chunk in _chunks(blocks, path, part.before))
-        for lines, numbers in [_array_items(blocks, path)] if is_array else chunks:
+        spelling, text = _open(request.options, path)
+        encoding, size = spelling.encoding, request.batch_bytes
+        batches: Iterable[tuple[pa.Array, np.ndarray]]
+        if text:
+            batches = (_lines(chunk, path) for chunk in text.chunks(size, part))
+        else:
+            batches = [_array_items(charsets.read_utf8(path, encoding, size, part), path)]
+        for lines, numbers in batches:
             for raw in _parse(lines, numbers, request):
-                raw.spelling, raw.detected = spelling, {"encoding": encoding}
-                yield raw
+                yield replace(raw, spelling=spelling, detected={"encoding": encoding})
 
     def estimate_rows(self, request: Request, file: InputFile) -> float:
         return extent.estimate_lines(file)
@@ -130,7 +125,7 @@ def _lines(chunk: Chunk, path: str) -> tuple[pa.Array, np.ndarray]:
     lines = from_flat_bytes(codes, offsets)
     numbers = chunk.lines_before + 1 + np.arange(len(lines))
     if (is_long := np.diff(offsets) > limits.INPUT_RECORD_BYTES).any():
-        raise DataError(too_long(path, int(numbers[is_long.argmax()]), limits.INPUT_RECORD_BYTES))
+        raise too_long(path, int(numbers[is_long.argmax()]), limits.INPUT_RECORD_BYTES)
     if data and (codes[offsets[:-1]] == ord("{")).all():
         return lines, numbers
     is_row = pc.match_substring_regex(lines, r"[^ \t\r\n\x1a]")

@@ -1,5 +1,6 @@
-"""Python values as Arrow columns, without the rounding that Arrow's own inference would do."""
+"""Python and NumPy values as Arrow columns, without the rounding of Arrow's inference."""
 
+import contextlib
 import datetime
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -38,8 +39,8 @@ def rows_to_table(rows: Sequence[Mapping[str, Any]], names: Iterable[str]) -> pa
 def to_array(values: list[Any], depth: int = 0) -> pa.Array:
     """Values of one plain type keep it. Any others become text, which loses nothing."""
     kinds = set(map(type, values)) - {type(None)}
-    if kinds == {np.ndarray} and (stacked := _stacked(values)) is not None:
-        return stacked
+    if kinds == {np.ndarray} and _can_stack(values):
+        return from_numpy(np.stack(values))
     if not kinds <= _EXACT_TYPES | {list}:
         values = list(map(_plain, values))
         kinds = set(map(type, values)) - {type(None)}
@@ -50,27 +51,34 @@ def to_array(values: list[Any], depth: int = 0) -> pa.Array:
         is_null = pa.array([value is None for value in lists])
         return pa.LargeListArray.from_arrays(offsets, items, mask=is_null)
     if len(kinds) <= 1 and kinds <= _EXACT_TYPES:
-        try:
-            array = pa.array(values)
-        except (OverflowError, UnicodeError, pa.ArrowInvalid):
-            pass
-        else:
-            if isinstance(array, pa.Array):
+        with contextlib.suppress(OverflowError, UnicodeError, pa.ArrowInvalid):
+            if isinstance(array := pa.array(values), pa.Array):  # and not several, as 2 GB make
                 return array
     return pa.array(list(map(_spell, values)), pa.large_binary())
 
 
-def _stacked(arrays: list[Any]) -> pa.Array | None:
-    """For numeric arrays of one shape and type, which need no visit to each element."""
-    first = arrays[0]
-    if any(a is None or a.shape != first.shape or a.dtype != first.dtype for a in arrays):
-        return None
-    if first.dtype.kind not in "biuf" or not first.size or not first.dtype.isnative:
-        return None
-    column = pa.array(np.stack(arrays).reshape(-1))
-    for size in reversed(first.shape):
+def from_numpy(array: np.ndarray, element: pa.DataType | None = None) -> pa.Array:
+    """A row for each index on the first axis."""
+    values = array.reshape(-1).astype(array.dtype.newbyteorder("="), copy=False)
+    kind = values.dtype.kind
+    if kind == "M" and np.datetime_data(values.dtype) not in (("ns", 1), ("D", 1)):
+        values = values.astype("datetime64[us]")
+    elif kind == "f" and values.dtype.itemsize not in (4, 8):
+        values = values.astype(np.float64)
+    # Arrow itself would cut text at its first NUL.
+    column = pa.array(values.tolist() if kind in "SUO" else values, element)
+    for size in reversed(array.shape[1:]):
         column = pa.FixedSizeListArray.from_arrays(column, size)
     return column
+
+
+def _can_stack(arrays: list[Any]) -> bool:
+    """Numeric arrays of one shape and type need no visit to each element."""
+    first = arrays[0]
+    are_alike = all(
+        a is not None and (a.shape, a.dtype) == (first.shape, first.dtype) for a in arrays
+    )
+    return are_alike and first.dtype.kind in "biuf" and first.size > 0
 
 
 def _plain(value: Any) -> Any:

@@ -31,18 +31,10 @@ class Parquet(Reader):
     def recognises(self, head: bytes, name: str) -> bool:
         return head.startswith(b"PAR1\x15")
 
-    def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
-        if streams.is_compressed(path):
-            return [Part()]
-        with _open(path) as file:
-            groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-        parts, start, size = [], 0, 0
-        for stop, group in enumerate(groups, 1):
-            size += max(group.total_byte_size, 1)
-            if size >= task_bytes or stop == len(groups):
-                parts.append(Part(start, stop, size=size))
-                start, size = stop, 0
-        return parts or [Part()]
+    def pieces(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
+        with _open(file.path) as opened:
+            for number in range(opened.num_row_groups):
+                yield Part(number, size=max(opened.metadata.row_group(number).total_byte_size, 1))
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
         with contextlib.ExitStack() as stack:

@@ -24,7 +24,7 @@ class RecordReader(Reader):
         self, request: Request, files: Iterable[InputFile], first: Raw, absent: list[str]
     ) -> Iterable[str]:
         names, rows, searched = dict.fromkeys(first.columns), 0, list(files)
-        is_utf8 = first.spelling.encoding in (None, "utf-8")
+        is_utf8 = first.spelling.encoding in ("", "utf-8")
         if names and is_utf8 and not self._are_mentioned(absent, searched):
             return ()
         for raw, _ in self.read_files(request, searched, Part()):

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from beam_jobs.inputs.raw import FILE, Part, Raw, Request
 from beam_jobs.inputs.readers import streams
 from beam_jobs.inputs.readers.arrow import Arrow
 from beam_jobs.inputs.readers.base import Numbered, Reader
-from beam_jobs.inputs.readers.csv.format import Csv
+from beam_jobs.inputs.readers.csv.reader import Csv
 from beam_jobs.inputs.readers.hdf5 import Hdf5
 from beam_jobs.inputs.readers.images import Images
 from beam_jobs.inputs.readers.jsonl import JsonLines
@@ -70,27 +70,19 @@ def reader_of(options: Input, file: InputFile) -> Reader:
     return named or next(reader for reader in readers if reader.resembles(head, options.encoding))
 
 
-def read_raw(request: Request, file: InputFile, part: Part) -> Iterator[Raw]:
-    """One file's batches, which say what format they came from."""
-    reader = reader_of(request.options, file)
-    for raw in reader.read(request, file.path, part):
-        raw.detected = {"format": reader.name, **raw.detected}
-        if request.names_files:
-            _add_paths(raw, [file], np.zeros(raw.rows, int))
-        yield raw
-
-
 def read_numbered(request: Request, files: Sequence[InputFile], part: Part) -> Iterator[Numbered]:
     """The batches of several files, or of a part of one, with each row's file number."""
     for reader, group in itertools.groupby(files, lambda file: reader_of(request.options, file)):
         own = {file.number: file for file in group}
         for raw, numbers in reader.read_files(request, list(own.values()), part):
+            raw.detected = {"format": reader.name, **raw.detected}
             if request.names_files:
                 distinct, which = np.unique(numbers, return_inverse=True)
-                _add_paths(raw, [own[number] for number in distinct], which)
+                paths = [os.fsencode(own[number].path) for number in distinct]
+                raw.columns[FILE] = pa.array(paths, pa.large_binary()).take(which)
             yield raw, numbers
 
 
-def _add_paths(raw: Raw, files: list[InputFile], which: np.ndarray) -> None:
-    paths = pa.array([os.fsencode(file.path) for file in files], pa.large_binary())
-    raw.columns[FILE] = paths.take(which)
+def read_files(request: Request, files: Iterable[InputFile]) -> Iterator[Raw]:
+    """One file at a time, so that none is opened before its rows are asked for."""
+    return (raw for file in files for raw, _ in read_numbered(request, [file], Part()))

@@ -1,19 +1,16 @@
-"""A file's content as blocks of bytes, whatever its compression and text encoding."""
+"""A file's content as blocks of bytes, whatever its compression."""
 
 import bz2
-import codecs
 import contextlib
 import errno
 import gzip
 import lzma
-import math
 import re
 import tempfile
 import zlib
-from collections.abc import Generator, Iterable, Iterator
-from typing import IO
+from collections.abc import Callable, Generator, Iterator
+from typing import IO, Any
 
-import numpy as np
 import pyarrow as pa
 
 from beam_jobs import storage
@@ -21,7 +18,7 @@ from beam_jobs.errors import DataError, JobError, RunError
 from beam_jobs.inputs.raw import Part
 from beam_jobs.tfrecord import starts_with_record
 
-_COMPRESSIONS = {
+_SIGNATURES = {
     "gzip": re.compile(rb"\x1f\x8b\x08"),
     "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P)"),
     # The header of levels 2 to 5 spells "x^", which is text unless control bytes follow.
@@ -29,15 +26,13 @@ _COMPRESSIONS = {
     "xz": re.compile(rb"\xfd7zXZ\x00"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
 }
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
+_DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    "gzip": gzip.open,
+    "bzip2": bz2.open,
+    "zlib": lambda file: _Inflater(file),
+    "xz": lzma.open,
+    "zstd": lambda file: pa.CompressedInputStream(file, "zstd"),
 }
-_BYTEWISE = re.compile(r"utf-8|ascii|cp125\d|cp437|cp85\d|iso8859-\d+|mac-roman|koi8-\w")
-_CONTROL = re.compile(r"[\x00-\x08]")
 _MAGIC_BYTES = 256
 _PIECE = 1 << 18
 
@@ -46,16 +41,16 @@ class BrokenStream(DataError):
     """Compressed data that ends early or fails its checksum. Readers add how far they came."""
 
 
-def compression_of(head: bytes) -> str | None:
-    for name, magic in _COMPRESSIONS.items():
-        # A TFRecord's first length can spell any magic number.
-        if magic.match(head) and not starts_with_record(head):
-            return name
-    return None
+def _compression(file: IO[bytes]) -> str | None:
+    head = file.read(_MAGIC_BYTES)
+    file.seek(0)
+    # A TFRecord's first length can spell any signature.
+    found = (name for name, signature in _SIGNATURES.items() if signature.match(head))
+    return None if starts_with_record(head) else next(found, None)
 
 
 @contextlib.contextmanager
-def open_stored(path: str) -> Iterator[IO[bytes]]:
+def _open_stored(path: str) -> Iterator[IO[bytes]]:
     try:
         file = storage.open_file(path)
     except (FileNotFoundError, PermissionError) as error:
@@ -67,9 +62,8 @@ def open_stored(path: str) -> Iterator[IO[bytes]]:
 @contextlib.contextmanager
 def open_seekable(path: str) -> Iterator[IO[bytes]]:
     """The content for a format that seeks; a compressed file is unpacked to a temporary one."""
-    with open_stored(path) as file:
-        if compression_of(file.read(_MAGIC_BYTES)) is None:
-            file.seek(0)
+    with _open_stored(path) as file:
+        if not _compression(file):
             yield file
             return
     with tempfile.TemporaryFile() as unpacked:
@@ -85,17 +79,15 @@ def is_store_failure(error: Exception) -> bool:
 
 
 def is_compressed(path: str) -> bool:
-    with open_stored(path) as file:
-        return compression_of(file.read(_MAGIC_BYTES)) is not None
+    with _open_stored(path) as file:
+        return _compression(file) is not None
 
 
 def read_blocks(path: str, size: int, part: Part | None = None) -> Generator[bytes, None, None]:
     """The content, decompressed, about `size` bytes at a time."""
     part = part or Part()
-    with open_stored(path) as file:
-        compression = None if part.start else compression_of(file.read(_MAGIC_BYTES))
-        file.seek(part.start)
-        if compression:
+    with _open_stored(path) as file:
+        if not part.start and (compression := _compression(file)):
             yield from _decompress(file, compression, size, path)
             return
         left = (file.seek(0, 2) if part.stop is None else part.stop) - part.start
@@ -109,14 +101,14 @@ def read_blocks(path: str, size: int, part: Part | None = None) -> Generator[byt
 
 
 class _Inflater:
-    """TensorFlow's ZLIB compression, for which the standard library has no file class."""
+    """TensorFlow's ZLIB compression. Arrow's stream would lose what comes before the damage."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._stream = file, zlib.decompressobj()
 
-    def read(self, size: int) -> bytes:
+    def read1(self, size: int) -> bytes:
         while not self._stream.eof:
-            data = self._stream.unconsumed_tail or self._file.read(_PIECE)
+            data = self._stream.unconsumed_tail or self._file.read(_PIECE // 8)
             if piece := self._stream.decompress(data, size):
                 return piece
             if not data:
@@ -127,17 +119,11 @@ class _Inflater:
 
 
 def _decompress(file: IO[bytes], compression: str, size: int, path: str) -> Iterator[bytes]:
-    if compression == "zstd":
-        read = pa.CompressedInputStream(file, "zstd").read
-    elif compression == "zlib":
-        read = _Inflater(file).read
-    else:
-        opener = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}[compression]
-        read = opener(file).read1  # type: ignore[operator]
+    content = _DECOMPRESSORS[compression](file)
     pieces: list[bytes] = []
     held = 0
     try:
-        while piece := read(min(size, _PIECE)):
+        while piece := content.read1(min(size, _PIECE)):
             pieces.append(piece)
             held += len(piece)
             if held >= size:
@@ -159,73 +145,10 @@ def read_head(path: str, size: int) -> bytes:
         return next(blocks, b"")
 
 
-def detect_encoding(head: bytes, given: str | None) -> str:
-    """A byte-order mark, else what the job says, else the likeliest of those that we document."""
-    marked = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
-    if marked or given not in (None, "utf-16"):  # which leaves the byte order open
-        return marked or str(given).removesuffix("-sig")
-    if not given and b"\0" not in head and _is_utf8(head):  # a line end in UTF-16 has a zero
-        return "utf-8"
-    import charset_normalizer
-
-    wide = ["utf_16_le", "utf_16_be"]
-    choices = wide if given else ["utf_8", "cp1252", *wide * (b"\0" in head)]
-    # To its measure of disorder a table is no text, so that only ranks the choices.
-    best = charset_normalizer.from_bytes(
-        head, cp_isolation=choices, threshold=math.inf, preemptive_behaviour=False
-    ).best()
-    return codecs.lookup(best.encoding).name if best else "utf-8"
-
-
-def _is_utf8(head: bytes) -> bool:
-    """A few broken characters, as at the end of a head, are bad rows and no other encoding."""
-    if head.isascii():
-        return True
-    broken = len(head) - len(head.decode(errors="ignore").encode())
-    return 2 * broken <= len(head) - len(head.decode("ascii", "ignore"))
-
-
-def encoding_doubt(head: bytes, encoding: str, given: str | None, path: str) -> str:
-    """A warning if the encoding is a guess: any bytes make some text in Windows-1252."""
-    if given or encoding.startswith("utf"):
-        return ""
-    at = int(np.argmax(np.frombuffer(head, np.uint8) >= 0x80))
-    words = re.findall(rb"[\w\x80-\xff]+", head[max(at - 20, 0) : at + 20])
-    word = next(word for word in words if not word.isascii()).decode(encoding)
-    return (
-        f"Text that is not Unicode is read as Windows-1252, such as {word!r} in {path}. If that is "
-        "wrong, set `input.encoding`, as to cp1250, cp1251 or gbk; `cp1252` says that it is right."
-    )
-
-
-def is_binary(text: str) -> bool:
-    start = text[:1024]
-    return len(_CONTROL.findall(start)) > max(len(start) // 20, 2)
-
-
-def is_bytewise(encoding: str) -> bool:
-    """Whether an ASCII byte always is that character, so that the file can be cut at one."""
-    return _BYTEWISE.fullmatch(encoding) is not None
-
-
-def to_utf8(blocks: Iterable[bytes], encoding: str, path: str) -> Iterator[bytes]:
-    if encoding == "utf-8":
-        yield from blocks
-        return
-    decoder = codecs.getincrementaldecoder(encoding)()
-    try:
-        for block in blocks:
-            yield decoder.decode(block).encode()
-        yield decoder.decode(b"", final=True).encode()
-    except UnicodeError as error:
-        raise DataError(
-            f"{path} is not {encoding} text throughout ({error}). If the file is whole, "
-            "set `input.encoding`."
-        ) from None
-
-
-def count_byte(data: bytes, byte: bytes) -> int:
-    """Several times faster than `bytes.count`, and it releases the GIL."""
-    codes = np.frombuffer(data, np.uint8)
-    pieces = (codes[start : start + _PIECE] for start in range(0, len(codes), _PIECE))
-    return int(sum(np.count_nonzero(piece == ord(byte)) for piece in pieces))
+def stored_bytes(path: str, size: int) -> int:
+    """About how many bytes of the file hold the first `size` of its content."""
+    with _open_stored(path) as file:
+        if compression := _compression(file):
+            for _ in _decompress(file, compression, size, path):
+                return file.tell()
+    return size

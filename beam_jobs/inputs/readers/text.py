@@ -13,9 +13,9 @@ from beam_jobs.config.input import Input
 from beam_jobs.config.rows import TEXT
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import SAMPLE_BYTES, Fault, Part, Raw, Request, Spelling
-from beam_jobs.inputs.readers import extent, streams
+from beam_jobs.inputs.readers import charsets, extent, streams
 from beam_jobs.inputs.readers.base import Reader
-from beam_jobs.inputs.readers.lines import Chunk, cut_chunks, cut_parts
+from beam_jobs.inputs.readers.lines import TextFile
 from beam_jobs.inputs.rows.tokens import document_limit, too_long
 
 _GROWTH = 4  # batches are smaller by this, as each byte may become a row
@@ -31,26 +31,21 @@ class Text(Reader):
     def is_implied_by(self, options: Input) -> bool:
         return options.is_prose
 
-    def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
-        cut = _cutter(request.options)
-        encoding = _spelling(request.options, path).encoding or ""
-        if cut is None or streams.is_compressed(path) or not streams.is_bytewise(encoding):
-            return [Part()]
-        blocks = streams.read_blocks(path, min(task_bytes, limits.MIB))
-        return cut_parts(_chunks(blocks, cut, path, 0), task_bytes)
+    def pieces(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
+        _, text = _open(request.options, file.path)
+        return text.pieces(size) if text else ()
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
-        options, document = request.options, request.options.document or "file"
-        spelling, cut = _spelling(options, path), _cutter(options)
+        options, size = request.options, request.batch_bytes // _GROWTH
+        spelling, text = _open(options, path)
+        document = options.document or "file"
         blank = Raw(1, {}, spelling, {}, {"encoding": spelling.encoding, "document": document})
-        stored = streams.read_blocks(path, request.batch_bytes // _GROWTH, part)
-        blocks = streams.to_utf8(stored, spelling.encoding or "", path)
-        if cut is None:
+        if text is None:
+            blocks = charsets.read_utf8(path, spelling.encoding, size, part)
             yield _whole_file(blank, blocks, document_limit(options.tokenize))
             return
-        for number, chunk in enumerate(_chunks(blocks, cut, path, part.before)):
-            is_first, is_last = number == part.start == 0, chunk.is_last and part.stop is None
-            data = chunk.data.removeprefix(codecs.BOM_UTF8) if is_first else chunk.data
+        for data, _, is_first, is_last in text.chunks(size, part):
+            data = data.removeprefix(codecs.BOM_UTF8) if is_first else data
             if document == "file":
                 piece = {TEXT: _one(data)}
                 yield replace(
@@ -67,11 +62,11 @@ class Text(Reader):
         return extent.estimate_lines(file, lambda head, _: len(documents(head)))
 
 
-def _spelling(options: Input, path: str) -> Spelling:
-    head = streams.read_head(path, SAMPLE_BYTES)
-    encoding = streams.detect_encoding(head, options.encoding)
-    doubt = streams.encoding_doubt(head, encoding, options.encoding, path)
-    return replace(Spelling.given(options), encoding=encoding, doubt=doubt)
+def _open(options: Input, path: str) -> tuple[Spelling, TextFile | None]:
+    """No TextFile where the file can only be read whole."""
+    spelling = charsets.spelling_of(streams.read_head(path, SAMPLE_BYTES), options, path)
+    cut = _cutter(options)
+    return spelling, cut and TextFile(path, spelling.encoding, cut, limits.INPUT_RECORD_BYTES)
 
 
 def _cutter(options: Input) -> Callable[[bytes], int] | None:
@@ -91,12 +86,6 @@ def _after_last_word(data: bytes) -> int:
 
 def _before_last_character(data: bytes) -> int:
     return len(data) - len(re.findall(rb"(?s).[\x80-\xbf]{0,3}", data[-4:])[-1])
-
-
-def _chunks(
-    blocks: Iterable[bytes], cut: Callable[[bytes], int], path: str, lines: int
-) -> Iterator[Chunk]:
-    return cut_chunks(blocks, cut, b"\n", limits.INPUT_RECORD_BYTES, path, lines)
 
 
 def _whole_file(blank: Raw, blocks: Iterable[bytes], limit: int) -> Raw:

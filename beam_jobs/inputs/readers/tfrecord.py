@@ -9,7 +9,7 @@ from beam_jobs import limits, tfrecord
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import STEP_START, Part, Raw, Request, Spelling
-from beam_jobs.inputs.readers import examples, extent, streams
+from beam_jobs.inputs.readers import charsets, examples, extent, streams
 from beam_jobs.inputs.readers.records import RecordReader
 
 _TFDS_SHARD = re.compile(r"(.*/\w+-)(\w+)\.tfrecord-\d+-of-\d+")
@@ -25,40 +25,31 @@ class TfRecord(RecordReader):
 
     def resembles(self, head: bytes, encoding: str | None) -> bool:
         """Shards often have no suffix, and this one's first length may be damaged."""
-        return streams.is_binary(head.decode(streams.detect_encoding(head, encoding), "ignore"))
+        return charsets.is_binary(charsets.decoded(head, encoding))
 
     def spellings(self, name: str) -> list[bytes]:
         """The end of the name's length, and the name."""
         key = name.encode()
         return [bytes([len(key)]) + key if len(key) < 128 else key]
 
-    def split(self, request: Request, path: str, task_bytes: int) -> list[Part]:
+    def pieces(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
         """Follows the lengths, since a search for a frame could find one inside a record."""
-        if streams.is_compressed(path):
-            return [Part()]
-        parts, position = [Part()], 0
-        for _, offsets, before in _frames(path, min(task_bytes, limits.MIB), Part()):
-            if position - parts[-1].start >= task_bytes:
-                parts[-1] = replace(parts[-1], stop=position)
-                parts.append(Part(position, before=before))
-            position += int(offsets[-1])
-            parts[-1] = replace(parts[-1], size=position - parts[-1].start)
-        return parts
+        start = 0
+        for _, offsets, before in _frames(file.path, size, Part()):
+            yield Part(start, before=before, size=int(offsets[-1]))
+            start += int(offsets[-1])
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
         spelling = replace(Spelling.given(request.options), wraps_values=True)
-        sequences = request.sequences
+        kind = request.sampled.get("records")
         for frames in _frames(path, request.batch_bytes, part):
             try:
                 records = frames.records()
             except tfrecord.FrameError as error:
                 raise _damaged(path, error) from None
-            if sequences is None:
-                sequences = examples.are_sequences(records)
-            for raw in examples.decode(records, frames.before, request, sequences):
-                raw.spelling = spelling
-                raw.detected = {"records": "SequenceExample" if sequences else "Example"}
-                yield raw
+            kind = kind or examples.kind_of(records)
+            for raw in examples.decode(records, frames.before, request, kind):
+                yield replace(raw, spelling=spelling, detected={"records": kind})
 
     def estimate_rows(self, request: Request, file: InputFile) -> float:
         head = streams.read_head(file.path, extent.HEAD_BYTES)
@@ -66,13 +57,11 @@ class TfRecord(RecordReader):
         if frames is None:
             return 0
         records = extent.content_bytes(file, head) * (len(frames.offsets) - 1) / frames.offsets[-1]
-        raw = next(self.read(request, file.path, Part())) if request.sequences else None
+        has_steps = request.sampled.get("records") == examples.SEQUENCE
+        raw = next(self.read(request, file.path, Part())) if has_steps else None
         if raw is None or STEP_START not in raw.columns:
             return float(records)
         return float(records * raw.rows / max(raw.columns[STEP_START].true_count, 1))
-
-    def settle(self, request: Request, first: Raw) -> Request:
-        return replace(request, sequences=first.detected["records"] == "SequenceExample")
 
     def review(self, files: Sequence[InputFile]) -> Iterator[str]:
         splits: dict[tuple[str, str], set[str]] = defaultdict(set)

@@ -144,11 +144,9 @@ def test_zlib_at_any_level(read, write, level):
 def test_a_failing_store_is_no_damaged_file(monkeypatch, compression):
     class Failing(io.BytesIO):
         def read(self, size=-1):
-            if size != streams._MAGIC_BYTES:
-                raise StoreError("503")
-            return b""
+            raise StoreError("503")
 
-    monkeypatch.setattr(streams, "compression_of", lambda head: compression)
+    monkeypatch.setattr(streams, "_compression", lambda file: compression)
     monkeypatch.setattr(streams.storage, "open_file", lambda path: Failing())
     with pytest.raises(StoreError):
         streams.read_head("s3://bucket/a", 512)

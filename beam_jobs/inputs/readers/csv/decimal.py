@@ -25,7 +25,8 @@ def find_decimal(text: str, dialect: Dialect, request: Request, path: str) -> st
     if request.options.decimal or not numeric:
         return request.options.decimal
     # A file with another delimiter comes from another program, or another country.
-    inherited = request.decimal if dialect.describe()["delimiter"] == request.delimiter else None
+    is_alike = dialect.describe()["delimiter"] == request.sampled.get("delimiter")
+    inherited: str | None = request.sampled["decimal"] if is_alike else None
     if "." not in text and ('"' if dialect.delimiter == "," else ",") not in text:
         return inherited
     places = set(match_names(numeric, dialect.names).values())

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from beam_jobs.config.dialect import Dialect as Options
+from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs.raw import match_names
 from beam_jobs.inputs.readers.csv import head as heads
@@ -37,20 +37,15 @@ class Dialect:
     def has_quotes(self) -> bool:
         return self.quoting is not False
 
-    @property
-    def preamble_lines(self) -> int:
-        return self.preamble.count(self.newline.decode())
-
     def describe(self) -> dict[str, Any]:
         return {
             "delimiter": "," if self.delimiter == _WHOLE_LINES else self.delimiter,
             "skip_rows": self.skipped_lines,
             "header": self.header is not None,
-            **({"header_seems_absent": True} if self.header_seems_absent else {}),
         }
 
 
-def find_dialect(head: Head, options: Options, wanted: Collection[str], path: str) -> Dialect:
+def find_dialect(head: Head, options: Input, wanted: Collection[str], path: str) -> Dialect:
     found = None if options.header is False else _find_header(head, options, wanted, path)
     has_header = bool(found or options.header or options.header is None and not options.columns)
     if found:
@@ -105,7 +100,7 @@ def find_dialect(head: Head, options: Options, wanted: Collection[str], path: st
 
 
 def _find_header(
-    head: Head, options: Options, wanted: Collection[str], path: str
+    head: Head, options: Input, wanted: Collection[str], path: str
 ) -> tuple[str, int] | None:
     """The delimiter and the row. One with only some of the names serves for a message."""
     names = options.columns or wanted
@@ -157,9 +152,7 @@ def _all_are(rows: list[Row], width: int) -> bool:
     return bool(rows) and all(len(row.cells) == width for row in rows)
 
 
-def _names(
-    first: Row, body: list[Row], has_header: bool, options: Options, where: str
-) -> list[str]:
+def _names(first: Row, body: list[Row], has_header: bool, options: Input, where: str) -> list[str]:
     width = heads.usual_width(body or [first])
     if options.columns:
         is_spare = all(not row.cells[-1].strip() for row in body)
@@ -175,7 +168,7 @@ def _names(
     return names[: len(names) - is_spare]
 
 
-def _refuse_twins(names: list[str], options: Options, where: str) -> None:
+def _refuse_twins(names: list[str], options: Input, where: str) -> None:
     twin = next((name for name, count in Counter(names).items() if name and count > 1), None)
     if twin and options.columns:
         raise JobError(f"input.columns has {twin!r} twice.")
@@ -217,7 +210,7 @@ def are_fractions(rows: list[Row]) -> bool:
     return all(re.fullmatch(r"[-+]?[\d.]+(,\d+)?", ",".join(row.cells).strip()) for row in rows)
 
 
-def _is_one_column(names: list[str], body: list[Row], has_header: bool, options: Options) -> bool:
+def _is_one_column(names: list[str], body: list[Row], has_header: bool, options: Input) -> bool:
     if not has_header:
         is_meant = len(names) == 1 or options.decimal == "," and not options.columns
         return is_meant and are_fractions(body)

@@ -1,18 +1,25 @@
 """The first rows of a CSV under each delimiter that it may have, and what they look like."""
 
+import codecs
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from beam_jobs.config.dialect import Dialect as Options
+from beam_jobs import limits
+from beam_jobs.config.input import Input
+from beam_jobs.errors import DataError
+from beam_jobs.inputs.raw import SAMPLE_BYTES, Spelling
+from beam_jobs.inputs.readers import charsets, streams
+from beam_jobs.inputs.readers.lines import too_long
 from beam_jobs.inputs.values.cells import MISSING
 
 LINE_END = re.compile(r"\r\n|\n|\r")
 NUMBER = re.compile(r"[-+]?(\d+([.,' ]\d+)*\.?|[.,]\d+)([eE][-+]?\d+)?")
 
 _ROWS = 100
+_ENCODING_SAMPLE = 4 * limits.MIB
 _COMMENT = re.compile(r"(#|//)(?![^\W_])")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[ \t]*(?:\r\n|\n|\r)', re.IGNORECASE)
 _TIME = re.compile(r"(\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}|\d\d?:\d\d)(\W.*|T.*)?")
@@ -113,7 +120,7 @@ def after_lines(text: str, start: int, count: int) -> int:
 class Head:
     """`rows` has the first rows by delimiter, from `start`, where the job lets the table begin."""
 
-    def __init__(self, text: str, is_whole: bool, options: Options) -> None:
+    def __init__(self, text: str, is_whole: bool, options: Input) -> None:
         self.text, self.start = text, len(text) - len(text.lstrip("\ufeff"))
         self.given, self.is_aligned = options.delimiter, False
         if options.skip_rows:
@@ -153,6 +160,28 @@ class Head:
         return [mark for mark in merits if merits[mark] == best][: None if best[1] > 0.5 else 1]
 
 
+def open_head(options: Input, path: str) -> tuple[Head, Spelling] | None:
+    """None for a file without a line of text."""
+    data, size = streams.read_head(path, _ENCODING_SAMPLE), SAMPLE_BYTES
+    spelling = charsets.spelling_of(data, options, path)
+    decoder = codecs.getincrementaldecoder(spelling.encoding)
+    while True:
+        text = decoder(charsets.error_handler(spelling.encoding)).decode(data[:size])
+        if charsets.is_binary(text):
+            raise DataError(
+                f"{path} is not text. If it is not damaged, set `input.format` or `input.encoding`."
+            )
+        is_whole = len(data) < size
+        if all((head := Head(text, is_whole, options)).rows.values()):
+            return head, spelling
+        if is_whole:
+            return None
+        if size >= limits.FIELD_BYTES:
+            raise too_long(path, 1, limits.FIELD_BYTES)
+        size *= 8
+        data = streams.read_head(path, size)
+
+
 def usual_width(rows: Sequence[Row]) -> int:
     counts = Counter(len(row.cells) for row in rows if not row.is_comment)
     return max(counts, key=lambda width: (counts[width], width), default=1)
@@ -168,9 +197,8 @@ def table_start(rows: Sequence[Row]) -> int:
     width = usual_width(rows)
     filled = [sum(1 for cell in row.cells if cell.strip()) for row in rows]
     for place, row in enumerate(rows):
-        is_wide = len(row.cells) >= max(width - 1, min(width, 2)) and 2 * filled[place] > max(
-            filled
-        )
-        if not row.is_comment and (is_wide or first_data_row([row], rows[place + 1 :])):
+        is_wide = len(row.cells) >= max(width - 1, min(width, 2))
+        is_full = is_wide and 2 * filled[place] > max(filled)
+        if not row.is_comment and (is_full or first_data_row([row], rows[place + 1 :])):
             return place
     return 0
