@@ -38,11 +38,10 @@ def on_stream(stream: TextIO) -> Iterator[Listener]:
     ) as bars:
         tasks: dict[str, progress.TaskID] = {}
 
-        def update(stage: str, done: int, total: int) -> None:
-            if total:
-                if stage not in tasks:
-                    tasks[stage] = bars.add_task(stage)
-                bars.update(tasks[stage], completed=done, total=total)
+        def update(stage: str, percent: int) -> None:
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(stage, total=100)
+            bars.update(tasks[stage], completed=percent)
 
         yield update
 
@@ -57,10 +56,6 @@ def in_notebook() -> Iterator[Listener | None]:
     percents: dict[str, int] = {}
     started, picture = time.monotonic(), importlib.import_module("IPython.display").DisplayHandle()
 
-    def update(stage: str, done: int, total: int) -> None:
-        if total:
-            percents[stage] = _percent(done, total)
-
     def draw() -> None:
         bars = [
             f"{stage:<8} {'█' * (percent * _BAR_WIDTH // 100):░<{_BAR_WIDTH}} {percent:3}%"
@@ -71,7 +66,7 @@ def in_notebook() -> Iterator[Listener | None]:
 
     picture.display({"text/plain": ""}, raw=True)
     with _ticking(draw, _SECONDS_BETWEEN_PICTURES):
-        yield update
+        yield percents.__setitem__
     draw()
 
 
@@ -83,12 +78,10 @@ class _Lines:
         self._started = self._last_line = time.monotonic()
         self._percents: dict[str, int] = {}
 
-    def __call__(self, stage: str, done: int, total: int) -> None:
-        if total:
-            before, percent = self._percents.get(stage), _percent(done, total)
-            self._percents[stage] = percent
-            if before is None or before < percent == 100:
-                self._print(f"{stage}: {'done' if percent == 100 else 'started'}")
+    def __call__(self, stage: str, percent: int) -> None:
+        before, self._percents[stage] = self._percents.get(stage), percent
+        if before is None or before < percent == 100:
+            self._print(f"{stage}: {'done' if percent == 100 else 'started'}")
 
     def tick(self) -> None:
         if time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES / 2:
@@ -117,7 +110,3 @@ def _ticking(tick: Callable[[], None], seconds: float) -> Iterator[None]:
     finally:
         has_ended.set()
         thread.join()
-
-
-def _percent(done: int, total: int) -> int:
-    return min(100, 100 * done // total)

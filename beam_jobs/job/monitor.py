@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from beam_jobs.errors import RunError
 
-Listener = Callable[[str, int, int], None]  # stage, done, total
+Listener = Callable[[str, int], None]  # a stage, and the percentage of it that is done
 
 _SECONDS_TO_STOP = 20
 
@@ -18,7 +18,7 @@ _SECONDS_TO_STOP = 20
 class Journal:
     """What one call of a step has reported."""
 
-    progress: dict[str, tuple[int, int]] = field(default_factory=dict)  # stage: done, total
+    progress: list[tuple[str, int, int]] = field(default_factory=list)  # stage, done, total
     counts: Counter[str] = field(default_factory=Counter)
     released: list[str] = field(default_factory=list)
 
@@ -27,7 +27,7 @@ class Monitor:
     def __init__(self, listener: Listener | None = None) -> None:
         self._listener = listener
         self._changed = threading.Condition()
-        self._progress: dict[str, tuple[int, int]] = {}
+        self._done, self._totals = Counter[str](), Counter[str]()
         self._running = 0
         self._is_cancelled = False
         self.failure: BaseException | None = None  # the first, before Beam wraps it
@@ -35,9 +35,10 @@ class Monitor:
     def report(self, stage: str, done: int = 0, total: int = 0) -> None:
         with self._changed:
             self._stop_if_cancelled()
-            _add(self._progress, stage, done, total)
-            if self._listener:
-                self._listener(stage, *self._progress[stage])
+            self._done[stage] += done
+            self._totals[stage] = total = max(self._totals[stage], total)
+            if self._listener and total:
+                self._listener(stage, min(100, 100 * self._done[stage] // total))
 
     @contextlib.contextmanager
     def step(self) -> Iterator[None]:
@@ -87,7 +88,7 @@ def of(run: str) -> Monitor:
 
 
 def report(run: str, stage: str, done: int = 0, total: int = 0) -> None:
-    _add(journal().progress, stage, done, total)
+    journal().progress.append((stage, done, total))
     of(run).report(stage, done, total)
 
 
@@ -107,8 +108,3 @@ def new_journal() -> Iterator[Journal]:
         yield _journal.get()
     finally:
         _journal.reset(token)
-
-
-def _add(progress: dict[str, tuple[int, int]], stage: str, done: int, total: int) -> None:
-    done_before, total_before = progress.get(stage, (0, 0))
-    progress[stage] = (done_before + done, max(total_before, total))

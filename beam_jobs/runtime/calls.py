@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from beam_jobs import storage
 from beam_jobs.job import monitor
 from beam_jobs.job.run import Run
 from beam_jobs.runtime import receipts
@@ -28,34 +29,36 @@ class Call:
     step: Step
 
     def make(self, arguments: Sequence[Item]) -> tuple[list[Item], monitor.Journal]:
-        run, key = self.run, _hash(self.name, *(tag for tag, _ in arguments))
-        with monitor.of(run.name).step():
-            try:
-                receipt = self._replay(key) or self._perform(key, arguments)
-            except Exception as error:
-                # A second attempt at this call may have ended first, and released its input.
-                if not (found := self._replay(key)):
-                    receipts.check_not_lost(run, error)
-                    raise
-                receipt = found
-            receipts.release(run, receipt)
+        key, values = _hash(self.name, *(tag for tag, _ in arguments)), [v for _, v in arguments]
+        with monitor.of(self.run.name).step():
+            receipt = self._once(key, values) if self.run.keeps_receipts else self._perform(values)
         tag = _hash(key, *map(str, sorted(receipt.checksums.values())))
         return [(f"{tag}.{n}", value) for n, value in enumerate(receipt.results)], receipt.journal
 
     def has_gathered_outsiders(self) -> bool:
         return receipts.find(self.run, _hash(self.name, listed([])[0])) is not None
 
-    def _perform(self, key: str, arguments: Sequence[Item]) -> Receipt:
-        with monitor.new_journal() as journal, receipts.checksums(self.run) as checksums:
-            results = list(self.step(self.run, *(value for _, value in arguments)))
-        receipt = Receipt(results, checksums, journal)
-        receipts.save(self.run, key, receipt)
+    def _once(self, key: str, values: Sequence[Any]) -> Receipt:
+        try:
+            if not (receipt := self._replay(key)):
+                receipt = self._perform(values)
+                receipts.save(self.run, key, receipt)
+        except Exception as error:
+            # A second attempt at this call may have ended first, and released its input.
+            if not (receipt := self._replay(key)):
+                receipts.check_not_lost(self.run, error)
+                raise
+        storage.delete(map(self.run.scratch, receipt.journal.released))
         return receipt
+
+    def _perform(self, values: Sequence[Any]) -> Receipt:
+        with monitor.new_journal() as journal, receipts.checksums(self.run) as checksums:
+            return Receipt(list(self.step(self.run, *values)), checksums, journal)
 
     def _replay(self, key: str) -> Receipt | None:
         if receipt := receipts.find(self.run, key):
-            for stage, (done, total) in receipt.journal.progress.items():
-                monitor.of(self.run.name).report(stage, done, total)
+            for report in receipt.journal.progress:
+                monitor.of(self.run.name).report(*report)
         return receipt
 
 

@@ -35,15 +35,12 @@ class Receipt:
 
 
 def save(run: Run, key: str, receipt: Receipt) -> None:
-    if run.keeps_receipts:
-        content = f"{run.name}\n".encode() + pickle.dumps(receipt)
-        storage.write(run.scratch(f"{FOLDER}/{key}"), _crc_of(content) + content)
+    content = f"{run.name}\n".encode() + pickle.dumps(receipt)
+    storage.write(run.scratch(f"{FOLDER}/{key}"), _crc_of(content) + content)
 
 
 def find(run: Run, key: str) -> Receipt | None:
     """None unless the receipt and each of its files are as they were written."""
-    if not run.keeps_receipts:
-        return None
     try:
         stored = storage.read(run.scratch(f"{FOLDER}/{key}"))
     except FileNotFoundError:
@@ -56,11 +53,6 @@ def find(run: Run, key: str) -> Receipt | None:
     receipt: Receipt = pickle.loads(pickled.replace(writer, run.name.encode()))
     is_intact = all(_is_intact(run, path, crc) for path, crc in receipt.checksums.items())
     return receipt if is_intact else None
-
-
-def release(run: Run, receipt: Receipt) -> None:
-    if run.keeps_receipts:
-        storage.delete(map(run.scratch, receipt.journal.released))
 
 
 def check_not_lost(run: Run, error: Exception) -> None:
@@ -76,8 +68,7 @@ def checksums(run: Run) -> Iterator[dict[str, int]]:
     found: dict[str, int] = {}
 
     def tap(path: str, file: IO[bytes]) -> Any:
-        is_own = run.keeps_receipts and path.startswith((run.folder, run.work))
-        return _Summing(file, path, found) if is_own else file
+        return _Summing(file, path, found) if path.startswith((run.folder, run.work)) else file
 
     token = storage.tap.set(tap)
     try:

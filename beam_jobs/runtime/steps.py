@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from beam_jobs.blocks import Block, Streams
 from beam_jobs.job.run import Run
 from beam_jobs.runtime.calls import Call, Step
 
@@ -97,11 +96,6 @@ class Stage:
     def _name(self, part: str) -> str:
         self._uses[part] += 1
         return f"{self.label}/{part}{self._uses[part] if self._uses[part] > 1 else ''}"
-
-
-def collect(run: Run, blocks: Sequence[Block]) -> Iterator[Streams]:
-    """The step that ends most stages."""
-    yield Streams.of(blocks)
 
 
 def skip(run: Run, _: object) -> Iterator[None]:

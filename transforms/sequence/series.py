@@ -1,64 +1,30 @@
 """Series in a stream that is cut into blocks.
 
-A series may span any number of blocks, and a block may hold any number of series. So each block is
-summed up by its two ends, and one pass over those tells each block what lies beyond it.
+A series may span any number of blocks, and a block may hold any number of series. The `bounds` of a
+block are the rows at which its series start and the last one stops; the outer two may lie outside.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from transforms.arrays.ranges import offsets
 
 
-@dataclass(frozen=True, slots=True)
-class Ends:
-    """The first and the last series of a block, and their rows in it."""
+def outer_bounds(rows: list[int], opened: Sequence[np.ndarray]) -> np.ndarray:
+    """Of consecutive blocks, from the first and the last row of each that opens a series, if any.
 
-    continues: bool  # the first series, from the block before
-    first_rows: int
-    last_rows: int
-    is_one_series: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Beyond:
-    """Rows of a block's first series before the block, and of its last series after it."""
-
-    before: int = 0
-    after: int = 0
-
-
-def ends_of(starts: np.ndarray, rows: int, continues: bool) -> Ends:
-    lengths = np.diff(starts, append=rows)
-    return Ends(continues, int(lengths[0]), int(lengths[-1]), len(lengths) == 1)
-
-
-def link(blocks: Sequence[Ends]) -> list[Beyond]:
-    """What lies beyond each of the blocks."""
-    before, after = [0] * len(blocks), [0] * len(blocks)
-    joints = [n for n in range(1, len(blocks)) if blocks[n].continues]
-    for n in joints:
-        left = blocks[n - 1]
-        before[n] = left.last_rows + (before[n - 1] if left.is_one_series else 0)
-    for n in reversed(joints):
-        right = blocks[n]
-        after[n - 1] = right.first_rows + (after[n] if right.is_one_series else 0)
-    return [Beyond(*pair) for pair in zip(before, after, strict=True)]
-
-
-def whole_bounds(starts: np.ndarray, rows: int, beyond: Beyond) -> np.ndarray:
-    """Where each series of a block starts, and the last one stops, even if outside the block.
-
-    >>> whole_bounds(np.array([0, 2]), 3, Beyond(before=5, after=1)).tolist()
-    [-5, 2, 4]
+    >>> outer_bounds([3, 4, 3], [np.array([0, 2]), np.arange(0), np.array([1])]).tolist()
+    [[0, 8], [-1, 5], [-5, 3]]
     """
-    return np.concatenate([[-beyond.before], starts[1:], [rows + beyond.after]])
+    edges = offsets(rows)
+    starts = np.concatenate([*map(np.add, edges, opened), edges[-1:]])
+    around = [starts.searchsorted(edges[:-1], "right") - 1, starts.searchsorted(edges[1:])]
+    return (starts[np.array(around)] - edges[:-1]).T
 
 
 def aligned_places(bounds: np.ndarray, rows: int, multiple: int) -> tuple[np.ndarray, int]:
-    """Each row's place once the series between `whole_bounds` are padded, and the new length.
+    """Each row's place once every series is padded to a multiple, and the block's new length.
 
     >>> places, length = aligned_places(np.array([0, 2, 3]), 3, multiple=4)
     >>> places.tolist(), length

@@ -22,7 +22,6 @@ from beam_jobs.pipeline.arrange.joints import Joined
 from beam_jobs.runtime.steps import Flow, Stage
 from transforms.arrays.ranges import offsets
 from transforms.sequence import ordering, series
-from transforms.sequence.series import Beyond, Ends
 
 STAGE = "divide"
 _MOST_RUNS = 4096
@@ -31,7 +30,8 @@ _MOST_RUNS = 4096
 @dataclass(frozen=True)
 class Survey:
     block: Block
-    ends: Ends
+    continues: bool  # a series of the block before
+    opened: np.ndarray  # the first and the last row that opens a series, if any does
     firsts: Block  # the `start` and the key of each series in the block
     gaps: Block | None  # the `start` of each row after a gap
     ties: int
@@ -41,7 +41,7 @@ class Survey:
 @dataclass(frozen=True)
 class Task:
     survey: Survey
-    beyond: Beyond
+    outer_bounds: np.ndarray
     last_segment: int  # before the block
     series_ids: range | np.ndarray  # of each of `survey.firsts`
 
@@ -68,13 +68,14 @@ def survey(run: Run, joined: Joined, census: Census) -> Iterator[Survey]:
         found = {"start": rows[at]} | {column: table[column].take(at + 1) for column in columns}
         return blocks.write_block(run, name, block.split, block.place, pa.table(found))
 
-    firsts = np.append(0, np.flatnonzero(changes[1:]) + 1)
+    opened = np.flatnonzero(changes)
     gaps = np.flatnonzero(joints.gaps(run, table) & ~changes)
     ties = _find_ties(run, census, table, changes) if order and not every else np.arange(0)
     yield Survey(
         block,
-        series.ends_of(rows[firsts], block.rows, continues=not changes[0]),
-        write("firsts", firsts, key_names),
+        not changes[0],
+        rows[np.append(opened[:1], opened[-1:])],
+        write("firsts", opened if changes[0] else np.append(0, opened), key_names),
         write("gaps", gaps) if len(gaps) else None,
         len(ties),
         table.take([ties[0], ties[0] + 1]) if len(ties) else None,
@@ -83,14 +84,14 @@ def survey(run: Run, joined: Joined, census: Census) -> Iterator[Survey]:
 
 def link_blocks(run: Run, surveys: Sequence[Survey]) -> Iterator[Task]:
     ordered = sorted(surveys, key=lambda each: each.block.order)
-    beyond = series.link([each.ends for each in ordered])
+    bounds = series.outer_bounds([s.block.rows for s in ordered], [s.opened for s in ordered])
     segments = offsets([_opened(each) + (each.gaps.rows if each.gaps else 0) for each in ordered])
     ids: Sequence[range | np.ndarray] = [range(0)] * len(ordered)
     if run.has_series_ids:
         has_keys = run.job.sequence.series_by and ordered
         table, ids = (_number_keys if has_keys else _count_series)(run, ordered)
         series_keys.write_series(storage.join(run.folder, series_keys.FILE_NAME), table)
-    return map(Task, ordered, beyond, (segments - 1).tolist(), ids)
+    return map(Task, ordered, bounds, (segments - 1).tolist(), ids)
 
 
 def divide(run: Run, task: Task) -> Iterator[tuple[list[Block], Survey]]:
@@ -98,11 +99,11 @@ def divide(run: Run, task: Task) -> Iterator[tuple[list[Block], Survey]]:
     firsts = blocks.read_block(run, found.firsts)
     starts = firsts["start"].to_numpy()
     is_break = np.zeros(block.rows, bool)
-    is_break[starts[int(found.ends.continues) :]] = True
+    is_break[starts[int(found.continues) :]] = True
     if found.gaps:
         is_break[blocks.read_block(run, found.gaps)["start"].to_numpy()] = True
     breaks = np.flatnonzero(is_break)
-    cuts, splits = splitting.cut(run, block, firsts, task.beyond)
+    cuts, splits = splitting.cut(run, block, firsts, task.outer_bounds)
     is_break[np.append(0, cuts[(cuts >= 0) & (cuts < block.rows)])] = True
     at = np.flatnonzero(is_break)
     runs = {"start": at, "rows": np.diff(at, append=block.rows)}
@@ -148,7 +149,7 @@ def _find_ties(run: Run, census: Census, table: pa.Table, changes: np.ndarray) -
 
 
 def _opened(found: Survey) -> int:
-    return found.firsts.rows - found.ends.continues
+    return found.firsts.rows - found.continues
 
 
 def _count_series(run: Run, surveys: Sequence[Survey]) -> tuple[pa.Table, Sequence[range]]:

@@ -11,14 +11,16 @@ from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange import joints
 from transforms.arrays import exact, hashing
-from transforms.sequence import ordering, series, splits
-from transforms.sequence.series import Beyond
+from transforms.sequence import ordering, splits
 
 
-def cut(run: Run, block: Block, firsts: pa.Table, beyond: Beyond) -> tuple[np.ndarray, np.ndarray]:
+def cut(
+    run: Run, block: Block, firsts: pa.Table, outer: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Ascending rows, which may lie outside the block, and the split from each of them on.
 
-    `firsts` has the `start` and the key of each of the block's series.
+    `firsts` has the `start` and the key of each of the block's series. The first of those starts,
+    and the last one stops, at `outer`.
     """
     rule, starts = run.job.split, firsts["start"].to_numpy()
     if rule is None:
@@ -27,7 +29,7 @@ def cut(run: Run, block: Block, firsts: pa.Table, beyond: Beyond) -> tuple[np.nd
     if rule.by == "series":
         return starts, splits.by_hash(_hash_series(run, firsts), fractions)
     if rule.by == "time" and fractions:
-        return splits.by_share(series.whole_bounds(starts, block.rows, beyond), fractions)
+        return splits.by_share(np.r_[outer[0], starts[1:], outer[1]], fractions)
     if rule.by == "row":
         lots = blocks.read_block(run, block, [keys.lot_column(run)]).column(0).to_numpy()
         numbers = splits.by_hash(hashing.mix(lots), fractions)
