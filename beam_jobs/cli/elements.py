@@ -7,12 +7,11 @@ import numpy as np
 
 from beam_jobs.cli import values
 from beam_jobs.cli.grid import grid
-from beam_jobs.cli.text import counted, table
-from beam_jobs.dataset.read.decoding import Decoders
-from beam_jobs.dataset.read.elements.placement import written_layout
+from beam_jobs.cli.text import table
+from beam_jobs.dataset.layouts.samples import parts_of
 from beam_jobs.dataset.read.opening import Data
 from beam_jobs.errors import JobError
-from beam_jobs.tools import prose
+from beam_jobs.tools.wording import counted
 
 _FLAGS = {"rows": "--id", "windows": "--window", "samples": "--sample"}
 _ROWS_AT_EACH_END = 4
@@ -31,7 +30,7 @@ def element(data: Data, kind: str, number: int) -> dict[str, Any]:
 
 def window_lines(data: Data, window: dict[str, Any]) -> Iterator[str]:
     ids, reset, valid = window["example_id"], window["reset"], window["valid"]
-    layout = written_layout(data.manifest, data.split)
+    layout = data.manifest.grid(data.split)
     yield (
         f"example_id in window {window['window']} of {data.split} "
         f"(0 to {layout.windows - 1}): {counted(layout.time_depth, 'step')} down, "
@@ -44,9 +43,9 @@ def window_lines(data: Data, window: dict[str, Any]) -> Iterator[str]:
         f"  * reset ({reset.sum():,})   . {blank} ({(ids < 0).sum():,})   "
         f"! not valid, as a target is absent or made up ({((ids >= 0) & ~valid).sum():,})"
     )
-    for name in prose.token_features(data.manifest)[:1]:
+    if tokens := data.datasets.decoders.prose:
         lanes = range(min(layout.batch_size, _LANES_SPELLED))
-        texts = (prose.spell(data, name, window[name][:, b], ids[:, b]) for b in lanes)
+        texts = (tokens.spell(window[tokens.name][:, b], ids[:, b]) for b in lanes)
         yield from ("", *table([(f"b{b}", values.quoted(t)) for b, t in enumerate(texts)], "<<"))
 
 
@@ -56,41 +55,31 @@ def sample_lines(data: Data, number: int, sample: dict[str, Any]) -> Iterator[st
         f"sample {number} of {data.split} (0 to {len(data) - 1}), in raw units: "
         f"series {sample['series_id']}" + (f" ({key})" if key else "")
     )
-    decoders = Decoders(data.datasets[0].folder, data.manifest)
+    decoders = data.datasets.decoders
     names = list(decoders)[:_FEATURES_SHOWN]
-    parts = {"context": ""} | ({"future": "future_"} if "future_valid" in sample else {})
-    rows = [["", "", "example_id", *names]]
-    for part, prefix in parts.items():
-        ids, valid = sample[f"{prefix}example_id"], sample[f"{prefix}valid"]
-        for row in range(len(ids)):
-            if _ROWS_AT_EACH_END <= row < len(ids) - _ROWS_AT_EACH_END:
-                rows += [["", "...", *[""] * (len(names) + 1)]] * (row == _ROWS_AT_EACH_END)
-                continue
-            marked = "." if ids[row] < 0 else f"{ids[row]}{'' if valid[row] else '!'}"
-            cells = (
-                values.in_a_cell(
-                    data, decoders[name], np.asarray(own[row, ...]), sample["series_id"]
-                )
-                if (own := sample.get(prefix + name)) is not None
-                else ""
-                for name in names
-            )
-            rows.append([part * (row == 0), str(row), marked, *cells])
+    rows = [["", "", "example_id", *names], *_sample_rows(data, sample, names)]
     yield from ("", *table(rows, "<>" + ">" * (len(names) + 1)), "")
-    hidden = f"   --json has {len(decoders) - len(names):,} more features" * (
-        len(decoders) > len(names)
-    )
-    yield f"  . absent or inserted   ! not valid{hidden}"
-    texts = [
-        (
-            part,
-            values.quoted(
-                prose.spell(data, name, sample[prefix + name], sample[f"{prefix}example_id"])
-            ),
-        )
-        for name in prose.token_features(data.manifest)[:1]
-        for part, prefix in parts.items()
-        if prefix + name in sample
-    ]
-    if texts:
-        yield from ("", *table(texts, "<<"))
+    hidden = len(decoders) - len(names)
+    more = f"   --json has {hidden:,} more features" if hidden else ""
+    yield f"  . absent or inserted   ! not valid{more}"
+    if tokens := decoders.prose:
+        parts = parts_of(sample, tokens.name)
+        yield from ("", *table([(p, values.quoted(tokens.spell(*own))) for p, *own in parts], "<<"))
+
+
+def _sample_rows(data: Data, sample: dict[str, Any], names: list[str]) -> Iterator[list[str]]:
+    def cell(name: str, row: int) -> str:
+        if name not in sample:
+            return ""
+        loaded = np.asarray(sample[name][row, ...])
+        return values.in_a_cell(data.datasets.decoders[name], loaded, sample["series_id"])
+
+    for part, valid, ids in parts_of(sample, "valid"):
+        prefix = "future_" if part == "future" else ""
+        for row in range(len(ids)):
+            if not _ROWS_AT_EACH_END <= row < len(ids) - _ROWS_AT_EACH_END:
+                marked = "." if ids[row] < 0 else f"{ids[row]}{'' if valid[row] else '!'}"
+                cells = (cell(prefix + name, row) for name in names)
+                yield [part if row == 0 else "", str(row), marked, *cells]
+            elif row == _ROWS_AT_EACH_END:
+                yield ["", "...", *[""] * (len(names) + 1)]

@@ -11,17 +11,16 @@ import numpy as np
 
 from beam_jobs import storage
 from beam_jobs.cli import elements, values
-from beam_jobs.cli.tables import feature_table
-from beam_jobs.cli.text import byte_size, counted, print_lines, table
+from beam_jobs.cli.text import feature_table, print_lines, split_table, table
 from beam_jobs.config.arrangement import TRAIN
-from beam_jobs.dataset.index import read_index
 from beam_jobs.dataset.manifest import Manifest, describe
 from beam_jobs.dataset.read import opening
-from beam_jobs.dataset.read.decoding import Decoders
-from beam_jobs.dataset.read.elements.placement import read_cells
-from beam_jobs.dataset.read.lookup import lookup
+from beam_jobs.dataset.read.collection import Datasets
+from beam_jobs.dataset.read.lookup import find_rows, lookup
 from beam_jobs.dataset.read.tf_data.snippet import write_snippet
 from beam_jobs.errors import JobError
+from beam_jobs.tools import wording
+from beam_jobs.tools.wording import byte_size, counted
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -32,13 +31,12 @@ def execute(arguments: argparse.Namespace) -> None:
     document: dict[str, Any]
     if arguments.id is not None:
         document = _example(folder, arguments.id, arguments.split)
-        lines = _example_lines(folder, manifest, document)
+        lines = _example_lines(Datasets(folder), document)
     elif arguments.window is not None:
         data = opening.open(folder, split)
         window = elements.element(data, "windows", arguments.window)
-        document = {"split": split} | {
-            n: window[n] for n in ("window", "example_id", "reset", "valid")
-        }
+        names = ("window", "example_id", "reset", "valid")
+        document = {"split": split} | {name: window[name] for name in names}
         lines = elements.window_lines(data, window)
     elif arguments.sample is not None:
         data = opening.open(folder, split)
@@ -71,19 +69,13 @@ def _jsonable(value: Any) -> Any:
 
 
 def _summary_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
-    inputs, layout, counts = manifest.inputs, manifest.layout, manifest.row_counts
-    others = f" and {inputs.count - 1:,} more" if inputs.count > 1 else ""
-    source = f"{inputs.first[0]}{others} ({byte_size(inputs.bytes)})" if inputs.bytes else "no file"
-    sums = (
-        " + ".join(f"{counts[kind]:,} {kind}" for kind in kinds if kind in counts)
-        for kinds in (("read", "inserted"), ("written", "rejected", "filtered", "dropped"))
-    )
-    ids = manifest.ids
+    inputs, layout = manifest.inputs, manifest.layout
+    source = inputs.bytes and wording.files(inputs.first[0], inputs.count, inputs.bytes)
     facts = [
         ("written", manifest.created + (", gzip" if manifest.compression == "gzip" else "")),
-        ("input", source),
-        ("rows", " = ".join(sums)),
-        ("ids", f"{ids.start} to {ids.next - 1}" if ids.next > ids.start else "none"),
+        ("input", source or "no file"),
+        ("rows", wording.row_sums(manifest.row_counts)),
+        ("ids", wording.id_range(manifest.ids.start, manifest.ids.next)),
     ]
     if manifest.rows.empty:
         facts.append(("empty", f"{counted(manifest.rows.empty, 'source row')} gave no step"))
@@ -92,9 +84,12 @@ def _summary_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]
     if layout.settings:
         facts.append((layout.name, ", ".join(f"{k} {v}" for k, v in layout.settings.items())))
     yield from (folder, *table(facts, "<<"), "")
-    yield from (*_split_table(manifest), "")
+    yield from (*split_table([_split_cells(manifest, name) for name in manifest.splits]), "")
     yield from feature_table(layout.element(manifest.features))
-    if gaps := list(_gaps(manifest)):
+    if gaps := [
+        (gap.kind, gap.split, gap.feature, counted(gap.rows, "row"), f"{gap.rate:.1%}")
+        for gap in wording.gaps(manifest)
+    ]:
         yield from ("", *table(gaps, "<<<>>"))
     if manifest.split(split).samples:
         data = opening.open(folder, split)
@@ -103,26 +98,11 @@ def _summary_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]
         yield from ("", *(f"warning: {warning}" for warning in manifest.warnings))
 
 
-def _split_table(manifest: Manifest) -> list[str]:
-    columns = {"rows": "rows"} | ({"samples": "samples"} if manifest.samples else {})
-    if manifest.windows:
-        columns |= {"windows": "records", "spacing": "inter_cursor_space", "dropped": "dropped"}
-    rows = [["split", *columns, "shards", "size"]]
-    for name, split in manifest.splits.items():
-        numbers = [*(getattr(split, key) for key in columns.values()), len(split.shards)]
-        size = byte_size(sum(shard.bytes for shard in split.shards))
-        rows.append([name, *("" if n is None else f"{n:,}" for n in numbers), size])
-    return table(rows, "<" + ">" * (len(columns) + 2))
-
-
-def _gaps(manifest: Manifest) -> Iterator[tuple[str, ...]]:
-    for name, split in manifest.splits.items():
-        kinds = {"missing": split.missing, "out of vocabulary": split.out_of_vocabulary}
-        for kind, counts in kinds.items():
-            for feature, count in counts.items():
-                if count:
-                    rate = f"{count / (split.rows - split.dropped):.1%}"
-                    yield kind, name, feature, counted(count, "row"), rate
+def _split_cells(manifest: Manifest, name: str) -> dict[str, str]:
+    split = manifest.splits[name]
+    counts = {"rows": split.rows, **manifest.layout.counts(split), "shards": len(split.shards)}
+    cells = {heading: "" if count is None else f"{count:,}" for heading, count in counts.items()}
+    return {"split": name, **cells, "size": byte_size(split.bytes)}
 
 
 def _example(folder: str, example_id: int, split: str | None) -> dict[str, Any]:
@@ -134,12 +114,9 @@ def _example(folder: str, example_id: int, split: str | None) -> dict[str, Any]:
     return example
 
 
-def _example_lines(folder: str, manifest: Manifest, example: dict[str, Any]) -> Iterator[str]:
-    split = example["split"]
-    # With these any row is a sample, so that a split of short series opens too.
-    data = opening.open(folder, split, edges="pad" if manifest.samples else None)
-    shard, cell, place = _place_of(folder, manifest, split, example["example_id"])
-    stored = read_cells(data.datasets[0], split, shard, np.array([cell]))
+def _example_lines(datasets: Datasets, example: dict[str, Any]) -> Iterator[str]:
+    ((split, places, stored),) = find_rows(datasets.first, np.array([example["example_id"]]))
+    place = datasets.first.manifest.layout.place_format.format(*(each[0] for each in places))
     is_valid, series_id = stored.get("valid", [True])[0], stored.get("series_id", [None])[0]
     yield f"example_id {example['example_id']}"
     source = [example["file"], f"row {example['row']}"]
@@ -149,24 +126,10 @@ def _example_lines(folder: str, manifest: Manifest, example: dict[str, Any]) -> 
         facts.append(("valid", "no: a target lies past the end of its series, or is made up"))
     yield from (*table(facts, "<<"), "")
     rows = []
-    for name, decoder in Decoders(folder, manifest).items():
+    for name, decoder in datasets.decoders.items():
         value = example["features"][name]
         loaded = np.asarray(value, object if isinstance(value, bytes) else None)
         is_absent = decoder.feature.target_of and not is_valid and decoder.is_blank(loaded)
-        text = "(absent)" if is_absent else values.in_full(data, decoder, loaded, series_id)
+        text = "(absent)" if is_absent else values.in_full(decoder, loaded, series_id)
         rows.append((name, f"{decoder.feature.dtype}{list(decoder.feature.shape) or ''}", text))
     yield from table(rows, "<<<")
-
-
-def _place_of(folder: str, manifest: Manifest, split: str, example_id: int) -> tuple[int, int, str]:
-    """The number of the shard that holds an id, its cell in there, and that place in words."""
-    before = 0
-    for number, shard in enumerate(manifest.split(split).shards):
-        if shard.min_id <= example_id <= shard.max_id:
-            cells = read_index(storage.join(folder, shard.index)).cells_of(np.array([example_id]))
-            if cells[0] >= 0:
-                records, places = manifest.layout.place(cells, shard.records)
-                place = tuple(int(each[0]) for each in places)
-                return number, cells[0], manifest.layout.place_text(before + records[0], place)
-        before += shard.records
-    raise KeyError(example_id)

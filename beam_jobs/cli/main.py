@@ -12,10 +12,11 @@ from typing import NoReturn
 
 import beam_jobs
 from beam_jobs.cli import process
-from beam_jobs.cli.text import printable
 from beam_jobs.errors import DataError, JobError, RunError, explain_absent, in_command
 from beam_jobs.job import monitor
+from beam_jobs.tools.wording import printable
 
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _EXIT_CODES = """exit codes:
   0  done
   1  anything else: the only one worth a retry
@@ -48,21 +49,18 @@ def _parser() -> argparse.ArgumentParser:
         "run", "run a job", "Any other option goes to Beam, such as --runner=FlinkRunner."
     )
     _add_job_arguments(run)
+    for flag, purpose in {
+        "--overwrite": "replace a dataset of another job or input",
+        "--allow-empty": "write an empty dataset if there are no rows",
+        "--json": "print the summary as one JSON object",
+        "--verbose": "show TensorFlow's and Beam's logs, and tracebacks",
+    }.items():
+        run.add_argument(flag, action="store_true", help=purpose)
     run.add_argument(
         "--workers", type=int, metavar="N", help="local threads (default: one per core)"
     )
     run.add_argument(
-        "--overwrite", action="store_true", help="replace a dataset of another job or input"
-    )
-    run.add_argument(
         "--after", metavar="PREV", help="reuse an earlier output's transform and continue its ids"
-    )
-    run.add_argument(
-        "--allow-empty", action="store_true", help="write an empty dataset if there are no rows"
-    )
-    run.add_argument("--json", action="store_true", help="print the summary as one JSON object")
-    run.add_argument(
-        "--verbose", action="store_true", help="show TensorFlow's and Beam's logs, and tracebacks"
     )
 
     inspect = command("inspect", "show a dataset, or one example, window or sample")
@@ -71,17 +69,14 @@ def _parser() -> argparse.ArgumentParser:
     views.add_argument("--id", type=int, metavar="N", help="the example with this id")
     views.add_argument("--window", type=int, metavar="K", help="this window, from 0")
     views.add_argument("--sample", type=int, metavar="K", help="this sample, from 0")
-    views.add_argument(
-        "--snippet", action="store_true", help="tf.data code that needs only TensorFlow"
-    )
+    views.add_argument("--snippet", action="store_true", help="tf.data code that reads a split")
     inspect.add_argument(
         "--split", metavar="S", help="for --window, --sample and --snippet (default: train)"
     )
     inspect.add_argument("--json", action="store_true", help="print JSON")
 
-    command("verify", "read a dataset again and check all of it").add_argument(
-        "output", metavar="OUT"
-    )
+    verify = command("verify", "read a dataset again and check all of it")
+    verify.add_argument("output", metavar="OUT")
 
     report = command("report", "write a self-contained page about a dataset")
     report.add_argument("output", metavar="OUT")
@@ -146,7 +141,7 @@ def _report(error: BaseException, is_verbose: bool) -> int:
 def main_and_exit() -> NoReturn:
     if sys.argv[1:2] == ["run"]:
         process.tune()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOP_SIGNALS:
         signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError):  # a pipe may claim to be seekable
@@ -161,10 +156,7 @@ def main_and_exit() -> NoReturn:
 
 
 def _interrupt(_number: int, _frame: object) -> None:
-    for number in (
-        signal.SIGINT,
-        signal.SIGTERM,
-    ):  # a second signal must not cut the clean-up short
+    for number in _STOP_SIGNALS:  # a second signal must not cut the clean-up short
         signal.signal(number, signal.SIG_IGN)
     monitor.interrupt()  # in case a library that is being imported swallows the exception
     raise KeyboardInterrupt

@@ -11,14 +11,15 @@ import numpy as np
 from beam_jobs import inputs, storage
 from beam_jobs.cli.grid import grid
 from beam_jobs.cli.overrides import overrides_of
-from beam_jobs.cli.tables import feature_table
-from beam_jobs.cli.text import byte_size, counted, print_lines, print_warnings, printable, table
+from beam_jobs.cli.text import feature_table, print_lines, print_warnings, split_table, table
 from beam_jobs.config import read_job
 from beam_jobs.config.reading import JobSource
 from beam_jobs.errors import JobError
 from beam_jobs.job import preparation
+from beam_jobs.tools import wording
 from beam_jobs.tools.preview import Forecast, forecast
 from beam_jobs.tools.preview.splits import Split
+from beam_jobs.tools.wording import byte_size, counted, printable
 
 _NO_OUTPUT = "/beam-jobs-has-no-output"  # a job must have one, even if nothing is to be written
 _WINDOWS_SHOWN = 2
@@ -111,14 +112,13 @@ def _lines(foreseen: Forecast) -> Iterator[str]:
 
 def _facts(foreseen: Forecast) -> Iterator[tuple[str, str]]:
     job, census, files = foreseen.run.job, foreseen.census, foreseen.census.files
-    others = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
-    yield "input", f"{files[0].path}{others} ({byte_size(sum(file.size for file in files))})"
-    rows = {key: f"{count:,} {key}" for key, count in _rows(foreseen).items()}
+    yield "input", wording.files(files[0].path, len(files), sum(file.size for file in files))
+    rows = _rows(foreseen)
     if foreseen.is_exact:
-        gained = [rows.pop(key) for key in ("read", "inserted") if key in rows]
-        yield "rows", f"{' + '.join(gained)} = {' + '.join(rows.values())}"
+        yield "rows", wording.row_sums(rows)
     else:
-        fates = ", ".join(rows[key] for key in ("rejected", "filtered", "inserted") if key in rows)
+        kinds = ("rejected", "filtered", "inserted")
+        fates = ", ".join(f"{rows[kind]:,} {kind}" for kind in kinds if kind in rows)
         sample = f"a sample, the first {sum(census.file_rows):,} rows ({fates})"
         total = sum(split.rows for split in foreseen.splits.values())
         yield "rows", f"about {total:,}, estimated from {sample}"
@@ -169,8 +169,7 @@ def _split_table(foreseen: Forecast) -> list[str]:
         cells["record"] = byte_size(counts["bytes"] / records) if records else "-"
         cells |= {"shards": f"{counts['shards']:,}", "size": byte_size(counts["bytes"])}
         described.append(cells)
-    rows = [list(described[0]), *(list(cells.values()) for cells in described)]
-    return table(rows, "<" + ">" * (len(rows[0]) - 1))
+    return split_table(described)
 
 
 def _first_windows(name: str, split: Split) -> Iterator[str]:

@@ -5,32 +5,21 @@ import contextlib
 import difflib
 import json
 import logging
-import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
 
 from beam_jobs.api import driver, progress
 from beam_jobs.cli.noise import hushed
 from beam_jobs.cli.overrides import overrides_of
-from beam_jobs.cli.text import byte_size, counted, printable
+from beam_jobs.cli.text import print_lines, print_warnings
 from beam_jobs.errors import JobError
+from beam_jobs.tools.wording import byte_size, counted, id_range, row_sums
 
-_OWN_FLAGS = (
-    "--input",
-    "--output",
-    "--set",
-    "--workers",
-    "--overwrite",
-    "--after",
-    "--allow-empty",
-    "--json",
-    "--verbose",
-)
 _FEATURES_SHOWN = 8
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    _refuse_near_misses(arguments.beam_args)
+    _refuse_near_misses(arguments)
     with (
         hushed(arguments.verbose) as terminal,
         contextlib.nullcontext() if arguments.verbose else _own_log_on(terminal),
@@ -47,9 +36,8 @@ def execute(arguments: argparse.Namespace) -> None:
             beam_args=arguments.beam_args,
             listener=listener,
         )
-    for warning in summary["warnings"]:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
-    print(json.dumps(summary) if arguments.json else "\n".join(map(printable, _lines(summary))))
+    print_warnings(summary["warnings"])
+    print_lines([json.dumps(summary)] if arguments.json else _lines(summary))
 
 
 @contextlib.contextmanager
@@ -62,12 +50,15 @@ def _own_log_on(terminal: TextIO) -> Iterator[None]:
         log.removeHandler(handler)
 
 
-def _refuse_near_misses(beam_args: list[str]) -> None:
+def _refuse_near_misses(arguments: argparse.Namespace) -> None:
     """Beam knows its own flags, but takes seconds to import."""
+    beam_args = arguments.beam_args
+    own = vars(arguments).keys() - {"command", "job", "beam_args"}
+    own_flags = [f"--{name.replace('_', '-')}" for name in own]
     if beam_args and not beam_args[0].startswith("-"):
         raise JobError(f"Unexpected argument {beam_args[0]!r}. Quote a glob, or repeat --input.")
     for flag in (argument.partition("=")[0] for argument in beam_args if argument.startswith("-")):
-        for nearest in difflib.get_close_matches(flag, _OWN_FLAGS, n=1, cutoff=0.85):
+        for nearest in difflib.get_close_matches(flag, own_flags, n=1, cutoff=0.85):
             raise JobError(f"Unknown option {flag}. Did you mean {nearest}?")
 
 
@@ -80,17 +71,12 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"{output} is up to date"
     if detected := summary["detected"]:
         yield "  input  " + ", ".join(f"{key} {value!r}" for key, value in detected.items())
-    sources, fates = (
-        " + ".join(f"{rows[key]:,} {key}" for key in keys if key in rows)
-        for keys in (("read", "inserted"), ("written", "rejected", "filtered", "dropped"))
-    )
-    yield f"  rows   {sources} = {fates}"
+    yield f"  rows   {row_sums(rows)}"
     if rows.get("empty"):
         yield f"         {counted(rows['empty'], 'source row')} without steps"
     if rows["rejected"]:
         yield f"         the rejected ones are in {output}/{summary['run']}/rejected.jsonl"
-    start, stop = summary["ids"]["start"], summary["ids"]["next"]
-    yield f"  ids    {start} to {stop - 1}" if stop > start else "  ids    none"
+    yield f"  ids    {id_range(**summary['ids'])}"
     for name, split in summary["splits"].items():
         units = ("row", "sample" if "samples" in split else "record", "shard")
         sizes = (counted(split[unit + "s"], unit) for unit in units)

@@ -1,30 +1,12 @@
-"""Values as text for a terminal."""
+"""Lines and tables for a terminal."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.cells import cell_len
 
-
-def printable(text: str) -> str:
-    """Escapes control characters, so that users' data cannot steer the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def byte_size(count: float) -> str:
-    """
-    >>> byte_size(999), byte_size(1_260_000)
-    ('999 B', '1.3 MB')
-    """
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if count < 999.95 or unit == "TB":
-            break
-        count /= 1000
-    return f"{count:.0f} B" if unit == "B" else f"{count:,.1f} {unit}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+from beam_jobs.dataset.manifest import Feature
+from beam_jobs.tools.wording import describe_feature, printable
 
 
 def table(rows: Sequence[Sequence[str]], align: str, indent: str = "  ") -> list[str]:
@@ -41,6 +23,18 @@ def table(rows: Sequence[Sequence[str]], align: str, indent: str = "  ") -> list
         return cell + room if side == "<" else room + cell
 
     return [(indent + "  ".join(map(padded, row, align, widths))).rstrip() for row in cells]
+
+
+def feature_table(element: Mapping[str, Feature]) -> list[str]:
+    """Every tensor of a loaded row, window or sample."""
+    rows = [(n, f.dtype, str(list(f.shape)), describe_feature(f)) for n, f in element.items()]
+    return table([("feature", "dtype", "shape", ""), *rows], "<<<<")
+
+
+def split_table(splits: Sequence[Mapping[str, str]]) -> list[str]:
+    """Each has its cells by their headings."""
+    rows = [list(splits[0]), *(list(cells.values()) for cells in splits)]
+    return table(rows, "<" + ">" * (len(rows[0]) - 1))
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -3,8 +3,8 @@
 import argparse
 
 from beam_jobs import storage
-from beam_jobs.cli.text import counted, printable
 from beam_jobs.dataset.read.verification import verify
+from beam_jobs.tools.wording import counted, printable
 
 
 def execute(arguments: argparse.Namespace) -> None:

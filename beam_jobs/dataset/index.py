@@ -14,8 +14,9 @@ from typing import IO
 import numpy as np
 
 from beam_jobs import storage
+from beam_jobs.dataset import damage
 from beam_jobs.dataset.manifest import Shard
-from beam_jobs.errors import DataError, JobError
+from beam_jobs.errors import DataError
 
 MAX_CELLS = 2**32 - 1
 _HASHED_UP_TO = 1 << 17
@@ -51,15 +52,11 @@ class ShardIndex:
 
 def read_index(path: str, sha256: str | None = None) -> ShardIndex:
     """Without `sha256`, a search touches a few pages only, and must check what it finds."""
-    try:
+    with damage.reading(path):
         if storage.is_local(path):
             data = np.asarray(np.memmap(path, np.uint8, "r"))
         else:
             data = np.frombuffer(storage.read(path), np.uint8)
-    except JobError:
-        raise
-    except (FileNotFoundError, ValueError):
-        raise DataError(f"The index {path} is missing or empty.") from None
     if sha256 and hashlib.sha256(data.data).hexdigest() != sha256:
         raise _damaged(path)
     bounds = _bounds(data[:16].tobytes(), len(data), path)

@@ -15,9 +15,11 @@ from beam_jobs.errors import DataError, JobError, suggest
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.layouts import RecordLayout
+    from transforms.sequence.cursors import Layout
 
 FORMAT_VERSION = 2  # the newest; a dataset has the lowest that can hold it
 FILE_NAME = "manifest.json"
+TOKENIZER_FILE_NAME = "tokenizer.json"
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,14 @@ class Split:
     lane_starts: tuple[int, ...] | None = None  # with `whole_series`
     samples: int | None = None  # with the job's own settings
     passages: str | None = None  # with `samples`: the table of its series and ids
+
+    @property
+    def written(self) -> int:
+        return self.rows - self.dropped
+
+    @property
+    def bytes(self) -> int:
+        return sum(shard.bytes for shard in self.shards)
 
 
 @dataclass(frozen=True)
@@ -186,6 +196,13 @@ class Manifest:
     def cell_features(self) -> dict[str, Feature]:
         """The features, and the id and flags that each row of a record has beside them."""
         return self.layout.cell_features(self.features)
+
+    @property
+    def tokenizer_sha256(self) -> str | None:
+        return self.files.get(f"{self.run}/{TOKENIZER_FILE_NAME}")
+
+    def grid(self, split: str) -> "Layout":
+        return self.layout.written_grid(split, self.split(split))
 
     @property
     def row_counts(self) -> dict[str, int]:

@@ -3,14 +3,12 @@
 It has a binary column for each of `series_by`. Without a key it has rows but no columns.
 """
 
-import hashlib
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from beam_jobs import storage
-from beam_jobs.errors import DataError
 from transforms.arrays.ranges import offsets
 from transforms.sequence import ordering
 
@@ -30,14 +28,11 @@ def write_series(path: str, keys: pa.Table) -> None:
         writer.write_table(keys)
 
 
-def read_series(path: str, sha256: str | None = None) -> pa.Table:
-    """`sha256` is the file's entry in the manifest's `files`."""
-    try:
-        content = storage.read(path)
-    except FileNotFoundError:
-        raise DataError(f"{path} is missing.") from None
-    if sha256 not in (None, hashlib.sha256(content).hexdigest()):
-        raise DataError(f"{path} is damaged: its checksum is not the manifest's.")
+def read_series(path: str) -> pa.Table:
+    return parse(storage.read(path))
+
+
+def parse(content: bytes) -> pa.Table:
     # Arrow's threads do not survive a fork.
     return pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
 

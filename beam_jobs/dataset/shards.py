@@ -1,8 +1,6 @@
 """The names of a dataset's shards, and a quick check that they are the ones that were written."""
 
-import bisect
 import itertools
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from beam_jobs import storage
@@ -31,8 +29,8 @@ def check_shards(folder: str, name: str, split: Split, start: int = 0) -> None:
             )
     if (listed := sum(shard.records for shard in split.shards)) != split.records:
         raise DataError(f"{folder}: the shards of {name} hold {listed} of {split.records} records.")
-    first, _ = locate(split.shards, start)
-    checks = (itertools.repeat(folder), split.shards, (n >= first for n in range(count)))
+    stops = itertools.accumulate(shard.records for shard in split.shards)
+    checks = (itertools.repeat(folder), split.shards, (stop > start for stop in stops))
     if storage.is_local(folder):
         list(map(_check_shard, *checks))
     else:
@@ -51,10 +49,3 @@ def _check_shard(folder: str, shard: Shard, is_needed: bool) -> None:
         )
     if is_needed and storage.read(path, shard.bytes - TAIL_BYTES).hex() != shard.tail:
         raise DataError(f"The shard {path} is damaged, or another shard has taken its name.")
-
-
-def locate(shards: Sequence[Shard], record: int) -> tuple[int, int]:
-    """The number of the shard that holds a split's `record`, and the record's number in it."""
-    starts = list(itertools.accumulate((shard.records for shard in shards), initial=0))
-    number = bisect.bisect_right(starts, record) - 1
-    return number, record - starts[number]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import storage
+from beam_jobs.dataset import damage
 from beam_jobs.dataset.manifest import Manifest
-from beam_jobs.errors import DataError
 from transforms.arrays.ranges import offsets
 
 FILE_NAME = "inputs.json"
@@ -41,11 +41,9 @@ class Sources:
 def read_sources(folder: str, manifest: Manifest) -> Sources:
     path = storage.join(folder, manifest.inputs.path)
     known = {key.name for key in dataclasses.fields(Sources)}
-    try:
+    with damage.reading(path):
         document = json.loads(storage.read(path))
         return Sources(**{key: document[key] for key in known & document.keys()})
-    except (FileNotFoundError, json.JSONDecodeError, UnicodeError, AttributeError, TypeError) as e:
-        raise DataError(f"{path} is missing or damaged ({e!r}).") from None
 
 
 def locate(folder: str, manifest: Manifest, ids: np.ndarray) -> list[dict[str, Any]]:
@@ -93,21 +91,18 @@ def _find_steps(path: str, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     import pyarrow.parquet as pq
 
     numbers, steps = np.empty_like(ids), np.empty_like(ids)
-    try:
-        with storage.open_file(path) as opened:
-            file = pq.ParquetFile(opened, page_checksum_verification=True)
-            groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-            before = offsets([group.num_rows for group in groups])
-            lowest = [group.column(0).statistics.min for group in groups]
-            homes = np.searchsorted(lowest, ids, side="right") - 1
-            for home in np.unique(homes).tolist():
-                first_ids = file.read_row_group(home, use_threads=False)[_FIRST_ID].to_numpy()
-                own = homes == home
-                # A row without steps has the first id of the next, which "right" then finds.
-                places = np.searchsorted(first_ids, ids[own], side="right") - 1
-                numbers[own], steps[own] = before[home] + places, ids[own] - first_ids[places]
-    except (OSError, pa.ArrowException) as error:
-        raise DataError(f"{path} is missing or damaged ({error!r}).") from None
+    with damage.reading(path, OSError, pa.ArrowException), storage.open_file(path) as opened:
+        file = pq.ParquetFile(opened, page_checksum_verification=True)
+        groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+        before = offsets([group.num_rows for group in groups])
+        lowest = [group.column(0).statistics.min for group in groups]
+        homes = np.searchsorted(lowest, ids, side="right") - 1
+        for home in np.unique(homes).tolist():
+            first_ids = file.read_row_group(home, use_threads=False)[_FIRST_ID].to_numpy()
+            own = homes == home
+            # A row without steps has the first id of the next, which "right" then finds.
+            places = np.searchsorted(first_ids, ids[own], side="right") - 1
+            numbers[own], steps[own] = before[home] + places, ids[own] - first_ids[places]
     return numbers, steps
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import storage
-from beam_jobs.errors import DataError, JobError
+from beam_jobs.dataset import damage
 from transforms.features.moments import SUMMARY, Moments
 from transforms.features.specs import FeatureSpec
 
@@ -62,15 +62,11 @@ def to_json(by_feature: Mapping[str, Statistics]) -> bytes:
 
 def read_statistics(path: str) -> dict[str, Statistics]:
     known = {field.name for field in dataclasses.fields(Statistics)}
-    try:
+    with damage.reading(path):
         return {
             name: Statistics(**{key: value for key, value in entry.items() if key in known})
             for name, entry in json.loads(storage.read(path)).items()
         }
-    except JobError:
-        raise
-    except (FileNotFoundError, ValueError, TypeError, AttributeError) as error:
-        raise DataError(f"{path} is missing or damaged ({error!r}).") from None
 
 
 def series_table(keys: pa.Array, by_feature: Mapping[str, Mapping[str, np.ndarray]]) -> pa.Table:
@@ -103,10 +99,8 @@ def series_to_bytes(keys: pa.Array, specs: list[FeatureSpec]) -> bytes:
 
 def read_series(transform_folder: str) -> pa.Table:
     path = storage.join(transform_folder, SERIES_FILE_NAME)
-    try:
+    with damage.reading(path):
         return pa.ipc.open_file(storage.read(path)).read_all()
-    except (FileNotFoundError, pa.ArrowInvalid) as error:
-        raise DataError(f"{path} is missing or damaged ({error!r}).") from None
 
 
 def series_moments(table: pa.Table, name: str) -> Moments:

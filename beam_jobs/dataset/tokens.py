@@ -6,33 +6,23 @@ import numpy as np
 
 from beam_jobs import storage
 from beam_jobs.config import Job, tokenizer
-from beam_jobs.config.rows import TOKEN, Tokenize
-from beam_jobs.dataset.manifest import Manifest
+from beam_jobs.config.rows import Tokenize
+from beam_jobs.dataset.manifest import TOKENIZER_FILE_NAME, Manifest
 from beam_jobs.errors import JobError
 
-FILE_NAME = "tokenizer.json"
+FILE_NAME = TOKENIZER_FILE_NAME
 
 
-def _tokenize(manifest: Manifest) -> Tokenize | None:
+def keys_of(manifest: Manifest) -> Tokenize | None:
     keys = manifest.job.get("input", {}).get("tokenize")
     return Tokenize.model_validate(keys) if keys else None
-
-
-def holds_tokens(manifest: Manifest, name: str) -> bool:
-    """Whether the feature or target `name` has integer tokens, as they came from `tokenize`."""
-    name = manifest.features[name].target_of or name
-    tokenize, keys = _tokenize(manifest), manifest.job["features"].get(name)
-    if tokenize is None or tokenize.gives_text or keys is None:
-        return False
-    return keys.get("from", [name]) == [TOKEN] and not keys.get("encode") and not keys.get("scale")
 
 
 def to_text(folder: str, manifest: Manifest, tokens: np.ndarray) -> np.ndarray:
     """One `str` for each last axis. A number that is no token gives no text."""
     tokens = np.atleast_1d(tokens).astype(np.int64)
-    name = f"{manifest.run}/{FILE_NAME}"
-    sha256 = manifest.files.get(name)
-    spell = speller(sha256 and storage.join(folder, name), sha256)
+    sha256 = manifest.tokenizer_sha256
+    spell = speller(sha256 and storage.join(folder, manifest.run, FILE_NAME), sha256)
     texts = np.empty(tokens.shape[:-1], object)
     for index in np.ndindex(texts.shape):
         texts[index] = spell(tokens[index][tokens[index] >= 0])
@@ -49,8 +39,8 @@ def speller(path: str | None, sha256: str | None) -> Callable[[np.ndarray], str]
 
 def check_same(job: Job, earlier: Manifest) -> None:
     """A job that reuses a transform must give each token the number that it had."""
-    now, then = job.input.tokenize, _tokenize(earlier)
-    stored = earlier.files.get(f"{earlier.run}/{FILE_NAME}")
+    now, then = job.input.tokenize, keys_of(earlier)
+    stored = earlier.tokenizer_sha256
     if now and then and (now.sha256() or now.by) != (stored or then.by):
         raise JobError(
             f"input.tokenize.by: {now.by} is not the tokenizer of the reused dataset, so their "

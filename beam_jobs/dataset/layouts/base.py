@@ -3,13 +3,15 @@
 import abc
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from beam_jobs.dataset.manifest import Feature, Split, Stored
+from beam_jobs.errors import JobError, suggest
 from beam_jobs.tfrecord import FRAME_BYTES
+from transforms.sequence import cursors
 from transforms.sequence.cursors import Layout, SeriesAround
 
 NUMBER = Feature("int64", (), Stored("int64", ()))
@@ -24,6 +26,8 @@ class RecordLayout(abc.ABC):
     """A cell is the place of one row in a record. A grid maps cells to a stream's positions."""
 
     name: ClassVar[str]  # what a reader gets: rows, windows or samples
+    place_format: ClassVar[str]  # for the numbers that `place` gives
+    has_lanes: ClassVar[bool] = False  # then an element is a whole training step
     counters: ClassVar[tuple[str, ...]] = ()  # int64 entries that a record has once
 
     @property
@@ -36,20 +40,36 @@ class RecordLayout(abc.ABC):
     def companions(self) -> dict[str, Feature]:
         """The id and the flags that each cell has beside the features."""
 
-    @abc.abstractmethod
     def grid(self, split: str, length: int, series_around: SeriesAround | None = None) -> Layout:
         """For a stream of `length` positions. Without `series_around` it may be an estimate."""
+        return cursors.lay_out(length, batch_size=1, time_depth=self.cells_per_record)
 
     def written_grid(self, name: str, split: Split) -> Layout:
         return self.grid(name, split.positions)
 
-    @abc.abstractmethod
-    def place(self, cells: np.ndarray, records: int) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-        """For cells of the index of a shard of `records`: their records, and where in those."""
+    def place(self, cells: np.ndarray, first: int, records: int) -> tuple[np.ndarray, ...]:
+        """Where cells of a shard's index lie in the split. The shard has `records` from `first` on.
 
-    @abc.abstractmethod
-    def place_text(self, record: int, place: tuple[int, ...]) -> str:
-        """One result of `place`, for people."""
+        That is a row's number, or a window's with the row's place in it.
+        """
+        return (first * self.cells_per_record + cells,)
+
+    def lanes(self, rank: int, world: int) -> slice | None:
+        """One worker's part of each element; None if it has them whole."""
+        return None
+
+    def recut(self, keys: Mapping[str, Any], features: Mapping[str, Feature]) -> "RecordLayout":
+        """With a reader's own `keys` in place of the job's."""
+        for key in keys:
+            raise JobError(
+                f"`{key}` is for a dataset that was written with `samples`; this one holds "
+                f"{self.name}."
+            )
+        return self
+
+    def counts(self, split: Split) -> dict[str, int | None]:
+        """What is worth showing of a split, beside its rows."""
+        return {}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -80,6 +100,22 @@ class RecordLayout(abc.ABC):
         cells = with_axes(self.cell_shape, {**features, **self.companions})
         return cells | dict.fromkeys(self.counters, NUMBER)
 
+    def select(
+        self, features: Mapping[str, Feature], names: Collection[str] | None
+    ) -> dict[str, Feature]:
+        """Those of `element`. A feature brings its future along; the ids and flags always come."""
+        element = self.element(features)
+        if names is None:
+            return element
+        for unknown in (name for name in names if name not in element):
+            raise JobError(f"There is no feature {unknown!r}. {suggest(unknown, element)}")
+        left_out = features.keys() - names
+        return {
+            name: feature
+            for name, feature in element.items()
+            if name in names or source_of(name, features) not in left_out
+        }
+
     def row_bytes(self, features: Mapping[str, Feature], text_bytes: Mapping[str, float]) -> float:
         """About how much one row takes. `text_bytes` gives the mean length of its plain text."""
         return _USUAL_INTEGER_BYTES + sum(
@@ -95,7 +131,16 @@ class RecordLayout(abc.ABC):
 
 
 def with_axes(axes: tuple[int, ...], features: Mapping[str, Feature]) -> dict[str, Feature]:
-    return {n: dataclasses.replace(f, shape=(*axes, *f.shape)) for n, f in features.items()}
+    def widened(feature: Feature) -> Feature:
+        stored = dataclasses.replace(feature.stored, shape=axes + feature.stored.shape)
+        return dataclasses.replace(feature, shape=axes + feature.shape, stored=stored)
+
+    return {name: widened(feature) for name, feature in features.items()}
+
+
+def source_of(name: str, features: Collection[str]) -> str:
+    """Whose values a column of an element has."""
+    return name if name in features else name.removeprefix("future_")
 
 
 def _value_bytes(feature: Feature) -> int:

@@ -1,15 +1,15 @@
 """Samples: a record is a run of rows, each stored once, and a reader cuts context and future."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from beam_jobs.dataset.layouts.base import FLAG, NUMBER, RecordLayout, with_axes
-from beam_jobs.dataset.manifest import Feature, Samples
+from beam_jobs.dataset.manifest import Feature, Samples, Split
+from beam_jobs.errors import JobError, suggest
 from transforms.sequence import cursors
-from transforms.sequence.cursors import Layout, SeriesAround
 from transforms.sequence.samples import Cut, Pieces, Sampler
 
 MADE_UP = "valid"  # the entry of a record with those bits, under a name that no feature can have
@@ -21,6 +21,7 @@ class SampleLayout(RecordLayout):
     samples: Samples
 
     name = "samples"
+    place_format = "position {}"
 
     @property
     def cut(self) -> Cut:
@@ -39,15 +40,21 @@ class SampleLayout(RecordLayout):
     def cells_per_record(self) -> int:
         return self.samples.record_rows
 
-    def grid(self, split: str, length: int, series_around: SeriesAround | None = None) -> Layout:
-        return cursors.lay_out(length, batch_size=1, time_depth=self.samples.record_rows)
+    def recut(self, keys: Mapping[str, Any], features: Mapping[str, Feature]) -> "SampleLayout":
+        samples = replace(self.samples, **keys)
+        own = [name for name, feature in features.items() if not feature.target_of]
+        for unknown in (name for name in samples.future if name not in own):
+            raise JobError(f"future: there is no feature {unknown!r}. {suggest(str(unknown), own)}")
+        for name in (*samples.future, "example_id", "valid") if samples.horizon else ():
+            if f"future_{name}" in features:
+                raise JobError(
+                    f"The dataset has a feature 'future_{name}', so that name is not free for the "
+                    f"future of {name!r}. Leave it out of `future`, or use horizon=0."
+                )
+        return SampleLayout(samples)
 
-    def place(self, cells: np.ndarray, records: int) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-        numbers, rows = np.divmod(cells, self.samples.record_rows)
-        return numbers, (rows,)
-
-    def place_text(self, record: int, place: tuple[int, ...]) -> str:
-        return f"position {record * self.samples.record_rows + place[0]}"
+    def counts(self, split: Split) -> dict[str, int | None]:
+        return {"samples": split.samples}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -92,6 +99,13 @@ class SampleLayout(RecordLayout):
             for n, (dtype, count) in self.entries(features).items()
             if n in features
         )
+
+
+def parts_of(sample: Mapping[str, Any], name: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """The values and the ids of the "context", and of the "future" where `name` has one."""
+    for part, prefix in (("context", ""), ("future", "future_")):
+        if prefix + name in sample and f"{prefix}example_id" in sample:
+            yield part, sample[prefix + name], sample[f"{prefix}example_id"]
 
 
 def packing(feature: Feature) -> tuple[np.dtype, int]:

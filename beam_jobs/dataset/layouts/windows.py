@@ -9,6 +9,7 @@ import numpy as np
 
 from beam_jobs.dataset.layouts.base import FLAG, NUMBER, RecordLayout
 from beam_jobs.dataset.manifest import Feature, Split, Windows
+from beam_jobs.errors import JobError
 from transforms.sequence import cursors
 from transforms.sequence.cursors import Layout, SeriesAround
 
@@ -23,6 +24,8 @@ class WindowLayout(RecordLayout):
     has_series_ids: bool
 
     name = "windows"
+    place_format = "window {}, t{}, b{}"
+    has_lanes = True
     counters = ("window",)
 
     @property
@@ -49,13 +52,23 @@ class WindowLayout(RecordLayout):
             return cursors.lay_out_lanes(split.positions, self.cell_shape[0], split.lane_starts)
         return self.grid(name, split.positions)
 
-    def place(self, cells: np.ndarray, records: int) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    def place(self, cells: np.ndarray, first: int, records: int) -> tuple[np.ndarray, ...]:
         lanes, steps = np.divmod(cells, records * self.windows.time_depth)
         numbers, times = np.divmod(steps, self.windows.time_depth)
-        return numbers, (times, lanes)
+        return first + numbers, times, lanes
 
-    def place_text(self, record: int, place: tuple[int, ...]) -> str:
-        return f"window {record}, t{place[0]}, b{place[1]}"
+    def lanes(self, rank: int, world: int) -> slice | None:
+        width, rest = divmod(self.windows.batch_size, world)
+        if rest:
+            raise JobError(
+                f"{world} workers cannot share the {self.windows.batch_size} lanes equally; "
+                "batch_size must be a multiple of their number."
+            )
+        return slice(rank * width, (rank + 1) * width) if world > 1 else None
+
+    def counts(self, split: Split) -> dict[str, int | None]:
+        spacing = split.inter_cursor_space
+        return {"windows": split.records, "spacing": spacing, "dropped": split.dropped}
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -1,66 +1,60 @@
-"""From a path, a list or a glob to the datasets that are read as one."""
+"""The datasets that are read as one, and what they must have in common for that."""
 
-import fnmatch
+import functools
 import itertools
-import os
-import re
-from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from beam_jobs import storage
-from beam_jobs.dataset import manifest as manifests
+from beam_jobs.dataset import shards
+from beam_jobs.dataset.manifest import Manifest, describe
 from beam_jobs.dataset.read.dataset import Dataset
+from beam_jobs.dataset.read.globbing import Paths, find_folders
 from beam_jobs.dataset.read.records.cache import Cache
-from beam_jobs.errors import JobError
+from beam_jobs.dataset.read.series_ids import SeriesIds
+from beam_jobs.errors import DataError, JobError
 
-Path = str | os.PathLike[str]
-Paths = Path | Iterable[Path]
-
-_WILDCARD = re.compile(r"[*?[]")
+if TYPE_CHECKING:
+    from beam_jobs.dataset.read.decoding import Decoders
 
 
-def find_datasets(path: Paths, cache: Cache | None = None) -> list[Dataset]:
-    """Those that hold rows, in order; or the first, if none does."""
-    given = [path] if isinstance(path, str | os.PathLike) else list(path)
-    folders = [folder for each in given for folder in _folders(storage.absolute(each))]
-    if not folders:
-        raise JobError("The list of datasets is empty.")
-    datasets = [Dataset(folder, manifests.describe(folder), cache) for folder in folders]
-    # An empty dataset may have had nothing to fit its transform on.
-    datasets = [each for each in datasets if each.manifest.rows.read] or datasets[:1]
-    _check_alike([each for each in datasets if each.manifest.rows.written])
-    _check_ids(datasets)
+class Datasets:
+    """Those that a path, a list or a glob names. Where none has rows, the first stands for all."""
+
+    def __init__(self, path: Paths, cache: Cache | None = None) -> None:
+        found = [Dataset(folder, describe(folder), cache) for folder in find_folders(path)]
+        self.with_ids = [each for each in found if each.manifest.rows.read] or found[:1]
+        # An empty dataset may have had nothing to fit its transform on.
+        self.with_rows = [each for each in found if each.manifest.rows.written] or self.with_ids[:1]
+        _check_alike(self.with_rows)
+        _check_ids(self.with_ids)
+        self.first, self.cache = self.with_rows[0], cache
+        self.series = SeriesIds(self.with_rows)
+
+    @functools.cached_property
+    def decoders(self) -> "Decoders":
+        from beam_jobs.dataset.read.decoding import Decoders  # a first batch should not wait
+
+        return Decoders(self.first.folder, self.first.manifest, self.series.keys)
+
+    def check_shards(self, split: str, skipped: int = 0) -> None:
+        """It reads nothing of those that lie wholly within the first `skipped` records."""
+        for dataset in self.with_rows:
+            info = dataset.manifest.split(split)
+            shards.check_shards(dataset.folder, split, info, skipped)
+            skipped -= info.records
+
+    @property
+    def runs(self) -> dict[str, str]:
+        return {dataset.folder: dataset.manifest.run for dataset in self.with_rows}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _find_again, (self.runs, self.cache)
+
+
+def _find_again(runs: dict[str, str], cache: Cache | None) -> Datasets:
+    datasets = Datasets(list(runs), cache)
+    if datasets.runs != runs:
+        raise DataError(f"A run has replaced {' or '.join(runs):.300} since it was opened.")
     return datasets
-
-
-def _folders(pattern: str) -> list[str]:
-    if not _WILDCARD.search(pattern) or storage.stat(storage.join(pattern, manifests.FILE_NAME)):
-        return [pattern]
-    folders = [path for path in _matches(pattern) if _is_folder(path)]
-    if not folders:
-        raise JobError(f"{pattern} holds no dataset, and as a glob it matches no folder.")
-    return folders
-
-
-def _matches(pattern: str) -> list[str]:
-    """As a shell has it, on any store, but `day-2` comes before `day-10`."""
-    if not _WILDCARD.search(pattern) or _is_folder(pattern):
-        return [pattern]
-    above, _, last = pattern.rpartition("/")
-    return [
-        storage.join(folder, name)
-        for folder in _matches(above)
-        for name in sorted(storage.list_names(folder or "/"), key=_natural)
-        if fnmatch.fnmatchcase(name, last) and name.startswith(".") == last.startswith(".")
-    ]
-
-
-def _is_folder(path: str) -> bool:
-    return os.path.isdir(path) if storage.is_local(path) else bool(storage.list_names(path))
-
-
-def _natural(name: str) -> list[Any]:
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def _check_alike(datasets: list[Dataset]) -> None:
@@ -71,18 +65,14 @@ def _check_alike(datasets: list[Dataset]) -> None:
                 f"{both} have different transforms, so their values do not mean the same. Write "
                 "the later one with `--after`, or with `transform.reuse`."
             )
-        if _tokenizer(a) != _tokenizer(b):
+        if a.tokenizer_sha256 != b.tokenizer_sha256:
             raise JobError(f"{both} have different transforms: their tokenizers differ.")
         for what, own in _layout(a).items():
             if own != (others := _layout(b)[what]):
                 raise JobError(f"{both} have different layouts: {what} {own} and {others}.")
 
 
-def _tokenizer(manifest: manifests.Manifest) -> str | None:
-    return manifest.files.get(f"{manifest.run}/tokenizer.json")
-
-
-def _layout(manifest: manifests.Manifest) -> dict[str, object]:
+def _layout(manifest: Manifest) -> dict[str, object]:
     features, samples = manifest.cell_features, manifest.samples
     return {
         "of": manifest.layout.name,

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs import config, storage
+from beam_jobs.config.rows import TOKEN, Tokenize
 from beam_jobs.dataset import statistics, tokens
+from beam_jobs.dataset.layouts.base import source_of
 from beam_jobs.dataset.manifest import Feature, Manifest
 from beam_jobs.dataset.statistics import Statistics
 from beam_jobs.errors import JobError, suggest
@@ -21,16 +23,18 @@ from transforms.features.tokens import join_keys
 
 SeriesKeys = Callable[[np.ndarray], Sequence[Sequence[str]]]  # the key of each series id
 
-_FUTURE = "future_"
 
+@dataclass(frozen=True)
+class _Shared:
+    """What the decoders of one dataset have in common."""
 
-def describe_feature(feature: Feature) -> str:
-    parts = [feature.encoding] if feature.encoding else []
-    if (size := feature.vocabulary_size) is not None:
-        parts.append(f"vocabulary of {size:,}")
-    if feature.target_of:
-        parts = [f"target: {feature.target_of} at +{feature.shift}"]
-    return ", ".join(parts)
+    folder: str
+    manifest: Manifest
+    series_keys: SeriesKeys | None
+
+    @functools.cached_property
+    def by_series(self) -> pa.Table:
+        return statistics.read_series(storage.join(self.folder, self.manifest.transform))
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,18 @@ class Decoder:
     feature: Feature
     settings: config.Feature  # the defaults for a flag, or an output of a preprocessing_fn
     learned: Statistics
-    read_series: Callable[[], pa.Table]
+    tokenize: Tokenize | None  # if it is made of the job's tokens
+    shared: _Shared
+
+    @property
+    def is_time(self) -> bool:
+        return self.settings.dtype == "timestamp" and not self.settings.calendar
+
+    @property
+    def has_token_numbers(self) -> bool:
+        """Whether its integers are as they came from `tokenize`."""
+        keys, settings = self.tokenize, self.settings
+        return bool(keys and not (keys.gives_text or settings.encode or settings.scale))
 
     @functools.cached_property
     def spec(self) -> FeatureSpec:
@@ -52,14 +67,16 @@ class Decoder:
             spec = dataclasses.replace(spec, raw_shape=raw_shape)
         if not (self.settings.scale_by and self.settings.scale and spec.moments):
             return spec
-        by_key = statistics.series_moments(self.read_series(), self.feature.target_of or self.name)
+        source = self.feature.target_of or self.name
+        by_key = statistics.series_moments(self.shared.by_series, source)
         return dataclasses.replace(spec, series_moments=by_key)
 
-    def decode(
-        self, values: Any, series_id: Any = None, series_keys: SeriesKeys | None = None
-    ) -> np.ndarray:
+    def decode(self, values: Any, series_id: Any = None) -> np.ndarray:
         """`values` have the feature's shape, behind any leading axes; `series_id` has the first."""
-        spec, values = self.spec, np.asarray(values, object if self._is_text else None)
+        spec = self.spec
+        values = np.asarray(values, object if self.feature.dtype == "string" else None)
+        if self.has_token_numbers:
+            return tokens.to_text(self.shared.folder, self.shared.manifest, values)
         if spec.learns_vocabulary or (spec.needs_moments and not spec.moments):
             raise JobError(f"decode: the dataset had no rows to fit {self.name!r} on.")
         leading = values.shape[: max(values.ndim - len(spec.loaded_shape), 0)]
@@ -68,16 +85,13 @@ class Decoder:
                 f"decode: the last axes of {self.name!r} must be {list(spec.loaded_shape)}, but "
                 f"the values have the shape {list(values.shape)}."
             )
-        series = self._series(series_id, series_keys, leading) if spec.series_moments else None
+        series = self._series(series_id, leading) if spec.series_moments else None
         decoded = spec.invert(values.reshape(math.prod(leading), *spec.natural_shape), series)
         return decoded.reshape(leading + decoded.shape[1:])
 
-    @property
-    def _is_text(self) -> bool:
-        return self.feature.dtype == "string"
-
-    def _series(self, ids: Any, keys_of: SeriesKeys | None, leading: tuple[int, ...]) -> np.ndarray:
+    def _series(self, ids: Any, leading: tuple[int, ...]) -> np.ndarray:
         """Each row's place in the statistics. Padding, with the id -1, takes the overall ones."""
+        keys_of = self.shared.series_keys
         if ids is None or keys_of is None:
             raise JobError(f"decode: {self.name!r} is scaled by series, so pass `series_id` too.")
         ids = np.asarray(ids)
@@ -94,7 +108,8 @@ class Decoder:
             encoded = ([key.encode(errors="surrogateescape") for key in each] for each in columns)
             wanted = join_keys([pa.array(each, pa.large_binary()) for each in encoded])
             # The few wanted keys are hashed, and not the many known ones.
-            found = pc.index_in(self.read_series()[statistics.KEY], wanted).fill_null(-1).to_numpy()
+            known = self.shared.by_series[statistics.KEY]
+            found = pc.index_in(known, wanted).fill_null(-1).to_numpy()
             places[found[found >= 0] + (distinct < 0).sum()] = np.flatnonzero(found >= 0)
         rows = places[which].reshape(ids.shape + (1,) * (len(leading) - ids.ndim))
         return np.broadcast_to(rows, leading).reshape(-1)
@@ -103,69 +118,64 @@ class Decoder:
         """An encoded row in words, with its strings in quotes."""
         return self.spec.words(np.asarray(loaded))
 
-    def explain(self, loaded: np.ndarray) -> str:
-        """`text`, with the slots that are set."""
-        return self.spec.explain(np.asarray(loaded))
+    def spell(self, values: np.ndarray, ids: np.ndarray) -> str:
+        """The tokens of consecutive steps as the text that they came from. Padding gives none."""
+        decoded = self.decode(values[ids >= 0])
+        if self.has_token_numbers:
+            return decoded.item()
+        between = " " if self.tokenize and self.tokenize.by == "words" else ""
+        return between.join(token or "\N{REPLACEMENT CHARACTER}" for token in decoded)
 
     def is_blank(self, loaded: np.ndarray) -> bool:
         """Whether a row has the value of padding."""
         depth = None if self.feature.is_stored_as_index else self.feature.stored.depth
         return not np.any(loaded if depth is None else loaded != depth)
 
-    def unscaled(
-        self, loaded: np.ndarray, series_id: Any = None, series_keys: SeriesKeys | None = None
-    ) -> np.ndarray:
+    def unscaled(self, loaded: np.ndarray, series_id: Any) -> np.ndarray:
         """`decode` for scaled numbers; anything else stays as it is."""
-        return (
-            np.asarray(self.decode(loaded, series_id, series_keys))
-            if self.settings.scale
-            else loaded
-        )
+        return np.asarray(self.decode(loaded, series_id)) if self.settings.scale else loaded
 
 
-class Decoders(Mapping[str, Decoder]):
+class Decoders(dict[str, Decoder]):
     """By the name of each feature and target of a dataset."""
 
-    def __init__(self, folder: str, manifest: Manifest) -> None:
-        self._folder, self._manifest = folder, manifest
+    def __init__(
+        self, folder: str, manifest: Manifest, series_keys: SeriesKeys | None = None
+    ) -> None:
         learned = statistics.read_statistics(storage.join(folder, manifest.statistics))
-        transform = storage.join(folder, manifest.transform)
-        read_series = functools.cache(functools.partial(statistics.read_series, transform))
-        self._by_name = {}
+        shared, listed = _Shared(folder, manifest, series_keys), manifest.job["features"]
         for name, feature in manifest.features.items():
             source = feature.target_of or name
-            plain = {"dtype": "string"} if feature.dtype == "string" else {}
-            settings = config.Feature.model_validate(manifest.job["features"].get(source, plain))
-            own = learned.get(source, Statistics({}))
-            self._by_name[name] = Decoder(name, feature, settings, own, read_series)
+            keys = listed.get(source, {"dtype": "string"} if feature.dtype == "string" else {})
+            is_token = source in listed and keys.get("from", [source]) == [TOKEN]
+            tokenize = tokens.keys_of(manifest) if is_token else None
+            settings, own = config.Feature.model_validate(keys), learned.get(source, Statistics({}))
+            self[name] = Decoder(name, feature, settings, own, tokenize, shared)
 
-    def __getitem__(self, name: str) -> Decoder:
-        return self._by_name[name]
+    @property
+    def without_targets(self) -> list[Decoder]:
+        return [each for each in self.values() if not each.feature.target_of]
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._by_name)
+    @property
+    def prose(self) -> Decoder | None:
+        """The first whose tokens `spell` can make text of again."""
+        for each in self.without_targets:
+            if each.has_token_numbers or (each.tokenize and each.feature.vocabulary_size):
+                return each
+        return None
 
-    def __len__(self) -> int:
-        return len(self._by_name)
-
-    def _find(self, name: str) -> Decoder:
-        if found := self.get(name) or self.get(name.removeprefix(_FUTURE)):
+    def __missing__(self, name: str) -> Decoder:
+        if found := self.get(source_of(name, self)):
             return found
         raise JobError(f"The dataset has no feature {name!r}. {suggest(name, self)}")
 
-    def decode(
-        self, name: str, values: Any, series_id: Any = None, series_keys: SeriesKeys | None = None
-    ) -> np.ndarray:
-        decoder = self._find(name)
-        if tokens.holds_tokens(self._manifest, decoder.name):
-            decoded = tokens.to_text(self._folder, self._manifest, np.asarray(values))
-        else:
-            decoded = decoder.decode(values, series_id, series_keys)
+    def decode(self, name: str, values: Any, series_id: Any = None) -> np.ndarray:
+        decoded = self[name].decode(values, series_id)
         return decoded if decoded.ndim else np.array(decoded.item())[()]  # a scalar, such as a str
 
     def calendar(self, name: str, microseconds: np.ndarray) -> np.ndarray | None:
         """A calendar feature as it is loaded at these times; None for any other."""
-        return self._find(name).spec.of_times(np.asarray(microseconds))
+        return self[name].spec.of_times(np.asarray(microseconds))
 
 
 def time_text(microseconds: float) -> str:

@@ -7,11 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from beam_jobs import storage
-from beam_jobs.dataset import shards
-from beam_jobs.dataset.read.collection import Path, Paths
-from beam_jobs.dataset.read.elements.cells import Batch, select_lanes
-from beam_jobs.dataset.read.opening import Data, open_unchecked
-from beam_jobs.dataset.read.steps import Order, rank_and_world
+from beam_jobs.dataset.read import arguments
+from beam_jobs.dataset.read.collection import Datasets
+from beam_jobs.dataset.read.elements.source import Batch, Source
+from beam_jobs.dataset.read.globbing import Path, Paths
+from beam_jobs.dataset.read.opening import Data
+from beam_jobs.dataset.read.steps import Order
 from beam_jobs.dataset.read.tf_data import callbacks, kernels
 from beam_jobs.errors import JobError
 
@@ -48,59 +49,55 @@ def load(
         shard: `(i, n)` gives worker `i` of `n` its slice of every window's lanes, or every `n`-th
             element where there are no windows. `start` applies first.
     """
-    cut = {"context": context, "horizon": horizon, "shift": shift, "stride": stride}
-    data = open_unchecked(
-        path, split, features, batch_major, cache, cache_gb, edges=edges, future=future, **cut
-    )
-    order, start, shard = Order.of(shuffle, epoch, mix_shards), int(start), rank_and_world(shard)
-    skipped = 0
-    if batch_size is not None or (data.manifest.windows and order.shuffle is not None):
+    cut = arguments.cut(edges, future, context=context, horizon=horizon, shift=shift, stride=stride)
+    order, start = Order.of(shuffle, epoch, mix_shards), int(start)
+    shard = arguments.rank_and_world(shard)
+    datasets = Datasets(path, arguments.cache(cache, cache_gb))
+    manifest = datasets.first.manifest
+    are_records = batch_size is None and order.shuffle is None and not manifest.samples
+    datasets.check_shards(split, skipped=start if are_records else 0)
+    data = Data(datasets, split, features, batch_major, cut)
+
+    if batch_size is not None or (manifest.layout.has_lanes and order.shuffle is not None):
         steps = data.batches(
             batch_size, shard=shard, start=start, drop_last=drop_last, **vars(order)
         )
         whole = steps.size or 1
         size = whole // shard[1] if drop_last or len(data) % whole == 0 else None
-        loaded = callbacks.read(
-            steps.__getitem__, len(steps), steps[0] if steps else data[:0], size
-        )
-    elif drop_last and not data.manifest.windows:
+        like = steps[0] if steps else data[:0]
+        loaded = callbacks.read(steps.__getitem__, len(steps), like, size)
+    elif drop_last and not manifest.layout.has_lanes:
         raise JobError("`drop_last` leaves out a short last batch: give a `batch_size` too.")
+    elif not 0 <= start <= len(data):
+        unit = "samples" if manifest.samples else "records"
+        raise JobError(f"start={start} is outside the {len(data)} {unit} of {split!r}.")
     else:
-        loaded = _elements(data, order, start, shard)
-        skipped = start if order.shuffle is None and not data.manifest.samples else 0
-    for dataset in data.datasets:
-        info = dataset.manifest.split(split)
-        shards.check_shards(dataset.folder, split, info, min(skipped, info.records))
-        skipped = max(skipped - info.records, 0)
+        lanes = manifest.layout.lanes(*shard)
+        rank, world = (0, 1) if lanes else shard
+        places = range(start + rank, len(data), world)
+        # TensorFlow's reader has only one order, and its parser cannot pass over others' lanes.
+        is_one_local = len(datasets.with_rows) == 1 and storage.is_local(datasets.first.folder)
+        if are_records and is_one_local and not lanes:
+            loaded = kernels.read(data, start, (rank, world))
+        else:
+            loaded = _elements(data.source(*shard), order, places)
+        loaded = loaded.apply(tf.data.experimental.assert_cardinality(len(places)))
     _refuse_fork()
     return loaded
 
 
-def _elements(data: Data, order: Order, start: int, shard: tuple[int, int]) -> tf.data.Dataset:
-    manifest, (first, *others) = data.manifest, data.datasets
-    if not 0 <= start <= len(data):
-        unit = "samples" if manifest.samples else "records"
-        raise JobError(f"start={start} is outside the {len(data)} {unit} of {data.split!r}.")
-    lanes = select_lanes(manifest, *shard)
-    rank, world = (0, 1) if manifest.windows else shard
-    places = range(start + rank, len(data), world)
-    # TensorFlow's reader has only one order, and its parser cannot pass over the others' lanes.
-    is_plain = order.shuffle is None and not (others or lanes or manifest.samples)
-    if is_plain and storage.is_local(first.folder):
-        loaded = kernels.read(data, start, (rank, world))
-    else:
-        source = data.source(lanes)
-        element_at = order.over(source)
-        like = source.take(element_at(np.array(places[:1], np.int64)))
-        size = sum(values.nbytes for values in like.values())
-        together = min(_READ_TOGETHER_BYTES // (size + 1), source.most_prepared) or 1
+def _elements(source: Source, order: Order, places: range) -> tf.data.Dataset:
+    element_at = order.over(source)
 
-        def read(group: int) -> Batch:
-            own = places[group * together : (group + 1) * together]
-            return source.take(element_at(np.arange(own.start, own.stop, own.step)))
+    def read(own: range) -> Batch:
+        return source.take(element_at(np.arange(own.start, own.stop, own.step)))
 
-        loaded = callbacks.read(read, -(-len(places) // together), like, None).unbatch()
-    return loaded.apply(tf.data.experimental.assert_cardinality(len(places)))
+    like = read(places[:1])
+    size = sum(values.nbytes for values in like.values())
+    together = min(_READ_TOGETHER_BYTES // (size + 1), source.most_prepared) or 1
+    groups = -(-len(places) // together)
+    batches = callbacks.read(lambda n: read(places[n * together :][:together]), groups, like, None)
+    return batches.unbatch()
 
 
 def _refuse_fork() -> None:

@@ -1,24 +1,36 @@
 """From an id to its example."""
 
+import functools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_jobs import storage
 from beam_jobs.dataset import sources
 from beam_jobs.dataset.index import read_index
 from beam_jobs.dataset.manifest import Shard
-from beam_jobs.dataset.read.collection import Paths, find_datasets
+from beam_jobs.dataset.read.collection import Datasets
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.elements.placement import read_cells
+from beam_jobs.dataset.read.elements import open_stored
+from beam_jobs.dataset.read.elements.source import Batch, by_owner
+from beam_jobs.dataset.read.globbing import Paths
 from beam_jobs.dataset.read.records.parsing import expand
 from beam_jobs.errors import DataError, JobError
+
+_PARSED_BYTES = 1 << 18  # as stored; small integers grow eightfold
 
 
 class UnknownIdError(JobError, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would quote it
+
+
+class Found(NamedTuple):
+    """Some rows of one shard."""
+
+    split: str
+    places: tuple[np.ndarray, ...]  # as the layout's `place` gives them
+    stored: Batch  # the features, the id and the flags
 
 
 def lookup(path: Paths, ids: Any) -> list[dict[str, Any]]:
@@ -27,20 +39,57 @@ def lookup(path: Paths, ids: Any) -> list[dict[str, Any]]:
     `ids` is one integer or any array, tensor or iterable of them. The features are NumPy values,
     equal to what `load` gives for that row. Where a row became steps, there is also `step`.
     """
-    datasets, wanted = find_datasets(path), _as_ids(ids)
-    distinct, found = np.unique(wanted), {}
-    for dataset in datasets:
-        examples = dict(_find(dataset, distinct))
-        if examples:
-            places = sources.locate(dataset.folder, dataset.manifest, np.array(list(examples)))
-            for (example_id, (split, features)), place in zip(
-                examples.items(), places, strict=True
-            ):
-                found[example_id] = {"split": split, **place, "features": features}
+    datasets, wanted = Datasets(path).with_ids, _as_ids(ids)
+    distinct = np.unique(wanted)
+    found = {each["example_id"]: each for d in datasets for each in _examples(d, distinct)}
     for example_id in wanted.tolist():
         if example_id not in found:
             raise UnknownIdError(_why_absent(example_id, datasets))
-    return [{"example_id": example_id} | found[example_id] for example_id in wanted.tolist()]
+    return [dict(found[example_id]) for example_id in wanted.tolist()]
+
+
+def find_rows(dataset: Dataset, ids: np.ndarray) -> Iterator[Found]:
+    """Those of the ascending `ids` that the dataset holds."""
+    layout, stored_of = dataset.manifest.layout, functools.cache(open_stored)
+    for split, first, shard, candidates in _candidates(dataset, ids):
+        path = dataset.path(shard.index)
+        cells = read_index(path).cells_of(candidates)
+        if not len(held := candidates[cells >= 0]):
+            continue
+        rows = stored_of(dataset, split)
+        places = layout.place(cells[cells >= 0], first, shard.records)
+        if cells.max() >= shard.records * layout.cells_per_record or places[0].max() >= len(rows):
+            raise DataError(f"The index {path} is damaged.")
+        together = _PARSED_BYTES * len(rows) // dataset.manifest.split(split).bytes
+        stored = _read_cells(rows, places, max(together, 1))
+        if (stored["example_id"] != held).any():
+            raise DataError(f"The index {path} is damaged: its shard has other ids than it says.")
+        yield Found(split, places, stored)
+
+
+def _read_cells(rows: Any, places: tuple[np.ndarray, ...], together: int) -> Batch:
+    """Windows can be far larger than what is wanted of them, so few are parsed at a time."""
+    numbers, which = np.unique(places[0], return_inverse=True)
+
+    def read(group: int, own: Any) -> Batch:
+        parsed = rows.stored(numbers[group * together :][:together])
+        cells = (which[own] % together, *(axis[own] for axis in places[1:]))
+        return {name: values[cells] for name, values in parsed.items() if values.ndim >= len(cells)}
+
+    return by_owner(which // together, read)
+
+
+def _examples(dataset: Dataset, ids: np.ndarray) -> Iterator[dict[str, Any]]:
+    manifest, found = dataset.manifest, list(find_rows(dataset, ids))
+    if not found:
+        return
+    held = np.concatenate([each.stored["example_id"] for each in found])
+    origins = iter(sources.locate(dataset.folder, manifest, held))
+    for split, _, stored in found:
+        loaded = {name: expand(stored[name], each) for name, each in manifest.features.items()}
+        for row, example_id in enumerate(stored["example_id"].tolist()):
+            features = {name: values[row] for name, values in loaded.items()}
+            yield {"example_id": example_id, "split": split, **next(origins), "features": features}
 
 
 def _as_ids(ids: Any) -> np.ndarray:
@@ -53,29 +102,15 @@ def _as_ids(ids: Any) -> np.ndarray:
     return array.astype(np.int64).reshape(-1)
 
 
-def _find(dataset: Dataset, ids: np.ndarray) -> Iterator[tuple[int, tuple[str, dict[str, Any]]]]:
-    """The split and the features of those of `ids` that the dataset holds."""
-    for split, number, shard, candidates in _candidates(dataset, ids):
-        path = storage.join(dataset.folder, shard.index)
-        cells = read_index(path).cells_of(candidates)
-        if not len(held := candidates[cells >= 0]):
-            continue
-        stored = read_cells(dataset, split, number, cells[cells >= 0])
-        if (stored["example_id"] != held).any():
-            raise DataError(f"The index {path} is damaged: its shard has other ids than it says.")
-        features = dataset.manifest.features.items()
-        loaded = {name: expand(stored[name], feature) for name, feature in features}
-        for place, example_id in enumerate(held.tolist()):
-            yield example_id, (split, {name: values[place] for name, values in loaded.items()})
-
-
 def _candidates(dataset: Dataset, ids: np.ndarray) -> Iterator[tuple[str, int, Shard, np.ndarray]]:
-    """Each shard in whose range some of the ascending `ids` lie: its split, its number, those."""
+    """Each shard in whose range some `ids` lie, after its split and first record, with those."""
     for name, split in dataset.manifest.splits.items():
-        for number, shard in enumerate(split.shards):
+        before = 0
+        for shard in split.shards:
             first, stop = ids.searchsorted([shard.min_id, shard.max_id + 1])
             if first < stop:
-                yield name, number, shard, ids[first:stop]
+                yield name, before, shard, ids[first:stop]
+            before += shard.records
 
 
 def _why_absent(example_id: int, datasets: list[Dataset]) -> str:
@@ -90,7 +125,7 @@ def _why_absent(example_id: int, datasets: list[Dataset]) -> str:
     # An id that was found has been checked against its record. Its absence rests on the indices.
     for dataset in datasets:
         for _, _, shard, _ in _candidates(dataset, np.array([example_id])):
-            read_index(storage.join(dataset.folder, shard.index), shard.index_sha256)
+            read_index(dataset.path(shard.index), shard.index_sha256)
     return (
         f"The row with id {example_id} is in no record: it was rejected, left out by "
         "`input.where`, or dropped by `windows`."

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from beam_jobs.dataset.read.elements.cells import Batch, Source, Take
+from beam_jobs.dataset.read.elements.source import Batch, Source, Take
 from beam_jobs.errors import DataError
 
 _MOST_STEPS = 64

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from beam_jobs.dataset.read.elements.cells import Batch, Source, select_lanes
+from beam_jobs.dataset.read.arguments import whole_number
+from beam_jobs.dataset.read.elements.source import Batch, Source, element
 from beam_jobs.dataset.read.planner import Planner
 from beam_jobs.errors import JobError
 from transforms.sequence.permutation import Permutation, ShardMix
@@ -37,8 +38,8 @@ class Order:
         if is_stored and mix_shards is not None:
             raise JobError("`mix_shards` is a way to shuffle: give a seed too, as in shuffle=0.")
         return cls(
-            None if is_stored else whole_number("shuffle", shuffle, least=None),
-            whole_number("epoch", epoch),
+            None if is_stored else whole_number("shuffle", shuffle),
+            whole_number("epoch", epoch, least=0),
             None if mix_shards is None else whole_number("mix_shards", mix_shards, least=1),
         )
 
@@ -62,9 +63,15 @@ class Steps:
     drop_last: bool
 
     def __post_init__(self) -> None:
-        if self.size is not None:
+        if self.data.manifest.layout.has_lanes:
+            if self.size is not None or self.order.shuffle is not None:
+                raise JobError(
+                    "A window is already a step, whose lanes go on in the next: give no batch size "
+                    "and no `shuffle`. For shuffled batches, write the dataset with `samples`."
+                )
+            self.data.manifest.layout.lanes(*self.shard)
+        else:
             _check_batches(self.size, len(self.data), self.shard[1], self.drop_last)
-        select_lanes(self.data.manifest, *self.shard)
         if not 0 <= self.start <= self._epoch_length:
             raise JobError(f"start={self.start} is outside the {self._epoch_length} steps.")
 
@@ -95,7 +102,7 @@ class Steps:
 
     @functools.cached_property
     def _planner(self) -> Planner:
-        source = self.data.source(select_lanes(self.data.manifest, *self.shard))
+        source = self.data.source(*self.shard)
         element_at, count = self.order.over(source), len(source)
         size, (rank, world) = (self.size, self.shard) if self.size else (1, (0, 1))
 
@@ -118,7 +125,9 @@ def _part(first: int, size: int, count: int, rank: int, world: int) -> np.ndarra
     return np.arange(start, start + share + (rank < rest))
 
 
-def _check_batches(size: int, count: int, world: int, drop_last: bool) -> None:
+def _check_batches(size: int | None, count: int, world: int, drop_last: bool) -> None:
+    if size is None:
+        raise JobError("`batches` needs the size of a batch, as in batches(256).")
     if size % world:
         raise JobError(
             f"{world} ranks cannot share a batch of {size} equally. The size is that of the global "
@@ -129,32 +138,3 @@ def _check_batches(size: int, count: int, world: int, drop_last: bool) -> None:
             f"The last batch has {count % size} of {count:,} elements, too few for {world} ranks, "
             "and one without a step would stall the others. Pass drop_last=True."
         )
-
-
-def element(batch: Batch, place: int) -> dict[str, Any]:
-    """A single number stays an array, and a single string is `bytes`."""
-    return {
-        name: values[place] if values.dtype.hasobject else values[place, ...]
-        for name, values in batch.items()
-    }
-
-
-def whole_number(name: str, value: Any, least: int | None = 0) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        number = None
-    if number is None or isinstance(value, bool) or (least is not None and number < least):
-        bound = "" if least is None else f", {least} or more"
-        raise JobError(f"`{name}` must be a whole number{bound}; not {value!r}.")
-    return number
-
-
-def rank_and_world(shard: Any) -> tuple[int, int]:
-    try:
-        rank, world = map(operator.index, shard)
-    except (TypeError, ValueError):
-        rank = world = 0
-    if not 0 <= rank < world:
-        raise JobError(f"shard={shard!r} must be (i, n) with 0 <= i < n.")
-    return rank, world

@@ -2,18 +2,19 @@
 
 import abc
 import json
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from beam_jobs import storage
+from beam_jobs.dataset import damage, shards
 from beam_jobs.dataset import manifest as manifests
-from beam_jobs.dataset import shards
 from beam_jobs.dataset.index import read_index
-from beam_jobs.dataset.layouts import RecordLayout, RowLayout, SampleLayout, WindowLayout
+from beam_jobs.dataset.layouts import SampleLayout
 from beam_jobs.dataset.manifest import Manifest, Shard
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.elements import sample_rows
-from beam_jobs.dataset.read.records.parsing import record_parser
+from beam_jobs.dataset.read.elements import open_stored
 from beam_jobs.dataset.series import read_series
 from beam_jobs.dataset.sources import read_sources, sha256_of
 from beam_jobs.dataset.statistics import read_statistics
@@ -33,10 +34,13 @@ def verify(folder: str) -> Manifest:
     _check_sums(folder, manifest)
     dataset, seen = Dataset(folder, manifest), _IdSet(manifest)
     series = read_series(storage.join(folder, manifest.series)).num_rows if manifest.series else 0
-    without_id = 0
     for name, split in manifest.splits.items():
         shards.check_shards(folder, name, split)
-        without_id += _CHECKS[type(manifest.layout)](dataset, name, seen, series).run()
+    stored = {name: open_stored(dataset, name) for name in manifest.splits}
+    check = _SampleCheck if manifest.samples else _CellCheck
+    without_id = sum(check(dataset, name, stored[name], seen, series).run() for name in stored)
+    if isinstance(manifest.layout, SampleLayout):
+        _check_passages(manifest, manifest.layout, stored, series)
     inserted, dropped = manifest.rows.inserted, manifest.rows.dropped
     _require(
         max(inserted - dropped, 0) <= without_id <= inserted,
@@ -50,26 +54,29 @@ def _require(condition: object, problem: str) -> None:
         raise DataError(problem)
 
 
+def _check_file(path: str, sha256: str) -> None:
+    _require(storage.stat(path), f"{path} is missing.")
+    damage.check_sha256(path, sha256_of(path), sha256)
+
+
 def _check_files(folder: str, manifest: Manifest) -> None:
     listed = (shard for split in manifest.splits.values() for shard in split.shards)
     indices = {shard.index: shard.index_sha256 for shard in listed}
     for name, sha256 in (manifest.files | indices).items():
-        path = storage.join(folder, name)
-        _require(storage.stat(path), f"{path} is missing.")
-        _require(sha256_of(path) == sha256, f"{path} is damaged: its checksum is wrong.")
+        _check_file(storage.join(folder, name), sha256)
     read_statistics(storage.join(folder, manifest.statistics))
 
 
 def _check_sums(folder: str, manifest: Manifest) -> None:
     rows, splits = manifest.rows, manifest.splits.values()
     with storage.open_file(storage.join(folder, manifest.rejected)) as file:
-        rejected = sum(_ids_left_unused(line) for line in file)
+        rejected = sum(json.loads(line).get("steps", 1) for line in file)
     sums = {
         "rows read": (rows.read, sum(read_sources(folder, manifest).rows)),
         "ids": (manifest.ids.next - manifest.ids.start, rows.read),
         "rows rejected": (rows.rejected, rejected),
         "rows dropped": (rows.dropped, sum(split.dropped for split in splits)),
-        "rows written": (rows.written, sum(split.rows - split.dropped for split in splits)),
+        "rows written": (rows.written, sum(split.written for split in splits)),
         "rows in all": (
             rows.read + rows.inserted,
             rows.written + rows.rejected + rows.filtered + rows.dropped,
@@ -82,8 +89,23 @@ def _check_sums(folder: str, manifest: Manifest) -> None:
         )
 
 
-def _ids_left_unused(rejected_row: bytes) -> int:
-    return json.loads(rejected_row).get("steps", 1)
+def _check_series_ids(series_ids: np.ndarray, count: int, where: str) -> None:
+    is_known = (series_ids >= 0) & (series_ids < count)
+    _require(is_known.all(), f"{where} has a series_id that is not in the table of series.")
+
+
+def _check_passages(
+    manifest: Manifest, layout: SampleLayout, stored: dict[str, Any], series: int
+) -> None:
+    samplers = layout.samplers({name: rows.pieces for name, rows in stored.items()})
+    for name, split in manifest.splits.items():
+        rows, where, count = stored[name], f"The table {split.passages}", len(samplers[name])
+        _check_series_ids(rows.series_ids, series, where)
+        _require((np.diff(rows.pieces.segments) > 0).all(), f"{where} has series out of order.")
+        _require(
+            count == split.samples,
+            f"{name} gives {count} samples, but the manifest has {split.samples}.",
+        )
 
 
 class _IdSet:
@@ -103,11 +125,18 @@ class _IdSet:
         np.bitwise_or.at(self._bits, numbers >> 3, bits)
 
 
+@dataclass
 class _SplitCheck(abc.ABC):
-    def __init__(self, dataset: Dataset, name: str, seen: _IdSet, series: int) -> None:
-        self.dataset, self.name, self._seen, self._series = dataset, name, seen, series
-        self.manifest, self.split = dataset.manifest, dataset.manifest.splits[name]
-        self.grid = self.manifest.layout.written_grid(name, self.split)
+    dataset: Dataset
+    name: str
+    rows: Any  # what `open_stored` gives
+    seen: _IdSet
+    series: int
+
+    def __post_init__(self) -> None:
+        self.manifest, self.split = self.dataset.manifest, self.dataset.manifest.splits[self.name]
+        self.grid = self.manifest.grid(self.name)
+        self.fingerprint = 0  # of the ids in cells that repeat a position
 
     def run(self) -> int:
         """Gives the number of written rows that have no id."""
@@ -119,17 +148,18 @@ class _SplitCheck(abc.ABC):
         for shard in self.split.shards:
             rows += self._check_shard(shard, first)
             first += shard.records
-        expected = self.split.rows - self.split.dropped
+        expected = self.split.written
         _require(
             0 <= expected - rows <= self.manifest.rows.inserted,
             f"{self.name} holds {rows} rows, not {expected}.",
         )
-        self.check_whole()
+        are_equal = self.fingerprint % 2**64 == 0
+        _require(are_equal, f"In {self.name}, lanes that overlap disagree on their ids.")
         return expected - rows
 
     def _check_shard(self, shard: Shard, first: int) -> int:
-        grid, path = self.grid, storage.join(self.dataset.folder, shard.path)
-        index = read_index(storage.join(self.dataset.folder, shard.index))
+        grid, path = self.grid, self.dataset.path(shard.path)
+        index = read_index(self.dataset.path(shard.index))
         layout, owned_steps, rows = self.manifest.layout, grid.owned_steps(), 0
         size = layout.record_bytes(self.manifest.features, {}) + shard.bytes // shard.records
         step = max(1, _BATCH_BYTES // (size + _WORKING_BYTES_PER_CELL * layout.cells_per_record))
@@ -140,19 +170,13 @@ class _SplitCheck(abc.ABC):
             is_owned = steps < owned_steps
             ids = self.check_records(np.arange(start, stop), positions, is_owned, path)
             is_listed = is_owned & (ids != -1)
-            self._seen.add_new(ids[is_listed], path)
+            self.seen.add_new(ids[is_listed], path)
             cells = steps + (np.arange(grid.batch_size) * shard.records - first) * grid.time_depth
             agrees = (index.cells_of(ids[is_listed]) == cells[is_listed]).all()
             _require(agrees, f"{path} does not hold its ids where they were written.")
             rows += int(is_listed.sum())
-        _require(
-            sha256_of(path) == shard.sha256, f"The shard {path} is damaged: its checksum is wrong."
-        )
+        _check_file(path, shard.sha256)
         return rows
-
-    def check_series_ids(self, series_ids: np.ndarray, where: str) -> None:
-        is_known = (series_ids >= 0) & (series_ids < self._series)
-        _require(is_known.all(), f"{where} has a series_id that is not in the table of series.")
 
     @abc.abstractmethod
     def check_records(
@@ -160,19 +184,13 @@ class _SplitCheck(abc.ABC):
     ) -> np.ndarray:
         """Gives the ids of their cells. These, and the two other arrays, are `[steps, lanes]`."""
 
-    @abc.abstractmethod
-    def check_whole(self) -> None:
-        """What can be said only of all records together."""
-
 
 class _CellCheck(_SplitCheck):
-    _fingerprint = 0
-
     def check_records(
         self, numbers: np.ndarray, positions: np.ndarray, is_owned: np.ndarray, path: str
     ) -> np.ndarray:
         manifest, layout = self.manifest, self.manifest.layout
-        parsed = self.dataset.records(self.name).read(numbers, record_parser(manifest))
+        parsed = self.rows.stored(numbers)
         cells = {name: parsed[name].reshape(positions.shape) for name in layout.companions}
         ids = cells["example_id"]
         has_id, is_inside = ids != -1, positions >= 0
@@ -194,43 +212,19 @@ class _CellCheck(_SplitCheck):
             is_sound &= (reset <= may_reset) & (reset >= (must_reset & has_id))
         _require(is_sound.all(), f"{path} has a wrong reset or valid.")
         if "series_id" in cells:
-            self.check_series_ids(cells["series_id"][has_id], path)
+            _check_series_ids(cells["series_id"][has_id], self.series, path)
         if self.grid.repeated:
             # A position's first cell counts against all its others: they cancel if the ids agree.
             weights = np.where(is_owned, 1 - self.grid.times_held(positions), 1)[is_inside]
             marks = hashing.mix(hashing.mix(positions[is_inside]) ^ ids[is_inside].view(np.uint64))
-            self._fingerprint += int((marks * weights.view(np.uint64)).sum())
+            self.fingerprint += int((marks * weights.view(np.uint64)).sum())
         return ids
-
-    def check_whole(self) -> None:
-        are_equal = self._fingerprint % 2**64 == 0
-        _require(are_equal, f"In {self.name}, lanes that overlap disagree on their ids.")
 
 
 class _SampleCheck(_SplitCheck):
     def check_records(
         self, numbers: np.ndarray, positions: np.ndarray, is_owned: np.ndarray, path: str
     ) -> np.ndarray:
-        rows, ids = sample_rows.of_split(self.dataset, self.name), np.full(positions.shape, -1)
-        ids[is_owned] = rows.at(positions[is_owned]).ids()[:].ravel()
+        ids = np.full(positions.shape, -1)
+        ids[is_owned] = self.rows.at(positions[is_owned]).ids()[:].ravel()
         return ids
-
-    def check_whole(self) -> None:
-        layout, where = self.manifest.layout, f"The table {self.split.passages}"
-        assert isinstance(layout, SampleLayout)
-        rows = sample_rows.of_split(self.dataset, self.name)
-        self.check_series_ids(rows.series_ids, where)
-        _require((np.diff(rows.pieces.segments) > 0).all(), f"{where} has series out of order.")
-        pieces = {n: sample_rows.of_split(self.dataset, n).pieces for n in self.manifest.splits}
-        count = len(layout.samplers(pieces)[self.name])
-        _require(
-            count == self.split.samples,
-            f"{self.name} gives {count} samples, but the manifest has {self.split.samples}.",
-        )
-
-
-_CHECKS: dict[type[RecordLayout], type[_SplitCheck]] = {
-    RowLayout: _CellCheck,
-    WindowLayout: _CellCheck,
-    SampleLayout: _SampleCheck,
-}

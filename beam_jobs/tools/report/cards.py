@@ -1,15 +1,15 @@
 """One card for each feature: its vocabulary, its histogram, or some of its rows."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
-from beam_jobs.dataset.read.decoding import Decoder, describe_feature, time_text
+from beam_jobs.dataset.read.decoding import Decoder, Decoders, time_text
 from beam_jobs.dataset.read.records.parsing import expand
 from beam_jobs.tools.report import pictures
 from beam_jobs.tools.report.markup import card, code, meter, note, number, table, text
 from beam_jobs.tools.report.sampling import Sample
+from beam_jobs.tools.wording import describe_feature
 
 _TOKENS_SHOWN = 20
 _TOKEN_CHARACTERS = 80
@@ -22,21 +22,19 @@ _FEW_VALUES = 4  # are listed, not drawn
 _CHART_WIDTH, _CHART_HEIGHT = 320, 84
 
 
-def feature_cards(decoders: Mapping[str, Decoder], sample: Sample) -> Iterator[str]:
-    for name, decoder in decoders.items():
-        feature = decoder.feature
-        most = max(_MOST_VALUES // feature.stored.size, 1)
-        stored = sample.values(name, feature.stored.shape, most)
-        if feature.vocabulary_size is not None:
-            body = _vocabulary(decoder, stored)
-        elif feature.encoding or feature.dtype == "string":
-            body = _strings(decoder, sample.values(name, feature.stored.shape, _STRINGS_SHOWN))
-        else:
-            body = _histogram(decoder, sample.raw(decoder, most))
-        kind = f"{feature.dtype} {list(feature.shape) or ''}".strip()
-        scale = decoder.settings.scale and f"{decoder.settings.scale}, shown in raw units"
-        facts = " · ".join(filter(None, [kind, describe_feature(feature), scale]))
-        yield card(f"<h3>{text(name)}</h3>", note(text(facts)), body)
+def feature_card(decoder: Decoder, sample: Sample) -> str:
+    name, feature = decoder.name, decoder.feature
+    most = max(_MOST_VALUES // feature.stored.size, 1)
+    if feature.vocabulary_size is not None:
+        body = _vocabulary(decoder, sample.values(name, feature.stored.shape, most))
+    elif feature.encoding or feature.dtype == "string":
+        body = _strings(decoder, sample.values(name, feature.stored.shape, _STRINGS_SHOWN))
+    else:
+        body = _histogram(decoder, sample.raw(decoder, most))
+    kind = f"{feature.dtype} {list(feature.shape) or ''}".strip()
+    scale = decoder.settings.scale and f"{decoder.settings.scale}, shown in raw units"
+    facts = " · ".join(filter(None, [kind, describe_feature(feature), scale]))
+    return card(f"<h3>{text(name)}</h3>", note(text(facts)), body)
 
 
 def _vocabulary(decoder: Decoder, stored: np.ndarray) -> str:
@@ -94,10 +92,9 @@ def _histogram(decoder: Decoder, raw: np.ndarray) -> str:
         bins = round(high - low) + 1
     shares = (scaled - scaled.min()) / (np.ptp(scaled) or 1)
     heights = np.bincount(np.minimum((shares * bins).astype(int), bins - 1), minlength=bins)
-    is_time = decoder.settings.dtype == "timestamp" and not decoder.settings.calendar
-    ends = [time_text(end)[:16] if is_time else number(end) for end in (low, high)]
+    ends = [time_text(end)[:16] if decoder.is_time else number(end) for end in (low, high)]
     facts = f"{len(values):,} values"
-    if not is_time:
+    if not decoder.is_time:
         mean, deviation = (number(each * magnitude) for each in (scaled.mean(), scaled.std()))
         facts += f", mean {mean}, deviation {deviation}"
     if not is_finite.all():
@@ -124,23 +121,23 @@ def _chart(counts: np.ndarray, low: str, high: str) -> str:
     )
 
 
-def image_cards(decoders: Mapping[str, Decoder], sample: Sample) -> Iterator[str]:
-    own = {name: each for name, each in decoders.items() if not each.feature.target_of}
-    names = [name for name, each in own.items() if pictures.is_image(each)][:_IMAGE_FEATURES]
-
-    def rows_of(name: str) -> np.ndarray:
-        return sample.values(name, own[name].feature.stored.shape, _IMAGES_SHOWN)
-
-    captions = [f"id {number}" for number in sample.values("example_id", (), _IMAGES_SHOWN)]
-    for name, label in own.items() if names else ():
-        if label.feature.vocabulary_size and math.prod(label.feature.stored.shape) == 1:
-            words = (label.text(expand(np.asarray(row), label.feature)) for row in rows_of(name))
-            captions = [f"{c}<br>{text(w[:40])}" for c, w in zip(captions, words, strict=True)]
-            break
-    for name in names:
+def image_cards(decoders: Decoders, sample: Sample) -> Iterator[str]:
+    for image in list(filter(pictures.is_image, decoders.without_targets))[:_IMAGE_FEATURES]:
+        rows = zip(sample.raw(image, _IMAGES_SHOWN), _captions(decoders, sample), strict=True)
         figures = (
             f'<figure><img alt="" src="{pictures.data_url(row)}">'
             f"<figcaption>{caption}</figcaption></figure>"
-            for row, caption in zip(sample.raw(own[name], _IMAGES_SHOWN), captions, strict=True)
+            for row, caption in rows
         )
-        yield card(f"<h3>{text(name)}</h3>", *figures)
+        yield card(f"<h3>{text(image.name)}</h3>", *figures)
+
+
+def _captions(decoders: Decoders, sample: Sample) -> list[str]:
+    """The ids, and the first feature that could be a label."""
+    captions = [f"id {number}" for number in sample.values("example_id", (), _IMAGES_SHOWN)]
+    for label in decoders.without_targets:
+        if label.feature.vocabulary_size and label.feature.stored.size == 1:
+            rows = sample.values(label.name, label.feature.stored.shape, _IMAGES_SHOWN)
+            words = (label.text(expand(np.asarray(row), label.feature)) for row in rows)
+            return [f"{c}<br>{text(w[:40])}" for c, w in zip(captions, words, strict=True)]
+    return captions

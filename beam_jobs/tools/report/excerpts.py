@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from beam_jobs.dataset.read.decoding import Decoder, Decoders
+from beam_jobs.dataset.layouts.samples import parts_of
+from beam_jobs.dataset.read.decoding import Decoder
 from beam_jobs.dataset.read.opening import Data
-from beam_jobs.tools import prose
 from beam_jobs.tools.report.markup import card, code, note, number, table, text
 
 LEGEND = '<i class="key bar"></i>context<i class="key future"></i>future'
@@ -19,32 +19,31 @@ _LEFT, _WIDTH, _HEIGHT = 48, 320, 96
 _ROWS_SPELLED = 6
 
 
-def sample_cards(data: Data, decoders: Decoders) -> Iterator[str]:
-    tokens = prose.token_features(data.manifest)[:1]
-    own = [each for each in decoders.values() if not each.feature.target_of]
-    drawn = [each for each in own if _is_drawn(each) and each.name not in tokens]
-    spelled = [each for each in own if each.feature.vocabulary_size and each.name not in tokens]
+def sample_cards(data: Data) -> Iterator[str]:
+    tokens = data.datasets.decoders.prose
+    others = [each for each in data.datasets.decoders.without_targets if each is not tokens]
+    drawn = list(filter(_is_drawn, others))
+    spelled = [each for each in others if each.feature.vocabulary_size]
     for index in np.unique(np.linspace(0, len(data) - 1, _SAMPLES).astype(int)).tolist():
         sample = data[index]
         key = ", ".join(data.series_keys(sample["series_id"])[0])
         yield card(
             f"<h3>sample {index:,} of {text(data.split)}</h3>",
             note(f"series {text(key or sample['series_id'])}"),
-            *(_prose(data, name, sample) for name in tokens),
+            _prose(tokens, sample) if tokens else "",
             *(note(text(each.name)) + _plot(data, each, sample) for each in drawn[:_FEATURES]),
             *(_words(each, sample) for each in spelled[:_FEATURES]),
         )
 
 
-def lane_texts(data: Data) -> Iterator[str]:
+def lane_texts(data: Data) -> str:
     """The first window's first lanes, if they hold tokens."""
-    for name in prose.token_features(data.manifest)[:1]:
-        window = data[0]
-        tokens, ids = window[name].swapaxes(0, 1)[:_LINES], window["example_id"].T
-        rows = (
-            (f"b{b}", code(prose.spell(data, name, own, ids[b]))) for b, own in enumerate(tokens)
-        )
-        yield card(table(("lane", "text in window 0"), rows))
+    if not (tokens := data.datasets.decoders.prose):
+        return ""
+    window = data[0]
+    lanes, ids = window[tokens.name].swapaxes(0, 1)[:_LINES], window["example_id"].T
+    rows = ((f"b{b}", code(tokens.spell(own, ids[b]))) for b, own in enumerate(lanes))
+    return card(table(("lane", "text in window 0"), rows))
 
 
 def _is_drawn(decoder: Decoder) -> bool:
@@ -53,16 +52,9 @@ def _is_drawn(decoder: Decoder) -> bool:
     return is_number and settings.dtype != "timestamp" and not settings.calendar
 
 
-def _parts(name: str, sample: dict[str, Any]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """The context's values and ids, and the future's where the feature has one."""
-    for part, prefix in (("context", ""), ("future", "future_")):
-        if prefix + name in sample:
-            yield part, sample[prefix + name], sample[f"{prefix}example_id"]
-
-
-def _prose(data: Data, name: str, sample: dict[str, Any]) -> str:
-    rows = ((p, code(prose.spell(data, name, *own))) for p, *own in _parts(name, sample))
-    return table(("", text(name)), rows)
+def _prose(tokens: Decoder, sample: dict[str, Any]) -> str:
+    rows = ((part, code(tokens.spell(*own))) for part, *own in parts_of(sample, tokens.name))
+    return table(("", text(tokens.name)), rows)
 
 
 def _words(decoder: Decoder, sample: dict[str, Any]) -> str:
@@ -70,7 +62,7 @@ def _words(decoder: Decoder, sample: dict[str, Any]) -> str:
     near = {"context": slice(-_ROWS_SPELLED, None), "future": slice(_ROWS_SPELLED)}
     rows = (
         (part, text(" ".join(map(decoder.text, values[ids >= 0][near[part]]))))
-        for part, values, ids in _parts(decoder.name, sample)
+        for part, values, ids in parts_of(sample, decoder.name)
     )
     return table(("", text(decoder.name)), rows)
 
@@ -78,8 +70,8 @@ def _words(decoder: Decoder, sample: dict[str, Any]) -> str:
 def _plot(data: Data, decoder: Decoder, sample: dict[str, Any]) -> str:
     assert data.manifest.samples
     cut, lines = data.manifest.samples, {}
-    for part, values, ids in _parts(decoder.name, sample):
-        raw = decoder.unscaled(values, sample["series_id"], data.series_keys)
+    for part, values, ids in parts_of(sample, decoder.name):
+        raw = decoder.unscaled(values, sample["series_id"])
         raw = raw.reshape(len(ids), -1)[:, :_LINES].astype(np.float64)
         steps = np.arange(len(ids)) + (part == "future") * (cut.context - 1 + cut.shift)
         shown = np.flatnonzero((ids >= 0) & np.isfinite(raw).all(axis=1))

@@ -6,12 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from beam_jobs import limits
-from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.decoding import Decoder, SeriesKeys
-from beam_jobs.dataset.read.elements import sample_rows
-from beam_jobs.dataset.read.elements.chain import Series
-from beam_jobs.dataset.read.records.parsing import record_parser
+from beam_jobs.dataset.read.decoding import Decoder
+from beam_jobs.dataset.read.elements import open_stored
 
 _MOST_BYTES = 48 * limits.MIB
 _MOST_ROWS = 100_000
@@ -23,7 +20,6 @@ class Sample:
     records: np.ndarray  # the numbers of those that were read
     cells: dict[str, np.ndarray]  # the stored values, `[records, ...]`
     rows: np.ndarray  # into the flattened cells: those of distinct, real rows
-    series_keys: SeriesKeys
 
     def values(self, name: str, shape: tuple[int, ...], most: int) -> np.ndarray:
         """Of up to `most` rows, evenly spread, as `[rows, *shape]`."""
@@ -34,29 +30,24 @@ class Sample:
         """`values`, in the input's units."""
         ids = self.values("series_id", (), most) if "series_id" in self.cells else None
         stored = self.values(decoder.name, decoder.feature.stored.shape, most)
-        return decoder.unscaled(stored, ids, self.series_keys)
+        return decoder.unscaled(stored, ids)
 
 
 def sample_splits(dataset: Dataset) -> dict[str, Sample]:
     """Of the splits that have records. They share the budget, and none goes without."""
     manifest = dataset.manifest
-    # A record of samples is only a store of rows, so there each row counts as one.
-    counts = {n: s.rows if manifest.samples else s.records for n, s in manifest.splits.items()}
-    total = sum(counts.values())
-    affordable = _affordable_records(manifest, total)
-    return {
-        name: _sample(dataset, name, _spread(math.ceil(affordable * count / total), count))
-        for name, count in counts.items()
-        if count
-    }
-
-
-def _affordable_records(manifest: Manifest, total: int) -> int:
-    features = manifest.cell_features.values()
-    cells = 1 if manifest.samples else manifest.layout.cells_per_record
-    values = cells * sum(feature.stored.size for feature in features)
-    on_disk = sum(shard.bytes for split in manifest.splits.values() for shard in split.shards)
-    return int(np.clip(_MOST_BYTES // max(2 * values, on_disk // max(total, 1)), 1, _MOST_ROWS))
+    splits = {name: open_stored(dataset, name) for name, s in manifest.splits.items() if s.records}
+    total = sum(map(len, splits.values()))
+    row_values = sum(feature.stored.size for feature in manifest.cell_features.values())
+    on_disk = sum(split.bytes for split in manifest.splits.values()) // max(total, 1)
+    samples = {}
+    for name, rows in splits.items():
+        size = max(2 * rows.rows_each * row_values, on_disk)
+        affordable = int(np.clip(_MOST_BYTES // size, 1, _MOST_ROWS))
+        numbers = _spread(math.ceil(affordable * len(rows) / total), len(rows))
+        cells = rows.stored(numbers)
+        samples[name] = Sample(numbers, cells, _distinct_rows(cells["example_id"]))
+    return samples
 
 
 def _spread(count: int, total: int) -> np.ndarray:
@@ -67,18 +58,9 @@ def _spread(count: int, total: int) -> np.ndarray:
     return np.add.outer(starts, np.arange(length)).ravel()
 
 
-def _sample(dataset: Dataset, split: str, numbers: np.ndarray) -> Sample:
-    manifest = dataset.manifest
-    if manifest.samples:
-        runs = sample_rows.of_split(dataset, split).at(numbers)
-        cells = {name: values[:] for name, values in runs.read(manifest.features).items()}
-        cells["series_id"] = runs.split.series_ids[runs.passage]
-    else:
-        cells = dataset.records(split).read(
-            numbers, record_parser(manifest), manifest.cell_features
-        )
-    ids, firsts = np.unique(cells["example_id"], return_index=True)
+def _distinct_rows(ids: np.ndarray) -> np.ndarray:
+    ids, firsts = np.unique(ids, return_index=True)
     rows = firsts[ids >= 0]
-    if len(rows) > _MOST_ROWS:
-        rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), _MOST_ROWS, replace=False))]
-    return Sample(numbers, cells, rows, Series([dataset]).keys)
+    if len(rows) <= _MOST_ROWS:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), _MOST_ROWS, replace=False))]

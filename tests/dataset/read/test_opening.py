@@ -184,11 +184,10 @@ def test_threads_share_it(uneven):
 def test_it_survives_a_fork_in_the_middle_of_another_threads_read(rows):
     data = beam_jobs.open(rows)
     expected = plain(data[[3, 80]])
-    (reader,) = data.datasets[0].records("train")._readers.values()
     child = multiprocessing.get_context("fork").Process(
         target=lambda: sys.exit(plain(data[[3, 80]]) != expected), daemon=True
     )
-    with reader.lock:
+    with data.datasets.first.records("train")._lock:
         child.start()
     child.join(60)
     assert child.exitcode == 0

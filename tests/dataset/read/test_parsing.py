@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 
 from beam_jobs.dataset.manifest import Feature, Stored
-from beam_jobs.dataset.read.records.parsing import Parser, expand
+from beam_jobs.dataset.read.records import parsing
+from beam_jobs.dataset.read.records.parsing import expand
 
 
 def field(content):
@@ -27,7 +28,8 @@ def record(entries):
 def parse(entries, records, **options):
     bounds = np.cumsum([0, *map(len, records)])
     data = np.frombuffer(b"".join(records) + bytes(64), np.uint8)
-    return Parser(entries).parse(data, bounds[:-1], bounds[1:], **options)
+    stored = {name: Stored(*each) for name, each in entries.items()}
+    return parsing.parse(parsing.Held(data, bounds[:-1], bounds[1:]), stored, stored, **options)
 
 
 def draw(random, dtype, shape):

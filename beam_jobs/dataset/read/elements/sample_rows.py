@@ -1,6 +1,5 @@
 """The rows of one split of samples, gathered from any positions in a few array operations."""
 
-import weakref
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +8,10 @@ import numpy as np
 
 from beam_jobs.dataset import passages
 from beam_jobs.dataset.layouts.samples import MADE_UP, SampleLayout
-from beam_jobs.dataset.manifest import Feature
+from beam_jobs.dataset.manifest import Feature, Stored
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.records.parsing import Parser, gather
+from beam_jobs.dataset.read.elements.source import Batch
+from beam_jobs.dataset.read.records.parsing import Held, find_entries, gather
 from beam_jobs.errors import DataError
 from transforms.arrays.ranges import offsets
 from transforms.sequence.samples import Pieces
@@ -23,6 +23,8 @@ _OPTIONAL = ("example_id", MADE_UP)  # entries that are empty where a record has
 class SplitRows:
     """It holds a few numbers for each passage and each record, and none for a row."""
 
+    rows_each = 1
+
     def __init__(self, dataset: Dataset, split: str) -> None:
         manifest = dataset.manifest
         layout, info = manifest.layout, manifest.split(split)
@@ -33,12 +35,10 @@ class SplitRows:
         }
         self.entries = layout.entries(manifest.features)
         self.columns = {name: number for number, name in enumerate(self.entries)}
-        self.records, self.length = dataset.records(split), info.rows
+        self.records = dataset.records(split)
 
-        self._content = dataset.file(info.passages).tobytes()
-        table = passages.read(
-            self._content, ("rows", "segment", "series_id", "first_id", "id_step")
-        )
+        self._table = dataset.file(info.passages)
+        table = passages.read(self._table, ("rows", "segment", "series_id", "first_id", "id_step"))
         lengths, self.series_ids = table["rows"], table["series_id"]
         self.bounds, self.pieces = offsets(lengths), Pieces.of(table["segment"], lengths)
         records = self.bounds[:-1] // self.samples.record_rows
@@ -47,19 +47,24 @@ class SplitRows:
             raise DataError(f"{dataset.folder}: {info.passages} and the manifest disagree on rows.")
         self.first_ids, self.id_steps = table["first_id"], table["id_step"]
         self.has_inserted = manifest.rows.inserted > 0
-        has_steps = lengths > 1
-        self.are_ids_consecutive = bool((self.id_steps[has_steps] == 1).all())
-
-        kinds = {
-            name: "float32" if t == "<f4" else "uint8" for name, (t, _) in self.entries.items()
+        self.are_ids_consecutive = bool((self.id_steps[lengths > 1] == 1).all())
+        self._lists = {
+            name: Stored("float32" if dtype == "<f4" else "uint8", ())
+            for name, (dtype, _) in self.entries.items()
         }
-        self._parser = Parser({name: (kind, None) for name, kind in kinds.items()})
-        # Where each entry starts in each record; 0 until that is first read..
+        # Where each entry starts in each record; 0 until that is first read.
         self._places = np.zeros((len(self.records), len(self.entries)), np.int32)
+
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
 
     @property
     def times(self) -> np.ndarray:
-        return passages.read(self._content, ["time"])["time"]
+        return passages.read(self._table, ["time"])["time"]
+
+    def stored(self, positions: np.ndarray) -> Batch:
+        runs = self.at(positions)
+        return single_rows(runs.read(self.features)) | {"series_id": self.series_ids[runs.passage]}
 
     def passages_at(self, positions: np.ndarray) -> np.ndarray:
         return self.bounds[1:].searchsorted(positions, "right")
@@ -71,49 +76,32 @@ class SplitRows:
         # Neighbours often share a record, and leaving them out spares the sort.
         firsts = (np.diff(numbers, prepend=-1) != 0).nonzero()[0]
         wanted, which = np.unique(numbers[firsts], return_inverse=True)
-        data, starts, stops = self.records.hold(wanted)
-        if len(fresh := (self._places[wanted, 0] == 0).nonzero()[0]):
-            self._measure(wanted[fresh], data, starts[fresh], stops[fresh])
-        places = self._places[wanted].T
-        which = which.repeat(np.diff(firsts, append=len(numbers)))
-        entries = np.where(places > 0, places + starts, _EMPTY).take(which, axis=1)
+        data, entries = self.records.read(wanted, self._find_entries)
+        entries = entries.take(which.repeat(np.diff(firsts, append=len(numbers))), axis=1)
         return Runs(self, data, entries, rows, passage, positions - self.bounds[passage])
 
-    def _measure(
-        self, numbers: np.ndarray, data: np.ndarray, starts: np.ndarray, stops: np.ndarray
-    ) -> None:
-        """Finds the entries of these records, and checks that no gather can run out of one."""
-        rows = np.minimum(
-            self.length - numbers * self.samples.record_rows, self.samples.record_rows
-        )
+    def _find_entries(self, numbers: np.ndarray, held: Held) -> tuple[np.ndarray, np.ndarray]:
+        """The data of these records, and where their entries start: `[entries, records]`."""
+        if len(fresh := (self._places[numbers, 0] == 0).nonzero()[0]):
+            self._measure(numbers[fresh], Held(held.data, held.starts[fresh], held.stops[fresh]))
+        places = self._places[numbers].T
+        return held.data, np.where(places > 0, places + held.starts, _EMPTY)
+
+    def _measure(self, numbers: np.ndarray, held: Held) -> None:
+        """It also checks that no gather can run out of an entry."""
+        rows = np.minimum(len(self) - numbers * self.samples.record_rows, self.samples.record_rows)
         places = np.empty((len(numbers), len(self.entries)), np.int32)
-        try:
-            for name, (first, stop) in self._parser.spans(data, starts, stops).items():
-                dtype, count = self.entries[name]
-                spare = stop - first - rows * count * dtype.itemsize
-                is_text = name in self.features and self.features[name].dtype == "string"
-                is_empty = (stop == first) & (name in _OPTIONAL)
-                if not (is_empty | (spare >= 0 if is_text else spare == 0)).all():
-                    raise ValueError(f"a record has too few or too many values of {name!r}")
-                places[:, self.columns[name]] = np.where(is_empty, _EMPTY, first - starts)
-        except ValueError as error:
-            for half in np.array_split(np.arange(len(numbers)), 2) if len(numbers) > 1 else ():
-                self._measure(numbers[half], data, starts[half], stops[half])
-            shard = self.records.shard_of(numbers[0])
-            raise DataError(
-                f"The shard {shard} is not as the manifest describes it: {error}."
-            ) from None
+        for name, (first, size) in find_entries(held, self._lists).items():
+            dtype, count = self.entries[name]
+            spare = size - rows * count * dtype.itemsize
+            is_text = name in self.features and self.features[name].dtype == "string"
+            is_empty = (size == 0) & (name in _OPTIONAL)
+            if not (is_empty | (spare >= 0 if is_text else spare == 0)).all():
+                raise ValueError(f"a record has too few or too many values of {name!r}")
+            places[:, self.columns[name]] = np.where(is_empty, _EMPTY, first - held.starts)
         # The first column comes last, as other threads go by it.
         self._places[numbers, 1:] = places[:, 1:]
         self._places[numbers, 0] = places[:, 0]
-
-
-_opened = weakref.WeakKeyDictionary[Dataset, dict[str, SplitRows]]()
-
-
-def of_split(dataset: Dataset, split: str) -> SplitRows:
-    opened = _opened.setdefault(dataset, {})
-    return opened.get(split) or opened.setdefault(split, SplitRows(dataset, split))
 
 
 def blank(feature: Feature) -> bytes | int:
@@ -121,17 +109,22 @@ def blank(feature: Feature) -> bytes | int:
     return b"" if feature.dtype == "string" else feature.stored.depth or 0
 
 
+@dataclass
 class Lazy:
     """An array that is made a part at a time, when that is asked for."""
 
-    def __init__(self, make: Callable[[Any], np.ndarray]) -> None:
-        self._make = make
+    make: Callable[[Any], np.ndarray]
 
     def __getitem__(self, part: slice | np.ndarray) -> np.ndarray:
-        return self._make(part)
+        return self.make(part)
 
 
 Columns = dict[str, np.ndarray | Lazy]
+
+
+def single_rows(columns: Columns) -> Batch:
+    """Of runs of one row."""
+    return {name: column[:][:, 0] for name, column in columns.items()}
 
 
 @dataclass
@@ -171,11 +164,8 @@ class Runs:
         stored = self.split.features[name].stored
         if stored.dtype != "string":
             return self._gather(name, stored.shape)
-        bounds, starts, view = (
-            self._gather(name, (stored.size, 2)),
-            self._entry(name),
-            self.data.data,
-        )
+        bounds, starts = self._gather(name, (stored.size, 2)), self._entry(name)
+        view = self.data.data
 
         def text(part: slice) -> np.ndarray:
             pairs = (bounds[part] + starts[part, None, None, None]).reshape(-1, 2).tolist()

@@ -11,7 +11,10 @@ from dataclasses import dataclass
 from typing import IO
 
 from beam_jobs import storage
+from beam_jobs.dataset import damage
 from beam_jobs.errors import DataError, JobError, RunError
+
+GB = 10**9
 
 # Nothing else in the folder is ours to count or delete.
 _COPY = re.compile(r"[0-9a-f]{64}\.copy")
@@ -67,7 +70,7 @@ class Cache:
         size = original.seek(0, os.SEEK_END)
         if size > self.most_bytes:
             raise JobError(
-                f"{path} has {size / 1e9:.3g} GB, which is more than the whole cache. "
+                f"{path} has {size / GB:.3g} GB, which is more than the whole cache. "
                 "Raise `cache_gb`, or leave out `cache`."
             )
         self._make_room(size)
@@ -78,8 +81,7 @@ class Cache:
                 while chunk := original.read(_CHUNK_BYTES):
                     file.write(chunk)
                     digest.update(chunk)
-            if digest.hexdigest() != sha256:
-                raise DataError(f"{path} is damaged: its checksum is wrong.")
+            damage.check_sha256(path, digest.hexdigest(), sha256)
             os.replace(partial, self._copy(sha256))
         finally:
             storage.delete([partial])

@@ -2,6 +2,9 @@
 
 It makes no difference then from how many shards the batch comes. An array is only added to: when
 it is spent, the reader starts another, and the old one lives until its last batch is done.
+
+Both kinds have that array as `data`, and as `share` how much they hold of what a process allows all
+of their kind.
 """
 
 import ctypes
@@ -11,7 +14,7 @@ import os
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Protocol
+from typing import IO
 
 import numpy as np
 
@@ -37,19 +40,6 @@ _map.restype = ctypes.c_void_p
 _map.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
 
 
-class Memory(Protocol):
-    data: np.ndarray
-    share: float  # of what a process allows all memories of its kind
-
-    def add(
-        self, shards: np.ndarray, offsets: np.ndarray, sizes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Brings in these ranges of these shards' files. Gives their starts and stops in `data`."""
-
-    def is_spent(self, shards: np.ndarray) -> bool:
-        """Whether it must be replaced before these shards are read."""
-
-
 class Mapped:
     """Uncompressed files on disk, mapped side by side. No file stays open."""
 
@@ -65,6 +55,7 @@ class Mapped:
     def add(
         self, shards: np.ndarray, offsets: np.ndarray, sizes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Brings in these ranges of these shards' files. Gives their starts and stops in `data`."""
         for number in sorted(set(shards.tolist()) - self._files.keys()):
             self._map(number)
         starts = self._starts[shards] + offsets

@@ -7,13 +7,15 @@ A record is a tf.train.Example, which nests each feature's values in four length
 The records of a dataset have their entries in one order, so all can be stepped through together.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from beam_jobs.dataset.manifest import Feature, Manifest
+from beam_jobs.dataset.manifest import Feature, Stored
 from beam_jobs.tfrecord import words
 from transforms.arrays.ranges import offsets
 
@@ -28,6 +30,14 @@ _WIDEST_COPIED_ONE_HOT = 64
 Sizes = int | np.ndarray  # one number, if all are alike
 
 
+class Held(NamedTuple):
+    """Record `n` is `data[starts[n]:stops[n]]`. Copy what is handed out: `data` is shared."""
+
+    data: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+
+
 def gather(data: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:
     """A copy of the `size` bytes at each of `starts`, as `[starts, size]`."""
     if size < _LARGE_BYTES:
@@ -38,90 +48,62 @@ def gather(data: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:
     return pieces
 
 
-class Parser:
-    """`entries` has the stored dtype and shape of each. A record that differs is a ValueError."""
-
-    def __init__(self, entries: Mapping[str, tuple[str, tuple[int, ...] | None]]) -> None:
-        self._entries = dict(entries)
-
-    def parse(
-        self,
-        data: np.ndarray,
-        starts: np.ndarray,
-        stops: np.ndarray,
-        names: Collection[str] | None = None,
-        lanes: slice | None = None,
-    ) -> dict[str, np.ndarray]:
-        """The `[records, *shape]` values of `names`. `lanes` cuts the second axis of a shape."""
-        found, values = self._find(data, starts, stops), {}
-        for name, (dtype, shape) in self._entries.items():
-            if shape is not None and (names is None or name in names):
-                try:
-                    values[name] = _values(data, *found[name], dtype, shape, lanes)
-                except (ValueError, IndexError):
-                    count = math.prod(shape)
-                    raise ValueError(f"a record is without {count} values of {name!r}") from None
-        return values
-
-    def spans(
-        self, data: np.ndarray, starts: np.ndarray, stops: np.ndarray
-    ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Where the values of each entry start and stop in `data`."""
-        found = self._find(data, starts, stops)
-        return {name: (first, first + sizes) for name, (first, sizes) in found.items()}
-
-    def _find(
-        self, data: np.ndarray, starts: np.ndarray, stops: np.ndarray
-    ) -> dict[str, tuple[np.ndarray, Sizes]]:
-        if not len(starts):
-            return dict.fromkeys(self._entries, (starts, stops - starts))
-        found = {}
+def parse(
+    held: Held, entries: Mapping[str, Stored], names: Collection[str], lanes: slice | None = None
+) -> dict[str, np.ndarray]:
+    """The `[records, *shape]` values of `names`. `lanes` cuts the second axis of a shape."""
+    found, values = find_entries(held, entries), {}
+    for name in names:
+        stored = entries[name]
         try:
-            places, _ = _enter(data, starts)
-            for _ in self._entries:
-                name, first, sizes = self._entry(data, places)
-                found[name], places = (first, sizes), first + sizes
-        except (IndexError, KeyError, UnicodeError):
-            pass
-        if len(found) != len(self._entries) or (places != stops).any():
-            raise ValueError("a record has other features")
-        return found
-
-    def _entry(self, data: np.ndarray, places: np.ndarray) -> tuple[str, np.ndarray, Sizes]:
-        """The first record is parsed. Mostly the others begin with the same bytes."""
-        view, first = data.data, int(places[0])
-        key, key_size = _field(view, _field(view, first)[0])
-        name = str(view[key : key + key_size], "utf-8")
-        dtype, _ = self._entries[name]
-        value_list, _ = _field(view, key + key_size)
-        if view[value_list] != _LIST_TAGS.get(dtype, _BYTES_TAG):
-            raise KeyError(name)
-        start, size = _field(view, value_list)
-        if dtype != "string":
-            start, size = _field(view, start)
-        if len(places) == 1 or _all_start_with(data, places, view[first:start]):
-            return name, places + (start - first), size
-
-        inside, _ = _enter(data, places)
-        key_field = view[int(inside[0]) : key + key_size]
-        if not _all_start_with(data, inside, key_field):
-            raise KeyError(name)
-        lists, _ = _enter(data, inside + len(key_field))
-        if (data[lists] != view[value_list]).any():
-            raise KeyError(name)
-        starts, sizes = _enter(data, lists)
-        if dtype != "string":
-            starts, sizes = _enter(data, starts)
-        return name, starts, sizes
+            values[name] = _values(held.data, *found[name], stored.dtype, stored.shape, lanes)
+        except (ValueError, IndexError):
+            raise ValueError(f"a record is without {stored.size} values of {name!r}") from None
+    return values
 
 
-def record_parser(manifest: Manifest) -> Parser:
-    """For records of rows or windows."""
-    entries = {
-        name: (feature.stored.dtype, manifest.cell_shape + feature.stored.shape)
-        for name, feature in manifest.cell_features.items()
-    }
-    return Parser(entries | dict.fromkeys(manifest.layout.counters, ("int64", ())))
+def find_entries(held: Held, entries: Mapping[str, Stored]) -> dict[str, tuple[np.ndarray, Sizes]]:
+    """Where the values of each start, and their bytes. A record that differs is a ValueError."""
+    data, starts, stops = held
+    if not len(starts):
+        return dict.fromkeys(entries, (starts, stops - starts))
+    found = {}
+    with contextlib.suppress(IndexError, KeyError, UnicodeError):
+        places, _ = _enter(data, starts)
+        for _ in entries:
+            name, first, sizes = _next_entry(data, places, entries)
+            found[name], places = (first, sizes), first + sizes
+    if len(found) != len(entries) or (places != stops).any():
+        raise ValueError("a record has other features")
+    return found
+
+
+def _next_entry(
+    data: np.ndarray, places: np.ndarray, entries: Mapping[str, Stored]
+) -> tuple[str, np.ndarray, Sizes]:
+    """The first record is parsed. Mostly the others begin with the same bytes."""
+    view, first = data.data, int(places[0])
+    key, key_size = _field(view, _field(view, first)[0])
+    name = str(view[key : key + key_size], "utf-8")
+    dtype = entries[name].dtype
+    value_list, _ = _field(view, key + key_size)
+    if view[value_list] != _LIST_TAGS.get(dtype, _BYTES_TAG):
+        raise KeyError(name)
+    start, size = _field(view, value_list)
+    if dtype != "string":
+        start, size = _field(view, start)
+    if len(places) == 1 or _all_start_with(data, places, view[first:start]):
+        return name, places + (start - first), size
+
+    inside, _ = _enter(data, places)
+    key_field = view[int(inside[0]) : key + key_size]
+    lists, _ = _enter(data, inside + len(key_field))
+    if not _all_start_with(data, inside, key_field) or (data[lists] != view[value_list]).any():
+        raise KeyError(name)
+    starts, sizes = _enter(data, lists)
+    if dtype != "string":
+        starts, sizes = _enter(data, starts)
+    return name, starts, sizes
 
 
 def expand(stored: np.ndarray, feature: Feature) -> np.ndarray:

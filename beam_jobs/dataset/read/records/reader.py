@@ -3,8 +3,8 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Collection
-from typing import IO, NamedTuple
+from collections.abc import Callable
+from typing import IO, TypeVar
 
 import numpy as np
 
@@ -13,114 +13,73 @@ from beam_jobs.dataset.index import read_stretches
 from beam_jobs.dataset.manifest import Manifest, Shard
 from beam_jobs.dataset.read.records.cache import Cache, open_file
 from beam_jobs.dataset.read.records.checksums import find_damaged
-from beam_jobs.dataset.read.records.memory import WATCHED_PER_BATCH, Fetched, Mapped, Memory
-from beam_jobs.dataset.read.records.parsing import Parser
+from beam_jobs.dataset.read.records.memory import WATCHED_PER_BATCH, Fetched, Mapped
+from beam_jobs.dataset.read.records.parsing import Held
 from beam_jobs.dataset.read.records.stretches import MARKS, MOST_STRETCHES, Stretches
 from beam_jobs.errors import DataError
 from beam_jobs.tfrecord import HEADER_BYTES, words
+from transforms.arrays.ranges import offsets
 
 _READ_AHEAD_BYTES = 4 * limits.MIB
 _CHECKED_BITS = np.append(1 << np.arange(MARKS), 0).astype(np.uint16)
 
 
-class Held(NamedTuple):
-    """Record `n` is `data[starts[n]:stops[n]]`. Copy what is handed out: `data` is shared."""
+Parsed = TypeVar("Parsed")
 
-    data: np.ndarray
-    starts: np.ndarray
-    stops: np.ndarray
+_readers = weakref.WeakValueDictionary[int, "Records"]()
 
 
 class Records:
-    """It is safe in threads, and starts afresh in a forked process."""
+    """They count from 0 through the split. It is safe in threads, and after a fork."""
 
-    def __init__(
-        self, folder: str, manifest: Manifest, split: str, cache: Cache | None = None
-    ) -> None:
-        self._folder, self._manifest = folder, manifest
-        self._shards = manifest.split(split).shards
+    def __init__(self, folder: str, manifest: Manifest, split: str, cache: Cache | None) -> None:
+        self._folder, self._manifest, self._split = folder, manifest, manifest.split(split)
+        self._shards = self._split.shards
         self._cache = None if storage.is_local(folder) else cache
         self.shard_lengths = np.array([shard.records for shard in self._shards], np.int64)
-        self._bounds = np.append(0, self.shard_lengths.cumsum())
-        self._readers: dict[int, _Reader] = {}
+        self._bounds = offsets(self.shard_lengths)
+        self._lock = threading.Lock()
+        self._start_afresh()
+        _readers[id(self)] = self
 
     def __len__(self) -> int:
         return int(self._bounds[-1])
 
-    def shard_of(self, number: int) -> str:
-        shard = self._shards[self._bounds[1:].searchsorted(number, "right")]
-        return storage.join(self._folder, shard.path)
-
-    def hold(self, numbers: np.ndarray) -> Held:
-        """The data of these records, which count from 0 through the split."""
-        reader, shards = self._reader(), self._bounds[1:].searchsorted(numbers, "right")
-        with reader.lock:
-            return reader.hold(numbers, shards)
+    def read(self, numbers: np.ndarray, parse: Callable[[np.ndarray, Held], Parsed]) -> Parsed:
+        """What `parse` makes of these numbers and their records. Its ValueError names a shard."""
+        with self._lock:
+            held = self._hold(numbers)
+        try:
+            return parse(numbers, held)
+        except ValueError as error:
+            if len(numbers) > 1:  # to find the record at fault
+                for half in np.array_split(numbers, 2):
+                    self.read(half, parse)
+            path = self._path(self._shards_of(numbers)[0])
+            raise DataError(
+                f"The shard {path} is not as the manifest describes it: {error}."
+            ) from None
 
     def watcher(self) -> Callable[[np.ndarray], bool]:
         """Tells whether records that are held now can still be read where they were found."""
-        memory = self._reader().memory
+        memory = self._memory
 
         def is_current(numbers: np.ndarray) -> bool:
-            shards = self._bounds[1:].searchsorted(numbers[:WATCHED_PER_BATCH], "right")
-            reader = self._reader()
-            with reader.lock:
-                return reader.refresh(shards) is memory
+            with self._lock:
+                if self._memory.is_spent(self._shards_of(numbers[:WATCHED_PER_BATCH])):
+                    self._forget()
+                return self._memory is memory
 
         return is_current
 
-    def read(
-        self,
-        numbers: np.ndarray,
-        parser: Parser,
-        names: Collection[str] | None = None,
-        lanes: slice | None = None,
-    ) -> dict[str, np.ndarray]:
-        """The stored values of these records; see `Parser.parse`."""
-        held = self.hold(numbers)
-        try:
-            return parser.parse(*held, names, lanes)
-        except ValueError as error:
-            if len(numbers) > 1:  # to name the right shard
-                for half in np.array_split(numbers, 2):
-                    self.read(half, parser, names, lanes)
-            raise DataError(
-                f"The shard {self.shard_of(numbers[0])} is not as the manifest describes it: "
-                f"{error}."
-            ) from None
-
-    def _reader(self) -> "_Reader":
-        """After a fork, the parent's may be locked and half changed by one of its threads."""
-        return self._readers.get(os.getpid()) or self._readers.setdefault(
-            os.getpid(), _Reader(self._folder, self._manifest, self._shards, self._cache)
-        )
-
-
-class _Reader:
-    """What one process knows of the shards."""
-
-    _all = weakref.WeakValueDictionary[int, "_Reader"]()
-
-    def __init__(
-        self, folder: str, manifest: Manifest, shards: tuple[Shard, ...], cache: Cache | None
-    ) -> None:
-        self._folder, self._manifest, self._shards, self._cache = folder, manifest, shards, cache
-        self._starts = np.cumsum([0, *(shard.records for shard in shards)])
-        self._stretches, self.memory = self._new_stretches(), self._new_memory()
-        self.lock = threading.Lock()
-        self._all[id(self)] = self
-
-    def refresh(self, shards: np.ndarray) -> Memory:
-        if self.memory.is_spent(shards):
-            self._forget()
-        return self.memory
-
-    def hold(self, numbers: np.ndarray, shards: np.ndarray) -> Held:
+    def _hold(self, numbers: np.ndarray) -> Held:
+        shards = self._shards_of(numbers)
         if self._stretches.count > MOST_STRETCHES:
-            self._stretches = self._new_stretches()
-        self.refresh(shards)
+            self._start_afresh()
+        if self._memory.is_spent(shards):
+            self._forget()
         try:
-            return self._hold(numbers, shards)
+            return self._find_and_check(numbers, shards)
         except DataError:
             if not self._cache:
                 raise
@@ -129,9 +88,9 @@ class _Reader:
             self._cache.discard(shard.sha256)
             self._cache.discard(shard.index_sha256)
         self._forget()
-        return self._hold(numbers, shards)
+        return self._find_and_check(numbers, shards)
 
-    def _hold(self, numbers: np.ndarray, shards: np.ndarray) -> Held:
+    def _find_and_check(self, numbers: np.ndarray, shards: np.ndarray) -> Held:
         stretches = self._stretches
         if not (is_listed := stretches.is_listed[shards]).all():
             for number in _distinct(shards[~is_listed]):
@@ -144,7 +103,7 @@ class _Reader:
             self._bring(_distinct(rows[is_absent]))
             for wrong in np.flatnonzero(stretches.rows["address"][rows] < 0)[:1]:
                 raise self._damage(numbers[wrong], shards[wrong])
-        data = self.memory.data
+        data = self._memory.data
         frames = stretches.frames(data, rows, places)
         lengths = words(data, "<u4")[frames].astype(np.int64)
 
@@ -161,34 +120,40 @@ class _Reader:
         ahead = self._stretches.ahead_of(rows, _READ_AHEAD_BYTES)
         rows = _distinct(np.concatenate([rows, ahead]))
         wanted = self._stretches.rows.take(rows)
-        bounds = self.memory.add(wanted["shard"], wanted["offset"], wanted["size"])
-        self._stretches.walk(self.memory.data, rows, *bounds)
+        bounds = self._memory.add(wanted["shard"], wanted["offset"], wanted["size"])
+        self._stretches.walk(self._memory.data, rows, *bounds)
         self._make_room()
 
     def _make_room(self) -> None:
         """Of a year's datasets, those that have been read would else hold their memory for ever."""
-        readers = filter(None, (reference() for reference in self._all.valuerefs()))
-        alike = [each for each in readers if type(each.memory) is type(self.memory)]
-        if sum(each.memory.share for each in alike) > 1:
+        alike = [each for each in _all_readers() if type(each._memory) is type(self._memory)]
+        if sum(each._memory.share for each in alike) > 1:
             for other in alike:
-                if other.memory.share and other.lock.acquire(blocking=False):  # so not our own
-                    other._stretches, other.memory = other._new_stretches(), other._new_memory()
-                    other.lock.release()
+                if other._memory.share and other._lock.acquire(blocking=False):  # so not our own
+                    other._start_afresh()
+                    other._lock.release()
+
+    def _shards_of(self, numbers: np.ndarray) -> np.ndarray:
+        return self._bounds[1:].searchsorted(numbers, "right")
+
+    def _path(self, shard: int) -> str:
+        return storage.join(self._folder, self._shards[shard].path)
 
     def _damage(self, number: int, shard: int) -> DataError:
         return DataError(
-            f"The shard {storage.join(self._folder, self._shards[shard].path)} is damaged at or "
-            f"near its record {number - self._starts[shard]}: a checksum or a length is wrong."
+            f"The shard {self._path(shard)} is damaged at or near its record "
+            f"{number - self._bounds[shard]}: a checksum or a length is wrong."
         )
 
+    def _start_afresh(self) -> None:
+        self._stretches = Stretches(self._bounds, self._split.bytes)
+        self._memory = self._new_memory()
+
     def _forget(self) -> None:
-        self.memory = self._new_memory()
         self._stretches.forget_addresses()
+        self._memory = self._new_memory()
 
-    def _new_stretches(self) -> Stretches:
-        return Stretches(self._starts, sum(shard.bytes for shard in self._shards))
-
-    def _new_memory(self) -> Memory:
+    def _new_memory(self) -> Mapped | Fetched:
         folder, cache, manifest = self._folder, self._cache, self._manifest
 
         def open_shard(shard: Shard) -> IO[bytes]:
@@ -197,7 +162,22 @@ class _Reader:
         is_gzip = manifest.compression == "gzip"
         if not is_gzip and (cache or storage.is_local(folder)):
             return Mapped(self._shards, open_shard, cache)
-        return Fetched(self._shards, open_shard, is_gzip, is_in_order=manifest.windows is not None)
+        return Fetched(self._shards, open_shard, is_gzip, is_in_order=manifest.layout.has_lanes)
+
+
+def _all_readers() -> list[Records]:
+    found = (reference() for reference in _readers.valuerefs())
+    return [reader for reader in found if reader is not None]
+
+
+def _after_fork() -> None:
+    """One of the parent's threads may have left a reader locked and half changed."""
+    for reader in _all_readers():
+        reader._lock = threading.Lock()
+        reader._start_afresh()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _distinct(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from beam_jobs.dataset.read.elements.cells import Batch
+from beam_jobs.dataset.read.elements.source import Batch
 
 _QUIET_SECONDS = 0.1
 

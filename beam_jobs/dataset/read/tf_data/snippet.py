@@ -24,25 +24,22 @@ def _sample_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
 
 
 def _lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
-    info, cells, features = manifest.split(split), manifest.cell_shape, manifest.cell_features
+    info, features = manifest.split(split), manifest.layout.element(manifest.features)
     yield "import tensorflow as tf"
     yield ""
     yield "# The order of the files is the order of the records."
     yield from _files([storage.join(folder, shard.path) for shard in info.shards])
     yield "spec = {"
     for name, feature in features.items():
-        stored = feature.stored
-        shape, dtype = [*cells, *stored.shape], stored.dtype
+        shape, dtype = list(feature.stored.shape), feature.stored.dtype
         arguments = f"{shape}, tf.{dtype}" if dtype in LISTED_DTYPES else "[], tf.string"
         yield f"    {name!r}: tf.io.FixedLenFeature({arguments}),"
-    for name in manifest.layout.counters:
-        yield f"    {name!r}: tf.io.FixedLenFeature([], tf.int64),"
     yield from ("}", "", "")
     yield "@tf.autograph.experimental.do_not_convert"
     yield "def parse(record):"
     yield "    x = tf.io.parse_single_example(record, spec)"
     for name, feature in features.items():
-        if decoding := _decoding(f"x[{name!r}]", feature, cells):
+        if decoding := _decoding(f"x[{name!r}]", feature):
             yield f"    x[{name!r}] = {decoding}"
     yield from ("    return x", "", "")
     compression = ", compression_type='GZIP'" if manifest.compression == "gzip" else ""
@@ -61,8 +58,8 @@ def _files(paths: list[str]) -> Iterator[str]:
         yield f"files = [f'{{stem}}-{{n:0{len(number)}}}-of-{end}' for n in range({len(paths)})]"
 
 
-def _decoding(value: str, feature: Feature, cells: tuple[int, ...]) -> str | None:
-    stored, shape = feature.stored, [*cells, *feature.shape]
+def _decoding(value: str, feature: Feature) -> str | None:
+    stored, shape = feature.stored, list(feature.shape)
     if stored.dtype not in LISTED_DTYPES:
         return f"tf.reshape(tf.io.decode_raw({value}, tf.{stored.dtype}), {shape})"
     if feature.is_stored_as_index:
