@@ -61,7 +61,7 @@ def plan(job: JobSource, *, data: Any = None) -> Plan:
     """
     if data is None:
         return Plan(_forecast(job, []))
-    request = preparation.make_request(preparation.read_job_for_data(job, {"output": _NO_OUTPUT}))
+    request = preparation.declare(preparation.read_job_for_data(job, {"output": _NO_OUTPUT}))
     with inputs.spilled(data) as files:
         return Plan(forecast(request, files))
 
@@ -78,7 +78,7 @@ def _forecast(source: JobSource, overrides: Sequence[tuple[str, Any]]) -> Foreca
     except JobError:  # any fault but a missing output is raised again
         job = read_job(source, [*overrides, ("output.path", _NO_OUTPUT)])
     job_file = storage.absolute(source) if isinstance(source, str | os.PathLike) else None
-    return forecast(preparation.make_request(job), preparation.find_input(job, job_file))
+    return forecast(preparation.declare(job), preparation.find_input(job, job_file))
 
 
 def _rows(foreseen: Forecast) -> dict[str, int]:

@@ -13,6 +13,7 @@ from beam_jobs.errors import JobError, suggest
 from beam_jobs.tfrecord import FRAME_BYTES
 from transforms.sequence import cursors
 from transforms.sequence.cursors import Layout, SeriesAround
+from transforms.sequence.samples import Pieces, Sampler
 
 NUMBER = Feature("int64", (), Stored("int64", ()))
 FLAG = Feature("bool", (), Stored("int64", ()))
@@ -66,6 +67,10 @@ class RecordLayout(abc.ABC):
                 f"{self.name}."
             )
         return self
+
+    def samplers(self, pieces: Mapping[str, Pieces]) -> dict[str, Sampler]:
+        """The samples of each split, from the series of each."""
+        return {}
 
     def counts(self, split: Split) -> dict[str, int | None]:
         """What is worth showing of a split, beside its rows."""

@@ -80,7 +80,6 @@ class SampleLayout(RecordLayout):
         return order[: order.index(split)][::-1] if order else ()
 
     def samplers(self, pieces: Mapping[str, Pieces]) -> dict[str, Sampler]:
-        """The samples of each split, from the series of each."""
         return {
             name: Sampler(self.cut, own, [pieces[each] for each in self.earlier_splits(name)])
             for name, own in pieces.items()
