@@ -107,7 +107,7 @@ def _read(draft: Draft, files: Sequence[InputFile]) -> Trial:
     }
     job = job_of({"input": draft.input.values, "features": features})
     source, trial = inputs.open_source(job, files), Trial()
-    preparation.make_run(preparation.make_request(job), source.columns, source)  # for its checks
+    preparation.settle(preparation.declare(job), source)  # for its checks
     deadline = time.process_time() + _SECONDS
     for group in inputs.group_files(files):
         task = ReadTask((group[0].number, 0), group[0].split, group, sum(f.size for f in group))
