@@ -25,7 +25,7 @@ MOMENT = np.dtype([("micros", "i8"), ("nanos", "i8"), ("exists", "?"), ("has_ope
 # Hours east of UTC. CST, IST and BST are absent because each names several zones.
 _ZONES = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}
 _ZONES |= {"est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
-_OFFSET = r"[-+](?:2[0-3]|[01]?\d)(?::?[0-5]\d){0,2}"
+_OFFSET = r"[-+](?:2[0-3]|[01]?\d)(?::?[0-5]\d)?(?::[0-5]\d)?"
 _WEEKDAY = r"(?P<a>mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 _MONTH = (
     "(?P<b>jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|ust|t?ember|ober|[tey])?"

@@ -10,8 +10,7 @@ from beam_jobs.inputs import InputFile
 from beam_jobs.inputs.readers.csv import head as heads
 from beam_jobs.inputs.readers.csv.decimal import shown_mark
 from beam_jobs.inputs.readers.csv.dialect import are_fractions
-from beam_jobs.inputs.readers.csv.files import open_head
-from beam_jobs.inputs.readers.csv.head import Head, Row, agree, has_values, kinds
+from beam_jobs.inputs.readers.csv.head import Head, Row, agree, has_values, kinds, open_head
 from beam_jobs.tools.draft.guess import InputKeys
 
 _ROWS = 2000  # that may show a decimal mark
