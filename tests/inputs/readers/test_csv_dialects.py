@@ -88,7 +88,7 @@ def draw_file(chance):
 
 def test_the_exact_table_or_a_stop(read, write):
     outcomes = Counter()
-    for seed in range(500):
+    for seed in [*range(500), 2486]:
         chance = random.Random(seed)
         content, features, options, columns = draw_file(chance)
         try:

@@ -45,6 +45,13 @@ def test_titles_that_resemble_the_table(read, write, title):
     assert read(write(title + "day,y,z\n2020-01-01,2,3\n"), ["y"])["y"] == [2]
 
 
+@pytest.mark.parametrize("above", [",b,,\n", ',,"two\nlines",\n'])
+def test_words_that_begin_further_in_than_the_table_are_no_title(read, write, above):
+    with pytest.raises(DataError, match="line 1, looks like data"):
+        read(write(above + "x,t,code,y\n1,a,042,2\n"), ["x", "y"])
+    assert read(write(",Weather,,\n,t,x,y\n,a,1,2\n"), ["x"])["x"] == [1]
+
+
 def test_missing_values_at_the_start_of_one_column(read, write):
     result = read(write('""\n""\n3\n""\n5\n'), {"c0": {"fill": "0"}}, header=False)
     assert result["c0"] == [None, None, 3, None, 5]

@@ -70,14 +70,18 @@ def share_values(first: str, second: str) -> bool:
 
 def first_data_row(rows: Sequence[Row], body: Sequence[Row]) -> Row | None:
     """The first of `rows` that is shaped like a row of `body`, or like part of one."""
+    if not rows:
+        return None
     shapes = [kinds(row.cells) * (not row.is_comment) for row in rows]
-    width = usual_width(body) if shapes else 0
-    models = {kinds(row.cells) for row in body if len(row.cells) == width} if shapes else ()
+    width = usual_width(body)
+    models = {kinds(row.cells) for row in body if len(row.cells) == width}
     for row, shape in zip(rows, shapes, strict=True):
         alike = [model for model in models if agree(shape, model)]
         if not shape.strip("t."):
             is_sentence = row.is_spaced and not all(other.is_spaced for other in body)
             is_data = not is_sentence and any(min(width, 2) <= len(m) <= len(shape) for m in alike)
+            if shape[:1] == "." and len(row.cells) == width:  # a title begins where the table does
+                is_data |= "\n" in "".join(row.cells) or any(m[:1] != "." for m in alike)
         elif re.fullmatch("t.", shape) and shapes.count(shape) == 1:  # such as Exported,2020-01-31
             is_data = any(model == shape or len(model) == width == 2 for model in alike)
         else:
