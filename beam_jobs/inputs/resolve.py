@@ -190,7 +190,7 @@ def _check_settings(column: Column) -> None:
         raise JobError(f"{column.setting}: `decode` reads one column, not several.")
     if column.time_format and column.time_format not in times.EPOCH_UNITS:
         try:
-            dates.plain_format(column.time_format)
+            dates.pattern_of(column.time_format)
         except ValueError as error:
             raise JobError(f"{column.setting}: format {column.time_format!r}: {error}.") from None
 
