@@ -10,7 +10,8 @@ import shutil
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.errors import DataError, JobError, RunError
 from beam_jobs.inputs import tf_data
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.raw import BATCH_BYTES, whole
+from beam_jobs.inputs.raw import BATCH_BYTES, match_names, unnest, whole
 from beam_jobs.inputs.readers import objects
 from beam_jobs.inputs.values.cells import plain
 
@@ -50,14 +51,27 @@ def stand_in(job: Job, files: Sequence[InputFile]) -> InputFile | None:
 
 
 @contextlib.contextmanager
-def spilled(data: Any, folder: str | None = None) -> Iterator[list[InputFile]]:
-    """`data` as an input file for a while."""
+def spilled(
+    data: Any, folder: str | None = None, names: Collection[str] | None = None
+) -> Iterator[list[InputFile]]:
+    """`data` as an input file for a while. With `names`, only those columns have their values."""
+    tables = _tables_of(data)
+    if names is not None:
+        tables = (_only(names, table) for table in tables)
     with contextlib.ExitStack() as stack:
         folder = folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-jobs-"))
-        file = write_file(folder, _while_room(folder, _tables_of(data)))
+        file = write_file(folder, _while_room(folder, tables))
         stack.callback(storage.delete, [file.path])
         with unnamed([file], "the data"):
             yield [file]
+
+
+def _only(names: Collection[str], table: pa.Table) -> pa.Table:
+    """The other columns become nulls, which take no room and still answer a misspelt name."""
+    columns = unnest(zip(table.column_names, map(whole, _plain(table).columns), strict=True))
+    stored = list(columns)
+    used = {stored[place]: columns[stored[place]] for place in match_names(names, stored).values()}
+    return pa.table(dict.fromkeys(stored, pa.nulls(table.num_rows)) | used)
 
 
 def _while_room(folder: str, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -119,7 +133,7 @@ def tables_of_elements(elements: Iterable[Any], names: Sequence[str] | None) -> 
 
 def _plain(table: pa.Table) -> pa.Table:
     """A file has one dictionary for all its batches, which those of a stream need not share."""
-    if twice := [name for name in table.column_names if table.column_names.count(name) > 1]:
+    if twice := [name for name, count in Counter(table.column_names).items() if count > 1]:
         raise JobError(f"The data has the column {twice[0]!r} twice. Rename one.")
     columns = [plain(whole(c)) if pa.types.is_dictionary(c.type) else c for c in table.columns]
     return pa.table(columns, table.column_names)

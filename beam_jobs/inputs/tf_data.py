@@ -1,5 +1,8 @@
 """A tf.data.Dataset of dicts as Arrow tables, a batch at a time."""
 
+import logging
+import math
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,8 +14,9 @@ from beam_jobs.inputs.readers.objects import from_numpy
 
 _MOST_ROWS = 4096
 _MOST_RAGGED_ROWS = 64  # whose size is not known beforehand
-_ALL_STEPS = 2**31 - 1
 _MOST_UNCOUNTED_ROWS = 10_000_000  # nothing else tells an endless generator from a long one
+_PATIENCE_SECONDS = 30
+_ENDLESS_STEPS = "A dataset inside an element never ends, or has more steps than the limit"
 
 
 def tables_of(dataset: Any) -> Iterator[pa.Table]:
@@ -26,18 +30,38 @@ def tables_of(dataset: Any) -> Iterator[pa.Table]:
     if _is_endless(dataset):
         raise JobError("The tf.data.Dataset never ends. Leave out repeat(), or add take(n).")
     flat = dataset.map(tf.autograph.experimental.do_not_convert(_flatten))
-    options = tf.data.Options()  # fused, a batch would make room for `_ALL_STEPS` at once, and hang
+    options = tf.data.Options()  # fused, a batch would make room for all steps at once, and hang
     options.experimental_optimization.map_and_batch_fusion = False
     flat = flat.with_options(options)
     specs = flat.element_spec.values()
     is_even = all(spec.shape.is_fully_defined() and spec.dtype != tf.string for spec in specs)
-    rows, must_end = 0, int(dataset.cardinality()) >= 0 or _is_taken(dataset)
-    for batch in flat.ragged_batch(_rows_at_once(specs) if is_even else _MOST_RAGGED_ROWS):
-        table = pa.table({name: to_arrow(values) for name, values in batch.items()})
-        if (rows := rows + table.num_rows) > _MOST_UNCOUNTED_ROWS and not must_end:
+    batches = flat.ragged_batch(_rows_at_once(specs) if is_even else _MOST_RAGGED_ROWS)
+    tables = (pa.table({name: to_arrow(batch[name]) for name in batch}) for batch in batches)
+    must_end = int(dataset.cardinality()) >= 0 or _is_taken(dataset)
+    try:
+        yield from tables if must_end else _up_to_the_limit(tables)
+    except tf.errors.InvalidArgumentError as error:
+        if _ENDLESS_STEPS not in error.message:
+            raise
+        raise JobError(
+            f"{_ENDLESS_STEPS} of {_MOST_UNCOUNTED_ROWS:,}. Leave out its repeat(), or add take(n)."
+        ) from None
+
+
+def _up_to_the_limit(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """A generator takes many minutes to reach the limit, so the user hears of it sooner."""
+    rows, warns_at = 0, time.monotonic() + _PATIENCE_SECONDS
+    for table in tables:
+        if (rows := rows + table.num_rows) > _MOST_UNCOUNTED_ROWS:
             raise JobError(
                 f"The tf.data.Dataset has not ended after {_MOST_UNCOUNTED_ROWS:,} rows, the limit "
                 "for one of unknown length. Add take(n) as its last step, with any n."
+            )
+        if time.monotonic() >= warns_at:
+            warns_at = math.inf
+            logging.getLogger(__name__).warning(
+                f"The tf.data.Dataset has given {rows:,} rows so far, and its length is unknown. "
+                "If it is endless, stop the job and add take(n)."
             )
         yield table
 
@@ -70,10 +94,7 @@ def _flatten(element: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in element.items():
         name = f"{prefix}{key}"
         if isinstance(value, tf.data.Dataset):
-            batches = value.ragged_batch(_ALL_STEPS)  # one, or none if there are no steps
-            empty = tf.nest.map_structure(_empty, batches.element_spec)
-            batches = batches.concatenate(tf.data.Dataset.from_tensors(empty))
-            value = batches.take(1).get_single_element()
+            value = _all_steps(value)
         if isinstance(value, Mapping):
             flat |= _flatten(value, f"{name}.")
         elif isinstance(value, tf.Tensor | tf.RaggedTensor) and value.shape.rank is not None:
@@ -85,6 +106,19 @@ def _flatten(element: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
                 "In a map(), make it one, or a dict of such, or leave it out."
             )
     return flat
+
+
+def _all_steps(steps: Any) -> Any:
+    """As one batch. This runs in the graph, where a guard can only be an assertion."""
+    import tensorflow as tf
+
+    tf.debugging.Assert(steps.cardinality() != tf.data.INFINITE_CARDINALITY, [_ENDLESS_STEPS])
+    batches = steps.ragged_batch(_MOST_UNCOUNTED_ROWS + 1)  # none if there are no steps
+    empty = tf.data.Dataset.from_tensors(tf.nest.map_structure(_empty, batches.element_spec))
+    batch = batches.concatenate(empty).take(1).get_single_element()
+    for values in tf.nest.flatten(batch)[:1]:
+        tf.debugging.Assert(tf.shape(values)[0] <= _MOST_UNCOUNTED_ROWS, [_ENDLESS_STEPS])
+    return batch
 
 
 def _empty(spec: Any) -> Any:

@@ -128,6 +128,38 @@ def test_data_of_unknown_length_stops_at_a_limit_or_half_the_disk(tmp_path, monk
     assert not os.listdir(tmp_path)
 
 
+def test_a_long_wait_for_data_of_unknown_length_draws_one_warning(monkeypatch, caplog):
+    monkeypatch.setattr(tf_data, "_PATIENCE_SECONDS", 0)
+    known = tf.data.Dataset.from_tensor_slices({"x": range(5000)})
+    list(tf_data.tables_of(known))
+    assert not caplog.messages
+    list(tf_data.tables_of(known.filter(lambda _: True)))
+    (warning,) = caplog.messages
+    assert "4,096 rows so far" in warning
+
+
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_an_endless_inner_dataset_is_refused(monkeypatch, is_hidden):
+    steps = tf.data.Dataset.range(3).map(lambda t: {"seen": tf.range(t)}).repeat()
+    if is_hidden:
+        monkeypatch.setattr(tf_data, "_MOST_UNCOUNTED_ROWS", 10)
+        steps = steps.filter(lambda _: True)
+    with pytest.raises(JobError, match="inside an element never ends"):
+        list(tf_data.tables_of(tf.data.Dataset.from_tensors({"steps": steps})))
+    (table,) = tf_data.tables_of(tf.data.Dataset.from_tensors({"steps": steps.take(10)}))
+    assert len(table["steps.seen"][0]) == 10
+
+
+def test_columns_that_are_not_named_take_no_room(read):
+    data = {"Mean Temp": [1.5, 2.5], "at": [{"x": 1, "y": 2}] * 2, "wide": np.ones((2, 10_000))}
+    with inputs.spilled(data, names=["mean_temp", "at.x"]) as (file,):
+        assert file.size < 5000
+        found = read(file.path, ["mean_temp", "at.x"])
+        assert (found["mean_temp"], found["at.x"]) == ([1.5, 2.5], [1, 1])
+        with pytest.raises(JobError, match="Did you mean 'wide'"):
+            read(file.path, ["wyde"])
+
+
 def test_only_an_endless_dataset_is_refused(read_data):
     endless = tf.data.Dataset.from_tensor_slices({"x": [1, 2, 3]}).repeat()
     odd = endless.filter(lambda row: row["x"] != 2)
