@@ -101,9 +101,6 @@ def pattern_of(time_format: str) -> str:
     return f"^{pattern}$"
 
 
-plain_format = pattern_of
-
-
 def read(text: pa.Array, time_format: str, first_year: int | None) -> np.ndarray:
     """A MOMENT for each text. Without a date it lies in 1900-01-01, and 24:00 is the next day."""
     found = pc.extract_regex(text, pattern_of(time_format))
