@@ -195,7 +195,7 @@ class Manifest:
     @property
     def cell_features(self) -> dict[str, Feature]:
         """The features, and the id and flags that each row of a record has beside them."""
-        return self.layout.cell_features(self.features)
+        return self.layout.companions | self.features
 
     @property
     def tokenizer_sha256(self) -> str | None:

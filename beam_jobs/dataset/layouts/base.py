@@ -97,9 +97,6 @@ class RecordLayout(abc.ABC):
     def cells_per_record(self) -> int:
         return math.prod(self.cell_shape)
 
-    def cell_features(self, features: Mapping[str, Feature]) -> dict[str, Feature]:
-        return self.companions | dict(features)
-
     def element(self, features: Mapping[str, Feature]) -> dict[str, Feature]:
         """All that one loaded element has, each with its whole shape."""
         cells = with_axes(self.cell_shape, {**features, **self.companions})

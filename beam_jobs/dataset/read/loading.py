@@ -12,7 +12,7 @@ from beam_jobs.dataset.read.collection import Datasets
 from beam_jobs.dataset.read.elements.source import Batch, Source
 from beam_jobs.dataset.read.globbing import Path, Paths
 from beam_jobs.dataset.read.opening import Data
-from beam_jobs.dataset.read.steps import Order
+from beam_jobs.dataset.read.steps import Order, Steps
 from beam_jobs.dataset.read.tf_data import callbacks, kernels
 from beam_jobs.errors import JobError
 
@@ -57,36 +57,45 @@ def load(
     are_records = batch_size is None and order.shuffle is None and not manifest.samples
     datasets.check_shards(split, skipped=start if are_records else 0)
     data = Data(datasets, split, features, batch_major, cut)
-
     if batch_size is not None or (manifest.layout.has_lanes and order.shuffle is not None):
         steps = data.batches(
             batch_size, shard=shard, start=start, drop_last=drop_last, **vars(order)
         )
-        whole = steps.size or 1
-        size = whole // shard[1] if drop_last or len(data) % whole == 0 else None
-        like = steps[0] if steps else data[:0]
-        loaded = callbacks.read(steps.__getitem__, len(steps), like, size)
+        loaded = _batches(steps)
     elif drop_last and not manifest.layout.has_lanes:
         raise JobError("`drop_last` leaves out a short last batch: give a `batch_size` too.")
-    elif not 0 <= start <= len(data):
-        unit = "samples" if manifest.samples else "records"
-        raise JobError(f"start={start} is outside the {len(data)} {unit} of {split!r}.")
     else:
-        lanes = manifest.layout.lanes(*shard)
-        rank, world = (0, 1) if lanes else shard
-        places = range(start + rank, len(data), world)
-        # TensorFlow's reader has only one order, and its parser cannot pass over others' lanes.
-        is_one_local = len(datasets.with_rows) == 1 and storage.is_local(datasets.first.folder)
-        if are_records and is_one_local and not lanes:
-            loaded = kernels.read(data, start, (rank, world))
-        else:
-            loaded = _elements(data.source(*shard), order, places)
-        loaded = loaded.apply(tf.data.experimental.assert_cardinality(len(places)))
+        loaded = _elements(data, order, start, shard, are_records)
     _refuse_fork()
     return loaded
 
 
-def _elements(source: Source, order: Order, places: range) -> tf.data.Dataset:
+def _batches(steps: Steps) -> tf.data.Dataset:
+    whole, world = steps.size or 1, steps.shard[1]
+    size = whole // world if steps.drop_last or len(steps.data) % whole == 0 else None
+    like = steps[0] if steps else steps.data[:0]
+    return callbacks.read(steps.__getitem__, len(steps), like, size)
+
+
+def _elements(
+    data: Data, order: Order, start: int, shard: tuple[int, int], are_records: bool
+) -> tf.data.Dataset:
+    """`are_records` if each is a record, and they come in stored order."""
+    if not 0 <= start <= len(data):
+        unit = "samples" if data.manifest.samples else "records"
+        raise JobError(f"start={start} is outside the {len(data)} {unit} of {data.split!r}.")
+    lanes, (first, *others) = data.manifest.layout.lanes(*shard), data.datasets.with_rows
+    rank, world = (0, 1) if lanes else shard
+    places = range(start + rank, len(data), world)
+    # TensorFlow's parser cannot pass over the others' lanes.
+    if are_records and storage.is_local(first.folder) and not (others or lanes):
+        loaded = kernels.read(data, start, (rank, world))
+    else:
+        loaded = _in_groups(data.source(*shard), order, places).unbatch()
+    return loaded.apply(tf.data.experimental.assert_cardinality(len(places)))
+
+
+def _in_groups(source: Source, order: Order, places: range) -> tf.data.Dataset:
     element_at = order.over(source)
 
     def read(own: range) -> Batch:
@@ -96,8 +105,7 @@ def _elements(source: Source, order: Order, places: range) -> tf.data.Dataset:
     size = sum(values.nbytes for values in like.values())
     together = min(_READ_TOGETHER_BYTES // (size + 1), source.most_prepared) or 1
     groups = -(-len(places) // together)
-    batches = callbacks.read(lambda n: read(places[n * together :][:together]), groups, like, None)
-    return batches.unbatch()
+    return callbacks.read(lambda n: read(places[n * together :][:together]), groups, like, None)
 
 
 def _refuse_fork() -> None:

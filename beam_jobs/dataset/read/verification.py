@@ -1,9 +1,6 @@
 """Reads a whole dataset again, and checks it against its manifest and its layout."""
 
-import abc
 import json
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,15 +8,17 @@ from beam_jobs import storage
 from beam_jobs.dataset import damage, shards
 from beam_jobs.dataset import manifest as manifests
 from beam_jobs.dataset.index import read_index
-from beam_jobs.dataset.layouts import SampleLayout
 from beam_jobs.dataset.manifest import Manifest, Shard
 from beam_jobs.dataset.read.dataset import Dataset
 from beam_jobs.dataset.read.elements import open_stored
+from beam_jobs.dataset.read.elements.sample_rows import SplitRows
+from beam_jobs.dataset.read.elements.source import Batch
 from beam_jobs.dataset.series import read_series
 from beam_jobs.dataset.sources import read_sources, sha256_of
 from beam_jobs.dataset.statistics import read_statistics
 from beam_jobs.errors import DataError
 from transforms.arrays import hashing
+from transforms.sequence.cursors import Layout
 
 _BATCH_BYTES = 8 << 20
 _WORKING_BYTES_PER_CELL = 32
@@ -32,15 +31,11 @@ def verify(folder: str) -> Manifest:
         raise DataError(f"{folder} holds no dataset: it has no {manifests.FILE_NAME}.")
     _check_files(folder, manifest)
     _check_sums(folder, manifest)
-    dataset, seen = Dataset(folder, manifest), _IdSet(manifest)
-    series = read_series(storage.join(folder, manifest.series)).num_rows if manifest.series else 0
     for name, split in manifest.splits.items():
         shards.check_shards(folder, name, split)
-    stored = {name: open_stored(dataset, name) for name in manifest.splits}
-    check = _SampleCheck if manifest.samples else _CellCheck
-    without_id = sum(check(dataset, name, stored[name], seen, series).run() for name in stored)
-    if isinstance(manifest.layout, SampleLayout):
-        _check_passages(manifest, manifest.layout, stored, series)
+    check = _RecordCheck(Dataset(folder, manifest))
+    without_id = sum(map(check.split, manifest.splits))
+    check.passages()
     inserted, dropped = manifest.rows.inserted, manifest.rows.dropped
     _require(
         max(inserted - dropped, 0) <= without_id <= inserted,
@@ -89,25 +84,6 @@ def _check_sums(folder: str, manifest: Manifest) -> None:
         )
 
 
-def _check_series_ids(series_ids: np.ndarray, count: int, where: str) -> None:
-    is_known = (series_ids >= 0) & (series_ids < count)
-    _require(is_known.all(), f"{where} has a series_id that is not in the table of series.")
-
-
-def _check_passages(
-    manifest: Manifest, layout: SampleLayout, stored: dict[str, Any], series: int
-) -> None:
-    samplers = layout.samplers({name: rows.pieces for name, rows in stored.items()})
-    for name, split in manifest.splits.items():
-        rows, where, count = stored[name], f"The table {split.passages}", len(samplers[name])
-        _check_series_ids(rows.series_ids, series, where)
-        _require((np.diff(rows.pieces.segments) > 0).all(), f"{where} has series out of order.")
-        _require(
-            count == split.samples,
-            f"{name} gives {count} samples, but the manifest has {split.samples}.",
-        )
-
-
 class _IdSet:
     def __init__(self, manifest: Manifest) -> None:
         self._start, self._count = manifest.ids.start, manifest.rows.read
@@ -125,52 +101,69 @@ class _IdSet:
         np.bitwise_or.at(self._bits, numbers >> 3, bits)
 
 
-@dataclass
-class _SplitCheck(abc.ABC):
-    dataset: Dataset
-    name: str
-    rows: Any  # what `open_stored` gives
-    seen: _IdSet
-    series: int
+class _RecordCheck:
+    def __init__(self, dataset: Dataset) -> None:
+        manifest = dataset.manifest
+        self._dataset, self._manifest = dataset, manifest
+        self._stored = {name: open_stored(dataset, name) for name in manifest.splits}
+        self._seen = _IdSet(manifest)
+        self._series = read_series(dataset.path(manifest.series)).num_rows if manifest.series else 0
+        self._fingerprint = 0  # of the ids in cells that hold one position
 
-    def __post_init__(self) -> None:
-        self.manifest, self.split = self.dataset.manifest, self.dataset.manifest.splits[self.name]
-        self.grid = self.manifest.grid(self.name)
-        self.fingerprint = 0  # of the ids in cells that repeat a position
-
-    def run(self) -> int:
+    def split(self, name: str) -> int:
         """Gives the number of written rows that have no id."""
+        split, grid = self._manifest.splits[name], self._manifest.grid(name)
         _require(
-            self.grid.windows == self.split.records,
-            f"{self.name} has {self.split.records} records; its layout has {self.grid.windows}.",
+            grid.windows == split.records,
+            f"{name} has {split.records} records; its layout has {grid.windows}.",
         )
         first = rows = 0
-        for shard in self.split.shards:
-            rows += self._check_shard(shard, first)
+        for shard in split.shards:
+            rows += self._shard(name, grid, shard, first)
             first += shard.records
-        expected = self.split.written
         _require(
-            0 <= expected - rows <= self.manifest.rows.inserted,
-            f"{self.name} holds {rows} rows, not {expected}.",
+            0 <= split.written - rows <= self._manifest.rows.inserted,
+            f"{name} holds {rows} rows, not {split.written}.",
         )
-        are_equal = self.fingerprint % 2**64 == 0
-        _require(are_equal, f"In {self.name}, lanes that overlap disagree on their ids.")
-        return expected - rows
+        are_equal = self._fingerprint % 2**64 == 0
+        _require(are_equal, f"In {name}, lanes that overlap disagree on their ids.")
+        return split.written - rows
 
-    def _check_shard(self, shard: Shard, first: int) -> int:
-        grid, path = self.grid, self.dataset.path(shard.path)
-        index = read_index(self.dataset.path(shard.index))
-        layout, owned_steps, rows = self.manifest.layout, grid.owned_steps(), 0
-        size = layout.record_bytes(self.manifest.features, {}) + shard.bytes // shard.records
+    def passages(self) -> None:
+        tables = {name: each for name, each in self._stored.items() if isinstance(each, SplitRows)}
+        pieces = {name: table.pieces for name, table in tables.items()}
+        for name, sampler in self._manifest.layout.samplers(pieces).items():
+            split = self._manifest.splits[name]
+            where = f"The table {split.passages}"
+            self._series_ids(tables[name].series_ids, where)
+            is_ordered = (np.diff(pieces[name].segments) > 0).all()
+            _require(is_ordered, f"{where} has series out of order.")
+            _require(
+                len(sampler) == split.samples,
+                f"{name} gives {len(sampler)} samples, but the manifest has {split.samples}.",
+            )
+
+    def _shard(self, split: str, grid: Layout, shard: Shard, first: int) -> int:
+        """Gives the number of its rows that have an id. The arrays are `[steps, lanes]`."""
+        path, index = self._dataset.path(shard.path), read_index(self._dataset.path(shard.index))
+        layout, stored, owned_steps = self._manifest.layout, self._stored[split], grid.owned_steps()
+        size = layout.record_bytes(self._manifest.features, {}) + shard.bytes // shard.records
         step = max(1, _BATCH_BYTES // (size + _WORKING_BYTES_PER_CELL * layout.cells_per_record))
+        rows = 0
         for start in range(first, first + shard.records, step):
             stop = min(start + step, first + shard.records)
             positions = grid.positions(start, stop).reshape(-1, grid.batch_size)
             steps = np.arange(start * grid.time_depth, stop * grid.time_depth)[:, None]
             is_owned = steps < owned_steps
-            ids = self.check_records(np.arange(start, stop), positions, is_owned, path)
+            if isinstance(stored, SplitRows):
+                ids = np.full(positions.shape, -1)
+                ids[is_owned] = stored.at(positions[is_owned]).ids()[:].ravel()
+            else:
+                ids = self._cells(stored.stored(np.arange(start, stop)), start, positions, path)
+            if grid.repeated:
+                self._fingerprint += _fingerprint(grid, positions, is_owned, ids)
             is_listed = is_owned & (ids != -1)
-            self.seen.add_new(ids[is_listed], path)
+            self._seen.add_new(ids[is_listed], path)
             cells = steps + (np.arange(grid.batch_size) * shard.records - first) * grid.time_depth
             agrees = (index.cells_of(ids[is_listed]) == cells[is_listed]).all()
             _require(agrees, f"{path} does not hold its ids where they were written.")
@@ -178,53 +171,40 @@ class _SplitCheck(abc.ABC):
         _check_file(path, shard.sha256)
         return rows
 
-    @abc.abstractmethod
-    def check_records(
-        self, numbers: np.ndarray, positions: np.ndarray, is_owned: np.ndarray, path: str
-    ) -> np.ndarray:
-        """Gives the ids of their cells. These, and the two other arrays, are `[steps, lanes]`."""
-
-
-class _CellCheck(_SplitCheck):
-    def check_records(
-        self, numbers: np.ndarray, positions: np.ndarray, is_owned: np.ndarray, path: str
-    ) -> np.ndarray:
-        manifest, layout = self.manifest, self.manifest.layout
-        parsed = self.rows.stored(numbers)
+    def _cells(self, parsed: Batch, start: int, positions: np.ndarray, path: str) -> np.ndarray:
+        """Checks the flags of the rows or windows from `start` on, and gives their ids."""
+        layout, has_inserted = self._manifest.layout, self._manifest.rows.inserted > 0
         cells = {name: parsed[name].reshape(positions.shape) for name in layout.companions}
-        ids = cells["example_id"]
-        has_id, is_inside = ids != -1, positions >= 0
-        may_lack_ids = manifest.rows.inserted or layout.settings.get("align_series")
+        has_id, is_inside = cells["example_id"] != -1, positions >= 0
+        may_lack_ids = has_inserted or layout.settings.get("align_series")
         _require(
             (has_id <= is_inside if may_lack_ids else has_id == is_inside).all(),
             f"{path} has padding where the layout has none, or rows where it has padding.",
         )
         for name in layout.counters:
             _require(
-                (parsed[name] == numbers).all(),
-                f"{path} breaks its lanes: its windows do not count on from {numbers[0]}.",
+                (parsed[name] == start + np.arange(len(parsed[name]))).all(),
+                f"{path} breaks its lanes: its windows do not count on from {start}.",
             )
         is_sound = (cells.get("valid", 0) > 0) <= has_id
         if "reset" in cells:
             must_reset, reset = positions == 0, cells["reset"] > 0
-            must_reset[: 0 if numbers[0] else 1] = True
-            may_reset = is_inside if manifest.rows.inserted else has_id
+            must_reset[0] |= start == 0
+            may_reset = is_inside if has_inserted else has_id
             is_sound &= (reset <= may_reset) & (reset >= (must_reset & has_id))
         _require(is_sound.all(), f"{path} has a wrong reset or valid.")
         if "series_id" in cells:
-            _check_series_ids(cells["series_id"][has_id], self.series, path)
-        if self.grid.repeated:
-            # A position's first cell counts against all its others: they cancel if the ids agree.
-            weights = np.where(is_owned, 1 - self.grid.times_held(positions), 1)[is_inside]
-            marks = hashing.mix(hashing.mix(positions[is_inside]) ^ ids[is_inside].view(np.uint64))
-            self.fingerprint += int((marks * weights.view(np.uint64)).sum())
-        return ids
+            self._series_ids(cells["series_id"][has_id], path)
+        return cells["example_id"]
+
+    def _series_ids(self, ids: np.ndarray, where: str) -> None:
+        is_known = (ids >= 0) & (ids < self._series)
+        _require(is_known.all(), f"{where} has a series_id that is not in the table of series.")
 
 
-class _SampleCheck(_SplitCheck):
-    def check_records(
-        self, numbers: np.ndarray, positions: np.ndarray, is_owned: np.ndarray, path: str
-    ) -> np.ndarray:
-        ids = np.full(positions.shape, -1)
-        ids[is_owned] = self.rows.at(positions[is_owned]).ids()[:].ravel()
-        return ids
+def _fingerprint(grid: Layout, positions: np.ndarray, is_owned: np.ndarray, ids: np.ndarray) -> int:
+    """A position's first cell counts against all its others: they cancel if the ids agree."""
+    is_inside = positions >= 0
+    weights = np.where(is_owned, 1 - grid.times_held(positions), 1)[is_inside]
+    marks = hashing.mix(hashing.mix(positions[is_inside]) ^ ids[is_inside].view(np.uint64))
+    return int((marks * weights.view(np.uint64)).sum())

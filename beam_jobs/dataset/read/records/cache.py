@@ -107,7 +107,5 @@ def _use(copy: str) -> IO[bytes]:
 
 def open_file(path: str, sha256: str, cache: Cache | None) -> IO[bytes]:
     """A file of a dataset, or its copy if there is a cache."""
-    try:
+    with damage.reading(path):
         return cache.open(path, sha256) if cache else storage.open_file(path)
-    except FileNotFoundError:
-        raise DataError(f"{path} is missing.") from None
