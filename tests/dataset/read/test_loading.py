@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import shutil
 import subprocess
 import sys
 
@@ -130,6 +131,20 @@ def test_a_shard_that_is_emptied_while_loading_raises(copy):
     shard_paths(copy)[-1].write_bytes(b"")
     with pytest.raises(tf.errors.OpError):
         list(dataset)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({}, tf.errors.DataLossError, "corrupted"),
+        ({"batch_size": 2}, tf.errors.InvalidArgumentError, r"train-\d+-of.* is damaged"),
+    ],
+)
+def test_damage_met_while_iterating_is_tensorflows_error(rows, tmp_path, options, error, message):
+    path = shard_paths(shutil.copytree(rows, tmp_path / "rows"))[-1]
+    path.write_bytes(path.read_bytes().replace(b"8989", b"8988", 1))
+    with pytest.raises(error, match=message):
+        list(beam_jobs.load(tmp_path / "rows", **options))
 
 
 @pytest.mark.parametrize("change", [list.reverse, list.pop])
