@@ -108,17 +108,13 @@ def group_files(
     groups: list[list[InputFile]] = []
     room = 0
     for file in files:
-        last = groups[-1] if groups else None
-        if not last or file.size > room or file.split != last[0].split or _is_full(last):
+        is_open = groups and groups[-1][0].split == file.split and len(groups[-1]) < _FILES_PER_TASK
+        if not is_open or file.size > room:
             groups.append([])
             room = task_bytes
         groups[-1].append(file)
         room -= file.size
     return [tuple(group) for group in groups]
-
-
-def _is_full(group: list[InputFile]) -> bool:
-    return len(group) >= _FILES_PER_TASK
 
 
 def natural_key(path: str) -> tuple[list[list[str | int]], str]:

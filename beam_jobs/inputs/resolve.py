@@ -33,7 +33,7 @@ class Resolver:
         if column.separator is None and column.grammar is None:
             column = self._shaped(column)
         if column.dtype == "order":
-            column = replace(column, dtype=self.order_kind(column))
+            column = replace(column, dtype=self._order_kind(column))
         if column.dtype == "number":
             values, _ = next(self._values(column.source_names[0]), (pa.nulls(0), None))
             column = replace(column, is_float32=column.is_float32 or values.type == pa.float32())
@@ -80,10 +80,13 @@ class Resolver:
             shape = (len(names), *shapes[0]) if len(set(shapes)) == 1 else (sum(widths),)
             column = replace(column, shape=shape)
         if column.size != sum(widths):
-            raise _stack_mismatch(column, sum(widths))
+            raise JobError(
+                f"{column.setting}: shape {list(column.shape or ())} holds {column.size} values, "
+                f"but its {len(names)} columns have {sum(widths)}."
+            )
         return replace(column, widths=widths) if len(set(widths)) > 1 else column
 
-    def order_kind(self, column: Column) -> str:
+    def _order_kind(self, column: Column) -> str:
         name = column.source_names[0]
         for values, raw in self._values(name):
             if pa.types.is_time(values.type):
@@ -193,10 +196,3 @@ def _check_settings(column: Column) -> None:
             dates.pattern_of(column.time_format)
         except ValueError as error:
             raise JobError(f"{column.setting}: format {column.time_format!r}: {error}.") from None
-
-
-def _stack_mismatch(column: Column, values: int) -> JobError:
-    return JobError(
-        f"{column.setting}: shape {list(column.shape or ())} holds {column.size} values, but its "
-        f"{len(column.source_names)} columns have {values}."
-    )

@@ -15,9 +15,7 @@ _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary
 
 class Arrow(Reader):
     name = "arrow"
-
-    def recognises(self, head: bytes, name: str) -> bool:
-        return head.startswith(b"ARROW1\0\0")
+    signatures = (b"ARROW1\0\0",)
 
     def pieces(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
         with _open(file.path) as opened:

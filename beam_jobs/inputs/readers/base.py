@@ -18,7 +18,7 @@ from beam_jobs.errors import DataError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import Part, Raw, Request
-from beam_jobs.inputs.readers import streams
+from beam_jobs.inputs.readers import extent, streams
 
 Numbered = tuple[Raw, np.ndarray]  # with the file number of each row
 
@@ -29,7 +29,7 @@ _DAMAGE = (
 
 
 class Reader(ABC):
-    """One format. It holds no state, and only `read` and `estimate_rows` have no default."""
+    """One format. It holds no state, and only `read` has no default."""
 
     name: str  # the value of `input.format`
     keys: tuple[str, ...] = ()  # of `input`, that it obeys and some other format does not
@@ -41,6 +41,7 @@ class Reader(ABC):
     # Recognising a file. Each test is put to all formats before the next one is.
 
     suffixes = ""  # a regular expression for the end of a lower-case name, after a dot
+    signatures: tuple[bytes, ...] = ()  # how its content may begin
 
     def is_implied_by(self, options: Input) -> bool:
         """Whether a key of the job can mean only this format."""
@@ -48,7 +49,7 @@ class Reader(ABC):
 
     def recognises(self, head: bytes, name: str) -> bool:
         """Whether the first decompressed bytes hold the format's signature."""
-        return False
+        return head.startswith(self.signatures)
 
     def resembles(self, head: bytes, encoding: str | None) -> bool:
         """The last resort, for a file with no known signature or suffix."""
@@ -72,9 +73,9 @@ class Reader(ABC):
             for raw in self.read(request, file.path, part):
                 yield raw, np.full(raw.rows, file.number)
 
-    @abstractmethod
     def estimate_rows(self, request: Request, file: InputFile) -> float:
-        """From a small part of the file."""
+        """From a small part of the file. By default a row is a line."""
+        return 1 if self.is_row_per_file else extent.estimate_lines(file)
 
     # Settling a job against its input, once. `first` is the first batch that has rows.
 

@@ -38,14 +38,12 @@ _ELSEWHERE = "another file, which is never followed. Copy the data into this one
 class Hdf5(ArrayReader):
     name = "hdf5"
     suffixes = "hdf5?|h5"
+    signatures = (b"\x89HDF",)
     kind = "HDF5"
     keys = ("groups",)
 
     def is_implied_by(self, options: Input) -> bool:
         return options.groups is not None
-
-    def recognises(self, head: bytes, name: str) -> bool:
-        return head.startswith(b"\x89HDF")
 
     def pieces(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
         """By group, or else by row."""

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
-from beam_jobs.inputs.files import IMAGE_SUFFIXES, InputFile
+from beam_jobs.inputs.files import IMAGE_SUFFIXES
 from beam_jobs.inputs.raw import FILE, Fault, Part, Raw, Request, Spelling
 from beam_jobs.inputs.readers.base import Reader
 from beam_jobs.inputs.values.image_header import is_image
@@ -43,9 +43,6 @@ class Images(Reader):
         columns = {name: pa.array([value], pa.large_binary()) for name, value in values.items()}
         spelling = Spelling(missing_values=request.options.missing_values or ())
         yield Raw(1, columns, spelling, faults, hint=_HINT)
-
-    def estimate_rows(self, request: Request, file: InputFile) -> float:
-        return 1
 
     def adapt(self, column: Column) -> Column:
         """Numbers from an image file can only be its pixels."""

@@ -17,10 +17,10 @@ from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.raw import SAMPLE_BYTES, Fault, Part, Raw, Request, Spelling
-from beam_jobs.inputs.readers import charsets, extent, streams
+from beam_jobs.inputs.readers import charsets, streams
 from beam_jobs.inputs.readers.jsonl_arrow import is_too_deep, parse_in_arrow, probe_types
 from beam_jobs.inputs.readers.lines import Chunk, TextFile, too_long
-from beam_jobs.inputs.readers.objects import field_of, to_array
+from beam_jobs.inputs.readers.objects import field_of, parents_of, to_array
 from beam_jobs.inputs.readers.records import RecordReader
 from transforms.arrays.text import from_flat_bytes
 
@@ -110,9 +110,6 @@ class JsonLines(RecordReader):
         for lines, numbers in batches:
             for raw in _parse(lines, numbers, request):
                 yield replace(raw, spelling=spelling, detected={"encoding": encoding})
-
-    def estimate_rows(self, request: Request, file: InputFile) -> float:
-        return extent.estimate_lines(file)
 
 
 def _lines(chunk: Chunk, path: str) -> tuple[pa.Array, np.ndarray]:
@@ -218,12 +215,8 @@ def _parse_in_python(lines: pa.Array, numbers: np.ndarray, request: Request) -> 
 def _step_objects(request: Request) -> list[str]:
     """The fields that `input.steps` takes for lists of objects."""
     entries = [f"{entry}." for entry in request.options.steps if isinstance(entry, str)]
-    parents = dict.fromkeys(_parents(request.wanted or ()))
+    parents = parents_of(request.wanted or ())
     return [name for name in parents if any(entry.startswith(f"{name}.") for entry in entries)]
-
-
-def _parents(names: Iterable[str]) -> Iterator[str]:
-    return (name[: dot.start()] for name in names for dot in re.finditer(r"\.", name))
 
 
 def _problem(value: Any) -> str | None:
@@ -239,7 +232,7 @@ def _problem(value: Any) -> str | None:
 def _all_names(rows: list[dict[str, Any]]) -> list[str]:
     """A null or an empty list makes no column where other rows have objects."""
     names = dict.fromkeys(name for row in rows for name in _names(row))
-    for parent in set(_parents(names)) & names.keys():
+    for parent in names.keys() & parents_of(names):
         if not any(isinstance(field_of(row, parent), str | bool) for row in rows):
             del names[parent]
     return list(names)

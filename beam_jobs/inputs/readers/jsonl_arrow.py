@@ -1,7 +1,7 @@
 """The fast way through JSON lines, for those that Arrow reads exactly as Python would."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow.json as arrow_json
 
 from beam_jobs import limits
 from beam_jobs.inputs.raw import Raw, is_list, relist, whole
-from beam_jobs.inputs.readers.objects import field_of
+from beam_jobs.inputs.readers.objects import cuts, field_of, parents_of
 from transforms.arrays.text import flat_bytes
 
 _ONE_KIND = bytes.maketrans(b"[]", b"{}")
@@ -53,16 +53,16 @@ def probe_types(lines: pa.Array, wanted: Mapping[str, str]) -> Probe | None:
             rows.append(None if is_too_deep(line) else json.loads(line))
         except ValueError:
             continue
-    parents = {parent for name in wanted for parent, _ in _cuts(name)}
+    parents = parents_of(wanted)
     probe = Probe({}, set())
 
     def values_of(name: str) -> list[Any]:
         values = [field_of(row, name) for row in rows if isinstance(row, dict)]
-        for _ in probe.listed.intersection(parent for parent, _ in _cuts(name)):
+        for _ in probe.listed.intersection(parents_of([name])):
             values = [item for value in values if isinstance(value, list) for item in value]
         return values
 
-    for parent in sorted(parents, key=len):
+    for parent in parents:
         if list in map(type, values_of(parent)):
             probe.listed.add(parent)
     for name, use in wanted.items():
@@ -88,15 +88,11 @@ def _arrow_type(values: list[Any], use: str) -> pa.DataType | None:
     return pa.bool_() if kinds == {bool} else None
 
 
-def _cuts(name: str) -> Iterator[tuple[str, str]]:
-    return ((name[:at], name[at + 1 :]) for at, character in enumerate(name) if character == ".")
-
-
 def _fields(types: Mapping[str, pa.DataType], listed: set[str], prefix: str = "") -> pa.StructType:
     """Every place that a name can mean: `a.b` is a key, or the key `b` inside `a`."""
     inner: dict[str, dict[str, pa.DataType]] = {}
     for name, kind in types.items():
-        for parent, rest in _cuts(name):
+        for parent, rest in cuts(name):
             inner.setdefault(parent, {})[rest] = kind
     fields = [(name, pa.string() if kind == _SPELLED else kind) for name, kind in types.items()]
     for parent, children in inner.items():
@@ -110,16 +106,15 @@ def _column(rows: pa.Array, name: str) -> pa.Array:
     if is_list(rows.type):
         return relist(rows, _column(rows.flatten(), name))
     places = [pc.struct_field(rows, [name])]
-    places += [_column(pc.struct_field(rows, [parent]), rest) for parent, rest in _cuts(name)]
-    found = [values for values in places if values.null_count < len(values)] or [
-        pa.nulls(len(rows))
-    ]
+    places += [_column(pc.struct_field(rows, [parent]), rest) for parent, rest in cuts(name)]
+    if not (found := [values for values in places if values.null_count < len(values)]):
+        return pa.nulls(len(rows))
     return found[0] if len(found) == 1 else pc.coalesce(*found)
 
 
 def _quote_numbers(lines: pa.Array, names: list[str]) -> pa.Array:
     """Arrow cannot read a number as text. No string holds the pattern, whose quotes are bare."""
-    keys = {*names, *(rest for name in names for _, rest in _cuts(name))}
+    keys = {*names, *(rest for name in names for _, rest in cuts(name))}
     literals = ("".join(f"\\x{byte:02x}" for byte in key.encode()) for key in sorted(keys))
     pattern = rf'([{{,]\s*"(?:{"|".join(literals)})"\s*:\s*)({_NUMBER})'
     return pc.replace_substring_regex(lines, pattern, r'\1"\2"')

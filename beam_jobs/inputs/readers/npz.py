@@ -42,9 +42,7 @@ class Npy(ArrayReader):
     name = suffixes = "npy"
     kind = "a NumPy array"
     keys = ("columns",)
-
-    def recognises(self, head: bytes, name: str) -> bool:
-        return head.startswith(npy.MAGIC_PREFIX)
+    signatures = (npy.MAGIC_PREFIX,)
 
     def episodes(self, request: Request, path: str, part: Part) -> Generator[Episode, None, None]:
         """The array has no name of its own. It answers to that of its file, too."""

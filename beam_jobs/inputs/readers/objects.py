@@ -31,6 +31,20 @@ def field_of(row: Any, name: str) -> Any:
     return value
 
 
+def cuts(name: str) -> list[tuple[str, str]]:
+    """Each way to read a dotted name as an object and a field inside it.
+
+    >>> cuts("a.b.c")
+    [('a', 'b.c'), ('a.b', 'c')]
+    """
+    return [(name[:at], name[at + 1 :]) for at, character in enumerate(name) if character == "."]
+
+
+def parents_of(names: Iterable[str]) -> list[str]:
+    """Every object that the names may lie in, each after those around it."""
+    return list(dict.fromkeys(parent for name in names for parent, _ in cuts(name)))
+
+
 def rows_to_table(rows: Sequence[Mapping[str, Any]], names: Iterable[str]) -> pa.Table:
     """The fields `names` of `rows`. An absent field is a missing value."""
     return pa.table({name: to_array([field_of(row, name) for row in rows]) for name in names})

@@ -27,9 +27,7 @@ _MOST_ROWS = 1 << 16
 class Parquet(Reader):
     name = "parquet"
     suffixes = "parquet|parq|pq"
-
-    def recognises(self, head: bytes, name: str) -> bool:
-        return head.startswith(b"PAR1\x15")
+    signatures = (b"PAR1\x15",)
 
     def pieces(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
         with _open(file.path) as opened:

@@ -25,21 +25,8 @@ from beam_jobs.inputs.readers.text import Text
 from beam_jobs.inputs.readers.tfrecord import TfRecord
 
 # The first to claim a file gets it, and any text resembles a CSV.
-READERS: dict[str, Reader] = {
-    reader.name: reader
-    for reader in (
-        TfRecord(),
-        Parquet(),
-        Arrow(),
-        Text(),
-        Images(),
-        Npz(),
-        Npy(),
-        Hdf5(),
-        JsonLines(),
-        Csv(),
-    )
-}
+_FORMATS = (TfRecord, Parquet, Arrow, Text, Images, Npz, Npy, Hdf5, JsonLines, Csv)
+READERS: dict[str, Reader] = {kind.name: kind() for kind in _FORMATS}
 
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",

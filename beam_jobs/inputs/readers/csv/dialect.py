@@ -48,17 +48,7 @@ class Dialect:
 def find_dialect(head: Head, options: Input, wanted: Collection[str], path: str) -> Dialect:
     found = None if options.header is False else _find_header(head, options, wanted, path)
     has_header = bool(found or options.header or options.header is None and not options.columns)
-    if found:
-        delimiter, place = found
-    else:
-        delimiter, *others = head.likeliest_delimiters(len(options.columns or ()))
-        if others:
-            raise JobError(
-                f"{path} reads as well with {delimiter!r} as with {others[0]!r} between its "
-                "fields. Set `input.delimiter`."
-            )
-        is_sought = has_header and options.skip_rows is None
-        place = heads.table_start(head.rows[delimiter]) if is_sought else 0
+    delimiter, place = found or _likeliest_table(head, options, has_header, path)
     rows = head.rows[delimiter][place:]
     first = rows[0]
     start = head.start
@@ -81,7 +71,7 @@ def find_dialect(head: Head, options: Input, wanted: Collection[str], path: str)
         names, doubt = _with_row_names(head, names, rows, delimiter, place_name)
     if not head.given and not has_spare and _is_one_column(names, body, has_header, options):
         delimiter, names = _WHOLE_LINES, names[:1]
-    wordy = len(list(itertools.takewhile(lambda row: not has_values(row), body[:_MOST_UNIT_ROWS])))
+    valued = (n for n, row in enumerate(body[:_MOST_UNIT_ROWS]) if has_values(row))
     return Dialect(
         delimiter=delimiter,
         quoting=options.quoting,
@@ -94,7 +84,7 @@ def find_dialect(head: Head, options: Input, wanted: Collection[str], path: str)
         has_spare_field=has_spare,
         is_padded=delimiter != " " and len(names) > 1 and _is_padded(head.text, delimiter, rows),
         is_aligned=delimiter == " " and head.is_aligned,
-        unit_rows=wordy if has_header and wordy < len(body[:_MOST_UNIT_ROWS]) else 0,
+        unit_rows=next(valued, 0) if has_header else 0,
         doubt=doubt,
     )
 
@@ -132,6 +122,18 @@ def _find_header(
         f"job's columns is in line {line}. Move the header up, or leave out all above it with "
         f"`input.skip_rows: {line - 1}`, which holds for every file."
     )
+
+
+def _likeliest_table(head: Head, options: Input, has_header: bool, path: str) -> tuple[str, int]:
+    """The delimiter and the first row, where no line holds the job's columns."""
+    delimiter, *others = head.likeliest_delimiters(len(options.columns or ()))
+    if others:
+        raise JobError(
+            f"{path} reads as well with {delimiter!r} as with {others[0]!r} between its fields. "
+            "Set `input.delimiter`."
+        )
+    is_sought = has_header and options.skip_rows is None
+    return delimiter, heads.table_start(head.rows[delimiter]) if is_sought else 0
 
 
 def _naming_row(rows: list[Row], names: Collection[str]) -> tuple[int, int]:
