@@ -38,11 +38,8 @@ def _series_inputs(job: Job, columns: Mapping[str, Column]) -> tuple[str, ...]:
     names = []
     for name in job.sequence.series_by:
         column = columns.get(feature_column(name))
-        is_free = not column or (column.sources, column.dtype, column.shape) == (
-            (name,),
-            "string",
-            (),
-        )
+        is_same = column and column.sources == (name,) and column.dtype == "string"
+        is_free = not column or (is_same and column.shape == ())
         names.append(name if is_free else f"{name}_key")
         if not is_free and names[-1] in job.features:
             raise JobError(

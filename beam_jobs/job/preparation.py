@@ -120,10 +120,3 @@ def _checked_specs(job: Job, columns: Sequence[Column]) -> tuple[FeatureSpec, ..
     specs = features.specs_of(job, columns)
     layouts.of_job(job, features.foresee_features(job, specs))  # refuses records that are too large
     return specs
-
-
-make_request = declare
-
-
-def make_run(declared: Run, columns: Sequence[Column], source: Source) -> Run:
-    return settle(declared, source)

@@ -37,8 +37,7 @@ def take_over(run: Run, output: OutputFolder, earlier_names: Sequence[str]) -> b
     """From the attempt that got furthest. False if none has finished anything."""
     attempts = [dataclasses.replace(run, name=name) for name in earlier_names]
     # Listed first and brought over last, so that no receipt arrives without its files.
-    listed = [(receipts_of(attempt), attempt) for attempt in attempts]
-    found, earlier = max(listed, key=lambda pair: len(pair[0]), default=([], run))
+    found, earlier = max(((receipts_of(a), a) for a in attempts), key=lambda pair: len(pair[0]))
     if not found:
         return False
     is_dead = output.claim_if_dead(earlier.name)

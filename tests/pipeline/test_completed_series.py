@@ -163,3 +163,22 @@ def test_no_inserted_or_filled_value_is_a_valid_target(tmp_path, sections):
     if "shuffle" in sections:  # inserted rows are scattered too, though they share one id
         places = [n for n, row in enumerate(found) if row[2] < 0]
         assert places[-1] - places[0] > 2 * len(places)
+
+
+def test_a_shuffle_parts_no_row_from_its_targets(tmp_path):
+    rows = random_rows(random.Random(5), every=1)
+    shifts = {"x": 1, "word": 2, "pair": 1, "n": 0, "y_missing": 7}
+    job = {
+        "input": write_rows(tmp_path, rows),
+        "features": FEATURES | {"y": {"fill": "mean", "flag_missing": True}},
+        "sequence": {"series_by": "key", "order_by": "t", "every": 1},
+        "targets": {f"later_{name}": {"feature": name, "shift": n} for name, n in shifts.items()},
+    }
+
+    def written(name, **sections):
+        Direct(job | sections | {"output": tmp_path / name}, 3000, chunk_bytes=20_000).write()
+        records = load_all(tmp_path / name)
+        return [*zip(*(records[key].tolist() for key in sorted(records)), strict=True)]
+
+    ordered, shuffled = written("ordered"), written("shuffled", shuffle={})
+    assert shuffled != ordered and sorted(shuffled) == sorted(ordered)

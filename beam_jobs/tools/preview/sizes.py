@@ -6,7 +6,7 @@ import numpy as np
 
 from beam_jobs import blocks
 from beam_jobs.blocks.tallies import Census
-from beam_jobs.dataset.layouts import RecordLayout, SampleLayout
+from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.dataset.manifest import Feature
 from beam_jobs.inputs import feature_column
 from beam_jobs.job import layouts
@@ -48,7 +48,7 @@ class Sizes:
 
     def bytes(self, split: Split) -> int:
         """Before compression."""
-        if isinstance(self._layout, SampleLayout):
+        if split.sampler is not None:  # each row once, at a fixed width
             return round(split.rows * self._layout.row_bytes(self._features, self._text_bytes))
         filled = split.filled / max(split.filled + split.padding, 1)
         return self._record_bytes(filled) * split.grid.windows

@@ -7,7 +7,7 @@ import numpy as np
 
 from beam_jobs import blocks
 from beam_jobs.blocks import ID, SEGMENT, Streams, cells
-from beam_jobs.dataset.layouts import RecordLayout, SampleLayout
+from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.job.run import Run
 from beam_jobs.tools.preview.reading import Reading
 from transforms.sequence.cursors import Layout, ceil_div
@@ -48,7 +48,7 @@ def count_splits(
     job = run.job
     segments = {name: _whole(run, streams, n, SEGMENT) for n, name in enumerate(job.split_names)}
     pieces = {name: Pieces.of(own, np.ones_like(own)) for name, own in segments.items()}
-    samplers = layout.samplers(pieces) if isinstance(layout, SampleLayout) else {}
+    samplers = layout.samplers(pieces)
     for number, name in enumerate(job.split_names):
         stream = cells.Stream(run, laid_out, number)
         seen, series = len(segments[name]), len(pieces[name].segments)
