@@ -55,7 +55,7 @@ class Attempt:
     def write_data(self, declared: Run, data: Any) -> Manifest:
         with self._cleaning_up(declared):
             folders.set_up(declared, ())
-            with memory.spilled(data, declared.work) as copies:
+            with memory.spilled(data, declared.work, declared.source_names) as copies:
                 folders.set_up(declared, copies)
                 return self._write(preparation.open_input(declared, copies), copies)
 

@@ -13,8 +13,9 @@ from dataclasses import dataclass, field, fields
 
 from beam_jobs import storage
 from beam_jobs.config import Job
+from beam_jobs.config.feature import Span
 from beam_jobs.dataset.write.folder import WORK
-from beam_jobs.inputs import Source
+from beam_jobs.inputs import Source, rows
 from beam_jobs.inputs.columns import START, Column
 from beam_jobs.job import monitor
 from beam_jobs.job.user_function import UserFunction
@@ -80,6 +81,16 @@ class Run:
             os.makedirs(parent, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="beam-jobs-", dir=parent) as folder:
             yield folder
+
+    @property
+    def source_names(self) -> list[str] | None:
+        """The input's columns that the job reads. None if it has a range, which may hold any."""
+        names: list[str] = []
+        for column in rows.columns_to_read(self.job):
+            if isinstance(column.sources, Span):
+                return None
+            names += column.sources
+        return names
 
     def columns_named(self, prefix: str) -> list[str]:
         return [column.name for column in self.columns if column.name.startswith(prefix)]

@@ -24,6 +24,21 @@ def test_replacing_its_dataset_needs_overwrite(job):
     assert not list(job["output"].rglob("data-*"))
 
 
+@pytest.mark.parametrize(
+    ("sections", "expected"),
+    [
+        ({"input": {"where": {"kind": "b"}}}, [2]),
+        ({"sequence": {"order_by": "t"}}, [2, 1]),
+        ({"features": {"x": {"from": {"first": "x", "last": "t"}}}}, [[1, 5, 9], [2, 6, 8]]),
+        ({"input": {"steps": "at"}, "features": {"x": {"from": "at.x"}}}, [3, 4, 7]),
+    ],
+)
+def test_every_column_that_the_job_uses_is_copied(job, sections, expected):
+    data = {"x": [1, 2], "y": [5, 6], "t": [9, 8], "kind": ["a", "b"]}
+    beam_jobs.run(job | sections, data=data | {"at": [[{"x": 3}, {"x": 4}], [{"x": 7}]]})
+    assert beam_jobs.open(job["output"])[:]["x"].tolist() == expected
+
+
 def test_a_failure_leaves_nothing(job):
     with pytest.raises(beam_jobs.JobError, match="the data has no column 'x'"):
         beam_jobs.run(job, data={"y": [1]})

@@ -261,7 +261,7 @@ def test_blocks_are_freed_as_the_job_goes_on(tmp_path, rules, is_in_memory):
         mock.patch.object(storage, "create", create),
     ):
         if is_in_memory:
-            beam_jobs.run(job, data=data)
+            beam_jobs.run(job, data=data | {"unused": np.zeros((rows, 30))})
         else:
             beam_jobs.run(job | {"input": write_csv(tmp_path / "d.csv", data)})
     assert max(sizes) < 3 * read[0]
