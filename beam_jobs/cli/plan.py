@@ -61,9 +61,9 @@ def plan(job: JobSource, *, data: Any = None) -> Plan:
     """
     if data is None:
         return Plan(_forecast(job, []))
-    request = preparation.declare(preparation.read_job_for_data(job, {"output": _NO_OUTPUT}))
-    with inputs.spilled(data) as files:
-        return Plan(forecast(request, files))
+    run = preparation.declare(preparation.read_job_for_data(job, {"output": _NO_OUTPUT}))
+    with inputs.spilled(data, names=run.source_names) as files:
+        return Plan(forecast(run, files))
 
 
 def execute(arguments: argparse.Namespace) -> None:

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from beam_jobs import blocks
 from beam_jobs.blocks import ID, Block, Streams
-from beam_jobs.config.feature import Span
-from beam_jobs.inputs import InputFile, memory, rows
+from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job.run import Run
 from beam_jobs.runtime.steps import Flow, Stage
 
@@ -30,10 +29,7 @@ class Renumber(Stage):
 
 
 def spill(run: Run, elements: Sequence[Any]) -> Iterator[InputFile]:
-    sources = [column.sources for column in rows.columns_to_read(run.job)]
-    names = [name for some in sources if not isinstance(some, Span) for name in some]
-    has_spans = any(isinstance(some, Span) for some in sources)
-    for table in memory.tables_of_elements(elements, None if has_spans else names):
+    for table in memory.tables_of_elements(elements, run.source_names):
         yield memory.write_file(run.scratch("rows"), [table])
 
 
