@@ -40,10 +40,15 @@ def test_workers_that_lack_a_dependency(spark, tmp_path, python_without_pydantic
     jobs.assert_fails_briefly(result, 2, "A worker has no module pydantic.")
 
 
-def test_the_job_server_dies(spark, tmp_path):
+def test_the_job_server_dies(spark, tmp_path, windowed_locally):
     """Last, as it does not come back."""
     process = jobs.start(jobs.write_job(tmp_path, jobs.WINDOWED), *spark.beam_options)
     jobs.wait_for(lambda: list(tmp_path.glob("out/*/work/read/*.arrow")), process)
     os.killpg(spark.pids["job-server"], signal.SIGKILL)
     jobs.assert_fails_briefly(jobs.finish(process), 1, f"The job server at {spark.job_endpoint}")
-    assert not jobs.files_in(tmp_path / "out")
+    assert not (tmp_path / "out/manifest.json").exists()
+
+    # What it kept is for the next attempt, which leaves none of it behind.
+    jobs.assert_succeeds(jobs.start(tmp_path / "job.yaml"))
+    jobs.assert_same_dataset(tmp_path / "out", windowed_locally)
+    assert not list(tmp_path.glob("out/*/work"))
