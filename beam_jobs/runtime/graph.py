@@ -62,7 +62,10 @@ class Graph:
         executor = "SINGLE_THREADED_EXECUTOR" if is_own else None
         with tf.device("CPU"), tf.experimental.function_executor_type(executor):
             outputs = self._call(inputs, keys)
-        return outputs | {name: outputs[name].take(each, axis=0) for name, each in rows.items()}
+        for spec in self.specs.values():
+            if spec.index_depth is not None:
+                outputs[spec.name] = outputs[spec.name].astype(np.min_scalar_type(spec.index_depth))
+        return outputs | {name: _spread(outputs[name], places) for name, places in rows.items()}
 
     def _call(self, inputs: dict[str, tf.Tensor], keys: list[tf.Tensor]) -> dict[str, np.ndarray]:
         if not self._is_stacked:
@@ -99,6 +102,11 @@ def _condensed_text(
     # So few values are faster as Python objects than through two operations of TensorFlow.
     values = pa.concat_arrays(padded).fill_null(MISSING_TEXT).to_numpy(zero_copy_only=False)
     return tf.constant(values.reshape(len(group), -1)), places
+
+
+def _spread(condensed: np.ndarray, places: np.ndarray) -> np.ndarray:
+    parts = condensed.reshape(len(condensed) * places.shape[1], -1)
+    return parts.take(places, axis=0).reshape(len(places), -1)
 
 
 def _raw_tensors(table: pa.Table, group: Sequence[FeatureSpec]) -> dict[str, tf.Tensor]:

@@ -186,7 +186,10 @@ class FeatureSpec:
         return dataclasses.replace(self, name="", **learned), self.slots, self.index_depth
 
     def condense(self, text: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
-        """Less for the writer's graph to do, and each row's place in its result if that differs."""
+        """Less for the writer's graph to do, and `[rows, parts]` places in its result, if needed.
+
+        With several parts to a row, each row of the result counts as that many places.
+        """
         return text, None
 
     def parameters(self, moments: Moments) -> tuple[np.ndarray, ...]:

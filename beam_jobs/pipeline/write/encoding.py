@@ -15,7 +15,7 @@ from beam_jobs.job.run import Run
 from beam_jobs.runtime.graph import load_graph
 from transforms.features.specs import FeatureSpec, flag_name
 
-_GRAPH_BATCH_VALUES = 1 << 21  # per feature; a call of the graph costs a millisecond, with the GIL
+_GRAPH_BATCH_VALUES = 1 << 22  # per feature; a call of the graph costs a millisecond, with the GIL
 
 
 @dataclass(frozen=True)

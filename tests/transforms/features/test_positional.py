@@ -51,6 +51,25 @@ def oracle(grammar, value):
     return board + [grammar.depth] * (grammar.positions - len(board))
 
 
+def encode_condensed(grammar, values, encode):
+    condensed, places = Positional(grammar=grammar).condense(pa.array(values, pa.large_binary()))
+    boards = encode(tf.constant(condensed.to_pylist())).numpy()
+    if places is not None:
+        boards = boards.reshape(-1, grammar.row_width)[places].reshape(len(values), -1)
+    return boards.tolist()
+
+
+@pytest.mark.parametrize("longest", ["a\0b♞2", "a\0b♞♞1", "00000000006"])
+def test_many_boards_are_encoded_by_their_distinct_rows(longest):
+    channels = (("\0", 0), ("a", 1), ("b", 2), ("♞", 3))
+    grammar = Grammar(channels, 18, 4, row_separator="/", row_width=6)
+    rows = ["6", "a5", "5a", "\0\0004", "aabbab", "1♞♞3", longest]
+    picks = np.random.default_rng(0).integers(len(rows), size=(20_000, 3))
+    values = ["/".join(rows[pick] for pick in board).encode() for board in picks]
+    found = encode_condensed(grammar, values, lambda t: positional.encode(t, grammar, "", True))
+    assert found == [oracle(grammar, value) for value in values]
+
+
 @pytest.mark.parametrize("grammar", GRAMMARS)
 def test_graph_validator_and_explanation_agree_with_a_plain_loop(grammar):
     def trace(is_trusted):
@@ -74,8 +93,7 @@ def test_graph_validator_and_explanation_agree_with_a_plain_loop(grammar):
         assert boards == [*found, [grammar.depth] * grammar.positions, *found]
         assert trusting(tf.constant([*good, MISSING_TEXT, *good])).numpy().tolist() == boards
         if good:
-            condensed, _ = Positional(grammar=grammar).condense(pa.array(good, pa.large_binary()))
-            assert trusting(tf.constant(condensed.to_pylist())).numpy().tolist() == found
+            assert encode_condensed(grammar, good, trusting) == found
         for bad in set(values) - set(good):
             with pytest.raises(tf.errors.InvalidArgumentError, match="a string must"):
                 encode(tf.constant([*good, bad, *good]))

@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from transforms.arrays.text import flat_bytes
+from transforms.features.board_rows import distinct_rows
 from transforms.features.grammar import Grammar
 from transforms.features.grammar_check import before_stop
 from transforms.features.specs import OneHotSpec, Tensor
@@ -80,11 +82,13 @@ class Positional(OneHotSpec):
 
     def condense(self, text: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
         """All boards as one string: a tensor of many would add half to the cost of encoding."""
-        separator = self.grammar.row_separator
-        if separator is None or text.null_count or self.flag_missing:
+        separator, width = (self.grammar.row_separator or "").encode(), self.grammar.row_width
+        if not width or text.null_count or self.flag_missing:
             return text, None
         boards = pa.LargeListArray.from_arrays([0, len(text)], before_stop(self.grammar, text))
-        return pc.binary_join(boards, pa.scalar(separator.encode(), text.type)), None
+        joined = pc.binary_join(boards, pa.scalar(separator, text.type))
+        fewer = distinct_rows(flat_bytes(joined)[0], separator, self.grammar.positions // width)
+        return (pa.array([fewer[0]], text.type), fewer[1]) if fewer else (joined, None)
 
     def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
         from transforms.features import positional

@@ -57,7 +57,7 @@ class _Vocabulary(FeatureSpec):
 
     def condense(self, text: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
         distinct = text.dictionary_encode("encode")
-        return distinct.dictionary, distinct.indices.to_numpy()
+        return distinct.dictionary, distinct.indices.to_numpy()[:, None]
 
     def look_up(self, text: Tensor, stack: "Stack", owners: Tensor | None = None) -> Tensor:
         """Each value's slot. Without buckets an unknown value is, like a missing one, the depth."""
