@@ -89,8 +89,7 @@ class BlockReader:
                 continue
             local, counts = page.column(number), None
             if isinstance(local, pa.RunEndEncodedArray):  # of origins, or of ids less positions
-                ends = local.run_ends.to_numpy().clip(local.offset, local.offset + len(local))
-                local, counts = local.values, np.diff(ends, prepend=local.offset)
+                local, counts = _runs_of(local)
             values = local.to_numpy() + block.first_id
             if name == ORIGIN:
                 values[values < block.first_id] = block.earlier_origin
@@ -100,6 +99,14 @@ class BlockReader:
                     values += np.arange(position, position + len(values))
             page = page.set_column(number, name, pa.array(values))
         return page
+
+
+def _runs_of(array: pa.RunEndEncodedArray) -> tuple[pa.Array, np.ndarray | int]:
+    """The value and the length of each."""
+    if len(values := array.values) == 1:
+        return values, len(array)
+    ends = array.run_ends.to_numpy().clip(array.offset, array.offset + len(array))
+    return values, np.diff(ends, prepend=array.offset)
 
 
 def to_table(pages: Iterable[pa.RecordBatch], columns: Sequence[str] | None = None) -> pa.Table:

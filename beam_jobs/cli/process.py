@@ -1,6 +1,8 @@
 """Settings for the process of `beam-jobs run`, which `beam_jobs.run` must leave to its caller."""
 
+import ctypes
 import os
+import sys
 
 # A job already has a thread per core, and no use for a GPU's memory.
 _SETTINGS = {
@@ -11,9 +13,14 @@ _SETTINGS = {
     "MIMALLOC_PURGE_DELAY": "5000",  # ms; Arrow would hand back pages that the next batch needs
     "TF_USE_LEGACY_KERAS": "1",  # tf.Transform needs Keras 2, so Keras 3 need not be imported too
 }
+# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, for the same reason with NumPy and TensorFlow.
+_MALLOC_SETTINGS = {-1: 256 << 20, -3: 32 << 20}
 
 
 def tune() -> None:
     """NumPy and Arrow read their settings as they are imported, so this comes first."""
     for name, value in _SETTINGS.items():
         os.environ.setdefault(name, value)
+    if sys.platform == "linux":
+        for number, size in _MALLOC_SETTINGS.items():
+            ctypes.CDLL(None).mallopt(number, size)
