@@ -59,12 +59,12 @@ def join(tables: Sequence[Table]) -> Table:
     return {name: np.concatenate([none, *(table[name] for table in tables)]) for name in COLUMNS}
 
 
-def to_bytes(table: Table) -> bytes:
+def to_bytes(table: Table, compressed: bool = True) -> bytes:
     file, narrowed = io.BytesIO(), dict[str, Any]()
     for name, values in table.items():
         steps = np.diff(values, prepend=0)
         narrowed[name] = steps.astype(np.min_scalar_type(-1 - int(abs(steps).max(initial=0))))
-    np.savez_compressed(file, **narrowed)
+    (np.savez_compressed if compressed else np.savez)(file, **narrowed)
     return file.getvalue()
 
 

@@ -54,7 +54,7 @@ class SampleRecords(Builder):
 
     def finish(self) -> None:
         path = _part_path(self.run, self.task.split, self.task.number)
-        storage.write(path, passages.to_bytes(passages.join(self._passages)))
+        storage.write(path, passages.to_bytes(passages.join(self._passages), compressed=False))
 
     def _times(self, table: pa.Table, feature: str) -> np.ndarray:
         """In microseconds. A feature has only a part of a time that is spread over two columns."""
