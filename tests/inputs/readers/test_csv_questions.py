@@ -1,6 +1,7 @@
 """Files with two readings: the job stops or warns, and the key that it names settles the matter."""
 
 import io
+import re
 import zlib
 
 import pytest
@@ -43,6 +44,19 @@ def test_rows_above_a_wider_header_stay(read, write):
 )
 def test_titles_that_resemble_the_table(read, write, title):
     assert read(write(title + "day,y,z\n2020-01-01,2,3\n"), ["y"])["y"] == [2]
+
+
+@pytest.mark.parametrize("above", ["Oslo,042,", '"two\nlines",,', "Report\nOslo,sun,"])
+def test_a_title_that_could_be_a_row_draws_a_warning(read, write, above):
+    path = write(above + "\ncity,sky,n\nRome,rain,1\n")
+    (warning,) = read(path, ["n"]).warnings
+    advised = read(path, ["n"], skip_rows=int(re.search(r"skip_rows: (\d+)", warning)[1]))
+    assert (advised["n"], advised.warnings) == ([1], set())
+
+
+@pytest.mark.parametrize("above", ["Report,,", "Weather, by city, day", "# a,b,c", "Source:,NOAA"])
+def test_a_plain_title_draws_none(read, write, above):
+    assert not read(write(above + "\ncity,sky,n\nRome,rain,1\n"), ["n"]).warnings
 
 
 @pytest.mark.parametrize("above", [",b,,\n", ',,"two\nlines",\n'])

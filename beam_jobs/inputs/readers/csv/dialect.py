@@ -31,7 +31,7 @@ class Dialect:
     is_padded: bool  # with spaces after each delimiter
     is_aligned: bool  # with runs of spaces
     unit_rows: int  # rows without a number or date, between the header and the first with one
-    doubt: str  # a warning that the names are placed by a guess
+    doubt: str  # a warning that a title is skipped, or the names are placed, by a guess
 
     @property
     def has_quotes(self) -> bool:
@@ -49,7 +49,7 @@ def find_dialect(head: Head, options: Input, wanted: Collection[str], path: str)
     found = None if options.header is False else _find_header(head, options, wanted, path)
     has_header = bool(found or options.header or options.header is None and not options.columns)
     delimiter, place = found or _likeliest_table(head, options, has_header, path)
-    rows = head.rows[delimiter][place:]
+    above, rows = head.rows[delimiter][:place], head.rows[delimiter][place:]
     first = rows[0]
     start = head.start
     if has_header:
@@ -85,7 +85,7 @@ def find_dialect(head: Head, options: Input, wanted: Collection[str], path: str)
         is_padded=delimiter != " " and len(names) > 1 and _is_padded(head.text, delimiter, rows),
         is_aligned=delimiter == " " and head.is_aligned,
         unit_rows=next(valued, 0) if has_header else 0,
-        doubt=doubt,
+        doubt=f"{_doubt_of_titles(head, above, first, path)} {doubt}".strip(),
     )
 
 
@@ -122,6 +122,20 @@ def _find_header(
         f"job's columns is in line {line}. Move the header up, or leave out all above it with "
         f"`input.skip_rows: {line - 1}`, which holds for every file."
     )
+
+
+def _doubt_of_titles(head: Head, titles: list[Row], header: Row, path: str) -> str:
+    """`Source:,NOAA,` is a padded title, or a row whose last value is missing."""
+    for row in titles:
+        pieces = [line for cell in row.cells for line in cell.splitlines() if line.strip()]
+        is_prose = row.is_comment or row.is_spaced and len(pieces) == len(row.cells)
+        if len(row.cells) == len(header.cells) and len(pieces) > 1 and not is_prose:
+            return (
+                f"{path}, line {head.line_at(row.start)}, is skipped as a title, though it has as "
+                "many fields as the header. If it is data, move the header up. Otherwise "
+                f"`input.skip_rows: {head.line_at(header.start) - 1}` ends this warning."
+            )
+    return ""
 
 
 def _likeliest_table(head: Head, options: Input, has_header: bool, path: str) -> tuple[str, int]:
