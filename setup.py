@@ -14,7 +14,8 @@ setup(
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="MIT",
-    packages=find_packages(include=["beam_jobs*", "transforms*"]),
+    # In the checkout beam_jobs/transforms is a link, so that we take only one import name.
+    packages=find_packages(include=["beam_jobs*"]),
     package_data={"": ["*.css", "py.typed"]},
     python_requires=">=3.10,<3.14",
     # constraints.txt has the exact versions that the tests run with.

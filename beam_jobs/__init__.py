@@ -5,19 +5,15 @@ use, so that `load` costs TensorFlow alone and `open` not even that.
 """
 
 import importlib
-import importlib.machinery
-import importlib.util
-import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 from beam_jobs.errors import DataError, JobError, explain_absent
 
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 
 _HOMES = {
     "run": "beam_jobs.api.driver",
-    "init": "beam_jobs.tools.draft",
+    "init": "beam_jobs.tools.init",
     "plan": "beam_jobs.cli.plan",
     "positional": "beam_jobs.api.positional",
     "WriteDataset": "beam_jobs.api.write_dataset",
@@ -50,7 +46,7 @@ if TYPE_CHECKING:
     from beam_jobs.dataset.read.loading import load
     from beam_jobs.dataset.read.lookup import lookup
     from beam_jobs.dataset.read.opening import open as open
-    from beam_jobs.tools.draft import init
+    from beam_jobs.tools.init import init
 else:
 
     def __getattr__(name: str) -> Any:
@@ -64,20 +60,3 @@ else:
 
 def __dir__() -> list[str]:
     return sorted([*globals(), *_HOMES])
-
-
-def _find_our_transforms() -> None:
-    """Many training scripts have a `transforms.py` beside them, which would hide our package.
-
-    We import only from its subpackages, and Python needs no parent for those that it already has.
-    """
-    ours = os.path.join(os.path.dirname(__path__[0]), "transforms")
-    found = importlib.util.find_spec("transforms")
-    if found and ours in (found.submodule_search_locations or ()):
-        return
-    for name in ("transforms.arrays", "transforms.features", "transforms.sequence"):
-        if spec := importlib.machinery.PathFinder.find_spec(name, [ours]):
-            sys.modules.setdefault(name, importlib.util.module_from_spec(spec))
-
-
-_find_our_transforms()

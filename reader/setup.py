@@ -7,14 +7,16 @@ from setuptools import find_packages, setup
 
 ROOT = Path(__file__).resolve().parent.parent
 VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "beam_jobs/__init__.py").read_text())[0]
+TRANSFORMS = [f"beam_jobs.{name}" for name in find_packages(str(ROOT), include=["transforms*"])]
 
 setup(
     name="beam-jobs-reader",
     version=VERSION,
     description="Reads the datasets of beam-jobs as NumPy arrays, without TensorFlow or Beam",
     license="MIT",
-    packages=find_packages(str(ROOT), include=["beam_jobs*", "transforms*"]),
-    package_dir={"beam_jobs": "../beam_jobs", "transforms": "../transforms"},
+    # By their real folder too, since a clone on Windows lacks the link beam_jobs/transforms.
+    packages=sorted({*find_packages(str(ROOT), include=["beam_jobs*"]), *TRANSFORMS}),
+    package_dir={"beam_jobs": "../beam_jobs", "beam_jobs.transforms": "../transforms"},
     package_data={"": ["*.css", "py.typed"]},
     include_package_data=False,
     python_requires=">=3.10",

@@ -13,7 +13,7 @@ from beam_jobs import storage
 from beam_jobs.blocks.views import View
 from beam_jobs.job import monitor
 from beam_jobs.job.run import Run
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.ranges import offsets
 
 ID = "id"  # -1 in the padding of `align_series`
 ORIGIN = "origin"  # for series without a key: the id of the series' first row

@@ -12,7 +12,7 @@ from beam_jobs import blocks
 from beam_jobs.blocks import ID, SEGMENT, BlockReader, Streams
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
-from transforms.arrays.ranges import cover
+from beam_jobs.transforms.arrays.ranges import cover
 
 SERIES_ID = "series_id"  # the series' row in the dataset's table of keys
 INSERTED = "inserted"  # by `sequence.every`; its id is -1, but unlike padding it is a row

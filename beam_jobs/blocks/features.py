@@ -7,8 +7,8 @@ from beam_jobs import blocks
 from beam_jobs.blocks import cells
 from beam_jobs.inputs import feature_column, length_column
 from beam_jobs.job.run import Run
-from transforms.features import tokens
-from transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.features import tokens
+from beam_jobs.transforms.features.specs import FeatureSpec
 
 
 def lengths(table: pa.Table, spec: FeatureSpec) -> np.ndarray:

@@ -14,8 +14,8 @@ from beam_jobs.blocks import ID, ORIGIN
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.memory import is_unordered
 from beam_jobs.job.run import Run
-from transforms.arrays import exact, hashing
-from transforms.arrays.text import WHOLE_WITH_POINT
+from beam_jobs.transforms.arrays import exact, hashing
+from beam_jobs.transforms.arrays.text import WHOLE_WITH_POINT
 
 LOT = "lot"  # hashed in place of the id, which inserted rows lack; a real row's lot is its id
 

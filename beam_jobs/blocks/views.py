@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.ranges import offsets
 
 Pages = Callable[[int, int], Iterator[pa.RecordBatch]]
 

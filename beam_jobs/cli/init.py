@@ -2,7 +2,7 @@
 
 import argparse
 
-from beam_jobs.tools.draft import infer_job
+from beam_jobs.tools.init import infer_job
 
 
 def execute(arguments: argparse.Namespace) -> None:

@@ -17,8 +17,8 @@ from beam_jobs.config.reading import JobSource
 from beam_jobs.errors import JobError
 from beam_jobs.job import preparation
 from beam_jobs.tools import wording
-from beam_jobs.tools.preview import Forecast, forecast
-from beam_jobs.tools.preview.splits import Split
+from beam_jobs.tools.plan import Forecast, forecast
+from beam_jobs.tools.plan.splits import Split
 from beam_jobs.tools.wording import byte_size, counted, printable
 
 _NO_OUTPUT = "/beam-jobs-has-no-output"  # a job must have one, even if nothing is to be written

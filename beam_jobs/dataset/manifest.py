@@ -15,7 +15,7 @@ from beam_jobs.errors import DataError, JobError, suggest
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.layouts import RecordLayout
-    from transforms.sequence.cursors import Layout
+    from beam_jobs.transforms.sequence.cursors import Layout
 
 FORMAT_VERSION = 2  # the newest; a dataset has the lowest that can hold it
 FILE_NAME = "manifest.json"

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import storage
-from transforms.arrays.ranges import offsets
-from transforms.sequence import ordering
+from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.sequence import ordering
 
 FILE_NAME = "series.arrow"
 

@@ -12,7 +12,7 @@ import numpy as np
 from beam_jobs import storage
 from beam_jobs.dataset import damage
 from beam_jobs.dataset.manifest import Manifest
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.ranges import offsets
 
 FILE_NAME = "inputs.json"
 STEPS_FILE_NAME = "steps.parquet"

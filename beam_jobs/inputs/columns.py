@@ -8,8 +8,8 @@ import pyarrow as pa
 from beam_jobs.config import Feature, Job
 from beam_jobs.config.feature import Span
 from beam_jobs.inputs.files import input_folders
-from transforms.arrays import exact
-from transforms.features.grammar import Grammar
+from beam_jobs.transforms.arrays import exact
+from beam_jobs.transforms.features.grammar import Grammar
 
 START = "start"  # the flag on the first row of a series that has no key
 

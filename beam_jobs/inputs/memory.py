@@ -23,8 +23,8 @@ from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.errors import DataError, JobError, RunError
 from beam_jobs.inputs import tf_data
 from beam_jobs.inputs.files import InputFile
+from beam_jobs.inputs.formats import objects
 from beam_jobs.inputs.raw import BATCH_BYTES, match_names, unnest, whole
-from beam_jobs.inputs.readers import objects
 from beam_jobs.inputs.values.cells import plain
 
 # The `input.path` of such a job. What follows the scheme names the input in its dataset.

@@ -8,7 +8,7 @@ from posixpath import dirname
 from beam_jobs import storage
 from beam_jobs.config import Job
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.readers.registry import read_files
+from beam_jobs.inputs.formats.registry import read_files
 from beam_jobs.inputs.source import NoRowsError, open_source
 from beam_jobs.inputs.values import packed, pictures
 

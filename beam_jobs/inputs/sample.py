@@ -10,9 +10,9 @@ import pyarrow as pa
 from beam_jobs import limits
 from beam_jobs.config.input import Input
 from beam_jobs.inputs.files import InputFile
+from beam_jobs.inputs.formats.base import Reader
+from beam_jobs.inputs.formats.registry import read_files
 from beam_jobs.inputs.raw import SAMPLE_BYTES, STEP_START, Raw, Request, Spelling, is_bytes
-from beam_jobs.inputs.readers.base import Reader
-from beam_jobs.inputs.readers.registry import read_files
 from beam_jobs.inputs.source import first_rows
 from beam_jobs.inputs.values.cells import invalid_utf8, mask, plain
 

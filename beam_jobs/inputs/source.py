@@ -15,6 +15,8 @@ from beam_jobs.errors import DataError, JobError, suggest
 from beam_jobs.inputs import rows
 from beam_jobs.inputs.columns import START, Column, names_images, requested_columns
 from beam_jobs.inputs.files import TASK_BYTES, InputFile, Listing, has_files, natural_key
+from beam_jobs.inputs.formats.base import Reader
+from beam_jobs.inputs.formats.registry import READERS, read_files, reader_of
 from beam_jobs.inputs.raw import (
     BATCH_BYTES,
     SAMPLE_BYTES,
@@ -24,8 +26,6 @@ from beam_jobs.inputs.raw import (
     Request,
     match_names,
 )
-from beam_jobs.inputs.readers.base import Reader
-from beam_jobs.inputs.readers.registry import READERS, read_files, reader_of
 from beam_jobs.inputs.values import bounded
 
 _FILES_LOOKED_AT = 64

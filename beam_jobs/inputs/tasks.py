@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from beam_jobs import limits
 from beam_jobs.inputs.files import InputFile
+from beam_jobs.inputs.formats import streams
+from beam_jobs.inputs.formats.base import Numbered
+from beam_jobs.inputs.formats.registry import read_numbered, reader_of
 from beam_jobs.inputs.raw import Part, Raw
-from beam_jobs.inputs.readers import streams
-from beam_jobs.inputs.readers.base import Numbered
-from beam_jobs.inputs.readers.registry import read_numbered, reader_of
 from beam_jobs.inputs.source import Source
 from beam_jobs.inputs.values.batch import Batch
 

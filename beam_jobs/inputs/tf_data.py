@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from beam_jobs.errors import JobError
+from beam_jobs.inputs.formats.objects import from_numpy
 from beam_jobs.inputs.raw import BATCH_BYTES
-from beam_jobs.inputs.readers.objects import from_numpy
 
 _MOST_ROWS = 4096
 _MOST_RAGGED_ROWS = 64  # whose size is not known beforehand

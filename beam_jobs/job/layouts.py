@@ -13,7 +13,7 @@ from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import Column, feature_column
 from beam_jobs.inputs.values.times import EPOCH_UNITS
 from beam_jobs.job import thresholds
-from transforms.sequence.cursors import Layout, ceil_div
+from beam_jobs.transforms.sequence.cursors import Layout, ceil_div
 
 _MOST_CELLS = 1 << 23  # in one record; the writer needs 70 bytes for each, and more for padding
 _MOST_PASSES, _MOST_CELLS_IN_MORE_PASSES = 1000, 10**10  # of `end: wrap` over a stream

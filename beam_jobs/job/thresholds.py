@@ -12,7 +12,7 @@ from beam_jobs.config import Job
 from beam_jobs.config.scalars import parse_duration, parse_number, parse_time
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
-from transforms.arrays import exact
+from beam_jobs.transforms.arrays import exact
 
 
 def time_columns(columns: Sequence[Column]) -> list[Column]:

@@ -1,6 +1,7 @@
 """A run's folders: set up by the driver, and checked by each worker."""
 
 import errno
+import os
 import pickle
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -42,10 +43,10 @@ def list_files(run: Run, _: object) -> Iterator[list[InputFile]]:
 
 
 def source_files() -> Iterator[tuple[str, bytes]]:
-    root = Path(beam_jobs.__path__[0]).parent
-    for package in ("beam_jobs", "transforms"):
-        for path in sorted((root / package).rglob("*.py")):
-            yield path.relative_to(root).as_posix(), path.read_bytes()
+    package = Path(beam_jobs.__path__[0])
+    for folder, _, names in sorted(os.walk(package, followlinks=True)):
+        for path in (Path(folder, name) for name in sorted(names) if name.endswith(".py")):
+            yield path.relative_to(package.parent).as_posix(), path.read_bytes()
 
 
 def check_reach(run: Run) -> None:

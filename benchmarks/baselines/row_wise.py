@@ -21,10 +21,10 @@ import tensorflow_transform.beam as tft_beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from tfx_bsl.public import tfxio
 
+from beam_jobs.transforms.features import positional
 from benchmarks import tfrecords
 from benchmarks.workloads import layouts
 from benchmarks.workloads.layouts import BOARD, TABLE_DEPTH, TABLE_LANES, TABLE_NUMBERS
-from transforms.features import positional
 
 Cell = tuple[int, bytes, int, bytes]  # step, numbers, category, board
 

@@ -3,12 +3,12 @@
 import numpy as np
 import tensorflow as tf
 
+from beam_jobs.transforms.features import positional
 from benchmarks.baselines import character_loop
 from benchmarks.probes.timing import rates
 from benchmarks.workloads.boards import boards
 from benchmarks.workloads.layouts import BOARD
 from benchmarks.workloads.text import POOL_SIZE
-from transforms.features import positional
 
 
 def measure(rows: int, loop_rows: int, seconds: float) -> dict[str, dict[str, float]]:

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import beam_jobs
+from beam_jobs.transforms.features import positional
 from benchmarks import peers
 from benchmarks.baselines import character_loop, live, script, tuned_live
 from benchmarks.process import ROOT, run_python
@@ -14,7 +15,6 @@ from benchmarks.workloads.boards import boards
 from benchmarks.workloads.layouts import BOARD
 from benchmarks.workloads.robot import robot
 from benchmarks.workloads.table import table
-from transforms.features import positional
 
 # Several Arrow batches and windows; the last lane and the last window both end in padding.
 TABLE = table(9_001)

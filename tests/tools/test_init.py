@@ -12,7 +12,7 @@ from PIL import Image
 
 import beam_jobs
 from beam_jobs.cli.main import main
-from beam_jobs.tools import draft
+from beam_jobs.tools import init as draft
 from tests.support import load_all, write_csv
 
 ROWS = 60

@@ -11,7 +11,7 @@ import yaml
 from beam_jobs import inputs
 from beam_jobs.config import read_job
 from beam_jobs.errors import DataError
-from beam_jobs.tools.draft import infer_job, init
+from beam_jobs.tools.init import infer_job, init
 
 DAYS = [datetime.date(2024, 1, 1) + datetime.timedelta(n) for n in range(30)]
 

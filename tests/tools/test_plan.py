@@ -9,7 +9,7 @@ import pytest
 
 import beam_jobs
 from beam_jobs.cli.main import main
-from beam_jobs.tools import preview
+from beam_jobs.tools import plan as preview
 from tests.pipeline.direct import Direct
 from tests.support import load_all, write_csv
 

@@ -13,9 +13,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transforms.arrays import hashing, ranges
-from transforms.features import moments
-from transforms.sequence import ordering, splits
+from beam_jobs.transforms.arrays import hashing, ranges
+from beam_jobs.transforms.features import moments
+from beam_jobs.transforms.sequence import ordering, splits
 
 int64s = st.integers(-(2**63), 2**63 - 1) | st.integers(-2, 2)
 keys = st.tuples(st.binary(max_size=2), st.floats(allow_nan=False) | st.just(1.0), int64s, int64s)
@@ -93,7 +93,7 @@ def test_hashes_never_change():
 ROOT = Path(__file__).parents[2]
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
-    for package in ("beam_jobs", "transforms")
+    for package in ("beam_jobs", "beam_jobs/transforms")
     for path in sorted((ROOT / package).rglob("*.py"))
     if "    >>> " in path.read_text(encoding="utf-8")
 ]

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transforms.arrays.text import flat_bytes
+from beam_jobs.transforms.arrays.text import flat_bytes
 
 TYPE = pa.list_(pa.float64(), 2)
 DAY = 86_400 * 10**6

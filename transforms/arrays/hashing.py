@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from transforms.arrays import exact
-from transforms.arrays.text import flat_bytes
+from beam_jobs.transforms.arrays import exact
+from beam_jobs.transforms.arrays.text import flat_bytes
 
 _GOLDEN = 0x9E3779B97F4A7C15
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transforms.arrays.text import flat_bytes
-from transforms.features.grammar import Grammar
+from beam_jobs.transforms.arrays.text import flat_bytes
+from beam_jobs.transforms.features.grammar import Grammar
 
 _WORTH_A_PATTERN = 16384  # strings; compiling one takes a few milliseconds
 _SLICE_BYTES = 1 << 17  # keeps the per-character arrays in the CPU's cache

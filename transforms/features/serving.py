@@ -4,10 +4,16 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from transforms.features import decoding
-from transforms.features.preprocessing import Tensors, series_inputs, unstack
-from transforms.features.specs import MISSING_TEXT, FeatureSpec, Form, flag_name, length_name
-from transforms.features.tables import Specs, group_alike
+from beam_jobs.transforms.features import decoding
+from beam_jobs.transforms.features.preprocessing import Tensors, series_inputs, unstack
+from beam_jobs.transforms.features.specs import (
+    MISSING_TEXT,
+    FeatureSpec,
+    Form,
+    flag_name,
+    length_name,
+)
+from beam_jobs.transforms.features.tables import Specs, group_alike
 
 
 def signatures(specs: Specs) -> dict[str, dict[str, tf.TensorSpec]]:

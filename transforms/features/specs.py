@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from transforms.features.grammar import Grammar
-from transforms.features.moments import Moments
+from beam_jobs.transforms.features.grammar import Grammar
+from beam_jobs.transforms.features.moments import Moments
 
 if TYPE_CHECKING:
-    from transforms.features.tables import Stack
+    from beam_jobs.transforms.features.tables import Stack
 
 Tensor = Any  # a tf.Tensor. Only graph code imports TensorFlow, and only when it is called.
 

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from transforms.arrays.text import WHOLE_WITH_POINT, flat_bytes
-from transforms.features import tokens
-from transforms.features.specs import MISSING_TEXT, FeatureSpec
+from beam_jobs.transforms.arrays.text import WHOLE_WITH_POINT, flat_bytes
+from beam_jobs.transforms.features import tokens
+from beam_jobs.transforms.features.specs import MISSING_TEXT, FeatureSpec
 
 Specs = Sequence[FeatureSpec]
 

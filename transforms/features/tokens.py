@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transforms.arrays.hashing import mix
-from transforms.arrays.text import flat_bytes
+from beam_jobs.transforms.arrays.hashing import mix
+from beam_jobs.transforms.arrays.text import flat_bytes
 
 KEY_SEPARATOR = b"\xff"  # between the columns of a series key; it never occurs in UTF-8
 

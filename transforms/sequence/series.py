@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.ranges import offsets
 
 
 def outer_bounds(rows: list[int], opened: Sequence[np.ndarray]) -> np.ndarray:

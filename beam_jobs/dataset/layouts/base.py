@@ -11,9 +11,9 @@ import numpy as np
 from beam_jobs.dataset.manifest import Feature, Split, Stored
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.tfrecord import FRAME_BYTES
-from transforms.sequence import cursors
-from transforms.sequence.cursors import Layout, SeriesAround
-from transforms.sequence.samples import Pieces, Sampler
+from beam_jobs.transforms.sequence import cursors
+from beam_jobs.transforms.sequence.cursors import Layout, SeriesAround
+from beam_jobs.transforms.sequence.samples import Pieces, Sampler
 
 NUMBER = Feature("int64", (), Stored("int64", ()))
 FLAG = Feature("bool", (), Stored("int64", ()))

@@ -9,8 +9,8 @@ import numpy as np
 from beam_jobs.dataset.layouts.base import FLAG, NUMBER, RecordLayout, with_axes
 from beam_jobs.dataset.manifest import Feature, Samples, Split
 from beam_jobs.errors import JobError, suggest
-from transforms.sequence import cursors
-from transforms.sequence.samples import Cut, Pieces, Sampler
+from beam_jobs.transforms.sequence import cursors
+from beam_jobs.transforms.sequence.samples import Cut, Pieces, Sampler
 
 MADE_UP = "valid"  # the entry of a record with those bits, under a name that no feature can have
 TEXT_BOUNDS = np.dtype("<u4")  # a text value has a start and a stop of this type

@@ -10,8 +10,8 @@ import numpy as np
 from beam_jobs.dataset.layouts.base import FLAG, NUMBER, RecordLayout
 from beam_jobs.dataset.manifest import Feature, Split, Windows
 from beam_jobs.errors import JobError
-from transforms.sequence import cursors
-from transforms.sequence.cursors import Layout, SeriesAround
+from beam_jobs.transforms.sequence import cursors
+from beam_jobs.transforms.sequence.cursors import Layout, SeriesAround
 
 PerSplit = dict[str, int] | int | None
 

@@ -13,7 +13,7 @@ from beam_jobs.dataset.read.arguments import whole_number
 from beam_jobs.dataset.read.elements.source import Batch, Source, element
 from beam_jobs.dataset.read.planner import Planner
 from beam_jobs.errors import JobError
-from transforms.sequence.permutation import Permutation, ShardMix
+from beam_jobs.transforms.sequence.permutation import Permutation, ShardMix
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.read.opening import Data

@@ -17,8 +17,8 @@ from beam_jobs.dataset.series import read_series
 from beam_jobs.dataset.sources import read_sources, sha256_of
 from beam_jobs.dataset.statistics import read_statistics
 from beam_jobs.errors import DataError
-from transforms.arrays import hashing
-from transforms.sequence.cursors import Layout
+from beam_jobs.transforms.arrays import hashing
+from beam_jobs.transforms.sequence.cursors import Layout
 
 _BATCH_BYTES = 8 << 20
 _WORKING_BYTES_PER_CELL = 32

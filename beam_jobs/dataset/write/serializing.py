@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transforms.arrays.ranges import offsets
-from transforms.arrays.text import flat_bytes, from_flat_bytes
+from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
 
 # The first byte of a length-delimited field, by its number.
 _FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"

@@ -11,7 +11,7 @@ from beam_jobs import tfrecord
 from beam_jobs.dataset.index import ShardIndex
 from beam_jobs.dataset.shards import TAIL_BYTES
 from beam_jobs.dataset.write import serializing
-from transforms.arrays.text import flat_bytes, from_flat_bytes
+from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
 
 _SEEK_INTERVAL = 1 << 16
 _COPIED_BELOW_BYTES = 1024  # Arrow copies a small record faster than NumPy makes a view of it

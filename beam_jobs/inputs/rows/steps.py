@@ -24,7 +24,7 @@ from beam_jobs.inputs.values.cells import (
     to_numpy,
 )
 from beam_jobs.inputs.values.convert import convert_columns
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.ranges import offsets
 
 _LIST_OF_LISTS = r"^\s*\[\s*\[\s*[^\s,;\]]+[\s,;]+[^\s\]]"
 

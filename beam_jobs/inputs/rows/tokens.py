@@ -14,8 +14,8 @@ from beam_jobs.inputs.raw import Fault, Raw, is_text
 from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import invalid_utf8, lengths_of, to_numpy, without
 from beam_jobs.inputs.values.lists import single_values
-from transforms.arrays.ranges import offsets
-from transforms.arrays.text import flat_bytes, from_flat_bytes
+from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
 
 _TOKENIZER_BYTES = 16 * limits.MIB  # a tokenizer takes many times a document's size in memory
 

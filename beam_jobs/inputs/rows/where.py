@@ -18,7 +18,7 @@ from beam_jobs.inputs.values import lists
 from beam_jobs.inputs.values.batch import Findings, printable
 from beam_jobs.inputs.values.cells import is_present, mask
 from beam_jobs.inputs.values.convert import convert_columns
-from transforms.arrays import exact
+from beam_jobs.transforms.arrays import exact
 
 PREFIX = "where/"
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.inputs.raw import Raw, Spelling, is_bytes, is_text
-from transforms.arrays.text import flat_bytes
+from beam_jobs.transforms.arrays.text import flat_bytes
 
 # Where a number, a flag or a time is expected, in any case. In text they are ordinary values.
 _MISSING_WORDS = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none")

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.inputs.values.cells import is_present, mask, to_numpy
-from transforms.arrays.exact import DAY
-from transforms.arrays.text import flat_bytes, from_flat_bytes
+from beam_jobs.transforms.arrays.exact import DAY
+from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
 
 OPEN_YEARS = range(2035, 2069)  # where strptime puts two digits that may as well mean the past
 # `nanos` are those beyond the microsecond.

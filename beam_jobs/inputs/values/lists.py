@@ -11,7 +11,7 @@ from beam_jobs.inputs.raw import Fault, Raw, Spelling, is_list
 from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import cells_of, is_present, lengths_of, mask, plain, without
 from beam_jobs.inputs.values.tokens import split_lists
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.ranges import offsets
 
 STEPS_ADVICE = ". To make each value of a sequence a row, name the column in `input.steps`"
 

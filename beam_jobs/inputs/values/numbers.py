@@ -18,8 +18,8 @@ from beam_jobs.inputs.values.cells import (
     without,
     without_words,
 )
-from transforms.arrays import exact
-from transforms.arrays.text import flat_bytes, from_flat_bytes
+from beam_jobs.transforms.arrays import exact
+from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
 
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 EITHER_MARK = re.compile(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$")

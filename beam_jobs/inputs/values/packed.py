@@ -14,8 +14,8 @@ from beam_jobs.inputs.raw import FILE, Fault, Raw, is_list, is_text
 from beam_jobs.inputs.values import lists, pictures, tensors
 from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import cells_of, is_present, lengths_of, to_numpy
-from transforms.arrays.ranges import offsets
-from transforms.arrays.text import flat_bytes, from_flat_bytes
+from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
 
 _LOOKED_AT = 2000
 

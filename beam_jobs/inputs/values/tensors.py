@@ -11,9 +11,9 @@ from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import Fault
 from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import to_numpy
-from transforms.arrays.ranges import offsets
-from transforms.arrays.text import flat_bytes
-from transforms.features.tensor_types import TENSOR_TYPES
+from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.text import flat_bytes
+from beam_jobs.transforms.features.tensor_types import TENSOR_TYPES
 
 # A TensorProto's dtype, its shape with a size for each axis, and the length of its content.
 _VARINT = r"[\x80-\xff]{0,8}[\x00-\x7f]"

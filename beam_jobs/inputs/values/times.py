@@ -16,7 +16,7 @@ from beam_jobs.inputs.values.cells import (
     to_numpy,
     without_words,
 )
-from transforms.arrays import exact
+from beam_jobs.transforms.arrays import exact
 
 # The formats of times that are counted from 1970, with the nanoseconds in one unit.
 EPOCH_UNITS = {"%s": 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}

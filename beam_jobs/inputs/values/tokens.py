@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.inputs.values.cells import mask
-from transforms.arrays.text import flat_bytes
+from beam_jobs.transforms.arrays.text import flat_bytes
 
 _QUOTED = r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\""""
 _QUOTED_LIST = rf"(?s)^\s*[\[({{]\s*(({_QUOTED})[\s,]*)+[\])}}]\s*$"

@@ -9,7 +9,7 @@ from beam_jobs import blocks
 from beam_jobs.blocks import ID, SEGMENT, Block, Streams, cells
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange.rewrite import Placed
-from transforms.sequence import series
+from beam_jobs.transforms.sequence import series
 
 STAGE = "align"
 

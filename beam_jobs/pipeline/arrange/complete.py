@@ -17,7 +17,7 @@ from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange import inserting, joints, wording
 from beam_jobs.pipeline.arrange.joints import Joined
 from beam_jobs.runtime.steps import Flow, Stage
-from transforms.sequence import series
+from beam_jobs.transforms.sequence import series
 
 STAGE = "complete"
 

@@ -20,8 +20,8 @@ from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange import joints, splitting, wording
 from beam_jobs.pipeline.arrange.joints import Joined
 from beam_jobs.runtime.steps import Flow, Stage
-from transforms.arrays.ranges import offsets
-from transforms.sequence import ordering, series
+from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.sequence import ordering, series
 
 STAGE = "divide"
 _MOST_RUNS = 4096

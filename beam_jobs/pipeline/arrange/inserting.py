@@ -14,8 +14,8 @@ from beam_jobs.inputs.columns import Column
 from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange import joints
-from transforms.arrays import exact, hashing
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays import exact, hashing
+from beam_jobs.transforms.arrays.ranges import offsets
 
 MOST_PER_ROW = 100  # a job that would insert more for each row that it read is refused
 ALWAYS_ALLOWED = 10_000

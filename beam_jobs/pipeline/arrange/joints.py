@@ -16,8 +16,8 @@ from beam_jobs import blocks
 from beam_jobs.blocks import ORIGIN, Block, BlockReader, Streams, cells, keys
 from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
-from transforms.arrays import exact
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays import exact
+from beam_jobs.transforms.arrays.ranges import offsets
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ from beam_jobs.blocks.keys import Order, ShuffledOrder
 from beam_jobs.job import scratch
 from beam_jobs.job.run import Run
 from beam_jobs.runtime.steps import Flow, Stage
-from transforms.arrays.ranges import offsets
-from transforms.sequence import ordering
-from transforms.sequence.cursors import ceil_div
+from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.sequence import ordering
+from beam_jobs.transforms.sequence.cursors import ceil_div
 
 ROUNDS = 3  # a pipeline's shape is fixed before the data is seen; unneeded rounds do nothing
 _SAMPLES_PER_RANGE = 32

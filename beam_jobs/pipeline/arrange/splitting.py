@@ -10,8 +10,8 @@ from beam_jobs.blocks import ORIGIN, Block, keys
 from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange import joints
-from transforms.arrays import exact, hashing
-from transforms.sequence import ordering, splits
+from beam_jobs.transforms.arrays import exact, hashing
+from beam_jobs.transforms.sequence import ordering, splits
 
 
 def cut(

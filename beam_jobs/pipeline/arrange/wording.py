@@ -12,7 +12,7 @@ from beam_jobs.inputs.memory import is_unordered
 from beam_jobs.inputs.values.batch import printable
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange.inserting import MOST_PER_ROW
-from transforms.arrays import exact
+from beam_jobs.transforms.arrays import exact
 
 
 def ties(run: Run, census: Census, count: int, pair: pa.Table) -> str:

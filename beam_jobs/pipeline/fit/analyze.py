@@ -16,8 +16,8 @@ from beam_jobs.pipeline.fit import learning, series, vocabularies
 from beam_jobs.pipeline.fit.analysis import AnalyzeUserFunction
 from beam_jobs.pipeline.fit.vocabularies import Counted, Part
 from beam_jobs.runtime.steps import Flow, Stage
-from transforms.features.moments import Moments
-from transforms.sequence.cursors import ceil_div
+from beam_jobs.transforms.features.moments import Moments
+from beam_jobs.transforms.sequence.cursors import ceil_div
 
 STAGE = "analyze"
 _MOST_TASKS = 1024  # bounds what one worker has to merge

@@ -12,9 +12,9 @@ from beam_jobs.config import Job
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
-from transforms.features import moments, tokens
-from transforms.features.moments import Moments
-from transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.features import moments, tokens
+from beam_jobs.transforms.features.moments import Moments
+from beam_jobs.transforms.features.specs import FeatureSpec
 
 
 def read_rows(run: Run, block: Block, specs: Sequence[FeatureSpec]) -> pa.Table:

@@ -11,8 +11,8 @@ from beam_jobs.blocks import Block, cells, features
 from beam_jobs.dataset import statistics
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.fit import learning
-from transforms.features import moments, tokens
-from transforms.features.moments import Moments
+from beam_jobs.transforms.features import moments, tokens
+from beam_jobs.transforms.features.moments import Moments
 
 _PARTS = tuple(field.name for field in dataclasses.fields(Moments))
 _MEASURED_AT_ONCE = 1 << 17  # values of a feature; keeps their copies in the CPU's cache

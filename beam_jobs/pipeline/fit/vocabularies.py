@@ -14,8 +14,8 @@ from beam_jobs import blocks
 from beam_jobs.blocks import Block, BlockReader
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.fit import learning
-from transforms.features import tokens
-from transforms.sequence.cursors import ceil_div
+from beam_jobs.transforms.features import tokens
+from beam_jobs.transforms.sequence.cursors import ceil_div
 
 STAGE = "rank"
 _HASHES = 256

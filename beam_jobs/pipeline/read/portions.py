@@ -12,7 +12,7 @@ from beam_jobs.blocks import ID, ORIGIN, Block, keys
 from beam_jobs.blocks.tallies import FileRows, Portion
 from beam_jobs.inputs import START, Batch, feature_column
 from beam_jobs.job.run import Run
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.ranges import offsets
 
 
 class PortionWriter:

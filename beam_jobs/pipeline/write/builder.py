@@ -17,7 +17,7 @@ from beam_jobs.job import layouts
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.write import encoding, quality
 from beam_jobs.pipeline.write.encoding import Encoded
-from transforms.sequence.cursors import Layout
+from beam_jobs.transforms.sequence.cursors import Layout
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ from beam_jobs.job.run import Run
 from beam_jobs.pipeline.write import quality, records, sample_records
 from beam_jobs.pipeline.write.builder import WrittenShard
 from beam_jobs.runtime.steps import Flow, Stage
-from transforms.sequence.cursors import Layout
+from beam_jobs.transforms.sequence.cursors import Layout
 
 _LIBRARIES = ("apache-beam", "tensorflow", "tensorflow-transform", "pyarrow", "numpy")
 

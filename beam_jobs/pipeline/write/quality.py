@@ -12,7 +12,7 @@ from beam_jobs.blocks.cells import SERIES_ID
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.write.encoding import Encoded
 from beam_jobs.runtime.graph import load_graph
-from transforms.features import tokens
+from beam_jobs.transforms.features import tokens
 
 Counts = Counter[tuple[str, str]]  # rows, by what is the matter with them and with which feature
 

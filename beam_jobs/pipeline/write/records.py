@@ -17,7 +17,7 @@ from beam_jobs.pipeline.write.builder import Builder, Task, WrittenShard
 from beam_jobs.pipeline.write.cell_records import CellRecords
 from beam_jobs.pipeline.write.sample_records import SampleRecords
 from beam_jobs.runtime.steps import Flow, Stage
-from transforms.sequence.cursors import Layout
+from beam_jobs.transforms.sequence.cursors import Layout
 
 STAGE = "write"
 _BOOKKEEPING_BYTES_PER_CELL = 64

@@ -17,8 +17,8 @@ from beam_jobs.inputs import feature_column
 from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.write.builder import Builder
-from transforms.arrays.text import flat_bytes
-from transforms.sequence.samples import Pieces, remark_on_short
+from beam_jobs.transforms.arrays.text import flat_bytes
+from beam_jobs.transforms.sequence.samples import Pieces, remark_on_short
 
 
 class SampleRecords(Builder):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from beam_jobs.tools.report.sampling import Sample
-from transforms.arrays.ranges import consecutive_runs
-from transforms.sequence.cursors import Layout
+from beam_jobs.transforms.arrays.ranges import consecutive_runs
+from beam_jobs.transforms.sequence.cursors import Layout
 
 LEGEND = (
     '<i class="key bar"></i>stream<i class="key bad"></i>dropped<i class="key lane"></i>lane'

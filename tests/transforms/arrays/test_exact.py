@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transforms.arrays import exact
-from transforms.features.grammar import Grammar
-from transforms.features.grammar_check import find_bad
+from beam_jobs.transforms.arrays import exact
+from beam_jobs.transforms.features.grammar import Grammar
+from beam_jobs.transforms.features.grammar_check import find_bad
 
 INT64 = st.integers(-(2**63), 2**63 - 1)
 

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import beam_jobs
-from transforms.features import positional
-from transforms.features.encodings.positional import Positional
-from transforms.features.grammar import Grammar
-from transforms.features.grammar_check import find_bad
-from transforms.features.specs import MISSING_TEXT
+from beam_jobs.transforms.features import positional
+from beam_jobs.transforms.features.encodings.positional import Positional
+from beam_jobs.transforms.features.grammar import Grammar
+from beam_jobs.transforms.features.grammar_check import find_bad
+from beam_jobs.transforms.features.specs import MISSING_TEXT
 
 AB = (("a", 1), ("b", 2))
 GRAMMARS = [

@@ -8,7 +8,7 @@ import tensorflow as tf
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from transforms.sequence.cursors import lay_out
+from beam_jobs.transforms.sequence.cursors import lay_out
 
 lengths = st.integers(1, 60)
 sizes = st.integers(1, 6)

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from transforms.sequence.permutation import Permutation, ShardMix
+from beam_jobs.transforms.sequence.permutation import Permutation, ShardMix
 
 
 def by_hand(size, key, place):

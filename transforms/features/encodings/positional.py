@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transforms.arrays.text import flat_bytes
-from transforms.features.board_rows import distinct_rows
-from transforms.features.grammar import Grammar
-from transforms.features.grammar_check import before_stop
-from transforms.features.specs import OneHotSpec, Tensor
+from beam_jobs.transforms.arrays.text import flat_bytes
+from beam_jobs.transforms.features.board_rows import distinct_rows
+from beam_jobs.transforms.features.grammar import Grammar
+from beam_jobs.transforms.features.grammar_check import before_stop
+from beam_jobs.transforms.features.specs import OneHotSpec, Tensor
 
 if TYPE_CHECKING:
-    from transforms.features.tables import Stack
+    from beam_jobs.transforms.features.tables import Stack
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +91,7 @@ class Positional(OneHotSpec):
         return (pa.array([fewer[0]], text.type), fewer[1]) if fewer else (joined, None)
 
     def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
-        from transforms.features import positional
+        from beam_jobs.transforms.features import positional
 
         return self.store(positional.encode(values[0], self.grammar, self.name, stack.is_trusted))
 

@@ -10,7 +10,7 @@ import numpy as np
 from beam_jobs import limits
 from beam_jobs.dataset.read.elements.source import Batch, Source, Take, by_owner, copy_part
 from beam_jobs.dataset.read.series_ids import SeriesIds
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.ranges import offsets
 
 _PREPARED_BYTES = 16 * limits.MIB
 

@@ -13,8 +13,8 @@ from beam_jobs.dataset.read.dataset import Dataset
 from beam_jobs.dataset.read.elements.source import Batch
 from beam_jobs.dataset.read.records.parsing import Held, find_entries, gather
 from beam_jobs.errors import DataError
-from transforms.arrays.ranges import offsets
-from transforms.sequence.samples import Pieces
+from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.sequence.samples import Pieces
 
 _EMPTY = -1
 _OPTIONAL = ("example_id", MADE_UP)  # entries that are empty where a record has no need of them

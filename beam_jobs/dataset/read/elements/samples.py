@@ -27,8 +27,8 @@ from beam_jobs.dataset.read.elements.sample_rows import (
 from beam_jobs.dataset.read.elements.source import Batch, Take, by_owner
 from beam_jobs.dataset.read.records.parsing import expand
 from beam_jobs.errors import JobError
-from transforms.arrays.ranges import offsets
-from transforms.sequence.samples import Pieces, Sampler
+from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.sequence.samples import Pieces, Sampler
 
 _MOST_BATCH_BYTES = 4096 * limits.MIB
 _MOST_PREPARED_BYTES = 256 * limits.MIB  # of samples; a plan holds only the few that are odd

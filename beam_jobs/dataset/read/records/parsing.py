@@ -17,7 +17,7 @@ import numpy as np
 
 from beam_jobs.dataset.manifest import Feature, Stored
 from beam_jobs.tfrecord import words
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.ranges import offsets
 
 LISTED_DTYPES = ("float32", "int64", "string")  # any other is packed into one value of bytes
 

@@ -18,7 +18,7 @@ from beam_jobs.dataset.read.records.parsing import Held
 from beam_jobs.dataset.read.records.stretches import MARKS, MOST_STRETCHES, Stretches
 from beam_jobs.errors import DataError
 from beam_jobs.tfrecord import HEADER_BYTES, words
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.ranges import offsets
 
 _READ_AHEAD_BYTES = 4 * limits.MIB
 _CHECKED_BITS = np.append(1 << np.arange(MARKS), 0).astype(np.uint16)

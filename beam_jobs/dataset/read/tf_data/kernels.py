@@ -10,7 +10,7 @@ from beam_jobs.dataset.manifest import Feature
 from beam_jobs.dataset.read.dataset import Dataset
 from beam_jobs.dataset.read.opening import Data
 from beam_jobs.dataset.read.records.parsing import LISTED_DTYPES
-from transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.ranges import offsets
 
 _READ_BUFFER_BYTES = 1 << 20
 _PARSE_BYTES = 1 << 20  # small records are parsed in groups of about this size

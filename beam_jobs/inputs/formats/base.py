@@ -1,0 +1,122 @@
+"""The protocol that every format follows. `registry` lists the formats."""
+
+import contextlib
+import lzma
+import tokenize
+import zipfile
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from beam_jobs.config.input import Input
+from beam_jobs.errors import DataError
+from beam_jobs.inputs.columns import Column
+from beam_jobs.inputs.files import InputFile
+from beam_jobs.inputs.formats import extent, streams
+from beam_jobs.inputs.raw import Part, Raw, Request
+
+Numbered = tuple[Raw, np.ndarray]  # with the file number of each row
+
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, KeyError, TypeError, RuntimeError, SyntaxError),
+    *(pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError, tokenize.TokenError),
+)
+
+
+class Reader(ABC):
+    """One format. It holds no state, and only `read` has no default."""
+
+    name: str  # the value of `input.format`
+    keys: tuple[str, ...] = ()  # of `input`, that it obeys and some other format does not
+    is_text = False  # whether numbers come spelled out, and so say nothing of their type
+    is_row_per_file = False
+    lists_columns = True  # else a record names only the fields that it has
+    has_column_order = True
+
+    # Recognising a file. Each test is put to all formats before the next one is.
+
+    suffixes = ""  # a regular expression for the end of a lower-case name, after a dot
+    signatures: tuple[bytes, ...] = ()  # how its content may begin
+
+    def is_implied_by(self, options: Input) -> bool:
+        """Whether a key of the job can mean only this format."""
+        return False
+
+    def recognises(self, head: bytes, name: str) -> bool:
+        """Whether the first decompressed bytes hold the format's signature."""
+        return head.startswith(self.signatures)
+
+    def resembles(self, head: bytes, encoding: str | None) -> bool:
+        """The last resort, for a file with no known signature or suffix."""
+        return False
+
+    # Reading.
+
+    def pieces(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
+        """Where a worker could begin in a large, uncompressed file, about every `size` bytes."""
+        return ()
+
+    @abstractmethod
+    def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
+        """All rows in file order, bad ones too, in batches of about `request.batch_bytes`."""
+
+    def read_files(
+        self, request: Request, files: Sequence[InputFile], part: Part
+    ) -> Iterator[Numbered]:
+        """Several whole files, or a part of one."""
+        for file in files:
+            for raw in self.read(request, file.path, part):
+                yield raw, np.full(raw.rows, file.number)
+
+    def estimate_rows(self, request: Request, file: InputFile) -> float:
+        """From a small part of the file. By default a row is a line."""
+        return 1 if self.is_row_per_file else extent.estimate_lines(file)
+
+    # Settling a job against its input, once. `first` is the first batch that has rows.
+
+    def adapt(self, column: Column) -> Column:
+        """The column, with whatever the format implies for it."""
+        return column
+
+    def narrow(self, request: Request, name: str) -> Request:
+        """The request for a look further down one column."""
+        return replace(request, wanted={name: (request.wanted or {})[name]})
+
+    def later_names(
+        self, request: Request, files: Iterable[InputFile], first: Raw, absent: list[str]
+    ) -> Iterable[str]:
+        """Columns that the input has although `first` does not, when the job seeks `absent`."""
+        return ()
+
+    def review(self, files: Sequence[InputFile]) -> Iterable[str]:
+        """Warnings about the choice of files, some of which may have another format."""
+        return ()
+
+
+def even_pieces(count: int, file: InputFile, size: int) -> Iterator[Part]:
+    """Of a file with `count` rows, groups or batches, which are taken to be equally large."""
+    step = max(count * size // file.size, 1)
+    for start in range(0, count, step):
+        yield Part(start, size=-(-min(step, count - start) * file.size // count))
+
+
+@contextlib.contextmanager
+def blaming_file(path: str, kind: str) -> Iterator[None]:
+    """Words what a library raises over a broken file. A store's failure is not the file's."""
+    try:
+        yield
+    except _DAMAGE as error:
+        if isinstance(error, DataError) or streams.is_store_failure(error):
+            raise
+        raise DataError(f"{path} is cut, damaged or not {kind}: {error}") from None
+
+
+def local_name(file: IO[bytes]) -> str | None:
+    """The path by which a library can open `file` itself, which keeps the GIL out of its reads."""
+    name = getattr(file, "name", None)
+    return name if isinstance(name, str) else None

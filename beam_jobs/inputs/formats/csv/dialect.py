@@ -1,0 +1,244 @@
+"""How a CSV is laid out. Its header is the first line that holds the job's columns."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from beam_jobs.config.input import Input
+from beam_jobs.errors import DataError, JobError
+from beam_jobs.inputs.formats.csv import head as heads
+from beam_jobs.inputs.formats.csv.head import Head, Row, first_data_row, has_values
+from beam_jobs.inputs.raw import match_names
+
+_WHOLE_LINES = "\x1f"  # the delimiter of a file with one column, whose values may hold any other
+_MOST_UNIT_ROWS = 4
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    quoting: bool | None
+    names: tuple[str, ...]  # one per field; empty for a field without a name
+    preamble: str  # the text above the first data row
+    skipped_lines: int
+    newline: bytes
+    header: str | None  # as it is written, without the line end
+    header_seems_absent: bool
+    has_spare_field: bool  # an empty one at the end of every row, that the header lacks
+    is_padded: bool  # with spaces after each delimiter
+    is_aligned: bool  # with runs of spaces
+    unit_rows: int  # rows without a number or date, between the header and the first with one
+    doubt: str  # a warning that a title is skipped, or the names are placed, by a guess
+
+    @property
+    def has_quotes(self) -> bool:
+        return self.quoting is not False
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "delimiter": "," if self.delimiter == _WHOLE_LINES else self.delimiter,
+            "skip_rows": self.skipped_lines,
+            "header": self.header is not None,
+        }
+
+
+def find_dialect(head: Head, options: Input, wanted: Collection[str], path: str) -> Dialect:
+    found = None if options.header is False else _find_header(head, options, wanted, path)
+    has_header = bool(found or options.header or options.header is None and not options.columns)
+    delimiter, place = found or _likeliest_table(head, options, has_header, path)
+    above, rows = head.rows[delimiter][:place], head.rows[delimiter][place:]
+    first = rows[0]
+    start = head.start
+    if has_header:
+        start = heads.after_lines(head.text, first.stop, (options.header_rows or 1) - 1)
+    body = [row for row in rows if row.start >= start]
+    if row := first_data_row([r for r in rows[1:] if r.start < start and has_values(r)], body):
+        raise DataError(
+            f"{path}, line {head.line_at(row.start)}, looks like data, but `input.header_rows` "
+            "makes it a part of the header."
+        )
+    seems_absent = has_header and not found and not options.columns and has_values(first)
+    place_name = f"{path}, line {head.line_at(first.start)}"
+    names = _names(first, body, has_header, options, place_name)
+    if not seems_absent:
+        _refuse_twins(names, options, place_name)
+    has_spare = _all_are(body, len(names) + 1) and not any(r.cells[-1].strip() for r in body)
+    doubt = ""
+    if has_header and not has_spare and _all_are(body, len(names) + 1):
+        names, doubt = _with_row_names(head, names, rows, delimiter, place_name)
+    if not head.given and not has_spare and _is_one_column(names, body, has_header, options):
+        delimiter, names = _WHOLE_LINES, names[:1]
+    valued = (n for n, row in enumerate(body[:_MOST_UNIT_ROWS]) if has_values(row))
+    return Dialect(
+        delimiter=delimiter,
+        quoting=options.quoting,
+        names=(*names, *[""] * has_spare),
+        preamble=head.text[:start],
+        skipped_lines=head.line_at(first.start if has_header else start) - 1,
+        newline=b"\r" if head.text[first.stop - 1] == "\r" else b"\n",
+        header=head.text[first.start : first.stop].rstrip("\r\n") if has_header else None,
+        header_seems_absent=seems_absent,
+        has_spare_field=has_spare,
+        is_padded=delimiter != " " and len(names) > 1 and _is_padded(head.text, delimiter, rows),
+        is_aligned=delimiter == " " and head.is_aligned,
+        unit_rows=next(valued, 0) if has_header else 0,
+        doubt=f"{_doubt_of_titles(head, above, first, path)} {doubt}".strip(),
+    )
+
+
+def _find_header(
+    head: Head, options: Input, wanted: Collection[str], path: str
+) -> tuple[str, int] | None:
+    """The delimiter and the row. One with only some of the names serves for a message."""
+    names = options.columns or wanted
+    ranked = []
+    for mark, rows in head.rows.items():
+        named, place = _naming_row(rows if options.skip_rows is None else rows[:1], names)
+        row, width = rows[place], len(rows[place].cells)
+        fits = width > 1 and all(len(below.cells) == width for below in rows[place + 1 :][:1])
+        is_prose = mark == " " and not head.given and re.search(r"[,;\t|]", "".join(row.cells))
+        if named and not is_prose and (named == len(names) or not options.columns):
+            rank = named, mark != " ", fits, width > 1, -row.start, heads.usual_width(rows)
+            ranked.append((rank, mark, place))
+    if not ranked:
+        return None
+    rank, mark, place = max(ranked, key=lambda item: item[0])
+    rows = head.rows[mark]
+    # A stray quote can make one cell of a row, which then passes for a title.
+    bare = heads.split_rows(head.text[: rows[place].start], mark, head.start, has_quotes=False)
+    full = [row for row in bare if len(row.cells) == len(rows[place].cells) and has_values(row)]
+    body = rows[place + 1 :]
+    if not (data := first_data_row(rows[:place], body) or first_data_row(full, body)):
+        return mark, place
+    above = full or rows[:place]
+    if rank[0] < len(names) or len(names) == 1 and first_data_row([rows[place]], above):
+        return None  # a row of data that happens to hold the names
+    line = head.line_at(rows[place].start)
+    raise DataError(
+        f"{path}, line {head.line_at(data.start)}, looks like data, but the header with the "
+        f"job's columns is in line {line}. Move the header up, or leave out all above it with "
+        f"`input.skip_rows: {line - 1}`, which holds for every file."
+    )
+
+
+def _doubt_of_titles(head: Head, titles: list[Row], header: Row, path: str) -> str:
+    """`Source:,NOAA,` is a padded title, or a row whose last value is missing."""
+    for row in titles:
+        pieces = [line for cell in row.cells for line in cell.splitlines() if line.strip()]
+        is_prose = row.is_comment or row.is_spaced and len(pieces) == len(row.cells)
+        if len(row.cells) == len(header.cells) and len(pieces) > 1 and not is_prose:
+            return (
+                f"{path}, line {head.line_at(row.start)}, is skipped as a title, though it has as "
+                "many fields as the header. If it is data, move the header up. Otherwise "
+                f"`input.skip_rows: {head.line_at(header.start) - 1}` ends this warning."
+            )
+    return ""
+
+
+def _likeliest_table(head: Head, options: Input, has_header: bool, path: str) -> tuple[str, int]:
+    """The delimiter and the first row, where no line holds the job's columns."""
+    delimiter, *others = head.likeliest_delimiters(len(options.columns or ()))
+    if others:
+        raise JobError(
+            f"{path} reads as well with {delimiter!r} as with {others[0]!r} between its fields. "
+            "Set `input.delimiter`."
+        )
+    is_sought = has_header and options.skip_rows is None
+    return delimiter, heads.table_start(head.rows[delimiter]) if is_sought else 0
+
+
+def _naming_row(rows: list[Row], names: Collection[str]) -> tuple[int, int]:
+    """How many of `names` the first row with most of them holds, and its place."""
+    best, best_place = (0, False), 0
+    for place, row in enumerate(rows if names else ()):
+        score = len(match_names(names, row.cells)), not row.is_comment
+        # A title may be a column's name, too.
+        is_wider = place == best_place + 1 and len(row.cells) > len(rows[best_place].cells)
+        if score > best or score == best and is_wider:
+            best, best_place = score, place
+        elif best == (len(names), True):
+            break
+    return best[0], best_place
+
+
+def _all_are(rows: list[Row], width: int) -> bool:
+    return bool(rows) and all(len(row.cells) == width for row in rows)
+
+
+def _names(first: Row, body: list[Row], has_header: bool, options: Input, where: str) -> list[str]:
+    width = heads.usual_width(body or [first])
+    if options.columns:
+        is_spare = all(not row.cells[-1].strip() for row in body)
+        count = len(options.columns)
+        is_lone = count == 1 and are_fractions(body)
+        if count not in (width, width - is_spare, len(first.cells)) and not is_lone:
+            raise JobError(f"input.columns names {count} columns, but {where}, has {width} fields.")
+        return list(options.columns)
+    if not has_header:
+        return [f"c{number}" for number in range(width)]
+    names = [cell.strip() for cell in first.cells]
+    is_spare = not names[-1] and _all_are(body, len(names) - 1)  # a delimiter ends the header alone
+    return names[: len(names) - is_spare]
+
+
+def _refuse_twins(names: list[str], options: Input, where: str) -> None:
+    twin = next((name for name, count in Counter(names).items() if name and count > 1), None)
+    if twin and options.columns:
+        raise JobError(f"input.columns has {twin!r} twice.")
+    if twin:
+        raise DataError(
+            f"{where}: the header has the column {twin!r} twice. Rename one, or give "
+            "`input.columns` with `header: true`; without a header, set `header: false`."
+        )
+
+
+def _with_row_names(
+    head: Head, names: list[str], rows: list[Row], delimiter: str, where: str
+) -> tuple[list[str], str]:
+    """For a header that is one name short, as R writes it. Unless all are quoted, a warning too."""
+    are_distinct = len({row.cells[0] for row in rows[1:]}) == len(rows) - 1
+    if are_distinct and all(head.text[row.start] == '"' for row in rows):
+        return ["", *names], ""
+    if len(names) == 1 or len(rows) < 3:
+        return names, ""
+    message = (
+        f"{where}: the header has {len(names)} names, and the rows have {len(names) + 1} fields. "
+        "If each row begins with a name of its own, set `input.header: true` and list all fields "
+        f"in `input.columns`, as in [row, {names[0]}, ...]. A value that holds the delimiter needs "
+        "quotes."
+    )
+    shapes = {heads.kinds(row.cells) for row in rows[1:]}
+    # Two words, or two numbers without a point, may be one value that lacks its quotes.
+    has_point = any("." in cell for row in rows[1:] for cell in row.cells)
+    may_be_cut = delimiter in ", " and any("tt" in shape for shape in shapes)
+    may_be_cut |= delimiter == "," and not has_point
+    are_counted = all(row.cells[0] == str(number) for number, row in enumerate(rows[1:], 1))
+    are_names = are_counted or are_distinct and all(shape[:1] == "t" for shape in shapes)
+    if may_be_cut or not are_names:
+        raise DataError(message)
+    return ["", *names], f"{message} The first field is taken for the row's name, as R writes it."
+
+
+def are_fractions(rows: list[Row]) -> bool:
+    return all(re.fullmatch(r"[-+]?[\d.]+(,\d+)?", ",".join(row.cells).strip()) for row in rows)
+
+
+def _is_one_column(names: list[str], body: list[Row], has_header: bool, options: Input) -> bool:
+    if not has_header:
+        is_meant = len(names) == 1 or options.decimal == "," and not options.columns
+        return is_meant and are_fractions(body)
+    if are_fractions(body) and 2 * sum(len(row.cells) == 2 for row in body) <= len(body):
+        return False  # a few rows that are too long
+    # Unless the name was only a title, and a wider header follows.
+    return len(names) == 1 and not any(match_names(names, r.cells) for r in body if r.cells[1:])
+
+
+def _is_padded(text: str, delimiter: str, rows: list[Row]) -> bool:
+    """Whether every delimiter, in the header too, has a space or a quoted value beside it."""
+    tight = re.compile(f"[^ ]{re.escape(delimiter)}[^ \r\n]")
+    lines = (re.sub(r'"[^"]*"', " ", text[row.start : row.stop]) for row in rows)
+    first = re.sub(r'"[^"]*"', "x", text[rows[0].start : rows[0].stop])
+    return not any(map(tight.search, itertools.chain([first], lines)))

@@ -1,0 +1,148 @@
+"""What Arrow cannot be left to parse: spacing, stray quotes, and lines that are no sound rows.
+
+Its own `invalid_row_handler` fails on a row that is not UTF-8, and knows no line numbers.
+"""
+
+import re
+from codecs import BOM_UTF8
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_jobs import limits
+from beam_jobs.errors import DataError
+from beam_jobs.inputs.formats.csv.dialect import Dialect
+from beam_jobs.inputs.formats.csv.head import agree, kinds, share_values
+from beam_jobs.inputs.formats.csv.quotes import Quotes
+from beam_jobs.inputs.formats.lines import Chunk, too_long
+from beam_jobs.inputs.raw import Fault
+from beam_jobs.inputs.values.cells import mask
+from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
+
+_PLAIN_QUOTES = "If quotes are plain text in this file, set `input.quoting: false`"
+_MERGERS_CHECKED = 100  # in a chunk
+
+
+def unpad(data: bytes, dialect: Dialect) -> bytes:
+    """Moves an opening quote in front of its padding, since Arrow sees none after a space."""
+    if not dialect.is_padded or not dialect.has_quotes or b' "' not in data:
+        return data
+    mark = re.escape(dialect.delimiter.encode())
+    field = rb"(?:^|(?<=[" + mark + rb'\r\n]))( *)"([^"]*(?:""[^"]*)*(?:"|\Z))'
+    return re.sub(field, rb'"\1\2', data)
+
+
+def without_spacing(data: bytes, dialect: Dialect) -> bytes:
+    """Of aligned columns, leaves one space of each run, and none at either end of a line."""
+    if not dialect.is_aligned:
+        return unpad(data, dialect)
+    quotes = Quotes(b"\n" + data + b"\n", " ", dialect.has_quotes)
+    codes, spaces = quotes.codes, quotes.delimiters()
+    firsts, lasts = spaces[codes[spaces - 1] != ord(" ")], spaces[codes[spaces + 1] != ord(" ")]
+    is_kept = np.ones(len(codes), bool)
+    is_kept[spaces] = False
+    is_kept[firsts] = ~np.isin(codes[[firsts - 1, lasts + 1]], list(b"\r\n")).any(axis=0)
+    return codes[is_kept][1:-1].tobytes()
+
+
+def check_quotes(chunk: Chunk, dialect: Dialect, places: list[int], path: str) -> list[int]:
+    """Refuses quotes that merge rows, and gives the rows in which they garble a wanted cell."""
+    data = chunk.data
+
+    def refuse(position: int, problem: str) -> DataError:
+        line = chunk.lines_before + data.count(dialect.newline, 0, position) + 1
+        return DataError(f"{path}, line {line:,}: a quote opens a field {problem}.")
+
+    quotes = Quotes(data, dialect.delimiter)
+    garbled = quotes.garbled()
+    if (position := quotes.unclosed(garbled)) is not None:
+        cause = 'The file is cut, or a quote in the text is not doubled ("", never \\")'
+        raise refuse(position, f"and is not closed at the field's end. {cause}. {_PLAIN_QUOTES}")
+    is_trusted = dialect.quoting or (dialect.header or "").startswith('"')
+    if not is_trusted and len(dialect.names) > 1:
+        for start, stop in quotes.rows_of_full_lines(len(dialect.names))[:_MERGERS_CHECKED]:
+            if _are_rows(data[start:stop].decode(errors="replace"), dialect):
+                advice = f"{_PLAIN_QUOTES}; if those lines are one value, `true`"
+                raise refuse(start, f"and takes in lines that look like rows. {advice}")
+    starts = garbled[0]
+    if not len(starts):
+        return []
+    offsets, marks = quotes.row_offsets(), quotes.delimiters()
+    rows = np.searchsorted(offsets, starts, side="right") - 1
+    fields = np.searchsorted(marks, starts) - np.searchsorted(marks, offsets[rows])
+    return list(rows[np.isin(fields, places)])
+
+
+def _are_rows(text: str, dialect: Dialect) -> bool:
+    mark = re.escape(dialect.delimiter)
+    if re.search(rf'(?m)(^|{mark})"[^"\n]*{mark}[^"\n]*"({mark}|\r?$)', text):
+        return False  # its writer does quote, or that delimiter would be a field's end
+    lines = text.replace('"', "").split("\n")
+    first, *others = (kinds(line.split(dialect.delimiter)) for line in lines)
+    is_prose = dialect.delimiter + " " in text and not dialect.is_padded and "n" not in first
+    return not is_prose and all(
+        agree(first, other) or share_values(first, other) for other in others
+    )
+
+
+def sift(
+    chunk: Chunk, dialect: Dialect, garbled: list[int], fewest_fields: int, path: str
+) -> tuple[np.ndarray, pa.Array, dict[int, Fault]]:
+    """The bytes of the sound rows; each row's place among them, or null; and the others' faults.
+
+    A blank line is no row.
+    """
+    data, width = chunk.data, len(dialect.names)
+    quotes = Quotes(data, dialect.delimiter, dialect.has_quotes)
+    offsets = quotes.row_offsets()
+    rows = from_flat_bytes(quotes.codes, offsets)
+    newlines = np.flatnonzero(quotes.codes == ord(dialect.newline))
+    lines = chunk.lines_before + np.searchsorted(newlines, offsets[:-1]) + 1
+    if (is_long := np.diff(offsets) > limits.FIELD_BYTES).any():
+        raise too_long(path, int(lines[is_long.argmax()]), limits.FIELD_BYTES)
+    fields = np.diff(np.searchsorted(quotes.delimiters(), offsets)) + 1
+
+    mark, empty = f"\\x{ord(dialect.delimiter):02x}", r'[ \t]*(" *")?[ \t]*'
+    is_row = ~_matches(rows, rf"^{empty}({mark}{empty})*\x1a?[\r\n]*$") | (width == 1)
+    is_header = _repeats_header(rows, dialect)
+    if (lacking := np.where(fields >= fewest_fields, width - fields, 0).clip(0)).any():
+        rows, fields = _lengthened(rows, dialect.delimiter, lacking), fields + lacking
+    fits = fields == width
+    if dialect.has_spare_field:
+        fits &= _matches(rows, rf"{mark}{empty}[\r\n]*$")
+    is_good = is_row & fits & ~is_header
+    is_good[garbled] = False
+
+    faults, numbers = {}, np.cumsum(is_row) - 1
+    for row in np.flatnonzero(is_row & ~is_good):
+        expected = width - dialect.has_spare_field * (fields[row] == width)
+        reason = f"has {fields[row]} field{'s' * int(fields[row] != 1)}, not {expected}"
+        if is_header[row]:
+            reason = "repeats the header"
+        elif fits[row]:
+            reason = f"has text after a closing quote. {_PLAIN_QUOTES}"
+        elif fields[row] > expected:
+            reason += f"; a value that holds {dialect.delimiter!r} needs quotes"
+        value = data[offsets[row] : offsets[row + 1]].rstrip(b"\r\n")
+        faults[int(numbers[row])] = Fault(None, value, f"line {lines[row]} {reason}")
+    places = pa.array((np.cumsum(is_good) - 1)[is_row], mask=~is_good[is_row])
+    return flat_bytes(rows.filter(is_good))[0], places, faults
+
+
+def _matches(rows: pa.Array, pattern: str) -> np.ndarray:
+    return mask(pc.match_substring_regex(rows, pattern))
+
+
+def _repeats_header(rows: pa.Array, dialect: Dialect) -> np.ndarray:
+    if not dialect.header or len(dialect.names) == 1:
+        return np.zeros(len(rows), bool)
+    header = without_spacing(dialect.header.encode(errors="surrogateescape"), dialect)
+    spellings = [bom + header + end for bom in (b"", BOM_UTF8) for end in (b"", b"\n", b"\r\n")]
+    return mask(pc.is_in(rows, pa.array(spellings, rows.type)))
+
+
+def _lengthened(rows: pa.Array, delimiter: str, fields: np.ndarray) -> pa.Array:
+    mark, end, gap = (pa.scalar(text, rows.type) for text in (delimiter, "\n", ""))
+    bare = pc.replace_substring_regex(rows, r"[\r\n]+$", "")
+    return pc.binary_join_element_wise(bare, pc.binary_repeat(mark, fields), end, gap)

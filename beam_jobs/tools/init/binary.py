@@ -1,0 +1,87 @@
+"""Columns of images or of their paths, of tensors, and of packed numbers."""
+
+import os
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_jobs.config.input import Input
+from beam_jobs.inputs import Column, Sample
+from beam_jobs.inputs.files import IMAGE_SUFFIXES, input_folders
+from beam_jobs.inputs.raw import is_text
+from beam_jobs.inputs.values import pictures
+from beam_jobs.inputs.values.cells import invalid_utf8, to_numpy
+from beam_jobs.inputs.values.image_header import usual_shape
+from beam_jobs.inputs.values.tensors import tensor_form
+from beam_jobs.tools.init.guess import Guess, is_named_as_identifier, unusable
+
+_LOOKED_AT = 200
+_WIDER = {"int8": "int32", "int16": "int32", "uint32": "int64", "float16": "float32"}
+
+
+def is_binary(cells: pa.Array) -> bool:
+    """Zeros are valid UTF-8, but no text."""
+    has_controls = pc.match_substring_regex(cells, r"[\x00-\x08]").true_count
+    return invalid_utf8(cells) is not None or 2 * has_controls > len(cells) - cells.null_count
+
+
+def guess_bytes(name: str, cells: pa.Array, is_whole: bool) -> Guess:
+    if guess := _images(Column(name, (), "uint8", "", decode="image"), cells, None, is_whole):
+        return guess
+    present = list(filter(None, cells.cast(pa.large_binary()).to_pylist()))
+    if len(forms := set(map(tensor_form, present[:_LOOKED_AT]))) == 1 and (form := forms.pop()):
+        settings: dict[str, Any] = {"decode": "tensor", "dtype": _WIDER.get(form[0], form[0])}
+        shape = {"shape": list(form[1])} if form[1] else {}
+        return Guess(name, settings | shape, "a serialized tensor")
+    if len(lengths := set(map(len, present))) != 1:
+        return unusable(name, "bytes of varying length")
+    (length,) = lengths
+    dtype = _packed_dtype(b"".join(present[:_LOOKED_AT]), length)
+    settings = {"decode": "raw", "dtype": dtype, "shape": [length // np.dtype(dtype).itemsize]}
+    guess = Guess(name, settings, f"{length:,} raw bytes; the dtype and the shape are a guess")
+    return guess.left_out("an identifier") if is_named_as_identifier(name) else guess
+
+
+def guess_image_files(guess: Guess, sample: Sample, options: Input, path: str) -> Guess | None:
+    """For a column whose cells in the first file, at `path`, name images that exist."""
+    if sample.reader.is_row_per_file or not is_text(guess.cells.type):
+        return None
+    own = guess.cells[: int((sample.files == 0).sum())]
+    some, pattern = own[:: len(own) // _LOOKED_AT + 1], f"(?i)({'|'.join(IMAGE_SUFFIXES)})$"
+    if not pc.match_substring_regex(some, pattern).true_count:
+        return None
+    column = Column(
+        guess.column, (), "uint8", "", decode="image_file", folders=input_folders(options)
+    )
+    is_whole = sample.is_whole and len(some) == len(guess.cells)
+    return _images(column, some, pa.array([os.fsencode(path)] * len(some)), is_whole)
+
+
+def _images(
+    column: Column, cells: pa.Array, files: pa.Array | None, is_whole: bool
+) -> Guess | None:
+    """None unless most cells that are not empty give an image."""
+    images = pictures.read_images(column, cells.cast(pa.large_binary()), files)
+    headers = [image[1] for image in images if not isinstance(image, pictures.BadImage)]
+    if 2 * len(headers) <= np.count_nonzero(to_numpy(pc.binary_length(cells))):
+        return None
+    dtype = "uint16" if any(header.is_deep for header in headers) else "uint8"
+    settings = {"decode": column.decode, "dtype": dtype, "shape": list(usual_shape(headers))}
+    sizes = len({header.shape[:2] for header in headers})
+    resize = {"resize": True} if sizes > 1 or not is_whole else {}
+    remark = f"the commonest of {sizes:,} sizes" if sizes > 1 else ""
+    unreadable = 1 - len(headers) / len(cells)
+    return Guess(column.name, settings | resize, remark, cells=cells, unreadable=unreadable)
+
+
+def _packed_dtype(data: bytes, length: int) -> str:
+    """Bytes read as the wrong kind of float have absurd exponents."""
+    for dtype in ("float32", "float64"):
+        if length % np.dtype(dtype).itemsize == 0:
+            values = np.frombuffer(data, dtype)
+            sizes = np.abs(values[values != 0])
+            if len(sizes) and ((sizes > 1e-12) & (sizes < 1e12)).mean() > 0.98:
+                return dtype
+    return "uint8"

@@ -1,0 +1,139 @@
+"""From the sampled table to one guess for each column."""
+
+import math
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_jobs.inputs import Sample
+from beam_jobs.inputs.files import natural_key
+from beam_jobs.inputs.raw import is_list, is_text
+from beam_jobs.inputs.values import lists, times
+from beam_jobs.inputs.values.cells import invalid_utf8, lengths_of, plain, tidy, to_numpy, without
+from beam_jobs.tools.init import binary, numeric, textual
+from beam_jobs.tools.init.guess import Guess, Numbers, unusable, words_of
+
+_SEPARATORS = (",", "|", ";", "\x1f")
+_TOKEN_WORDS = {"token", "tokens", "words", "text", "sequence", "history", "events", "steps"}
+_MOST_MISFITS = 0.01  # the share of lists that may have another length
+_MOST_TAGS = 12  # in the mean row
+_EMPTY = "no sampled row has a value"
+
+
+def guess_columns(sample: Sample) -> list[Guess]:
+    names = list(filter(None, sample.table.column_names))
+    if not sample.reader.has_column_order:  # a span then goes by this one
+        names.sort(key=natural_key)
+    return [guess_column(name, _cells(sample, name), sample) for name in names]
+
+
+def guess_column(name: str, cells: pa.Array, sample: Sample) -> Guess:
+    if found := _scalar_numbers(sample, cells):
+        guess = numeric.guess_numbers(name, found, (), sample.is_whole)
+    else:
+        guess = _guess_other(name, cells, sample)
+    guess.cells, guess.numbers = cells, found
+    return guess
+
+
+def _cells(sample: Sample, name: str) -> pa.Array:
+    """An Example has only lists, even for single values."""
+    values = plain(sample.table[name].combine_chunks())
+    if sample.spelling.wraps_values and is_list(values.type):
+        elements = lists.elements_of(values)
+        if elements.counts.max() == 1:
+            return lists.fixed_width(elements, ())[0]
+    return values
+
+
+def _scalar_numbers(sample: Sample, cells: pa.Array) -> Numbers | None:
+    if is_list(cells.type) or cells.type == pa.bool_() or sample.reader.is_row_per_file:
+        return None
+    if is_text(cells.type) and not sample.spelling.encoding and binary.is_binary(cells):
+        return None
+    found = numeric.read_numbers(cells, sample)
+    # A format that has integers would have used them, unless these are codes.
+    has_types = not sample.reader.is_text
+    return None if found and found.are_integers and has_types and is_text(cells.type) else found
+
+
+def _guess_other(name: str, cells: pa.Array, sample: Sample) -> Guess:
+    kind, has_nulls = cells.type, bool(cells.null_count)
+    if sample.reader.is_row_per_file and name == "label":
+        return Guess(
+            name, {"encode": "one_hot"}, f"the folder's name; {len(cells.unique()):,} seen"
+        )
+    if sample.reader.is_row_per_file and name != "image":
+        return unusable(name, "an identifier")
+    if cells.null_count == len(cells) or pa.types.is_floating(kind):
+        return unusable(name, _EMPTY)
+    if is_list(kind):
+        return _guess_lists(name, cells, sample)
+    if kind == pa.bool_():
+        return textual.guess_flags(name, cells, has_nulls, sample.is_whole)
+    if times.is_time_type(kind):
+        guess = textual.guess_times(name, cells, has_nulls, sample.is_whole)
+        if pa.types.is_duration(kind) or pa.types.is_time(kind):
+            guess.remark, guess.keys = "microseconds, as int64", None
+        return guess
+    if not is_text(kind):
+        return Guess(name, {}, "").left_out(f"{kind} values cannot be read")
+    if not sample.spelling.encoding and binary.is_binary(cells):
+        return binary.guess_bytes(name, cells, sample.is_whole)
+    if (invalid := invalid_utf8(cells)) is not None:  # in a text file, these are bad rows
+        cells = without(cells, invalid)
+    cells = cells.cast(pa.large_string())
+    if tidy(cells, sample.spelling).null_count == len(cells) and len(cells.unique()) < 3:
+        return unusable(name, _EMPTY)
+    if lists.is_bracketed(cells):
+        guess = _guess_lists(name, lists.split_text(cells, sample.spelling), sample)
+        if guess.is_kept:
+            return guess
+    return textual.guess_text(name, cells, sample)
+
+
+def _guess_lists(name: str, cells: pa.Array, sample: Sample) -> Guess:
+    elements, shape = lists.elements_of(cells), lists.usual_shape(cells)
+    values = elements.values
+    if shape is None or values.null_count == len(values):
+        return unusable(name, _EMPTY)
+    if pa.types.is_nested(values.type):
+        return Guess(name, {}, "").left_out(f"lists of {values.type} cannot be read")
+    flat, misfits = lists.fixed_width(elements, shape)
+    if misfits.mean() <= _MOST_MISFITS and (
+        found := numeric.read_numbers(flat, sample, math.prod(shape))
+    ):
+        return numeric.guess_numbers(name, found, shape, sample.is_whole)
+    if is_text(values.type) and binary.is_binary(values):
+        return unusable(name, "lists of bytes")
+    found, longest = numeric.read_numbers(values, sample), int(elements.sizes[0].max())
+    if found:
+        settings = numeric.guess_numbers(name, found, (), True).settings
+    elif not is_text(values.type):
+        return Guess(name, {"encode": "multi_hot"}, "").left_out(f"lists of {values.type}")
+    elif is_sequence(name, cells):
+        settings = {"encode": "index"}
+    else:
+        free = (mark for mark in _SEPARATORS if not pc.match_substring(values, mark).true_count)
+        return textual.guess_tags(name, len(values.unique()), next(free, _SEPARATORS[-1]))
+    typed = {key: value for key, value in settings.items() if key in ("dtype", "encode")}
+    return Guess(name, typed | {"max_length": longest}, "padded to the longest list seen")
+
+
+def is_sequence(name: str, cells: pa.Array) -> bool:
+    """As opposed to a vector, whose length is fixed, or to tags, which have no order."""
+    values, lengths = plain(cells.flatten()), lengths_of(cells)
+    *outer, own = re.split(r"[./]", name)
+    if not len(values) or _TOKEN_WORDS & set(words_of(" ".join(outer))):
+        return bool(len(values))
+    words = pc.match_substring_regex(values, r"^[-\d.]").false_count if is_text(values.type) else 0
+    if 2 * words <= len(values):
+        _, counts = np.unique(lengths[lengths > 0], return_counts=True)
+        return bool(1 - counts.max() / counts.sum() > _MOST_MISFITS)
+    codes = to_numpy(values.dictionary_encode().indices)
+    pairs = np.repeat(np.arange(len(cells)), lengths) * len(values) + codes
+    repeats = len(np.unique(pairs)) < 0.98 * len(pairs)
+    is_named = outer or _TOKEN_WORDS & set(words_of(own))
+    return bool(is_named or repeats or lengths.mean() > _MOST_TAGS)

@@ -1,0 +1,170 @@
+"""Columns of text that is no number: boards, flags, times, tags, categories, names and prose."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_jobs.config import Feature
+from beam_jobs.inputs import Sample
+from beam_jobs.inputs.values import dates, numbers, times
+from beam_jobs.inputs.values.cells import Parsed, tidy
+from beam_jobs.tools.init.guess import (
+    FEW_ROWS,
+    FREE_TEXT,
+    MOST_DISTINCT,
+    MOST_ONE_HOT,
+    Guess,
+    is_named_as_identifier,
+    shown,
+    words_of,
+)
+from beam_jobs.transforms.features.grammar_check import find_bad
+
+_LOOKED_AT = 2000
+_TOP_K = 10_000
+_MOST_TAGS = 1000
+_CHESS = "PNBRQKpnbrqk"
+_PROSE = {"comment", "comments", "note", "notes", "description", "text", "review", "message"}
+_BOARD = re.compile(r"[^\W_]+(/[^\W_]+){2,}")
+_PAST = dates.OPEN_YEARS.start - 100  # data is seldom of the future
+
+
+def guess_text(name: str, cells: pa.Array, sample: Sample) -> Guess:
+    text = tidy(cells, sample.spelling)
+    are_codes = _is_clean(numbers.parse_floats(text, sample.spelling))
+    if not are_codes and _is_clean(numbers.parse_flags(text, sample.spelling)):
+        return guess_flags(name, cells, bool(text.null_count), sample.is_whole)
+    present = cells.drop_null()
+    some = present[:: 1 + len(present) // _LOOKED_AT].to_pylist()
+    return (
+        _positional(name, present, some)
+        or (None if are_codes else _times(name, cells, text, sample))
+        or _tags(name, some)
+        or _category(name, cells, some)
+    )
+
+
+def _is_clean(parsed: Parsed) -> bool:
+    return parsed.values.null_count < len(parsed.values) and not parsed.is_bad.any()
+
+
+def guess_flags(name: str, cells: pa.Array, has_missing: bool, is_whole: bool) -> Guess:
+    settings = {"dtype": "bool"} | _filled(False, has_missing, is_whole)
+    return Guess(name, settings, shown(cells), kind="flag", keys=None if has_missing else cells)
+
+
+def guess_times(name: str, cells: pa.Array, has_missing: bool, is_whole: bool) -> Guess:
+    settings = {"dtype": "timestamp"} | _filled(0, has_missing, is_whole)
+    remark = "microseconds since 1970, as int64"
+    return Guess(name, settings, remark, kind="time", keys=None if has_missing else cells)
+
+
+def _filled(fill: int, has_missing: bool, is_whole: bool) -> dict[str, Any]:
+    if has_missing:
+        return {"fill": fill, "flag_missing": True}
+    return {} if is_whole else {"fill": fill}
+
+
+def _times(name: str, cells: pa.Array, text: pa.Array, sample: Sample) -> Guess | None:
+    distinct = text.drop_null().unique()
+    if not len(distinct) or not times.Survey(distinct[:10]).example:
+        return None
+    seen = times.Survey(distinct)
+    guess = guess_times(name, cells, bool(text.null_count), sample.is_whole)
+    day_first, is_clock = seen.day_first >= seen.month_first, seen.clocks > seen.dates
+    how = times.TimeSpelling(None, day_first, _PAST, is_clock=is_clock)
+    usual = times.parse_times(distinct, sample.spelling, how)
+    if not _is_clean(usual):
+        return None
+    if is_clock:
+        guess.kind, guess.settings = "clock", {"encode": "index"}
+        guess.remark = f"{len(distinct):,} times of day; in `order_by` they count as times"
+        return guess
+    if seen.open_year:
+        guess.input = {"first_year": _PAST}
+    if not seen.format.startswith("%Y-%m-%d"):  # ISO 8601 is fastest without one
+        formatted = times.parse_times(distinct, sample.spelling, how._replace(format=seen.format))
+        if formatted.values == usual.values:
+            guess.settings["format"] = seen.format
+    if seen.doubtful and not (seen.day_first or seen.month_first) or seen.may_be_year_first:
+        guess.keys, guess.settings["format"] = None, seen.format
+        example = seen.doubtful or seen.example
+        return guess.left_out(f"{example} may be in another order; check the format")
+    return guess
+
+
+def _positional(name: str, present: pa.Array, some: list[str]) -> Guess | None:
+    if all(re.fullmatch("[ACGTN]{12,}", value) for value in some):
+        longest = pc.max(pc.binary_length(present)).as_py()
+        settings = {"alphabet": "ACGTN", "positions": longest, "skips": "none"}
+        return Guess(name, {"encode": "positional", **settings}, "DNA")
+    fields = (value.partition(" ")[0] for value in some)
+    boards = [board for board in fields if _BOARD.fullmatch(board)]
+    if 2 * len(boards) <= len(some) or not any(re.search(r"\d", board) for board in boards):
+        return None
+    heads = pc.list_element(pc.split_pattern(present, " ", max_splits=1), 0).unique().to_pylist()
+    letters = {c for c in set("".join(filter(_BOARD.fullmatch, heads))) if c.isalpha()}
+    ((height, _),) = Counter(board.count("/") + 1 for board in boards).most_common(1)
+    for skips, run in (("digits", r"\d|\D"), ("numbers", r"\d+|\D")) if letters else ():
+        rows = (re.findall(run, row) for board in boards[:50] for row in board.split("/"))
+        widths = Counter(sum(int(p) if p.isdecimal() else 1 for p in row) for row in rows)
+        ((width, _),) = widths.most_common(1)
+        if not 0 < width <= 100:
+            continue
+        is_chess = (height, width) == (8, 8) and 2 * len(letters & set(_CHESS)) > len(letters)
+        settings = {
+            "encode": "positional",
+            "alphabet": _CHESS if is_chess else "".join(sorted(letters)),
+            "positions": height * width,
+            **({"skips": skips} if skips == "numbers" else {}),
+            "row_separator": "/",
+            "row_width": width,
+            "stop": " ",
+        }
+        grammar = Feature.model_validate(settings).grammar
+        if grammar and find_bad(grammar, pa.array(some)).mean() <= (0.5 if is_chess else 0.05):
+            return Guess(name, settings, "FEN" if is_chess else f"a {height} x {width} board")
+    return None
+
+
+def _tags(name: str, some: list[str]) -> Guess | None:
+    """Values that combine the same few tokens in many ways."""
+    distinct = set(some)
+    for separator in (", ", "; ", " | ", "|", ";", ","):
+        tokens = {token for value in distinct for token in value.split(separator)}
+        if 1 < len(tokens) < len(distinct) and len(tokens) <= len(some) / 4:
+            return guess_tags(name, len(tokens), separator)
+    return None
+
+
+def guess_tags(name: str, distinct: int, separator: str) -> Guess:
+    settings: dict[str, Any] = {"encode": "multi_hot"}
+    if separator != ",":
+        settings["separator"] = separator
+    if distinct > MOST_ONE_HOT:
+        settings["top_k"] = _MOST_TAGS
+    return Guess(name, settings, f"lists of {distinct:,} different tokens")
+
+
+def _category(name: str, cells: pa.Array, some: list[str]) -> Guess:
+    rows, distinct = len(cells) - cells.null_count, pc.count_distinct(cells).as_py()
+    words = sum(len(value.split()) for value in some) / len(some)
+    length = sum(map(len, some)) / len(some)
+    is_varied = distinct > rows / 2
+    guess = Guess(name, {"dtype": "string"}, "")
+    is_named_as_prose = words > 1.5 and _PROSE & set(words_of(name)[-1:])
+    is_long = words >= (3 if rows >= FEW_ROWS else 5) or length > 60
+    if is_named_as_prose or is_long and (is_varied or distinct > MOST_ONE_HOT and words >= 5):
+        return guess.left_out(FREE_TEXT)
+    guess.kind, guess.keys = "category", None if cells.null_count else cells
+    is_id = is_named_as_identifier(name)
+    if is_id and is_varied or rows >= FEW_ROWS and distinct > MOST_DISTINCT * rows:
+        return guess.left_out(f"an identifier, with {distinct:,} values in {rows:,} rows")
+    guess.settings = {"encode": "index" if is_id or distinct > MOST_ONE_HOT else "one_hot"}
+    guess.remark = f"{distinct:,} value{'s' * (distinct > 1)}: {shown(cells)}"
+    if distinct > _TOP_K:
+        guess.settings["top_k"] = _TOP_K
+    return guess

@@ -1,0 +1,174 @@
+"""What a run would write: its first stages, run on as much input as a few seconds allow."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from beam_jobs import blocks, inputs
+from beam_jobs.blocks import Streams
+from beam_jobs.blocks.tallies import Census
+from beam_jobs.config.arrangement import TRAIN
+from beam_jobs.config.job import BadRows
+from beam_jobs.config.rows import TOKEN
+from beam_jobs.dataset import tokens
+from beam_jobs.dataset.layouts import RecordLayout
+from beam_jobs.dataset.manifest import Feature, describe
+from beam_jobs.errors import DataError
+from beam_jobs.inputs import InputFile
+from beam_jobs.job import features, layouts, preparation, scratch
+from beam_jobs.job.run import Run
+from beam_jobs.pipeline import wiring
+from beam_jobs.pipeline.fit import learning
+from beam_jobs.pipeline.read.number import Number
+from beam_jobs.runtime import eager
+from beam_jobs.tools.plan import skips
+from beam_jobs.tools.plan.reading import Reading, read_input
+from beam_jobs.tools.plan.sizes import Sizes
+from beam_jobs.tools.plan.splits import Split, count_splits
+from beam_jobs.transforms.sequence.samples import remark_on_short
+
+SECONDS = 4.0  # of processor time for reading, after which the rest is estimated
+_TOKENS_SHOWN = 60
+
+
+class _Rehearsal(Run):
+    has_segments = True  # series are counted even where no record depends on them
+
+
+@dataclass(frozen=True)
+class Forecast:
+    run: Run
+    census: Census  # of the rows that were read
+    is_exact: bool
+    layout: RecordLayout
+    features: dict[str, Feature]
+    splits: dict[str, Split]
+    counts: dict[str, dict[str, Any]]  # by split, as they are shown
+    inserted: int
+    scratch_bytes: int
+    first_tokens: str | None
+    warnings: tuple[str, ...]
+
+
+def forecast(declared: Run, files: Sequence[InputFile]) -> Forecast:
+    """Raises what the run would, as far as the rows that were read show it."""
+    real = preparation.settle(declared, inputs.open_source(declared.job, files))
+    with tempfile.TemporaryDirectory(prefix="beam-jobs-plan-") as folder:
+        output = real.job.output.model_copy(update={"path": folder, "work_dir": None})
+        rehearsal = _with(real, output=output, shuffle=None)  # a shuffle changes no count
+        return _rehearse(real, _Rehearsal(**vars(rehearsal)), files)
+
+
+def _rehearse(real: Run, run: Run, files: Sequence[InputFile]) -> Forecast:
+    assert run.source
+    job, reading = run.job, read_input(run, files, SECONDS)
+    census, streams, foreseen = _arrange(run, reading, files)
+    (laid_out,) = wiring.lay_out(run, eager.flow([streams])).values
+    described, remarks = _features(run, streams, reading.is_whole)
+    warnings = [*run.source.warnings, *census.warnings, *streams.warnings, *remarks]
+    warnings += features.idle_keys(job)
+
+    next_id = job.ids.start + round(sum(census.file_rows) * reading.factor)
+    reading = replace(reading, factors=[factor * (1 + foreseen) for factor in reading.factors])
+    layout = layouts.of_job(job, described, census.text_bytes, run.columns, next_id)
+    splits = dict(count_splits(run, layout, reading, streams, laid_out))
+    sizes = Sizes(run, census, layout, described, next_id)
+    counts = {name: _counts(split, sizes) for name, split in splits.items()}
+    for name, split in splits.items():
+        if reading.is_whole or split.rows:  # a sample says nothing of a split that starts later
+            warnings += layouts.check_split(layout, name, split.grid, allow_empty=False)
+        if reading.is_whole and split.sampler is not None:
+            warnings += remark_on_short(name, split.sampler)
+    if job.output.compression == "none":  # what gzip leaves is not known beforehand
+        output_bytes = sum(each["bytes"] for each in counts.values())
+        warnings += layouts.check_growth(sum(file.size for file in files), output_bytes)
+
+    first = blocks.read_block(run, census.streams.blocks[0])
+    is_in_order = {b.name for b in streams.blocks} == {b.name for b in census.streams.blocks}
+    typed = max(sum(b.size for b in each.blocks) for each in (census.streams, laid_out))
+    return Forecast(
+        run=real,
+        census=census,
+        is_exact=reading.is_whole,
+        layout=layout,
+        features=described,
+        splits=splits,
+        counts=counts,
+        inserted=round(sum(block.inserted + block.rows * foreseen for block in streams.blocks)),
+        scratch_bytes=round(typed * reading.factor * scratch.peak_copies(real, first, is_in_order)),
+        first_tokens=_first_tokens(run, first),
+        warnings=tuple(warnings),
+    )
+
+
+def _arrange(
+    run: Run, reading: Reading, files: Sequence[InputFile]
+) -> tuple[Census, Streams, float]:
+    """The last is the number of inserted rows, for each row, that are foreseen but not there."""
+    try:
+        read = eager.flow(reading.portions), eager.flow([files])
+        census, unordered = read | Number(_with_limit_for(run, reading))
+        ordered, foreseen = wiring.order(run, unordered), None
+        if run.job.sequence.every and not reading.is_whole:
+            foreseen = skips.inserted_per_row(run, ordered.values[0], reading.factor)
+        if foreseen is not None:
+            gridless = run.job.sequence.model_copy(update={"every": None, "max_gap": None})
+            run = _with(run, sequence=gridless)
+        return census.values[0], wiring.divide(run, census, ordered).values[0], foreseen or 0
+    except DataError as error:
+        if reading.is_whole:
+            raise
+        rows = sum(portion.rows for portion in reading.portions)
+        raise DataError(f"In a sample, the first {rows:,} rows: {error}") from None
+
+
+def _with(run: Run, **sections: Any) -> Run:
+    return replace(run, job=run.job.model_copy(update=sections))
+
+
+def _with_limit_for(run: Run, reading: Reading) -> Run:
+    """A share of bad rows is one of the whole input, however many of them the sample holds."""
+    rows = sum(portion.source_rows for portion in reading.portions)
+    bad = sum(block.rows for portion in reading.portions for block in portion.rejects)
+    if reading.is_whole or bad > run.job.bad_rows.allowed(round(rows * reading.factor)):
+        return run
+    return _with(run, bad_rows=BadRows(max=Decimal(bad)))
+
+
+def _features(run: Run, streams: Streams, is_whole: bool) -> tuple[dict[str, Feature], list[str]]:
+    if reused := run.job.transform.reuse:
+        return features.reused_features(run.job, describe(reused)), []
+    train = streams.of_split(0)
+    if is_whole and not train and TRAIN in run.job.split_names:
+        raise DataError("The split 'train' has no rows.")
+    tables = (blocks.read_block(run, block) for block in train or streams.blocks)
+    specs = learning.foresee(run, pa.concat_tables(tables).combine_chunks(), is_whole)
+    return features.foresee_features(run.job, specs), features.check_widths(specs)
+
+
+def _counts(split: Split, sizes: Sizes) -> dict[str, Any]:
+    return {
+        "rows": split.rows,
+        "records": split.grid.windows,
+        **({} if split.sampler is None else {"samples": split.samples}),
+        "dropped": split.dropped,
+        "shards": sizes.shards(split),
+        "bytes": sizes.bytes(split),
+    }
+
+
+def _first_tokens(run: Run, table: pa.Table) -> str | None:
+    keys = run.job.input.tokenize
+    column = next((column for column in run.columns if column.sources == (TOKEN,)), None)
+    if keys is None or column is None:
+        return None
+    first = table[column.name][:_TOKENS_SHOWN]
+    if keys.gives_text:
+        joint = b" " if keys.by == "words" else b""
+        return joint.join(first.cast(pa.large_binary()).drop_null().to_pylist()).decode()
+    return tokens.speller(keys.file, keys.sha256())(np.array(first.to_pylist()).astype(np.int64))
