@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from beam_jobs.config import Feature
 from beam_jobs.errors import JobError
-from beam_jobs.transforms.features.encodings.positional import Positional
-from beam_jobs.transforms.features.positional import encode
+from beam_jobs.transforms.encodings.positional import Positional
+from beam_jobs.transforms.encodings.positional_graph import encode
 
 
 @tf.autograph.experimental.do_not_convert

@@ -7,8 +7,8 @@ from beam_jobs import blocks
 from beam_jobs.blocks import cells
 from beam_jobs.inputs import feature_column, length_column
 from beam_jobs.job.run import Run
-from beam_jobs.transforms.features import tokens
-from beam_jobs.transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.encodings import counting
+from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 
 def lengths(table: pa.Table, spec: FeatureSpec) -> np.ndarray:
@@ -57,4 +57,4 @@ def key_columns(run: Run, table: pa.Table) -> list[pa.Array]:
 
 
 def series_keys(run: Run, table: pa.Table, rows: np.ndarray) -> pa.Array:
-    return tokens.join_keys([column.take(rows) for column in key_columns(run, table)])
+    return counting.join_keys([column.take(rows) for column in key_columns(run, table)])

@@ -19,10 +19,10 @@ from beam_jobs.config.section import (
     Text,
     as_list,
 )
-from beam_jobs.transforms.features import encodings
-from beam_jobs.transforms.features.encodings.calendar import PERIODS
-from beam_jobs.transforms.features.grammar import Grammar
-from beam_jobs.transforms.features.specs import MADE_UP_FILLS, FeatureSpec, flag_name, length_name
+from beam_jobs.transforms import encodings
+from beam_jobs.transforms.encodings.calendar import PERIODS
+from beam_jobs.transforms.encodings.grammar import Grammar
+from beam_jobs.transforms.encodings.specs import MADE_UP_FILLS, FeatureSpec, flag_name, length_name
 
 Dtype = Literal[
     "float32", "float64", "int64", "int32", "uint16", "uint8", "bool", "string", "timestamp"

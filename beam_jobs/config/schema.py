@@ -4,7 +4,7 @@ from typing import Any
 
 from beam_jobs.config import Job
 from beam_jobs.config.job import RESERVED_NAMES
-from beam_jobs.transforms.features.encodings.positional import Positional
+from beam_jobs.transforms.encodings.positional import Positional
 
 _NULL = {"type": "null"}
 _SPLIT_NAME = {"pattern": r"^[^\s/\\]{1,100}$"}  # editors' \w has no letters beyond ASCII

@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from beam_jobs import storage
 from beam_jobs.dataset import damage
-from beam_jobs.transforms.features.moments import SUMMARY, Moments
-from beam_jobs.transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.encodings.moments import SUMMARY, Moments
+from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 FILE_NAME = "statistics.json"
 SERIES_FILE_NAME = "series_statistics.arrow"  # in the transform's folder

@@ -9,7 +9,7 @@ from beam_jobs.config import Feature, Job
 from beam_jobs.config.feature import Span
 from beam_jobs.inputs.files import input_folders
 from beam_jobs.transforms.arrays import exact
-from beam_jobs.transforms.features.grammar import Grammar
+from beam_jobs.transforms.encodings.grammar import Grammar
 
 START = "start"  # the flag on the first row of a series that has no key
 

@@ -9,7 +9,7 @@ from beam_jobs.config import Job
 from beam_jobs.dataset.manifest import Feature, Manifest, Stored
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.inputs.columns import Column, feature_column
-from beam_jobs.transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 _WIDE_ONE_HOT = 10_000
 

@@ -23,7 +23,7 @@ from beam_jobs.inputs.memory import IN_MEMORY
 from beam_jobs.job import features, layouts, reuse, thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.job.user_function import read_user_function
-from beam_jobs.transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 
 def read_job_for_data(source: JobSource, defaults: Mapping[str, Any] | None = None) -> Job:

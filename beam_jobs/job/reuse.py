@@ -12,7 +12,7 @@ from beam_jobs.dataset.statistics import read_statistics
 from beam_jobs.errors import JobError, option
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
-from beam_jobs.transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 _DIFFERENCES_SHOWN = 10
 

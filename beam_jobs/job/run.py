@@ -19,7 +19,7 @@ from beam_jobs.inputs import Source, rows
 from beam_jobs.inputs.columns import START, Column
 from beam_jobs.job import monitor
 from beam_jobs.job.user_function import UserFunction
-from beam_jobs.transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 
 @dataclass(frozen=True)

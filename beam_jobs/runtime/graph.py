@@ -16,7 +16,7 @@ from beam_jobs.dataset import statistics
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
 from beam_jobs.transforms.arrays.text import flat_bytes
-from beam_jobs.transforms.features.specs import MISSING_TEXT, FeatureSpec, flag_name, length_name
+from beam_jobs.transforms.encodings.specs import MISSING_TEXT, FeatureSpec, flag_name, length_name
 
 TRANSFORM = "transform"
 SERVING = "serving"

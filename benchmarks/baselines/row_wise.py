@@ -21,7 +21,7 @@ import tensorflow_transform.beam as tft_beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from tfx_bsl.public import tfxio
 
-from beam_jobs.transforms.features import positional
+from beam_jobs.transforms.encodings import positional_graph
 from benchmarks import tfrecords
 from benchmarks.workloads import layouts
 from benchmarks.workloads.layouts import BOARD, TABLE_DEPTH, TABLE_LANES, TABLE_NUMBERS
@@ -67,7 +67,7 @@ def _preprocess(raw: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         "step": raw["step"],
         "numbers": tft.scale_to_z_score(numbers, elementwise=True),
         "category": tft.compute_and_apply_vocabulary(raw["category"], num_oov_buckets=1),
-        "board": tf.cast(positional.encode(raw["board"], BOARD), tf.int64),
+        "board": tf.cast(positional_graph.encode(raw["board"], BOARD), tf.int64),
     }
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from beam_jobs.transforms.features import positional
+from beam_jobs.transforms.encodings import positional_graph
 from benchmarks.baselines import character_loop
 from benchmarks.probes.timing import rates
 from benchmarks.workloads.boards import boards
@@ -14,7 +14,7 @@ from benchmarks.workloads.text import POOL_SIZE
 def measure(rows: int, loop_rows: int, seconds: float) -> dict[str, dict[str, float]]:
     text = tf.constant(boards(*np.random.default_rng(0).integers(0, POOL_SIZE, (2, rows))).tolist())
     vectorised = tf.function(
-        lambda batch: positional.encode(batch, BOARD),
+        lambda batch: positional_graph.encode(batch, BOARD),
         input_signature=[tf.TensorSpec([None], tf.string)],
     )
     few = text[:loop_rows]

@@ -1,6 +1,6 @@
 """Columns and window shapes that the jobs and their baselines must agree on."""
 
-from beam_jobs.transforms.features.grammar import Grammar
+from beam_jobs.transforms.encodings.grammar import Grammar
 
 TABLE_NUMBERS = tuple(f"x{n}" for n in range(8))
 TABLE_COLUMNS = ("step", *TABLE_NUMBERS, "category", "board")

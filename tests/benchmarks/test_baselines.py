@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import beam_jobs
-from beam_jobs.transforms.features import positional
+from beam_jobs.transforms.encodings import positional_graph
 from benchmarks import peers
 from benchmarks.baselines import character_loop, live, script, tuned_live
 from benchmarks.process import ROOT, run_python
@@ -96,7 +96,7 @@ def test_live_readers_give_the_products_windows(data, robot_windows, reader, has
 
 def test_character_loop_gives_the_encoders_boards():
     text = tf.constant(boards(np.arange(0, 65_536, 1_000), np.arange(66)).tolist())
-    np.testing.assert_array_equal(character_loop.encode(text), positional.encode(text, BOARD))
+    np.testing.assert_array_equal(character_loop.encode(text), positional_graph.encode(text, BOARD))
 
 
 def test_row_wise_writes_the_products_windows(data, table_windows, row_wise_run):

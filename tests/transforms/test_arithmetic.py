@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beam_jobs.transforms.arrays import hashing, ranges
-from beam_jobs.transforms.features import moments
+from beam_jobs.transforms.encodings import moments
 from beam_jobs.transforms.sequence import ordering, splits
 
 int64s = st.integers(-(2**63), 2**63 - 1) | st.integers(-2, 2)

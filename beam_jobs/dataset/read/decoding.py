@@ -18,8 +18,8 @@ from beam_jobs.dataset.layouts.base import source_of
 from beam_jobs.dataset.manifest import Feature, Manifest
 from beam_jobs.dataset.statistics import Statistics
 from beam_jobs.errors import JobError, suggest
-from beam_jobs.transforms.features.specs import FeatureSpec
-from beam_jobs.transforms.features.tokens import join_keys
+from beam_jobs.transforms.encodings.counting import join_keys
+from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 SeriesKeys = Callable[[np.ndarray], Sequence[Sequence[str]]]  # the key of each series id
 

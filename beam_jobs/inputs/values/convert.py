@@ -17,7 +17,7 @@ from beam_jobs.inputs.values import bounded, lists, numbers, packed, times, toke
 from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import Parsed, cells_of, is_present, parse_text, to_numpy
 from beam_jobs.transforms.arrays import exact
-from beam_jobs.transforms.features.grammar_check import find_bad
+from beam_jobs.transforms.encodings.grammar import find_bad
 
 
 def convert_columns(columns: Sequence[Column], raw: Raw, findings: Findings) -> pa.Table:

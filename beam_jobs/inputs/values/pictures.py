@@ -154,7 +154,7 @@ def _misfit(column: Column, header: Header) -> str | None:
 def _decoder(dtype: str, shape: tuple[int, ...], resize: bool) -> Callable[[Any], Any]:
     import tensorflow as tf
 
-    from beam_jobs.transforms.features import decoding
+    from beam_jobs.transforms.encodings import decoding
 
     return tf.function(
         lambda encoded: decoding.decode(encoded, "image", dtype, shape, resize),

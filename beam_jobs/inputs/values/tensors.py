@@ -13,7 +13,7 @@ from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import to_numpy
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.arrays.text import flat_bytes
-from beam_jobs.transforms.features.tensor_types import TENSOR_TYPES
+from beam_jobs.transforms.encodings.specs import TENSOR_TYPES
 
 # A TensorProto's dtype, its shape with a size for each axis, and the length of its content.
 _VARINT = r"[\x80-\xff]{0,8}[\x00-\x7f]"

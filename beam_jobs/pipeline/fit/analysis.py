@@ -20,9 +20,9 @@ from beam_jobs.pipeline.fit import learning
 from beam_jobs.runtime import eager
 from beam_jobs.runtime.shipping import Shipped
 from beam_jobs.runtime.steps import Flow, Stage
-from beam_jobs.transforms.features import extension
-from beam_jobs.transforms.features.preprocessing import Tensors
-from beam_jobs.transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.encodings import extension
+from beam_jobs.transforms.encodings.preprocessing import Tensors
+from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 _BATCH_BYTES = 2 << 20
 

@@ -16,7 +16,7 @@ from beam_jobs.pipeline.fit import learning, series, vocabularies
 from beam_jobs.pipeline.fit.analysis import AnalyzeUserFunction
 from beam_jobs.pipeline.fit.vocabularies import Counted, Part
 from beam_jobs.runtime.steps import Flow, Stage
-from beam_jobs.transforms.features.moments import Moments
+from beam_jobs.transforms.encodings.moments import Moments
 from beam_jobs.transforms.sequence.cursors import ceil_div
 
 STAGE = "analyze"

@@ -24,7 +24,7 @@ from beam_jobs.pipeline.fit.saving import UserModel
 from beam_jobs.runtime import graph
 from beam_jobs.runtime.graph import SERVING, TRANSFORM
 from beam_jobs.runtime.steps import Flow, Stage
-from beam_jobs.transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 STAGE = "export"
 

@@ -12,9 +12,9 @@ from beam_jobs.config import Job
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
-from beam_jobs.transforms.features import moments, tokens
-from beam_jobs.transforms.features.moments import Moments
-from beam_jobs.transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.encodings import counting, moments
+from beam_jobs.transforms.encodings.moments import Moments
+from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 
 def read_rows(run: Run, block: Block, specs: Sequence[FeatureSpec]) -> pa.Table:
@@ -40,7 +40,7 @@ def measure(table: pa.Table, spec: FeatureSpec) -> Moments:
 
 
 def count_tokens(table: pa.Table, spec: FeatureSpec, number: int) -> pa.Table:
-    return tokens.count(spec.tokens_of(features.text_values(table, spec)), number)
+    return counting.count(spec.tokens_of(features.text_values(table, spec)), number)
 
 
 def across_places(found: Moments, spec: FeatureSpec) -> Moments:

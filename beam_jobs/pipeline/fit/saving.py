@@ -17,10 +17,10 @@ from beam_jobs import storage, tfrecord
 from beam_jobs.dataset.write import serializing
 from beam_jobs.runtime.graph import GROUPS, SAVED_MODEL
 from beam_jobs.transforms.arrays.text import flat_bytes
-from beam_jobs.transforms.features import extension, preprocessing, serving
-from beam_jobs.transforms.features.preprocessing import Tensors, Transform
-from beam_jobs.transforms.features.specs import FeatureSpec, Form
-from beam_jobs.transforms.features.tables import Tables
+from beam_jobs.transforms.encodings import extension, preprocessing, serving
+from beam_jobs.transforms.encodings.preprocessing import Tensors, Transform
+from beam_jobs.transforms.encodings.specs import FeatureSpec, Form
+from beam_jobs.transforms.encodings.tables import Tables
 
 _LAYOUT = tft.TFTransformOutput
 _FEATURE_TYPES = {"string": "BYTES", "float32": "FLOAT", "float64": "FLOAT"}  # else INT

@@ -11,8 +11,8 @@ from beam_jobs.blocks import Block, cells, features
 from beam_jobs.dataset import statistics
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.fit import learning
-from beam_jobs.transforms.features import moments, tokens
-from beam_jobs.transforms.features.moments import Moments
+from beam_jobs.transforms.encodings import counting, moments
+from beam_jobs.transforms.encodings.moments import Moments
 
 _PARTS = tuple(field.name for field in dataclasses.fields(Moments))
 _MEASURED_AT_ONCE = 1 << 17  # values of a feature; keeps their copies in the CPU's cache
@@ -53,7 +53,7 @@ def merge_keys(
         if len(empty := np.flatnonzero((found.count == 0).any(axis=1))):
             warnings.append(
                 f"features.{spec.name} has no value in train for {len(empty):,} of the series "
-                f"keys, such as {tokens.key_text(keys.dictionary[empty[0]].as_py())}. They get the "
-                "overall statistics."
+                f"keys, such as {counting.key_text(keys.dictionary[empty[0]].as_py())}. They "
+                "get the overall statistics."
             )
     return keys.dictionary, merged, warnings

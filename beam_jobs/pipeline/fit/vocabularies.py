@@ -14,7 +14,7 @@ from beam_jobs import blocks
 from beam_jobs.blocks import Block, BlockReader
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.fit import learning
-from beam_jobs.transforms.features import tokens
+from beam_jobs.transforms.encodings import counting
 from beam_jobs.transforms.sequence.cursors import ceil_div
 
 STAGE = "rank"
@@ -34,7 +34,7 @@ def write_counts(run: Run, place: int, counted: Sequence[pa.Table]) -> Iterator[
     table = pa.concat_tables(counted).combine_chunks()
     if not table.num_rows:
         return
-    hashes = tokens.hash_bytes(blocks.column(table, "token"))
+    hashes = counting.hash_bytes(blocks.column(table, "token"))
     order = np.argsort(hashes, kind="stable")
     bounds = np.searchsorted(hashes[order], np.arange(_HASHES + 1))
     block = blocks.write_block(run, "tokens", 0, (place,), table.take(order))
@@ -57,11 +57,11 @@ def add_up_part(run: Run, part: Part) -> Iterator[Block]:
     number, slices = part
     pages = (page for block, *rows in slices for page in BlockReader(run, block).pages(*rows))
     kept = []
-    for feature, counted in tokens.by_feature(tokens.add_up(blocks.to_table(pages))):
+    for feature, counted in counting.by_feature(counting.add_up(blocks.to_table(pages))):
         counts = counted["count"].to_numpy()
         size = learning.vocabulary_size(run.job, run.specs[feature].name, counts)
         # One stays in any case, for the message that says how far `min_count` is missed.
-        kept.append(counted if size == len(counts) else tokens.rank(counted, max(size, 1)))
+        kept.append(counted if size == len(counts) else counting.rank(counted, max(size, 1)))
     run.advance(STAGE, 1)
     yield blocks.write_block(run, "vocabularies", 0, (number,), pa.concat_tables(kept))
 
@@ -69,13 +69,17 @@ def add_up_part(run: Run, part: Part) -> Iterator[Block]:
 def read_vocabularies(run: Run, parts: Sequence[Block]) -> dict[str, tuple[list[bytes], list[int]]]:
     """The tokens and counts of each feature that learns them, in slot order."""
     tables = [blocks.read_block(run, block) for block in parts]
-    seen = dict(tokens.by_feature(pa.concat_tables(tables))) if tables else {}
+    seen = dict(counting.by_feature(pa.concat_tables(tables))) if tables else {}
     result = {}
     for number, spec in enumerate(run.specs):
         if spec.learns_vocabulary:
             counts = seen[number]["count"].to_numpy() if number in seen else np.zeros(0)
             learning.check_vocabulary(run.job, spec.name, counts)
-            ranked = tokens.rank(seen[number], learning.vocabulary_size(run.job, spec.name, counts))
-            text = tokens.unprefixed(blocks.column(ranked, "token")).to_numpy(zero_copy_only=False)
+            ranked = counting.rank(
+                seen[number], learning.vocabulary_size(run.job, spec.name, counts)
+            )
+            text = counting.unprefixed(blocks.column(ranked, "token")).to_numpy(
+                zero_copy_only=False
+            )
             result[spec.name] = text.tolist(), ranked["count"].to_numpy().tolist()
     return result

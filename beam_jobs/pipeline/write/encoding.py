@@ -13,7 +13,7 @@ from beam_jobs.errors import JobError
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
 from beam_jobs.runtime.graph import load_graph
-from beam_jobs.transforms.features.specs import FeatureSpec, flag_name
+from beam_jobs.transforms.encodings.specs import FeatureSpec, flag_name
 
 _GRAPH_BATCH_VALUES = 1 << 22  # per feature; a call of the graph costs a millisecond, with the GIL
 

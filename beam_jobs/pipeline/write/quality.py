@@ -12,7 +12,7 @@ from beam_jobs.blocks.cells import SERIES_ID
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.write.encoding import Encoded
 from beam_jobs.runtime.graph import load_graph
-from beam_jobs.transforms.features import tokens
+from beam_jobs.transforms.encodings import counting
 
 Counts = Counter[tuple[str, str]]  # rows, by what is the matter with them and with which feature
 
@@ -36,7 +36,7 @@ def count(
         if new := {
             key: n for key, n in zip(keys, lengths.tolist(), strict=True) if key not in fitted
         }:
-            counts[_NEW_KEY, tokens.key_text(min(new))] = sum(new.values())
+            counts[_NEW_KEY, counting.key_text(min(new))] = sum(new.values())
     return counts
 
 

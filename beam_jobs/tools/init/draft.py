@@ -8,7 +8,7 @@ from beam_jobs.config.job import RESERVED_NAMES
 from beam_jobs.inputs import Sample
 from beam_jobs.tools.init.guess import Guess, InputKeys
 from beam_jobs.tools.init.series import Arrangement
-from beam_jobs.transforms.features.specs import flag_name
+from beam_jobs.transforms.encodings.specs import flag_name
 
 _LONGEST_NAME = 100
 

@@ -21,7 +21,7 @@ from beam_jobs.tools.init.guess import (
     shown,
     words_of,
 )
-from beam_jobs.transforms.features.grammar_check import find_bad
+from beam_jobs.transforms.encodings.grammar import find_bad
 
 _LOOKED_AT = 2000
 _TOP_K = 10_000

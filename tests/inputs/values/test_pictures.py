@@ -10,7 +10,7 @@ from PIL import Image
 from beam_jobs import inputs, storage
 from beam_jobs.config import Job
 from beam_jobs.errors import DataError, JobError
-from beam_jobs.transforms.features import decoding
+from beam_jobs.transforms.encodings import decoding
 
 COLOURS = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 5, 3), np.uint8))
 FILE = {"decode": "image_file"}

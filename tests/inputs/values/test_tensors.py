@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.values.tensors import tensor_form
-from beam_jobs.transforms.features import decoding
-from beam_jobs.transforms.features.tensor_types import TENSOR_TYPES
+from beam_jobs.transforms.encodings import decoding
+from beam_jobs.transforms.encodings.specs import TENSOR_TYPES
 
 
 def packed(values, dtype="float32"):

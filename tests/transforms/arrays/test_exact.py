@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beam_jobs.transforms.arrays import exact
-from beam_jobs.transforms.features.grammar import Grammar
-from beam_jobs.transforms.features.grammar_check import find_bad
+from beam_jobs.transforms.encodings.grammar import Grammar, find_bad
 
 INT64 = st.integers(-(2**63), 2**63 - 1)
 

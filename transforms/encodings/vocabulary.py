@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs.transforms.features.encodings.plain import plain_text
-from beam_jobs.transforms.features.specs import FeatureSpec, OneHotSpec, Tensor
+from beam_jobs.transforms.encodings.plain import plain_text
+from beam_jobs.transforms.encodings.specs import FeatureSpec, OneHotSpec, Tensor
 
 if TYPE_CHECKING:
-    from beam_jobs.transforms.features.tables import Stack
+    from beam_jobs.transforms.encodings.tables import Stack
 
 _KEYS = ("top_k", "min_count", "vocabulary", "oov_buckets")
 _SLOTS_SHOWN = 8

@@ -11,13 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.transforms.arrays.text import flat_bytes
-from beam_jobs.transforms.features.board_rows import distinct_rows
-from beam_jobs.transforms.features.grammar import Grammar
-from beam_jobs.transforms.features.grammar_check import before_stop
-from beam_jobs.transforms.features.specs import OneHotSpec, Tensor
+from beam_jobs.transforms.encodings.grammar import Grammar, before_stop
+from beam_jobs.transforms.encodings.specs import OneHotSpec, Tensor
 
 if TYPE_CHECKING:
-    from beam_jobs.transforms.features.tables import Stack
+    from beam_jobs.transforms.encodings.tables import Stack
+
+_WORD_BYTES = 8
+_UNUSED = 0xFF  # never occurs in UTF-8
+_SLICE_BYTES = 1 << 18  # keeps the arrays in the CPU's cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,9 +93,11 @@ class Positional(OneHotSpec):
         return (pa.array([fewer[0]], text.type), fewer[1]) if fewer else (joined, None)
 
     def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
-        from beam_jobs.transforms.features import positional
+        from beam_jobs.transforms.encodings import positional_graph
 
-        return self.store(positional.encode(values[0], self.grammar, self.name, stack.is_trusted))
+        return self.store(
+            positional_graph.encode(values[0], self.grammar, self.name, stack.is_trusted)
+        )
 
     def invert(self, loaded: np.ndarray, series: np.ndarray | None = None) -> np.ndarray:
         """A position may be empty, so its strongest channel counts only above a half."""
@@ -132,3 +136,42 @@ def _spell_row(cells: list[str], skips: str) -> str:
         else:
             text += "9" * (length // 9) + str(length % 9 or "")
     return text
+
+
+def distinct_rows(
+    codes: np.ndarray, separator: bytes, rows_per_board: int
+) -> tuple[bytes, np.ndarray] | None:
+    """From joined boards to fewer, which hold each row once, and where each board finds its rows.
+
+    Boards seldom repeat, but their rows do. A row is compared as one 64-bit word, so this gives
+    None if any is longer.
+
+    >>> text, places = distinct_rows(np.frombuffer(b"a1/2/2/1b/2/a1", np.uint8), b"/", 2)
+    >>> text, places.tolist()
+    (b'a1/2/1b/a1', [[0, 1], [1, 2], [1, 0]])
+    """
+    words = _rows_as_words(codes, separator[0]) if len(separator) == 1 else None
+    if words is None:
+        return None
+    found = pa.array(words).dictionary_encode()
+    boards = -(-len(found.dictionary) // rows_per_board)
+    distinct = np.resize(~found.dictionary.to_numpy(), boards * rows_per_board)
+    rows = distinct.view(np.uint8).reshape(-1, _WORD_BYTES)
+    rows = np.insert(rows, _WORD_BYTES, separator[0], axis=1)
+    places = found.indices.to_numpy().reshape(-1, rows_per_board)
+    return rows[rows != _UNUSED][:-1].tobytes(), places
+
+
+def _rows_as_words(codes: np.ndarray, separator: int) -> np.ndarray | None:
+    """Inverted, so that the zeros that a shift brings in stand for `_UNUSED`."""
+    padded = np.concatenate([np.zeros(_WORD_BYTES, np.uint8), codes, [np.uint8(separator)]])
+    word_before = np.ndarray(len(codes) + 1, "<u8", padded, 0, (1,))
+    parts, last_end = [], -1
+    for start in range(0, len(word_before), _SLICE_BYTES):
+        ends = start + np.flatnonzero(padded[_WORD_BYTES + start :][:_SLICE_BYTES] == separator)
+        spare_bytes = _WORD_BYTES + 1 - np.diff(ends, prepend=last_end)
+        if not len(ends) or spare_bytes.min() < 0:
+            return None
+        parts.append(~word_before[ends] >> (8 * spare_bytes).view(np.uint64))
+        last_end = ends[-1]
+    return np.concatenate(parts)

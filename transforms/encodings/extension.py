@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from beam_jobs.transforms.features.encodings.plain import plain_text
-from beam_jobs.transforms.features.preprocessing import Tensors
-from beam_jobs.transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.encodings.plain import plain_text
+from beam_jobs.transforms.encodings.preprocessing import Tensors
+from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 # Keeps the function's result from being empty, which tf.Transform refuses.
 _FILLER = "beam_jobs/nothing"

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from beam_jobs.transforms.features.specs import (
+from beam_jobs.transforms.encodings.specs import (
     MISSING_TEXT,
     FeatureSpec,
     Form,
     flag_name,
     length_name,
 )
-from beam_jobs.transforms.features.tables import Specs, Stack, Tables, group_alike
+from beam_jobs.transforms.encodings.tables import Specs, Stack, Tables, group_alike
 
 Tensors = Mapping[str, tf.Tensor]
 Groups = Sequence[Specs]

@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from beam_jobs.transforms.features import decoding
-from beam_jobs.transforms.features.preprocessing import Tensors, series_inputs, unstack
-from beam_jobs.transforms.features.specs import (
+from beam_jobs.transforms.encodings import decoding
+from beam_jobs.transforms.encodings.preprocessing import Tensors, series_inputs, unstack
+from beam_jobs.transforms.encodings.specs import (
     MISSING_TEXT,
     FeatureSpec,
     Form,
     flag_name,
     length_name,
 )
-from beam_jobs.transforms.features.tables import Specs, group_alike
+from beam_jobs.transforms.encodings.tables import Specs, group_alike
 
 
 def signatures(specs: Specs) -> dict[str, dict[str, tf.TensorSpec]]:

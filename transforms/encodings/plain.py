@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from beam_jobs.transforms.features.moments import Moments
-from beam_jobs.transforms.features.specs import MADE_UP_FILLS, MISSING_TEXT, FeatureSpec, Tensor
+from beam_jobs.transforms.encodings.moments import Moments
+from beam_jobs.transforms.encodings.specs import MADE_UP_FILLS, MISSING_TEXT, FeatureSpec, Tensor
 
 if TYPE_CHECKING:
-    from beam_jobs.transforms.features.tables import Stack
+    from beam_jobs.transforms.encodings.tables import Stack
 
 _PIXEL_RANGE = 255.0
 _FLOAT32_STEP = float(np.finfo(np.float32).eps)

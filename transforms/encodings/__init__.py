@@ -3,11 +3,11 @@
 They import without TensorFlow. No other code compares an encoding's name.
 """
 
-from beam_jobs.transforms.features.encodings.calendar import Calendar, CalendarOneHot, Cyclic
-from beam_jobs.transforms.features.encodings.plain import Numbers, Text
-from beam_jobs.transforms.features.encodings.positional import Positional
-from beam_jobs.transforms.features.encodings.vocabulary import Index, MultiHot, OneHot
-from beam_jobs.transforms.features.specs import FeatureSpec
+from beam_jobs.transforms.encodings.calendar import Calendar, CalendarOneHot, Cyclic
+from beam_jobs.transforms.encodings.plain import Numbers, Text
+from beam_jobs.transforms.encodings.positional import Positional
+from beam_jobs.transforms.encodings.specs import FeatureSpec
+from beam_jobs.transforms.encodings.vocabulary import Index, MultiHot, OneHot
 
 ENCODINGS: tuple[type[FeatureSpec], ...] = (
     Numbers,

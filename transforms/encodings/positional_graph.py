@@ -8,8 +8,8 @@ scatter costs as much as thirty elementwise operations, so there are as few as c
 import numpy as np
 import tensorflow as tf
 
-from beam_jobs.transforms.features.grammar import DIGITS, Grammar
-from beam_jobs.transforms.features.specs import MISSING_TEXT
+from beam_jobs.transforms.encodings.grammar import DIGITS, Grammar
+from beam_jobs.transforms.encodings.specs import MISSING_TEXT
 
 # All that is known of a character is packed into one int32: its width, three flags, and what it
 # adds to a cell that starts out as "nothing here".

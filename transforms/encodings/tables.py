@@ -11,8 +11,8 @@ import pyarrow as pa
 import tensorflow as tf
 
 from beam_jobs.transforms.arrays.text import WHOLE_WITH_POINT, flat_bytes
-from beam_jobs.transforms.features import tokens
-from beam_jobs.transforms.features.specs import MISSING_TEXT, FeatureSpec
+from beam_jobs.transforms.encodings import counting
+from beam_jobs.transforms.encodings.specs import MISSING_TEXT, FeatureSpec
 
 Specs = Sequence[FeatureSpec]
 
@@ -74,10 +74,10 @@ class Tables:
         for number, spec in enumerate(specs):
             if spec.vocabulary is not None:
                 own = pa.array([*spec.vocabulary, MISSING_TEXT], pa.large_binary())
-                keys.append(tokens.prefixed(own, number))
+                keys.append(counting.prefixed(own, number))
                 slots.append(np.append(np.arange(len(spec.vocabulary)), _MISSING_SLOT))
         if series_keys is not None:
-            keys.append(tokens.prefixed(series_keys, len(specs)))
+            keys.append(counting.prefixed(series_keys, len(specs)))
             slots.append(np.arange(len(series_keys)))
         self._table = _Table(pa.concat_arrays(keys), np.concatenate(slots)) if keys else None
         self.resources = [self._table] if self._table else []
@@ -107,8 +107,8 @@ class Tables:
             distinct, places = tf.unique(column)
             whole = tf.strings.regex_replace(distinct, WHOLE_WITH_POINT, r"\1")
             canonical.append(tf.gather(whole, places))
-        joined = functools.reduce(lambda a, b: a + tokens.KEY_SEPARATOR + b, canonical)
-        found = self.find(tokens.prefix(len(self.numbers)), joined)
+        joined = functools.reduce(lambda a, b: a + counting.KEY_SEPARATOR + b, canonical)
+        found = self.find(counting.prefix(len(self.numbers)), joined)
         return tf.where(found < 0, np.int64(self._key_count), found)
 
 
@@ -127,7 +127,7 @@ class Stack:
         `owners` has each value's place among the features, if the first axis is not that.
         """
         prefixes = np.array(
-            [tokens.prefix(self.tables.numbers[s.name]) for s in self.specs], object
+            [counting.prefix(self.tables.numbers[s.name]) for s in self.specs], object
         )
         if owners is not None:
             return self.tables.find(tf.gather(prefixes, owners), text)

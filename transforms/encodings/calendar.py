@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from beam_jobs.transforms.features.specs import MADE_UP_FILLS, FeatureSpec, OneHotSpec, Tensor
+from beam_jobs.transforms.encodings.specs import MADE_UP_FILLS, FeatureSpec, OneHotSpec, Tensor
 
 if TYPE_CHECKING:
-    from beam_jobs.transforms.features.tables import Stack
+    from beam_jobs.transforms.encodings.tables import Stack
 
 PERIODS = {"minute": 60, "hour": 24, "weekday": 7, "day": 31, "month": 12, "day_of_year": 366}
 

@@ -8,11 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import beam_jobs
-from beam_jobs.transforms.features import positional
-from beam_jobs.transforms.features.encodings.positional import Positional
-from beam_jobs.transforms.features.grammar import Grammar
-from beam_jobs.transforms.features.grammar_check import find_bad
-from beam_jobs.transforms.features.specs import MISSING_TEXT
+from beam_jobs.transforms.encodings import positional_graph
+from beam_jobs.transforms.encodings.grammar import Grammar, find_bad
+from beam_jobs.transforms.encodings.positional import Positional
+from beam_jobs.transforms.encodings.specs import MISSING_TEXT
 
 AB = (("a", 1), ("b", 2))
 GRAMMARS = [
@@ -66,7 +65,9 @@ def test_many_boards_are_encoded_by_their_distinct_rows(longest):
     rows = ["6", "a5", "5a", "\0\0004", "aabbab", "1♞♞3", longest]
     picks = np.random.default_rng(0).integers(len(rows), size=(20_000, 3))
     values = ["/".join(rows[pick] for pick in board).encode() for board in picks]
-    found = encode_condensed(grammar, values, lambda t: positional.encode(t, grammar, "", True))
+    found = encode_condensed(
+        grammar, values, lambda t: positional_graph.encode(t, grammar, "", True)
+    )
     assert found == [oracle(grammar, value) for value in values]
 
 
@@ -74,7 +75,7 @@ def test_many_boards_are_encoded_by_their_distinct_rows(longest):
 def test_graph_validator_and_explanation_agree_with_a_plain_loop(grammar):
     def trace(is_trusted):
         encode = tf.function(
-            lambda t: positional.encode(t, grammar, "", is_trusted), autograph=False
+            lambda t: positional_graph.encode(t, grammar, "", is_trusted), autograph=False
         )
         return encode.get_concrete_function(tf.TensorSpec([None], tf.string))
 
@@ -134,7 +135,7 @@ FEN = Grammar(tuple(zip("PNBRQKpnbrqk", range(12), strict=True)), 64, 12, "digit
 
 
 def test_a_fen_sets_only_its_pieces():
-    (board,) = positional.encode(tf.constant(["k7/8/8/8/8/8/8/6QK b - - 0 1"]), FEN)
+    (board,) = positional_graph.encode(tf.constant(["k7/8/8/8/8/8/8/6QK b - - 0 1"]), FEN)
     assert np.flatnonzero(board < 12).tolist() == [0, 62, 63]
 
 
@@ -152,8 +153,8 @@ def test_a_fen_sets_only_its_pieces():
 def test_the_error_shows_the_feature_and_the_string(fen):
     assert find_bad(FEN, pa.array([fen]))[0]
     with pytest.raises(tf.errors.InvalidArgumentError, match=rf"board: .*\[{fen}\]"):
-        positional.encode(tf.constant(["8/8/8/8/8/8/8/8", fen]), FEN, "board")
+        positional_graph.encode(tf.constant(["8/8/8/8/8/8/8/8", fen]), FEN, "board")
 
 
 def test_an_empty_batch():
-    assert positional.encode(tf.constant([], tf.string), FEN).shape == (0, 64)
+    assert positional_graph.encode(tf.constant([], tf.string), FEN).shape == (0, 64)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from beam_jobs.transforms.features.tensor_types import TENSOR_TYPES
+from beam_jobs.transforms.encodings.specs import TENSOR_TYPES
 
 _PNG, _JPEG = b"\x89PNG", b"\xff\xd8"
 

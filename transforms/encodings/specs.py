@@ -1,4 +1,4 @@
-"""What every encoding has to say about a feature. The encodings themselves are in `encodings/`."""
+"""What every encoding has to say about a feature."""
 
 import dataclasses
 import math
@@ -9,17 +9,32 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_jobs.transforms.features.grammar import Grammar
-from beam_jobs.transforms.features.moments import Moments
+from beam_jobs.transforms.encodings.grammar import Grammar
+from beam_jobs.transforms.encodings.moments import Moments
 
 if TYPE_CHECKING:
-    from beam_jobs.transforms.features.tables import Stack
+    from beam_jobs.transforms.encodings.tables import Stack
 
 Tensor = Any  # a tf.Tensor. Only graph code imports TensorFlow, and only when it is called.
 
 # A string tensor has no null, so missing text travels as bytes that never occur in UTF-8.
 MISSING_TEXT = b"\xff\xfe\xfd\xfc\xfb\xfa\xf9\xf8"
 MADE_UP_FILLS = ("mean", "previous")
+
+# The types that a serialized tensor may have, by their numbers in TensorFlow's DataType.
+TENSOR_TYPES = {
+    1: "float32",
+    2: "float64",
+    3: "int32",
+    4: "uint8",
+    5: "int16",
+    6: "int8",
+    9: "int64",
+    10: "bool",
+    17: "uint16",
+    19: "float16",
+    22: "uint32",
+}
 
 
 def flag_name(feature: str) -> str:

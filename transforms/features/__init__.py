@@ -1,1 +1,0 @@
-"""What becomes of a value: filling, scaling and the encodings."""
