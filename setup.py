@@ -39,9 +39,9 @@ setup(
     ],
     extras_require={
         "s3": S3,
-        "tokenizers": ["tokenizers>=1"],
+        "tokenizers": ["tokenizers>=0.22"],
         "test": [
-            "tokenizers>=1",
+            "tokenizers>=0.22",
             *S3,
             "gcp-storage-emulator",
             "chess",

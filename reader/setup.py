@@ -32,7 +32,7 @@ setup(
     extras_require={
         "s3": ["s3fs>=2026.9"],
         "gs": ["gcsfs>=2026.9"],
-        "tokenizers": ["tokenizers>=1"],
+        "tokenizers": ["tokenizers>=0.22"],
     },
     entry_points={"console_scripts": ["beam-jobs = beam_jobs.cli.main:main_and_exit"]},
 )
