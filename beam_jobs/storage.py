@@ -4,6 +4,7 @@ Object stores are reached through fsspec, which is imported only for a URL.
 """
 
 import contextlib
+import fnmatch
 import functools
 import io
 import os
@@ -15,10 +16,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass
+from glob import escape, iglob
 from stat import S_ISREG
 from typing import IO, Any
 
 from beam_jobs.errors import JobError, RunError
+
+Path = str | os.PathLike[str]
+Paths = Path | Iterable[Path]
 
 # Beam's S3 options, by the names that botocore gives them.
 _S3_ARGUMENTS = {
@@ -32,6 +37,7 @@ _S3_ARGUMENTS = {
 }
 OPTION_NAMES = tuple(_S3_ARGUMENTS)
 _SCHEME = re.compile(r"([a-zA-Z][-+.\w]*)://")
+_WILDCARD = re.compile(r"[*?]|\[.+\]")
 _GCS_ENDPOINT = "STORAGE_EMULATOR_HOST"
 _READ_AHEAD_BYTES = 1 << 17
 _DELETED_AT_ONCE = 16
@@ -68,7 +74,7 @@ def is_known_to_tensorflow(path: str) -> bool:
     return is_local(path) or (scheme(path) == "gs" and not os.environ.get(_GCS_ENDPOINT))
 
 
-def absolute(path: "str | os.PathLike[str]", base: str = "") -> str:
+def absolute(path: Path, base: str = "") -> str:
     """`path` as an absolute local path or a URL. A relative one is taken from `base`."""
     text = os.fspath(path).removeprefix("file://")
     if not is_local(text):
@@ -130,6 +136,41 @@ def list_names(folder: str) -> list[str]:
         urls = (_url(folder, name) for name in store.ls(folder, detail=False))
         return sorted({url[len(folder) :].strip("/") for url in urls} - {""})
     return []
+
+
+def split_glob(path: str) -> tuple[str, list[str]]:
+    """The folder above the first wildcard, and the names from there on; none if it is no glob.
+
+    A real folder `a[1]` is no wildcard.
+    """
+    names = path.split("/")
+    for depth, name in enumerate(names):
+        if _WILDCARD.search(name) and not _is_folder("/".join(names[: depth + 1])):
+            return "/".join(names[:depth]) or "/", names[depth:]
+    return path, []
+
+
+def glob(root: str, pattern: list[str]) -> dict[str, list[FileInfo]]:
+    """Each file or folder below `root` that matches, with the files that it stands for."""
+    if is_local(root) and "**" not in pattern:
+        paths = iglob(join(escape(root), *pattern))
+        return {path: [info] if (info := stat(path)) else walk(path) for path in paths}
+    # A store lists all that is below a prefix sooner than it lists folder by folder.
+    matches: dict[str, list[FileInfo]] = {}
+    for info in walk(root):
+        if _fits(names := names_below(root, info.path), pattern):
+            matches.setdefault(join(root, *names[: len(pattern)]), []).append(info)
+    return matches
+
+
+def names_below(root: str, path: str) -> list[str]:
+    return path[len(root) :].lstrip("/").split("/")
+
+
+def natural_key(path: str) -> tuple[list[list[str | int]], str]:
+    """Sorts part-2 before part-10, folder by folder."""
+    names = [re.split(r"([0-9]+)", name) for name in path.split("/")]
+    return [[int(p) if i % 2 else p for i, p in enumerate(name)] for name in names], path
 
 
 def open_file(path: str) -> IO[bytes]:
@@ -201,6 +242,21 @@ def copy_folder(source: str, target: str, durable: bool = False) -> None:
     """Copies file by file, since object stores cannot rename a folder."""
     for info in walk(source):
         copy(info.path, join(target, info.path[len(source) :].lstrip("/")), durable)
+
+
+def _is_folder(path: str) -> bool:
+    if is_local(path):
+        return os.path.isdir(path)
+    # To list `data*` would be denied under a grant on one prefix, so only brackets are tried.
+    return not re.search(r"[*?]", path) and bool(list_names(path))
+
+
+def _fits(names: list[str], pattern: list[str]) -> bool:
+    if not pattern or not names:
+        return not pattern
+    if pattern[0] == "**":
+        return _fits(names, pattern[1:]) or _fits(names[1:], pattern)
+    return fnmatch.fnmatchcase(names[0], pattern[0]) and _fits(names[1:], pattern[1:])
 
 
 def _walk_disk(folder: str, ancestors: frozenset[str]) -> Iterator[FileInfo]:

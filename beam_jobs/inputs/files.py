@@ -1,7 +1,6 @@
 """From the job's paths to numbered files. Only lists and stats, so that it is instant."""
 
 import fnmatch
-import glob
 import json
 import os
 import re
@@ -12,7 +11,7 @@ from posixpath import basename, dirname
 from beam_jobs import limits, storage
 from beam_jobs.config.input import Input
 from beam_jobs.errors import JobError
-from beam_jobs.storage import FileInfo
+from beam_jobs.storage import FileInfo, names_below
 
 TASK_BYTES = 24 * limits.MIB
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp")
@@ -22,7 +21,6 @@ _FILES_PER_TASK = 2000
 _MANIFEST = "manifest.json"
 _RUN_FOLDER = re.compile(r"run-\d{8}T\d{6}-[0-9a-f]{8}")
 _NO_FILE = re.compile(r"\w+://<\w+>")
-_WILDCARD = re.compile(r"[*?]|\[.+\]")
 _LITTER = re.compile(
     r"\..*|~\$.*|.*~|.*\.crc|.*_\$folder\$|thumbs\.db|desktop\.ini|__macosx|__pycache__"
     r"|_(success|temporary|metadata|common_metadata|spark_metadata|(started|committed)_\w+)",
@@ -95,7 +93,7 @@ def input_folders(input: Input) -> tuple[str, ...]:
     def folder_of(path: str) -> str:
         if storage.stat(path):
             return path.rpartition("/")[0] or "/"
-        return _split_glob(path)[0] if _WILDCARD.search(path) and not os.path.isdir(path) else path
+        return storage.split_glob(path)[0]
 
     paths = (storage.absolute(path) for paths in input.path.values() for path in paths)
     return tuple(dict.fromkeys(map(folder_of, paths)))
@@ -117,23 +115,17 @@ def group_files(
     return [tuple(group) for group in groups]
 
 
-def natural_key(path: str) -> tuple[list[list[str | int]], str]:
-    """Sorts part-2 before part-10, folder by folder."""
-    names = [re.split(r"([0-9]+)", name) for name in path.split("/")]
-    return [[int(p) if i % 2 else p for i, p in enumerate(name)] for name in names], path
-
-
 def _scan(
     path: str, exclude: Sequence[str], skips_images: bool, notes: re.Pattern[str]
 ) -> tuple[list[FileInfo], list[str]]:
     """The data in a folder or glob, and the paths that look like unfinished output."""
-    root, pattern, found = path, ["**"], storage.walk(path)
-    is_folder = bool(found) or os.path.isdir(path)
-    if not is_folder and _WILDCARD.search(path):
-        root, pattern = _split_glob(path)
-        found = _expand(root, pattern)
+    root, pattern = storage.split_glob(path)
+    found = [info for files in storage.glob(root, pattern).values() for info in files]
+    found.sort(key=lambda info: storage.natural_key(info.path))
     if not found:
-        problem = f"the folder {path} is empty" if is_folder else f"no file matches {path}"
+        problem = (
+            f"the folder {path} is empty" if os.path.isdir(path) else f"no file matches {path}"
+        )
         raise JobError(f"input.path: {problem}.")
     ours = _OwnFiles(root, exclude)
     named = [name for name in pattern if name.startswith((".", "_"))]
@@ -141,10 +133,10 @@ def _scan(
         info
         for info in found
         if not ours.holds(info.path)
-        and not _has_name(_LITTER, _below(root, info.path), named)
+        and not _has_name(_LITTER, names_below(root, info.path), named)
         and not (skips_images and _is_image(info))
     ]
-    if pattern[-1] in ("*", "**"):
+    if pattern[-1:] in ([], ["*"], ["**"]):
         kept = _without_notes([info for info in kept if not notes.fullmatch(basename(info.path))])
     if not kept:
         raise JobError(
@@ -155,11 +147,14 @@ def _scan(
     unfinished = {
         info.path
         for info in kept
-        if _has_name(_UNFINISHED, _below(root, info.path), named)
-        or (_has_name(_SPARK_FOLDER, _below(root, info.path)[:-1], named) and not _is_image(info))
+        if _has_name(_UNFINISHED, names_below(root, info.path), named)
+        or (
+            _has_name(_SPARK_FOLDER, names_below(root, info.path)[:-1], named)
+            and not _is_image(info)
+        )
     }
     finished = [info for info in kept if info.path not in unfinished]
-    data = sorted(finished or kept, key=lambda info: natural_key(info.path))
+    data = finished or kept
     return data, list(unfinished) if finished else []
 
 
@@ -188,43 +183,11 @@ def _refuse_logged_tables(found: list[FileInfo]) -> None:
             )
 
 
-def _below(root: str, path: str) -> list[str]:
-    return path[len(root) :].lstrip("/").split("/")
-
-
 def _has_name(kind: re.Pattern[str], names: Iterable[str], asked_for: list[str]) -> bool:
     return any(
         kind.fullmatch(name) and not any(fnmatch.fnmatchcase(name, p) for p in asked_for)
         for name in names
     )
-
-
-def _split_glob(path: str) -> tuple[str, list[str]]:
-    """The folder above the first wildcard, and the rest. A real folder `a[1]` is no wildcard."""
-    names = path.split("/")
-    for depth, name in enumerate(names[:-1]):
-        if _WILDCARD.search(name) and not os.path.isdir("/".join(names[: depth + 1])):
-            return "/".join(names[:depth]) or "/", names[depth:]
-    return "/".join(names[:-1]) or "/", names[-1:]
-
-
-def _expand(root: str, pattern: list[str]) -> list[FileInfo]:
-    """The files that match, and those inside the folders that match."""
-    if not storage.is_local(root) or "**" in pattern:
-        return [info for info in storage.walk(root) if _fits(_below(root, info.path), pattern)]
-    found = []
-    for path in glob.glob(storage.join(glob.escape(root), *pattern)):
-        info = storage.stat(path)
-        found += [info] if info else storage.walk(path)
-    return found
-
-
-def _fits(names: list[str], pattern: list[str]) -> bool:
-    if not pattern or not names:
-        return not pattern
-    if pattern[0] == "**":
-        return _fits(names, pattern[1:]) or _fits(names[1:], pattern)
-    return fnmatch.fnmatchcase(names[0], pattern[0]) and _fits(names[1:], pattern[1:])
 
 
 class _OwnFiles:

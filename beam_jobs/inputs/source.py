@@ -14,7 +14,7 @@ from beam_jobs.config.scalars import parse_number
 from beam_jobs.errors import DataError, JobError, suggest
 from beam_jobs.inputs import rows
 from beam_jobs.inputs.columns import START, Column, names_images, requested_columns
-from beam_jobs.inputs.files import TASK_BYTES, InputFile, Listing, has_files, natural_key
+from beam_jobs.inputs.files import TASK_BYTES, InputFile, Listing, has_files
 from beam_jobs.inputs.formats.base import Reader
 from beam_jobs.inputs.formats.registry import READERS, read_files, reader_of
 from beam_jobs.inputs.raw import (
@@ -181,7 +181,7 @@ def _expand(column: Column, first: First, options: Input) -> Column:
         return column
     names = [name for name in first.raw.columns if name != STEP_START]
     if not first.reader.has_column_order:
-        names.sort(key=natural_key)
+        names.sort(key=storage.natural_key)
     places = match_names([span.first, span.last], names)
     for name in (span.first, span.last):
         if name not in places:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.dataset.read.globbing import Path
 from beam_jobs.dataset.read.records.cache import GB, Cache
 from beam_jobs.errors import JobError
+from beam_jobs.storage import Path
 
 _LEAST = {"context": 1, "horizon": 0, "shift": 0, "stride": 1}
 _MOST_ROWS = 2**62 - 1  # so that no sum of two overflows

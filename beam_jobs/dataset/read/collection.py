@@ -2,18 +2,42 @@
 
 import functools
 import itertools
+import os
 from typing import TYPE_CHECKING, Any
 
+from beam_jobs import storage
 from beam_jobs.dataset import shards
 from beam_jobs.dataset.manifest import Manifest, describe
 from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.globbing import Paths, find_folders
 from beam_jobs.dataset.read.records.cache import Cache
 from beam_jobs.dataset.read.series_ids import SeriesIds
 from beam_jobs.errors import DataError, JobError
+from beam_jobs.storage import Paths
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.read.decoding import Decoders
+
+
+def find_folders(path: Paths) -> list[str]:
+    given = [path] if isinstance(path, str | os.PathLike) else list(path)
+    if not given:
+        raise JobError("The list of datasets is empty.")
+    return [folder for each in given for folder in _matching_folders(storage.absolute(each))]
+
+
+def _matching_folders(path: str) -> list[str]:
+    root, pattern = storage.split_glob(path)
+    if not pattern:
+        return [path]
+    folders = [
+        match
+        for match, files in storage.glob(root, pattern).items()
+        if all(info.path != match for info in files)
+        and os.path.basename(match).startswith(".") == pattern[-1].startswith(".")
+    ]
+    if not folders:
+        raise JobError(f"{path} holds no dataset, and as a glob it matches no folder.")
+    return sorted(folders, key=storage.natural_key)
 
 
 class Datasets:

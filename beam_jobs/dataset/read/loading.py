@@ -10,11 +10,11 @@ from beam_jobs import storage
 from beam_jobs.dataset.read import arguments
 from beam_jobs.dataset.read.collection import Datasets
 from beam_jobs.dataset.read.elements.source import Batch, Source
-from beam_jobs.dataset.read.globbing import Path, Paths
 from beam_jobs.dataset.read.opening import Data
 from beam_jobs.dataset.read.steps import Order, Steps
 from beam_jobs.dataset.read.tf_data import callbacks, kernels
 from beam_jobs.errors import JobError
+from beam_jobs.storage import Path, Paths
 
 _READ_TOGETHER_BYTES = 4 << 20
 _FORKED_WITHOUT_EXEC = 0x40  # among a process's flags in Linux

@@ -13,9 +13,9 @@ from beam_jobs.dataset.read.collection import Datasets
 from beam_jobs.dataset.read.dataset import Dataset
 from beam_jobs.dataset.read.elements import open_stored
 from beam_jobs.dataset.read.elements.source import Batch, by_owner
-from beam_jobs.dataset.read.globbing import Paths
 from beam_jobs.dataset.read.records.parsing import expand
 from beam_jobs.errors import DataError, JobError
+from beam_jobs.storage import Paths
 
 _PARSED_BYTES = 1 << 18  # as stored; small integers grow eightfold
 

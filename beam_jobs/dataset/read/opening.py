@@ -14,10 +14,10 @@ from beam_jobs.dataset.read.collection import Datasets
 from beam_jobs.dataset.read.elements import open_sources
 from beam_jobs.dataset.read.elements.chain import Chain
 from beam_jobs.dataset.read.elements.source import Batch, Source, element
-from beam_jobs.dataset.read.globbing import Path, Paths
 from beam_jobs.dataset.read.records.cache import GB
 from beam_jobs.dataset.read.steps import Order, Steps
 from beam_jobs.errors import JobError
+from beam_jobs.storage import Path, Paths
 
 _ITERATED_TOGETHER = 64
 

@@ -16,7 +16,7 @@ import numpy as np
 from beam_jobs import limits
 from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
-from beam_jobs.inputs.files import InputFile, natural_key
+from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import streams
 from beam_jobs.inputs.formats.arrays import (
     Array,
@@ -28,6 +28,7 @@ from beam_jobs.inputs.formats.arrays import (
 )
 from beam_jobs.inputs.formats.base import blaming_file, even_pieces, local_name
 from beam_jobs.inputs.raw import Part, Request
+from beam_jobs.storage import natural_key
 
 _NAMES_LISTED = 2000
 _MOST_LINKS = 16  # in a chain

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.inputs import Sample
-from beam_jobs.inputs.files import natural_key
 from beam_jobs.inputs.raw import is_list, is_text
 from beam_jobs.inputs.values import lists, times
 from beam_jobs.inputs.values.cells import invalid_utf8, lengths_of, plain, tidy, to_numpy, without
+from beam_jobs.storage import natural_key
 from beam_jobs.tools.init import binary, numeric, textual
 from beam_jobs.tools.init.guess import Guess, Numbers, unusable, words_of
 
