@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from beam_jobs import limits
+from beam_jobs.config.conditions import Tests
 from beam_jobs.config.scalars import parse_value
 from beam_jobs.config.section import (
     Character,
@@ -67,6 +68,10 @@ class Feature(Section):
     """A value, `mean` or `previous`, for missing numbers, which are otherwise bad rows."""
     scale_by: Literal["series"] | None = None
     """Takes the statistics of `scale` and `fill: mean` for each `series_by` key."""
+    aggregate: Literal["sum", "mean", "min", "max", "count", "first", "last"] | None = None
+    """Merges the values within each step of `sequence.every` into one."""
+    where: Tests = Field(default_factory=dict)
+    """With `aggregate`: the tests of `input.where`, for this feature alone."""
     calendar: Literal[tuple(PERIODS)] | None = None  # type: ignore[valid-type]
     """That part of a time, in UTC, counted from 0."""
     max_length: Positive | None = None
@@ -185,6 +190,7 @@ class Feature(Section):
 
     def _problems(self) -> Iterator[str]:
         kind = self._kind
+        yield from self._problems_of_aggregate()
         if not self.encode:
             yield from self._problems_of_values()
         for key in _OWNED_KEYS:
@@ -205,6 +211,23 @@ class Feature(Section):
         if encoding.slots and (width := math.prod(encoding.natural_shape)) > limits.ONE_HOT_WIDTH:
             yield f"its one-hot is {width:,} wide; the limit is {limits.ONE_HOT_WIDTH:,}"
         yield from encoding.problems()
+
+    def _problems_of_aggregate(self) -> Iterator[str]:
+        how, dtype = self.aggregate, self.value_dtype
+        if self.where and not how:
+            yield "`where` on a feature needs `aggregate`; `input.where` leaves out whole rows"
+        if how in (None, "first", "last"):
+            return
+        if self.decode or self.max_length:
+            yield "`decode` and `max_length` go with `aggregate: first` or `last`"
+        if how == "count" and (dtype in ("string", "timestamp", "bool") or self.shape):
+            yield "`aggregate: count` gives one number, whatever its column holds"
+        if dtype == "string":
+            yield f"text has no {how}; use `aggregate: first`, `last` or `count`"
+        if how == "sum" and dtype in ("timestamp", "bool"):
+            yield f"a sum is no {dtype}; use `aggregate: max`, or a `dtype` of numbers"
+        if how == "mean" and not dtype.startswith("float"):
+            yield f"a mean is no {dtype}; use `dtype: float32` or `float64`"
 
     def _misplaced(self, key: str) -> str:
         if self.calendar:

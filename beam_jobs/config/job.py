@@ -101,6 +101,22 @@ class Job(Section):
         return self.split.names if self.split else tuple(self.input.path)
 
     @property
+    def joins_rows(self) -> bool:
+        """Whether a row of the output depends on which rows are its neighbours."""
+        has_shift = any(target.shift for target in self.targets.values())
+        fills_forward = any(feature.fill == "previous" for feature in self.features.values())
+        return bool(self.windows or self.samples or has_shift or fills_forward)
+
+    @property
+    def needs_order(self) -> bool:
+        """Whether the job joins rows or splits by time."""
+        return self.joins_rows or bool(self.split and self.split.by == "time")
+
+    @property
+    def aggregates(self) -> bool:
+        return any(feature.aggregate for feature in self.features.values())
+
+    @property
     def flag_names(self) -> list[str]:
         return [added for name, each in self.features.items() for added in each.added_names(name)]
 
@@ -176,7 +192,18 @@ class Job(Section):
 
     def _check_series(self) -> None:
         by = self.split and self.split.by
+        if by == "row" and (shifted := [n for n, target in self.targets.items() if target.shift]):
+            raise ValueError(
+                f"targets.{shifted[0]}: with `split.by: row`, a row's neighbours lie in other "
+                "splits; split by time or by series"
+            )
+        if not self.sequence.order_by and any(join.as_of for join in self.input.join):
+            raise ValueError("input.join: `as_of` needs `sequence.order_by`, the time of each row")
         for name, feature in self.features.items():
+            if feature.aggregate and not self.sequence.every:
+                raise ValueError(
+                    f"features.{name}: `aggregate` needs `sequence.every`, the length of a step"
+                )
             if feature.scale_by and not self.sequence.series_by:
                 raise ValueError(f"features.{name}: `scale_by: series` needs `sequence.series_by`")
             if feature.scale_by and by == "series":

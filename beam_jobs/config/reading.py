@@ -15,7 +15,7 @@ from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.document import Document, Location
 from beam_jobs.config.job import Job
 from beam_jobs.config.rows import BUILT_IN
-from beam_jobs.config.section import UnknownKeyError
+from beam_jobs.config.section import UnknownKeyError, as_list
 from beam_jobs.errors import JobError, in_command, suggest
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -131,6 +131,11 @@ def _anchor_paths(content: dict[str, Any], base: str) -> None:
         if isinstance(parent, dict) and key in parent:
             anchor = _anchor_input if sections == ["input"] else storage.absolute
             parent[key] = _map_paths(parent[key], lambda path, anchor=anchor: anchor(path, base))
+    match content:
+        case {"input": {"join": joins}}:
+            for join in as_list(joins):
+                if isinstance(join, dict) and "path" in join:
+                    join["path"] = _map_paths(join["path"], lambda path: _anchor_input(path, base))
     match content:
         case {"input": {"tokenize": {"by": by} as tokenize}} if by not in BUILT_IN:
             tokenize["by"] = _map_paths(by, lambda path: storage.absolute(path, base))

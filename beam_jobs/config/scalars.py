@@ -62,6 +62,21 @@ def parse_duration(text: str) -> Decimal | None:
     return sum((Decimal(amount) * _MICROSECONDS[unit] for amount, unit in parts), Decimal(0))
 
 
+def parse_step(text: str) -> tuple[Decimal, str] | None:
+    """A length of `every` or `max_gap`, as an amount and its unit.
+
+    The unit is one of the calendar, "us" for a fixed duration, or "" for a plain number.
+
+    >>> [parse_step(text)[1] for text in ("3mo", "1d", "24h", "0.5")]
+    ['mo', 'd', 'us', '']
+    """
+    if of_calendar := re.fullmatch(r"(\d{1,6}) ?(d|w|bd|mo|q|y)", text):
+        return Decimal(of_calendar[1]), of_calendar[2]
+    if (duration := parse_duration(text)) is not None:
+        return duration, "us"
+    return None if (number := parse_number(text)) is None else (number, "")
+
+
 def parse_value(text: str, dtype: str, spelling: str | None = None) -> float | int:
     """`text` as a value of a numeric feature's `dtype`."""
     number = parse_number(text)

@@ -59,10 +59,11 @@ def _add_validators(job: dict[str, Any], sections: dict[str, Any]) -> None:
     sections["Input"]["properties"]["delimiter"] = {
         "anyOf": [key("Input", "delimiter"), {"enum": ["tab", "\\t"]}]
     }
-    for by_split in (key("Input", "path"), key("Split", "fractions"), key("Split", "starts")):
+    by_splits = [key("Split", name) for name in ("fractions", "starts", "last")]
+    for by_split in (key("Input", "path"), *by_splits):
         by_split["propertyNames"] = _SPLIT_NAME
     key("Split", "fractions")["required"] = ["train"]
-    sections["Split"]["oneOf"] = [_has("fractions"), _has("starts")]
+    sections["Split"]["oneOf"] = [_has("fractions"), _has("starts"), _has("last")]
     sections["Feature"] |= {
         "if": {"required": ["encode"], "properties": {"encode": {"const": Positional.encode}}},
         "then": {"required": ["alphabet", "positions"]},

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs.config.rows import Condition, RowKeys
+from beam_jobs.config.conditions import Condition
+from beam_jobs.config.rows import RowKeys
 from beam_jobs.config.scalars import parse_number, parse_time
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
