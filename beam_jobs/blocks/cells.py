@@ -3,13 +3,13 @@
 import bisect
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks
 from beam_jobs.blocks import ID, SEGMENT, BlockReader, Streams
+from beam_jobs.dataset.layouts.draft import ABSENT, Cells
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
 from beam_jobs.transforms.arrays.ranges import cover
@@ -17,7 +17,6 @@ from beam_jobs.transforms.arrays.ranges import cover
 SERIES_ID = "series_id"  # the series' row in the dataset's table of keys
 INSERTED = "inserted"  # by `sequence.every`; its id is -1, but unlike padding it is a row
 
-ABSENT = -1
 _OPEN_BLOCKS = 64
 
 
@@ -91,16 +90,6 @@ class Stream:
             first, end = self._starts[number : number + 2].tolist()
             yield from self._open(number).pages(start - first, min(stop, end) - first)
             start, number = end, number + 1
-
-
-@dataclass(frozen=True)
-class Cells:
-    """A table of real rows, and for each cell the number of its row in there, or ABSENT."""
-
-    table: pa.Table
-    rows: np.ndarray
-    target_rows: dict[int, np.ndarray]  # by shift
-    starts_series: np.ndarray
 
 
 def fetch_cells(run: Run, stream: Stream, positions: np.ndarray) -> Cells:

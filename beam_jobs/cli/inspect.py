@@ -17,7 +17,7 @@ from beam_jobs.dataset.manifest import Manifest, describe
 from beam_jobs.dataset.read import opening
 from beam_jobs.dataset.read.collection import Datasets
 from beam_jobs.dataset.read.lookup import find_rows, lookup
-from beam_jobs.dataset.read.tf_data.snippet import write_snippet
+from beam_jobs.dataset.read.snippet import write_snippet
 from beam_jobs.errors import JobError
 from beam_jobs.tools import wording
 from beam_jobs.tools.wording import byte_size, counted

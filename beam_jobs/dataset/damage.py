@@ -22,6 +22,11 @@ def reading(path: str, *others: type[Exception]) -> Iterator[None]:
         raise DataError(f"{path} is damaged ({error!r}).") from None
 
 
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise DataError(problem)
+
+
 def check_sha256(path: str, found: str, expected: str | None) -> None:
     if found != expected:
         raise DataError(f"{path} is damaged: its checksum is wrong.")

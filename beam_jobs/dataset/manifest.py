@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from beam_jobs.dataset.layouts import RecordLayout
     from beam_jobs.transforms.sequence.cursors import Layout
 
-FORMAT_VERSION = 2  # the newest; a dataset has the lowest that can hold it
+FORMAT_VERSION = 3
 FILE_NAME = "manifest.json"
 TOKENIZER_FILE_NAME = "tokenizer.json"
 
@@ -217,8 +217,6 @@ class Manifest:
 
     def to_json(self) -> bytes:
         document = dataclasses.asdict(self) | {"rows": self.row_counts}
-        if self.format_version == 1 and self.windows:
-            del document["windows"]["whole_series"]
         return json.dumps(document, indent=1).encode() + b"\n"
 
 

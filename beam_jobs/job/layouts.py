@@ -100,18 +100,6 @@ def _with_full_records(
     return SampleLayout(dataclasses.replace(layout.samples, record_rows=max(1, int(rows))))
 
 
-def format_version(job: Job, described: Mapping[str, Feature]) -> int:
-    """2 if the first release would fail on the dataset, or read it wrongly."""
-    sections = (job.samples, job.windows and job.windows.whole_series, job.sequence.every)
-    rows = (job.input.where, job.input.has_steps)
-    features = (
-        each.scale_by or each.calendar or each.max_length or each.fill == "previous"
-        for each in job.features.values()
-    )
-    dtypes = (each.stored.dtype in ("uint16", "int32") for each in described.values())
-    return 2 if any((*sections, *rows, *features, *dtypes)) else 1
-
-
 def check_record(layout: RecordLayout, size: int) -> None:
     cells = layout.cells_per_record
     if size > limits.OUTPUT_RECORD_BYTES:

@@ -3,12 +3,15 @@
 import abc
 import dataclasses
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
+from beam_jobs.dataset.layouts.draft import ShardDraft
+from beam_jobs.dataset.layouts.elements import Source, StoredRows
 from beam_jobs.dataset.manifest import Feature, Split, Stored
+from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.tfrecord import FRAME_BYTES
 from beam_jobs.transforms.sequence import cursors
@@ -29,6 +32,7 @@ class RecordLayout(abc.ABC):
     name: ClassVar[str]  # what a reader gets: rows, windows or samples
     place_format: ClassVar[str]  # for the numbers that `place` gives
     has_lanes: ClassVar[bool] = False  # then an element is a whole training step
+    elements_are_records: ClassVar[bool] = False  # then TensorFlow alone can read them
     counters: ClassVar[tuple[str, ...]] = ()  # int64 entries that a record has once
 
     @property
@@ -40,6 +44,42 @@ class RecordLayout(abc.ABC):
     @abc.abstractmethod
     def companions(self) -> dict[str, Feature]:
         """The id and the flags that each cell has beside the features."""
+
+    @abc.abstractmethod
+    def write_shard(self, shard: ShardDraft) -> tuple[int, bytes]:
+        """Gives the number of rows written, each counted once, and a part for `finish_splits`."""
+
+    def finish_splits(
+        self,
+        splits: Mapping[str, Split],
+        parts: Mapping[str, Iterable[bytes]],
+        save: Callable[[str, bytes], str],
+    ) -> tuple[dict[str, Split], list[str]]:
+        """The splits for the manifest, and warnings, from what `write_shard` gave for each shard.
+
+        `save` writes a file of the dataset, from its name and content, and gives its path.
+        """
+        return dict(splits), []
+
+    @abc.abstractmethod
+    def open(
+        self,
+        datasets: Sequence[Dataset],
+        split: str,
+        features: Sequence[str] | None,
+        batch_major: bool,
+        cut: Mapping[str, Any],
+        lanes: slice | None,
+    ) -> list[Source]:
+        """The elements of a split in each dataset. `cut` has a reader's own keys of `samples`."""
+
+    @abc.abstractmethod
+    def stored(self, dataset: Dataset, split: str) -> StoredRows: ...
+
+    def verify_splits(  # noqa: B027
+        self, splits: Mapping[str, Split], stored: Mapping[str, Any], series: int
+    ) -> None:
+        """Raises `DataError` if what `finish_splits` made is wrong. There are `series` keys."""
 
     def grid(self, split: str, length: int, series_around: SeriesAround | None = None) -> Layout:
         """For a stream of `length` positions. Without `series_around` it may be an estimate."""
@@ -58,15 +98,6 @@ class RecordLayout(abc.ABC):
     def lanes(self, rank: int, world: int) -> slice | None:
         """One worker's part of each element; None if it has them whole."""
         return None
-
-    def recut(self, keys: Mapping[str, Any], features: Mapping[str, Feature]) -> "RecordLayout":
-        """With a reader's own `keys` in place of the job's."""
-        for key in keys:
-            raise JobError(
-                f"`{key}` is for a dataset that was written with `samples`; this one holds "
-                f"{self.name}."
-            )
-        return self
 
     def samplers(self, pieces: Mapping[str, Pieces]) -> dict[str, Sampler]:
         """The samples of each split, from the series of each."""

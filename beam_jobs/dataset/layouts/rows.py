@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from beam_jobs.dataset.layouts.base import FLAG, NUMBER, RecordLayout
+from beam_jobs.dataset.layouts.base import FLAG, NUMBER
+from beam_jobs.dataset.layouts.cells import CellLayout
 from beam_jobs.dataset.manifest import Feature
 
 
 @dataclass(frozen=True)
-class RowLayout(RecordLayout):
+class RowLayout(CellLayout):
     has_valid: bool
     has_series_ids: bool
 

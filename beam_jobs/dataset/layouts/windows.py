@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from beam_jobs.dataset.layouts.base import FLAG, NUMBER, RecordLayout
+from beam_jobs.dataset.layouts.base import FLAG, NUMBER
+from beam_jobs.dataset.layouts.cells import CellLayout
 from beam_jobs.dataset.manifest import Feature, Split, Windows
 from beam_jobs.errors import JobError
 from beam_jobs.transforms.sequence import cursors
@@ -17,7 +18,7 @@ PerSplit = dict[str, int] | int | None
 
 
 @dataclass(frozen=True)
-class WindowLayout(RecordLayout):
+class WindowLayout(CellLayout):
     windows: Windows
     spacing: PerSplit
     count: PerSplit

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.dataset.read.records.cache import GB, Cache
+from beam_jobs.dataset.records.cache import GB, Cache
 from beam_jobs.errors import JobError
 from beam_jobs.storage import Path
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from beam_jobs import storage
 from beam_jobs.dataset import shards
 from beam_jobs.dataset.manifest import Manifest, describe
-from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.records.cache import Cache
-from beam_jobs.dataset.read.series_ids import SeriesIds
+from beam_jobs.dataset.read.chain import SeriesIds
+from beam_jobs.dataset.records.cache import Cache
+from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.storage import Paths
 

@@ -8,12 +8,11 @@ import numpy as np
 
 from beam_jobs.dataset import sources
 from beam_jobs.dataset.index import read_index
+from beam_jobs.dataset.layouts.elements import Batch, by_owner
 from beam_jobs.dataset.manifest import Shard
 from beam_jobs.dataset.read.collection import Datasets
-from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.elements import open_stored
-from beam_jobs.dataset.read.elements.source import Batch, by_owner
-from beam_jobs.dataset.read.records.parsing import expand
+from beam_jobs.dataset.records.parsing import expand
+from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.storage import Paths
 
@@ -50,7 +49,8 @@ def lookup(path: Paths, ids: Any) -> list[dict[str, Any]]:
 
 def find_rows(dataset: Dataset, ids: np.ndarray) -> Iterator[Found]:
     """Those of the ascending `ids` that the dataset holds."""
-    layout, stored_of = dataset.manifest.layout, functools.cache(open_stored)
+    layout = dataset.manifest.layout
+    stored_of = functools.cache(layout.stored)
     for split, first, shard, candidates in _candidates(dataset, ids):
         path = dataset.path(shard.index)
         cells = read_index(path).cells_of(candidates)

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import storage
+from beam_jobs.dataset.layouts.elements import Batch, Source, element
 from beam_jobs.dataset.read import arguments
 from beam_jobs.dataset.read.arguments import integers, rank_and_world, untracked, whole_number
+from beam_jobs.dataset.read.batches import Batches, Order
+from beam_jobs.dataset.read.chain import Chain
 from beam_jobs.dataset.read.collection import Datasets
-from beam_jobs.dataset.read.elements import open_sources
-from beam_jobs.dataset.read.elements.chain import Chain
-from beam_jobs.dataset.read.elements.source import Batch, Source, element
-from beam_jobs.dataset.read.records.cache import GB
-from beam_jobs.dataset.read.steps import Order, Steps
+from beam_jobs.dataset.records.cache import GB
 from beam_jobs.errors import JobError
 from beam_jobs.storage import Path, Paths
 
@@ -106,7 +105,7 @@ class Data:
         start: int = 0,
         drop_last: bool = False,
         mix_shards: int | None = None,
-    ) -> Steps:
+    ) -> Batches:
         """One epoch's steps. Windows are steps already, and take neither a size nor `shuffle`.
 
         Args:
@@ -120,7 +119,7 @@ class Data:
         order = Order.of(shuffle, epoch, mix_shards)
         size = None if batch_size is None else whole_number("batch_size", batch_size, least=1)
         first = whole_number("start", start)
-        steps = Steps(self, size, order, rank_and_world(shard), first, bool(drop_last))
+        steps = Batches(self, size, order, rank_and_world(shard), first, bool(drop_last))
         self._warn_of_thrashing(order)
         return steps
 
@@ -176,7 +175,7 @@ class Data:
 
     def _open_sources(self, lanes: slice | None) -> list[Any]:
         own = (self.split, self.features, self.batch_major, self._cut)
-        return open_sources(self.datasets.with_rows, *own, lanes)
+        return self.manifest.layout.open(self.datasets.with_rows, *own, lanes)
 
     def _chained(self, sources: list[Source]) -> Source:
         return Chain(sources, self.datasets.series) if len(sources) > 1 else sources[0]

@@ -7,12 +7,10 @@ import numpy as np
 from beam_jobs import storage
 from beam_jobs.dataset import damage, shards
 from beam_jobs.dataset import manifest as manifests
+from beam_jobs.dataset.damage import require
 from beam_jobs.dataset.index import read_index
 from beam_jobs.dataset.manifest import Manifest, Shard
-from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.elements import open_stored
-from beam_jobs.dataset.read.elements.sample_rows import SplitRows
-from beam_jobs.dataset.read.elements.source import Batch
+from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.dataset.series import read_series
 from beam_jobs.dataset.sources import read_sources, sha256_of
 from beam_jobs.dataset.statistics import read_statistics
@@ -35,22 +33,17 @@ def verify(folder: str) -> Manifest:
         shards.check_shards(folder, name, split)
     check = _RecordCheck(Dataset(folder, manifest))
     without_id = sum(map(check.split, manifest.splits))
-    check.passages()
+    check.tables()
     inserted, dropped = manifest.rows.inserted, manifest.rows.dropped
-    _require(
+    require(
         max(inserted - dropped, 0) <= without_id <= inserted,
         f"{folder}: {without_id} written rows have no id, but {inserted} were inserted.",
     )
     return manifest
 
 
-def _require(condition: object, problem: str) -> None:
-    if not condition:
-        raise DataError(problem)
-
-
 def _check_file(path: str, sha256: str) -> None:
-    _require(storage.stat(path), f"{path} is missing.")
+    require(storage.stat(path), f"{path} is missing.")
     damage.check_sha256(path, sha256_of(path), sha256)
 
 
@@ -78,7 +71,7 @@ def _check_sums(folder: str, manifest: Manifest) -> None:
         ),
     }
     for what, (claimed, found) in sums.items():
-        _require(
+        require(
             claimed == found,
             f"{folder}: the manifest has {claimed} {what}, but they add up to {found}.",
         )
@@ -93,7 +86,7 @@ class _IdSet:
         numbers = np.sort(ids) - self._start
         if not len(numbers):
             return
-        _require(numbers[0] >= 0 and numbers[-1] < self._count, f"{where} has an id out of range.")
+        require(numbers[0] >= 0 and numbers[-1] < self._count, f"{where} has an id out of range.")
         bits = (1 << (numbers & 7)).astype(np.uint8)
         is_repeat = (self._bits[numbers >> 3] & bits > 0) | (np.diff(numbers, prepend=-1) == 0)
         for number in numbers[is_repeat][:1]:
@@ -105,7 +98,7 @@ class _RecordCheck:
     def __init__(self, dataset: Dataset) -> None:
         manifest = dataset.manifest
         self._dataset, self._manifest = dataset, manifest
-        self._stored = {name: open_stored(dataset, name) for name in manifest.splits}
+        self._stored = {name: manifest.layout.stored(dataset, name) for name in manifest.splits}
         self._seen = _IdSet(manifest)
         self._series = read_series(dataset.path(manifest.series)).num_rows if manifest.series else 0
         self._fingerprint = 0  # of the ids in cells that hold one position
@@ -113,7 +106,7 @@ class _RecordCheck:
     def split(self, name: str) -> int:
         """Gives the number of written rows that have no id."""
         split, grid = self._manifest.splits[name], self._manifest.grid(name)
-        _require(
+        require(
             grid.windows == split.records,
             f"{name} has {split.records} records; its layout has {grid.windows}.",
         )
@@ -121,27 +114,16 @@ class _RecordCheck:
         for shard in split.shards:
             rows += self._shard(name, grid, shard, first)
             first += shard.records
-        _require(
+        require(
             0 <= split.written - rows <= self._manifest.rows.inserted,
             f"{name} holds {rows} rows, not {split.written}.",
         )
         are_equal = self._fingerprint % 2**64 == 0
-        _require(are_equal, f"In {name}, lanes that overlap disagree on their ids.")
+        require(are_equal, f"In {name}, lanes that overlap disagree on their ids.")
         return split.written - rows
 
-    def passages(self) -> None:
-        tables = {name: each for name, each in self._stored.items() if isinstance(each, SplitRows)}
-        pieces = {name: table.pieces for name, table in tables.items()}
-        for name, sampler in self._manifest.layout.samplers(pieces).items():
-            split = self._manifest.splits[name]
-            where = f"The table {split.passages}"
-            self._series_ids(tables[name].series_ids, where)
-            is_ordered = (np.diff(pieces[name].segments) > 0).all()
-            _require(is_ordered, f"{where} has series out of order.")
-            _require(
-                len(sampler) == split.samples,
-                f"{name} gives {len(sampler)} samples, but the manifest has {split.samples}.",
-            )
+    def tables(self) -> None:
+        self._manifest.layout.verify_splits(self._manifest.splits, self._stored, self._series)
 
     def _shard(self, split: str, grid: Layout, shard: Shard, first: int) -> int:
         """Gives the number of its rows that have an id. The arrays are `[steps, lanes]`."""
@@ -155,51 +137,17 @@ class _RecordCheck:
             positions = grid.positions(start, stop).reshape(-1, grid.batch_size)
             steps = np.arange(start * grid.time_depth, stop * grid.time_depth)[:, None]
             is_owned = steps < owned_steps
-            if isinstance(stored, SplitRows):
-                ids = np.full(positions.shape, -1)
-                ids[is_owned] = stored.at(positions[is_owned]).ids()[:].ravel()
-            else:
-                ids = self._cells(stored.stored(np.arange(start, stop)), start, positions, path)
+            ids = stored.checked_ids(range(start, stop), positions, self._series, path)
             if grid.repeated:
                 self._fingerprint += _fingerprint(grid, positions, is_owned, ids)
             is_listed = is_owned & (ids != -1)
             self._seen.add_new(ids[is_listed], path)
             cells = steps + (np.arange(grid.batch_size) * shard.records - first) * grid.time_depth
             agrees = (index.cells_of(ids[is_listed]) == cells[is_listed]).all()
-            _require(agrees, f"{path} does not hold its ids where they were written.")
+            require(agrees, f"{path} does not hold its ids where they were written.")
             rows += int(is_listed.sum())
         _check_file(path, shard.sha256)
         return rows
-
-    def _cells(self, parsed: Batch, start: int, positions: np.ndarray, path: str) -> np.ndarray:
-        """Checks the flags of the rows or windows from `start` on, and gives their ids."""
-        layout, has_inserted = self._manifest.layout, self._manifest.rows.inserted > 0
-        cells = {name: parsed[name].reshape(positions.shape) for name in layout.companions}
-        has_id, is_inside = cells["example_id"] != -1, positions >= 0
-        may_lack_ids = has_inserted or layout.settings.get("align_series")
-        _require(
-            (has_id <= is_inside if may_lack_ids else has_id == is_inside).all(),
-            f"{path} has padding where the layout has none, or rows where it has padding.",
-        )
-        for name in layout.counters:
-            _require(
-                (parsed[name] == start + np.arange(len(parsed[name]))).all(),
-                f"{path} breaks its lanes: its windows do not count on from {start}.",
-            )
-        is_sound = (cells.get("valid", 0) > 0) <= has_id
-        if "reset" in cells:
-            must_reset, reset = positions == 0, cells["reset"] > 0
-            must_reset[0] |= start == 0
-            may_reset = is_inside if has_inserted else has_id
-            is_sound &= (reset <= may_reset) & (reset >= (must_reset & has_id))
-        _require(is_sound.all(), f"{path} has a wrong reset or valid.")
-        if "series_id" in cells:
-            self._series_ids(cells["series_id"][has_id], path)
-        return cells["example_id"]
-
-    def _series_ids(self, ids: np.ndarray, where: str) -> None:
-        is_known = (ids >= 0) & (ids < self._series)
-        _require(is_known.all(), f"{where} has a series_id that is not in the table of series.")
 
 
 def _fingerprint(grid: Layout, positions: np.ndarray, is_owned: np.ndarray, ids: np.ndarray) -> int:

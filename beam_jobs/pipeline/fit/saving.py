@@ -14,7 +14,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tensorflow_transform.tf_metadata import dataset_metadata, metadata_io
 
 from beam_jobs import storage, tfrecord
-from beam_jobs.dataset.write import serializing
+from beam_jobs.dataset.records import serializing
 from beam_jobs.runtime.graph import GROUPS, SAVED_MODEL
 from beam_jobs.transforms.arrays.text import flat_bytes
 from beam_jobs.transforms.encodings import extension, preprocessing, serving

@@ -1,22 +1,24 @@
 """What the layouts share in making the records of one shard."""
 
-import abc
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from beam_jobs.blocks import Streams
+from beam_jobs import blocks
+from beam_jobs.blocks import Streams, cells
 from beam_jobs.blocks.cells import Stream
 from beam_jobs.blocks.tallies import Fitted
 from beam_jobs.dataset.layouts import RecordLayout
-from beam_jobs.dataset.manifest import Shard
-from beam_jobs.dataset.write import serializing
-from beam_jobs.dataset.write.shard_writer import ShardWriter
-from beam_jobs.job import layouts
+from beam_jobs.dataset.layouts.draft import Cells
+from beam_jobs.dataset.manifest import Feature, Shard
+from beam_jobs.dataset.records import serializing
+from beam_jobs.dataset.records.writer import ShardWriter
+from beam_jobs.inputs import feature_column
+from beam_jobs.job import layouts, thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.write import encoding, quality
-from beam_jobs.pipeline.write.encoding import Encoded
 from beam_jobs.transforms.sequence.cursors import Layout
 
 
@@ -50,30 +52,64 @@ class WrittenShard:
     quality: quality.Counts
 
 
-class Builder(abc.ABC):
+class Builder:
+    """The `ShardDraft` that a layout writes one shard with."""
+
     def __init__(
-        self, run: Run, task: Task, streams: Streams, fitted: Fitted, writer: ShardWriter
+        self,
+        run: Run,
+        task: Task,
+        streams: Streams,
+        fitted: Fitted,
+        writer: ShardWriter,
+        step: int,
     ) -> None:
-        self.run, self.task, self.fitted, self.writer = run, task, fitted, writer
-        self.stream = Stream(run, streams, task.split)
-        self.rows = 0  # each counted once, however many cells hold it
+        self.run, self.task, self.fitted, self.step = run, task, fitted, step
+        self.grid, self.first, self.stop = task.grid, task.first, task.stop
+        self.features: Mapping[str, Feature] = fitted.features
+        self.stream, self.writer = Stream(run, streams, task.split), writer
         self.quality = quality.Counts()
 
-    @abc.abstractmethod
-    def add_records(self, first: int, stop: int) -> None:
-        """Writes these records of the split, and notes their ids in the index."""
+    def chunks(self) -> Iterator[tuple[int, int]]:
+        for first in range(self.first, self.stop, self.step):
+            stop = min(first + self.step, self.stop)
+            yield first, stop
+            self.run.advance("write", stop - first)
 
-    def finish(self) -> None:  # noqa: B027
-        """Writes what a layout keeps beside the shard and its index."""
+    def read(self, starts: np.ndarray, stops: np.ndarray) -> pa.Table:
+        return self.stream.read(starts, stops)
 
-    def encode(self, table: pa.Table, counted: np.ndarray) -> dict[str, Encoded]:
-        """`counted` are the rows of the table that were read, and that no other shard counts."""
+    def cells(self, positions: np.ndarray) -> Cells:
+        job = self.run.job
+        fetch = cells.fetch_attached if job.shuffle and job.targets else cells.fetch_cells
+        return fetch(self.run, self.stream, positions)
+
+    def encode(self, table: pa.Table, counted: np.ndarray) -> dict[str, np.ndarray | pa.Array]:
         run, archive = self.run, self.fitted.archive
         encoded = encoding.encode(run, archive, table, self.fitted.features)
         self.quality += quality.count(run, archive, table, encoded, counted)
-        return encoded
+        return {name: each.values for name, each in encoded.items()}
 
-    def write(self, columns: serializing.Columns, records: int) -> None:
-        parts, lengths = serializing.serialize(columns, records)
+    def made_up(self, table: pa.Table, name: str) -> np.ndarray:
+        return cells.find_made_up(self.run, table, name)
+
+    def times(self, table: pa.Table, feature: str) -> np.ndarray:
+        """A feature has only a part of a time that is spread over two columns."""
+        order = thresholds.time_columns(self.run.columns)
+        if len(order) == 1:
+            return blocks.numbers(table, feature_column(feature))[0][:, 0]
+        date, clock = (blocks.numbers(table, column.name)[0] for column in order)
+        return (date.sum(axis=1) + thresholds.since_midnight(clock)).round().astype(np.int64)
+
+    def add_records(self, columns: serializing.Columns, count: int) -> None:
+        parts, lengths = serializing.serialize(columns, count)
         layouts.check_record(self.task.layout, int(lengths.max()))
         self.writer.add_records(parts, lengths)
+
+    def add_ids(self, ids: np.ndarray, first_cells: np.ndarray) -> None:
+        self.writer.add_ids(ids, first_cells)
+
+
+def part_path(run: Run, split: int, shard: int) -> str:
+    """Where a shard's part for the layout's `finish_splits` waits."""
+    return run.scratch(f"parts/{split}-{shard}")

@@ -10,12 +10,12 @@ from beam_jobs import storage
 from beam_jobs.blocks import Streams, archives, ledger
 from beam_jobs.blocks.tallies import Census, Fitted
 from beam_jobs.dataset import series, sources, statistics
-from beam_jobs.dataset.layouts import RecordLayout, SampleLayout
-from beam_jobs.dataset.manifest import Ids, Manifest, Rows, Split
+from beam_jobs.dataset.layouts import RecordLayout
+from beam_jobs.dataset.manifest import FORMAT_VERSION, Ids, Manifest, Rows, Split
 from beam_jobs.job import layouts
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.write import quality, records, sample_records
-from beam_jobs.pipeline.write.builder import WrittenShard
+from beam_jobs.pipeline.write import quality, records
+from beam_jobs.pipeline.write.builder import WrittenShard, part_path
 from beam_jobs.runtime.steps import Flow, Stage
 from beam_jobs.transforms.sequence.cursors import Layout
 
@@ -49,18 +49,28 @@ def finish(
         found = sum((shard.quality for shard in own), quality.Counts())
         splits[name] = _describe_split(run, layout, count, grids[number], own, found)
         warnings += quality.warnings(run, name, sum(shard.ids for shard in own), found)
-    if isinstance(layout, SampleLayout):
-        splits, remarks = sample_records.add_tables(run, layout, splits)
-        warnings += remarks
+
+    def save(name: str, content: bytes) -> str:
+        storage.write(storage.join(run.folder, name), content, durable=True)
+        saved.append(f"{run.name}/{name}")
+        return saved[-1]
+
+    saved: list[str] = []
+    parts = {
+        name: map(storage.read, [part_path(run, n, shard) for shard in range(len(split.shards))])
+        for n, (name, split) in enumerate(splits.items())
+    }
+    splits, remarks = layout.finish_splits(splits, parts, save)
+    warnings += remarks
 
     models = archives.unpack(transform.archive, run.folder, durable=True)
     listed, names = ledger.publish(run, census)
     output_bytes = sum(each.shard.bytes for each in written)
     keys = f"{run.name}/{series.FILE_NAME}" if run.has_series_ids else None
     files = [f"{run.name}/{name}" for name in (*models, *names)]
-    files += filter(None, (keys, *(split.passages for split in splits.values())))
+    files += filter(None, (keys, *saved))
     yield Manifest(
-        format_version=layouts.format_version(job, transform.features),
+        format_version=FORMAT_VERSION,
         run=run.name,
         created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         compression=job.output.compression,

@@ -7,25 +7,18 @@ from beam_jobs import storage
 from beam_jobs.blocks import Streams
 from beam_jobs.blocks.cells import Stream
 from beam_jobs.blocks.tallies import Census, Fitted
-from beam_jobs.dataset.layouts import RecordLayout, RowLayout, SampleLayout, WindowLayout
+from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.dataset.manifest import Shard
+from beam_jobs.dataset.records.writer import ShardWriter
 from beam_jobs.dataset.shards import shard_name
-from beam_jobs.dataset.write.shard_writer import ShardWriter
 from beam_jobs.job import layouts
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.write.builder import Builder, Task, WrittenShard
-from beam_jobs.pipeline.write.cell_records import CellRecords
-from beam_jobs.pipeline.write.sample_records import SampleRecords
+from beam_jobs.pipeline.write.builder import Builder, Task, WrittenShard, part_path
 from beam_jobs.runtime.steps import Flow, Stage
 from beam_jobs.transforms.sequence.cursors import Layout
 
 STAGE = "write"
 _BOOKKEEPING_BYTES_PER_CELL = 64
-_BUILDERS: dict[type[RecordLayout], type[Builder]] = {
-    RowLayout: CellRecords,
-    WindowLayout: CellRecords,
-    SampleLayout: SampleRecords,
-}
 
 
 class Write(Stage):
@@ -63,14 +56,11 @@ def write_shard(run: Run, task: Task, streams: Streams, fitted: Fitted) -> Itera
     path, index_path = f"{run.name}/{name}.tfrecord", f"{run.name}/index/{name}.index"
     with storage.create(storage.join(run.job.output.path, path), durable=True) as file:
         writer = ShardWriter(file, run.job.output.compression)
-        builder = _BUILDERS[type(task.layout)](run, task, streams, fitted, writer)
         step = _records_per_chunk(run, task, streams)
-        for first in range(task.first, task.stop, step):
-            stop = min(first + step, task.stop)
-            builder.add_records(first, stop)
-            run.advance(STAGE, stop - first)
+        builder = Builder(run, task, streams, fitted, writer, step)
+        rows, part = task.layout.write_shard(builder)
         index = writer.finish()
-    builder.finish()
+    storage.write(part_path(run, task.split, task.number), part)
     content = index.to_bytes()
     storage.write(storage.join(run.job.output.path, index_path), content, durable=True)
     has_ids = len(index.first_ids) > 0
@@ -86,7 +76,7 @@ def write_shard(run: Run, task: Task, streams: Streams, fitted: Fitted) -> Itera
         max_id=int(index.first_ids[-1] + index.lengths[-1]) - 1 if has_ids else -1,
     )
     yield WrittenShard(
-        task.split, task.number, shard, builder.rows, int(index.lengths.sum()), builder.quality
+        task.split, task.number, shard, rows, int(index.lengths.sum()), builder.quality
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from beam_jobs.dataset.read.decoding import Decoder, Decoders, time_text
-from beam_jobs.dataset.read.records.parsing import expand
+from beam_jobs.dataset.records.parsing import expand
 from beam_jobs.tools.report import pictures
 from beam_jobs.tools.report.markup import card, code, meter, note, number, table, text
 from beam_jobs.tools.report.sampling import Sample

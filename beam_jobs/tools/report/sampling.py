@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from beam_jobs import limits
-from beam_jobs.dataset.read.dataset import Dataset
 from beam_jobs.dataset.read.decoding import Decoder
-from beam_jobs.dataset.read.elements import open_stored
+from beam_jobs.dataset.records.reader import Dataset
 
 _MOST_BYTES = 48 * limits.MIB
 _MOST_ROWS = 100_000
@@ -36,7 +35,11 @@ class Sample:
 def sample_splits(dataset: Dataset) -> dict[str, Sample]:
     """Of the splits that have records. They share the budget, and none goes without."""
     manifest = dataset.manifest
-    splits = {name: open_stored(dataset, name) for name, s in manifest.splits.items() if s.records}
+    splits = {
+        name: manifest.layout.stored(dataset, name)
+        for name, s in manifest.splits.items()
+        if s.records
+    }
     total = sum(map(len, splits.values()))
     row_values = sum(feature.stored.size for feature in manifest.cell_features.values())
     on_disk = sum(split.bytes for split in manifest.splits.values()) // max(total, 1)

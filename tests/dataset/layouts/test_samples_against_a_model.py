@@ -27,7 +27,7 @@ def as_lists(batch):
 def test_samples_follow_the_rules(seed, tmp_path):
     random, job, series, manifest = write(seed, tmp_path)
     out = tmp_path / "out"
-    assert verify(str(out)).format_version == 2
+    assert verify(str(out)).format_version == 3
     for split, info in manifest.splits.items():
         assert info.samples == len(model.model_samples(job, series, split, job["samples"]))
         for given in ({}, model.random_cut(random), model.random_cut(random)):

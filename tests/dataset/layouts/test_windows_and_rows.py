@@ -80,13 +80,12 @@ def test_a_target_that_was_made_up_or_inserted_is_not_valid(tmp_path, feature, l
 def test_an_inserted_row_is_not_valid_without_targets_either(tmp_path):
     found = write(tmp_path, GAPPY | {"x": range(8)}, sequence=EVERY)
     assert found["valid"].tolist() == (found["example_id"] >= 0).tolist() == [1] * 4 + [0] + [1] * 4
-    assert beam_jobs.describe(tmp_path / "out").format_version == 2
 
 
-def test_a_job_without_a_new_key_writes_format_1(tmp_path):
+def test_the_simplest_job_writes_the_newest_format(tmp_path):
     write(tmp_path, {"x": range(5)}, windows={"batch_size": 2, "time_depth": 2})
     manifest = beam_jobs.describe(tmp_path / "out")
-    assert manifest.format_version == 1
+    assert manifest.format_version == 3
     assert manifest.row_counts == {"read": 5, "written": 5, "rejected": 0, "dropped": 0}
 
 

@@ -48,9 +48,7 @@ def test_resuming_at_every_step_gives_the_rest(windows):
 @pytest.mark.parametrize(("workers", "parsed_together"), [(1, 1), (2, 1), (4, 256)])
 def test_the_workers_lanes_add_up_to_the_whole(windows, workers, parsed_together, monkeypatch):
     whole = load_all(windows, start=1)
-    monkeypatch.setattr(
-        "beam_jobs.dataset.read.tf_data.kernels._MOST_PARSED_TOGETHER", parsed_together
-    )
+    monkeypatch.setattr("beam_jobs.dataset.read.loading._MOST_PARSED_TOGETHER", parsed_together)
     parts = [
         load_all(windows, start=1, shard=(i, workers), batch_major=True) for i in range(workers)
     ]
@@ -97,9 +95,9 @@ def test_after_a_fork_it_points_to_open(rows):
 def test_a_program_ends_while_a_batch_is_being_read(rows):
     code = f"""
 import time, beam_jobs
-from beam_jobs.dataset.read.steps import Steps
-read = Steps.__getitem__
-Steps.__getitem__ = lambda steps, step: time.sleep(0.3 * (step > 0)) or read(steps, step)
+from beam_jobs.dataset.read.batches import Batches
+read = Batches.__getitem__
+Batches.__getitem__ = lambda steps, step: time.sleep(0.3 * (step > 0)) or read(steps, step)
 batches = iter(beam_jobs.load({str(rows)!r}, batch_size=2).repeat())
 next(batches)
 """

@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 from beam_jobs.dataset.manifest import Feature, Stored
-from beam_jobs.dataset.read.records import parsing
-from beam_jobs.dataset.read.records.parsing import expand
+from beam_jobs.dataset.records import parsing
+from beam_jobs.dataset.records.parsing import expand
 
 
 def field(content):

@@ -11,7 +11,7 @@ import pytest
 
 import beam_jobs
 from beam_jobs import DataError, JobError, storage
-from beam_jobs.dataset.read.records import cache as caching
+from beam_jobs.dataset.records import cache as caching
 from beam_jobs.errors import RunError
 from tests.dataset.read.test_opening import plain
 
@@ -43,8 +43,8 @@ def used(folder):
 
 
 def test_without_a_cache_little_is_held_and_all_is_right(remote, uneven, monkeypatch):
-    monkeypatch.setattr("beam_jobs.dataset.read.records.memory._MOST_FETCHED_BYTES", 100_000)
-    monkeypatch.setattr("beam_jobs.dataset.read.records.reader.MOST_STRETCHES", 5)
+    monkeypatch.setattr("beam_jobs.dataset.records.memory._MOST_FETCHED_BYTES", 100_000)
+    monkeypatch.setattr("beam_jobs.dataset.records.reader.MOST_STRETCHES", 5)
     data, local = beam_jobs.open(remote), beam_jobs.open(uneven)
     assert epoch(data, mix_shards=1) == epoch(local, mix_shards=1)
     loaded = beam_jobs.load(remote, start=3990).as_numpy_iterator()
@@ -52,7 +52,7 @@ def test_without_a_cache_little_is_held_and_all_is_right(remote, uneven, monkeyp
 
 
 def test_readers_share_one_bound_on_memory(remote, monkeypatch):
-    monkeypatch.setattr("beam_jobs.dataset.read.records.memory._MOST_FETCHED_BYTES", 1_000_000)
+    monkeypatch.setattr("beam_jobs.dataset.records.memory._MOST_FETCHED_BYTES", 1_000_000)
     readers, expected = [beam_jobs.open(remote) for _ in range(20)], epoch(beam_jobs.open(remote))
     tracemalloc.start()
     for data in readers:

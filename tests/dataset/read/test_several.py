@@ -8,7 +8,7 @@ import pytest
 
 import beam_jobs
 from beam_jobs import JobError, storage
-from beam_jobs.dataset.read.tf_data.snippet import write_snippet
+from beam_jobs.dataset.read.snippet import write_snippet
 from tests.dataset.conftest import write_columns
 from tests.dataset.read.test_opening import ids_of, plain
 

@@ -43,9 +43,9 @@ def test_counts_that_do_not_add_up(copy, capsys):
 
 
 def test_a_newer_format_is_refused_by_name(copy, capsys):
-    edit_manifest(copy, lambda document: document.update(format_version=3))
-    assert "format_version 3" in fails(copy, capsys, code=2)
-    with pytest.raises(beam_jobs.JobError, match="format_version 3"):
+    edit_manifest(copy, lambda document: document.update(format_version=4))
+    assert "format_version 4" in fails(copy, capsys, code=2)
+    with pytest.raises(beam_jobs.JobError, match="format_version 4"):
         beam_jobs.load(copy)
 
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from beam_jobs.dataset.write.serializing import join, serialize
-from beam_jobs.dataset.write.shard_writer import ShardWriter
+from beam_jobs.dataset.records.serializing import join, serialize
+from beam_jobs.dataset.records.writer import ShardWriter
 
 
 @given(st.data(), st.integers(1, 4), st.sampled_from([1, 2, 40, 130]))

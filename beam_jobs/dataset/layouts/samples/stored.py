@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from beam_jobs.dataset import passages
-from beam_jobs.dataset.layouts.samples import MADE_UP, SampleLayout
+from beam_jobs.dataset.layouts.elements import Batch
+from beam_jobs.dataset.layouts.samples import passages
+from beam_jobs.dataset.layouts.samples.layout import MADE_UP, SampleLayout
 from beam_jobs.dataset.manifest import Feature, Stored
-from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.elements.source import Batch
-from beam_jobs.dataset.read.records.parsing import Held, find_entries, gather
+from beam_jobs.dataset.records.parsing import Held, find_entries, gather
+from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import DataError
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.sequence.samples import Pieces
@@ -65,6 +65,13 @@ class SplitRows:
     def stored(self, positions: np.ndarray) -> Batch:
         runs = self.at(positions)
         return single_rows(runs.read(self.features)) | {"series_id": self.series_ids[runs.passage]}
+
+    def checked_ids(
+        self, records: range, positions: np.ndarray, series: int, path: str
+    ) -> np.ndarray:
+        ids, is_inside = np.full(positions.shape, -1), positions >= 0
+        ids[is_inside] = self.at(positions[is_inside]).ids()[:].ravel()
+        return ids
 
     def passages_at(self, positions: np.ndarray) -> np.ndarray:
         return self.bounds[1:].searchsorted(positions, "right")

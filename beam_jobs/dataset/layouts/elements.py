@@ -1,16 +1,18 @@
-"""What `open` indexes, shuffles and batches: the elements of a split, in any layout."""
+"""What a layout gives to the readers: a split's elements for a trainer, and its rows for tools."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
+from beam_jobs.dataset.damage import require
+
 Batch = dict[str, np.ndarray]
 Take = Callable[[slice], Batch]
 
 
 class Source(Protocol):
-    """It holds no position, and is safe in threads."""
+    """The elements that `open` indexes. A source holds no position, and is safe in threads."""
 
     shard_lengths: np.ndarray  # the elements of each shard
     most_prepared: int  # elements; beyond it, `prepare` gains nothing or holds too much
@@ -22,6 +24,25 @@ class Source(Protocol):
 
     def prepare(self, indices: np.ndarray) -> Take:
         """`take` for slices of `indices`, having done for all at once what has a fixed cost."""
+
+
+class StoredRows(Protocol):
+    """Each row of a split once, as it is stored: for `lookup`, `verify` and the report."""
+
+    rows_each: int  # for each number that `stored` takes
+
+    def __len__(self) -> int: ...
+
+    def stored(self, numbers: np.ndarray) -> Batch:
+        """The features, ids and flags. The numbers are the first of the layout's `place`."""
+
+    def checked_ids(
+        self, records: range, positions: np.ndarray, series: int, path: str
+    ) -> np.ndarray:
+        """The ids at the `[steps, lanes]` positions of these records of the shard at `path`.
+
+        Raises `DataError` if a flag is wrong, or a `series_id` is not below `series`.
+        """
 
 
 def element(batch: Batch, place: int) -> dict[str, Any]:
@@ -53,3 +74,8 @@ def by_owner(owners: np.ndarray, read: Callable[[int, Any], Batch]) -> Batch:
                 batch[name] = np.empty((len(owners), *values.shape[1:]), values.dtype)
             batch[name][places] = values
     return batch
+
+
+def check_series_ids(ids: np.ndarray, series: int, where: str) -> None:
+    is_known = (ids >= 0) & (ids < series)
+    require(is_known.all(), f"{where} has a series_id that is not in the table of series.")

@@ -20,7 +20,7 @@ import numpy as np
 
 from beam_jobs import limits
 from beam_jobs.dataset.manifest import Shard
-from beam_jobs.dataset.read.records.cache import Cache
+from beam_jobs.dataset.records.cache import Cache
 from beam_jobs.dataset.shards import TAIL_BYTES
 from beam_jobs.errors import DataError, RunError
 

@@ -1,13 +1,17 @@
-"""Samples: a record is a run of rows, each stored once, and a reader cuts context and future."""
+"""The shapes of a sample and of a record. The files beside this one write and read them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from beam_jobs.dataset.damage import require
 from beam_jobs.dataset.layouts.base import FLAG, NUMBER, RecordLayout, with_axes
+from beam_jobs.dataset.layouts.draft import ShardDraft
+from beam_jobs.dataset.layouts.elements import Source, StoredRows, check_series_ids
 from beam_jobs.dataset.manifest import Feature, Samples, Split
+from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.transforms.sequence import cursors
 from beam_jobs.transforms.sequence.samples import Cut, Pieces, Sampler
@@ -39,6 +43,55 @@ class SampleLayout(RecordLayout):
     @property
     def cells_per_record(self) -> int:
         return self.samples.record_rows
+
+    def write_shard(self, shard: ShardDraft) -> tuple[int, bytes]:
+        from beam_jobs.dataset.layouts.samples import writing
+
+        return writing.write_shard(self, shard)
+
+    def finish_splits(
+        self,
+        splits: Mapping[str, Split],
+        parts: Mapping[str, Iterable[bytes]],
+        save: Callable[[str, bytes], str],
+    ) -> tuple[dict[str, Split], list[str]]:
+        from beam_jobs.dataset.layouts.samples import writing
+
+        return writing.add_tables(self, splits, parts, save)
+
+    def open(
+        self,
+        datasets: Sequence[Dataset],
+        split: str,
+        features: Sequence[str] | None,
+        batch_major: bool,
+        cut: Mapping[str, Any],
+        lanes: slice | None,
+    ) -> list[Source]:
+        from beam_jobs.dataset.layouts.samples.cutting import sample_sources
+
+        own: list[Any] = [each.manifest.layout for each in datasets]
+        layouts = [layout.recut(cut, datasets[0].manifest.features) for layout in own]
+        return [*sample_sources(datasets, layouts, split, features)]
+
+    def stored(self, dataset: Dataset, split: str) -> StoredRows:
+        from beam_jobs.dataset.layouts.samples.stored import SplitRows
+
+        return SplitRows(dataset, split)
+
+    def verify_splits(
+        self, splits: Mapping[str, Split], stored: Mapping[str, Any], series: int
+    ) -> None:
+        pieces = {name: table.pieces for name, table in stored.items()}
+        for name, sampler in self.samplers(pieces).items():
+            split = splits[name]
+            where = f"The table {split.passages}"
+            check_series_ids(stored[name].series_ids, series, where)
+            require((np.diff(pieces[name].segments) > 0).all(), f"{where} has series out of order.")
+            require(
+                len(sampler) == split.samples,
+                f"{name} gives {len(sampler)} samples, but the manifest has {split.samples}.",
+            )
 
     def recut(self, keys: Mapping[str, Any], features: Mapping[str, Feature]) -> "SampleLayout":
         samples = replace(self.samples, **keys)

@@ -9,8 +9,8 @@ import numpy as np
 
 from beam_jobs import tfrecord
 from beam_jobs.dataset.index import ShardIndex
+from beam_jobs.dataset.records import serializing
 from beam_jobs.dataset.shards import TAIL_BYTES
-from beam_jobs.dataset.write import serializing
 from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
 
 _SEEK_INTERVAL = 1 << 16

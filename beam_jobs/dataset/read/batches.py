@@ -1,5 +1,6 @@
 """One epoch, as one rank sees it. Any step can be computed without those before it."""
 
+import contextlib
 import dataclasses
 import functools
 import operator
@@ -9,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from beam_jobs.dataset.layouts.elements import Batch, Source, Take, element
 from beam_jobs.dataset.read.arguments import whole_number
-from beam_jobs.dataset.read.elements.source import Batch, Source, element
-from beam_jobs.dataset.read.planner import Planner
-from beam_jobs.errors import JobError
+from beam_jobs.errors import DataError, JobError
 from beam_jobs.transforms.sequence.permutation import Permutation, ShardMix
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.read.opening import Data
+
+_MOST_STEPS = 64  # that a planner prepares at once
+_GROWTH = 4
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Order:
 
 
 @dataclass(frozen=True, repr=False)
-class Steps:
+class Batches:
     """The batches that `Data.batches` gives. It has a length, and can be indexed and iterated."""
 
     data: "Data"
@@ -93,7 +96,7 @@ class Steps:
         return f"{self.data!r}.batches({self.size}, {', '.join(named)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Steps, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+        return Batches, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     @functools.cached_property
     def _epoch_length(self) -> int:
@@ -101,7 +104,7 @@ class Steps:
         return whole + bool(rest and not self.drop_last)
 
     @functools.cached_property
-    def _planner(self) -> Planner:
+    def _planner(self) -> "Planner":
         source = self.data.source(*self.shard)
         element_at, count = self.order.over(source), len(source)
         size, (rank, world) = (self.size, self.shard) if self.size else (1, (0, 1))
@@ -138,3 +141,39 @@ def _check_batches(size: int | None, count: int, world: int, drop_last: bool) ->
             f"The last batch has {count % size} of {count:,} elements, too few for {world} ranks, "
             "and one without a step would stall the others. Pass drop_last=True."
         )
+
+
+class Planner:
+    """Prepares several steps at once where they are asked for in a regular order.
+
+    Finding and parsing a batch takes many array operations, whose fixed cost is more than that of
+    its rows. A loop asks for each step in turn, and one of a loader's n workers for every n-th.
+    The plan is only a cache, so threads may race to replace it.
+    """
+
+    def __init__(
+        self, source: Source, indices_of: Callable[[range], np.ndarray], length: int, share: int
+    ) -> None:
+        """There are `length` steps, and all but the last have `share` elements."""
+        self._source, self._indices_of = source, indices_of
+        self._length, self._share = length, share
+        self._most = max(min(source.most_prepared // share, _MOST_STEPS), 1)
+        self._plan: tuple[range, Take | None] = (range(-1, 0), None)
+
+    def read(self, step: int) -> Batch:
+        steps, take = self._plan
+        if not (take and step in steps):
+            steps, take = self._plan = self._next_plan(steps, step)
+        if not take:
+            return self._source.take(self._indices_of(steps))
+        start = steps.index(step) * self._share
+        return take(slice(start, start + self._share))
+
+    def _next_plan(self, last: range, step: int) -> tuple[range, Take | None]:
+        stride = max(step - last[-1], 1)
+        goes_on = step == last[-1] + last.step and last[0] >= 0
+        steps = range(step, self._length, stride)[: min(_GROWTH * len(last), self._most)]
+        if goes_on and len(steps) > 1:
+            with contextlib.suppress(DataError):  # it is for the step that has the damage
+                return steps, self._source.prepare(self._indices_of(steps))
+        return steps[:1], None

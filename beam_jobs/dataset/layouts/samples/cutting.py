@@ -13,10 +13,9 @@ import numpy as np
 
 from beam_jobs import limits, storage
 from beam_jobs.dataset.layouts.base import source_of
-from beam_jobs.dataset.layouts.samples import SampleLayout
-from beam_jobs.dataset.manifest import Feature
-from beam_jobs.dataset.read.dataset import Dataset
-from beam_jobs.dataset.read.elements.sample_rows import (
+from beam_jobs.dataset.layouts.elements import Batch, Take, by_owner
+from beam_jobs.dataset.layouts.samples.layout import SampleLayout
+from beam_jobs.dataset.layouts.samples.stored import (
     Columns,
     Lazy,
     Runs,
@@ -24,8 +23,9 @@ from beam_jobs.dataset.read.elements.sample_rows import (
     blank,
     single_rows,
 )
-from beam_jobs.dataset.read.elements.source import Batch, Take, by_owner
-from beam_jobs.dataset.read.records.parsing import expand
+from beam_jobs.dataset.manifest import Feature
+from beam_jobs.dataset.records.parsing import expand
+from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.sequence.samples import Pieces, Sampler

@@ -6,21 +6,25 @@ import weakref
 from collections.abc import Callable
 from typing import IO, TypeVar
 
+import google_crc32c
 import numpy as np
 
-from beam_jobs import limits, storage
+from beam_jobs import limits, storage, tfrecord
+from beam_jobs.dataset import damage
 from beam_jobs.dataset.index import read_stretches
 from beam_jobs.dataset.manifest import Manifest, Shard
-from beam_jobs.dataset.read.records.cache import Cache, open_file
-from beam_jobs.dataset.read.records.checksums import find_damaged
-from beam_jobs.dataset.read.records.memory import WATCHED_PER_BATCH, Fetched, Mapped
-from beam_jobs.dataset.read.records.parsing import Held
-from beam_jobs.dataset.read.records.stretches import MARKS, MOST_STRETCHES, Stretches
+from beam_jobs.dataset.records.cache import Cache, open_file
+from beam_jobs.dataset.records.memory import WATCHED_PER_BATCH, Fetched, Mapped
+from beam_jobs.dataset.records.parsing import Held, gather
+from beam_jobs.dataset.records.stretches import MARKS, MOST_STRETCHES, Stretches
 from beam_jobs.errors import DataError
-from beam_jobs.tfrecord import HEADER_BYTES, words
+from beam_jobs.tfrecord import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, words
 from beam_jobs.transforms.arrays.ranges import offsets
 
 _READ_AHEAD_BYTES = 4 * limits.MIB
+_FEW, _SMALL_BYTES = 4, 4096
+_ONES = 0xFFFFFFFF
+_LENGTH_BYTES = 8
 _CHECKED_BITS = np.append(1 << np.arange(MARKS), 0).astype(np.uint16)
 
 
@@ -110,7 +114,7 @@ class Records:
         # Large records are read again and again for samples, but checked only once.
         bits, checked = _CHECKED_BITS.take(places, mode="clip"), stretches.rows["checked"]
         if len(fresh := (checked[rows] & bits == 0).nonzero()[0]):
-            if (wrong := find_damaged(data, frames[fresh], lengths[fresh])) is not None:
+            if (wrong := _find_damaged(data, frames[fresh], lengths[fresh])) is not None:
                 raise self._damage(numbers[fresh[wrong]], shards[fresh[wrong]])
             checked[rows] |= bits
         starts = frames + HEADER_BYTES
@@ -183,3 +187,57 @@ os.register_at_fork(after_in_child=_after_fork)
 def _distinct(values: np.ndarray) -> np.ndarray:
     """The first call of `np.unique` imports for longer than a first batch takes."""
     return np.array(sorted(set(values.tolist())))
+
+
+class Dataset:
+    """One written dataset, open for reading."""
+
+    def __init__(self, folder: str, manifest: Manifest, cache: Cache | None = None) -> None:
+        self.folder, self.manifest, self._cache = folder, manifest, cache
+        self._records: dict[str, Records] = {}
+
+    def records(self, split: str) -> Records:
+        if split not in self._records:
+            self._records[split] = Records(self.folder, self.manifest, split, self._cache)
+        return self._records[split]
+
+    def path(self, name: str) -> str:
+        return storage.join(self.folder, name)
+
+    def file(self, name: str) -> bytes:
+        """One of the manifest's `files`."""
+        return damage.read_checked(self.path(name), self.manifest.files.get(name))
+
+
+def _find_damaged(data: np.ndarray, frames: np.ndarray, lengths: np.ndarray) -> int | None:
+    """The place of a frame whose length or data fails its checksum, if there is one."""
+    are_small = len(frames) > _FEW and lengths.max() + FRAME_BYTES <= _SMALL_BYTES
+    if are_small and _are_all_intact(data, frames, lengths):
+        return None
+    for frame in dict.fromkeys(frames.tolist()):
+        try:
+            tfrecord.record_at(data, frame)
+        except tfrecord.FrameError:
+            return int(np.argmax(frames == frame))
+    return None
+
+
+def _are_all_intact(data: np.ndarray, frames: np.ndarray, lengths: np.ndarray) -> bool:
+    """With one CRC over all of them.
+
+    A CRC is the remainder of a division. A message with its first 32 bits inverted, followed by its
+    inverted CRC, leaves none; nor does any row of those, with zeros between them. A damaged one
+    leaves a remainder that the intact ones after it cannot cancel.
+    """
+    sizes = lengths + FRAME_BYTES
+    narrowest, widest = int(sizes.min()), int(sizes.max())
+    block = gather(data, frames, widest)
+    if narrowest < widest:
+        block[:, narrowest:] *= np.arange(narrowest, widest) < sizes[:, None]
+    flat, starts = words(block.reshape(-1), "<u4"), np.arange(0, block.size, widest)
+    crcs = np.concatenate([starts + _LENGTH_BYTES, starts + sizes - FOOTER_BYTES])
+    flat[crcs] = ~tfrecord.unmask(flat[crcs])
+    for first in (0, HEADER_BYTES):
+        flat[first::widest] ^= np.uint32(_ONES)
+    # The library inverts what it starts from, and what it gives.
+    return google_crc32c.extend(_ONES, block.reshape(-1)) == _ONES

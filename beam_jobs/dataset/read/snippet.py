@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from beam_jobs import storage
 from beam_jobs.dataset.manifest import Feature, Manifest
-from beam_jobs.dataset.read.records.parsing import LISTED_DTYPES
+from beam_jobs.dataset.records.parsing import LISTED_DTYPES
 
 _FILES_LISTED = 8
 
 
 def write_snippet(folder: str, manifest: Manifest, split: str) -> str:
-    write = _sample_lines if manifest.samples else _lines
+    write = _lines if manifest.layout.elements_are_records else _load_lines
     return "\n".join(write(folder, manifest, split))
 
 
-def _sample_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
+def _load_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
     manifest.split(split)
     yield "import beam_jobs"
     yield ""

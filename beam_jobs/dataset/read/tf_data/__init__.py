@@ -1,1 +1,0 @@
-"""The ways in which a split becomes a `tf.data.Dataset`."""
