@@ -46,6 +46,7 @@ class Feature:
     vocabulary_size: int | None = None  # without the buckets for unknown values
     target_of: str | None = None
     shift: int | None = None
+    computed_from: tuple[str, ...] | None = None  # the features that the preprocessing_fn reads
 
     @property
     def is_stored_as_index(self) -> bool:
@@ -172,6 +173,7 @@ class Manifest:
     detected: dict[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     preprocessing_fn_sha256: str | None = None
+    grown_from: tuple[str, ...] = ()  # the transforms that this one appends to, by 16 hex digits
     previous_run: str | None = None  # the replaced run, whose files are kept for its readers
     samples: Samples | None = None
     series: str | None = None  # the table of keys by series_id
