@@ -4,12 +4,13 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from beam_jobs.dataset.layouts.draft import ShardDraft
 from beam_jobs.dataset.layouts.elements import Source, StoredRows
+from beam_jobs.dataset.layouts.figures import Figure
 from beam_jobs.dataset.manifest import Feature, Split, Stored
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError, suggest
@@ -17,6 +18,9 @@ from beam_jobs.tfrecord import FRAME_BYTES
 from beam_jobs.transforms.sequence import cursors
 from beam_jobs.transforms.sequence.cursors import Layout, SeriesAround
 from beam_jobs.transforms.sequence.samples import Pieces, Sampler
+
+if TYPE_CHECKING:
+    from beam_jobs.dataset.read.opening import Data
 
 NUMBER = Feature("int64", (), Stored("int64", ()))
 FLAG = Feature("bool", (), Stored("int64", ()))
@@ -80,6 +84,20 @@ class RecordLayout(abc.ABC):
         self, splits: Mapping[str, Split], stored: Mapping[str, Any], series: int
     ) -> None:
         """Raises `DataError` if what `finish_splits` made is wrong. There are `series` keys."""
+
+    def draw_element(self, data: "Data", number: int) -> Iterable[Figure]:
+        """One element of the split that `data` has open."""
+        return ()
+
+    def draw_split(self, data: "Data") -> Iterable[Figure]:
+        """An overview of the split that `data` has open, which has records."""
+        return ()
+
+    def draw_plan(
+        self, split: str, grid: Layout, is_row: np.ndarray | None, starts_series: np.ndarray | None
+    ) -> Iterable[Figure]:
+        """How a split would be laid out. The arrays are by position, if all rows were read."""
+        return ()
 
     def grid(self, split: str, length: int, series_around: SeriesAround | None = None) -> Layout:
         """For a stream of `length` positions. Without `series_around` it may be an estimate."""

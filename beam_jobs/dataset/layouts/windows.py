@@ -1,20 +1,28 @@
 """Cursor windows: a record is one training step, `[time_depth, batch_size]` cells."""
 
 import dataclasses
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from beam_jobs.dataset.layouts.base import FLAG, NUMBER
 from beam_jobs.dataset.layouts.cells import CellLayout
+from beam_jobs.dataset.layouts.figures import CellGrid, Figure, Heading, Lanes, Note, Texts
 from beam_jobs.dataset.manifest import Feature, Split, Windows
 from beam_jobs.errors import JobError
 from beam_jobs.transforms.sequence import cursors
 from beam_jobs.transforms.sequence.cursors import Layout, SeriesAround
 
+if TYPE_CHECKING:
+    from beam_jobs.dataset.read.opening import Data
+
 PerSplit = dict[str, int] | int | None
+
+_WINDOWS_PLANNED = 2
+_LANES_SPELLED = 8
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,64 @@ class WindowLayout(CellLayout):
                 f"take {grid.steps:,} steps each over {grid.length:,} rows."
             )
         return remarks
+
+    def draw_element(self, data: "Data", number: int) -> Iterator[Figure]:
+        window, grid = data[number], data.manifest.grid(data.split)
+        ids, reset, valid = window["example_id"], window["reset"], window["valid"]
+        yield Heading(
+            f"example_id in window {number} of {data.split} (0 to {grid.windows - 1}): "
+            f"{_counted(grid.time_depth, 'step')} down, {_counted(grid.batch_size, 'lane')} across"
+            + ("" if grid.starts else f", {grid.spacing:,} apart")
+        )
+        yield CellGrid(ids, reset, valid)
+        blank = "padding or inserted" if data.manifest.rows.inserted else "padding"
+        yield Note(
+            f"* reset ({reset.sum():,})   . {blank} ({(ids < 0).sum():,})   "
+            f"! not valid, as a target is absent or made up ({((ids >= 0) & ~valid).sum():,})"
+        )
+        yield from _lane_texts(data, number)
+
+    def draw_split(self, data: "Data") -> Iterator[Figure]:
+        grid, split = data.manifest.grid(data.split), data.manifest.split(data.split)
+        facts = [
+            f"{grid.windows:,} windows of {grid.time_depth:,} steps × {grid.batch_size:,} lanes",
+            "whole series" if grid.starts else f"cursors {grid.spacing:,} apart",
+            f"{grid.padding:,} cells of end padding",
+        ]
+        if aligning := split.positions - split.rows:
+            facts.append(f"{aligning:,} positions that align the series")
+        if grid.repeated:
+            facts.append(f"{grid.repeated:,} cells repeat a position")
+        yield from (Heading(data.split), Note(" · ".join(facts)), Lanes(data.split, grid))
+        yield from _lane_texts(data, 0)
+
+    def draw_plan(
+        self, split: str, grid: Layout, is_row: np.ndarray | None, starts_series: np.ndarray | None
+    ) -> Iterator[Figure]:
+        for number in range(min(grid.windows, _WINDOWS_PLANNED)):
+            positions = grid.positions(number, number + 1)[0]
+            reset = positions == 0
+            if is_row is not None and starts_series is not None:
+                reset = starts_series[positions]
+                positions = np.where(is_row[positions], positions, cursors.PADDING)
+            reset[0] |= number == 0
+            yield Heading(f"Positions in window {number} of {split}")
+            yield CellGrid(positions, reset, np.ones_like(reset))
+        start = "start[b]" if self.windows.whole_series else "b*S"
+        yield Note(f"Cell [t, b] of window k is position {start} + k*T + t.   * reset   . padding")
+
+
+def _lane_texts(data: "Data", number: int) -> Iterator[Texts]:
+    """The first lanes of a window as text, if they hold tokens."""
+    if tokens := data.datasets.decoders.prose:
+        window = data[number]
+        lanes = zip(window[tokens.name].swapaxes(0, 1), window["example_id"].T, strict=True)
+        first = itertools.islice(lanes, _LANES_SPELLED)
+        yield Texts(tokens.name, {f"b{b}": tokens.spell(*lane) for b, lane in enumerate(first)})
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _of_split(value: PerSplit, split: str) -> int | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,11 +10,16 @@ from beam_jobs.dataset.damage import require
 from beam_jobs.dataset.layouts.base import FLAG, NUMBER, RecordLayout, with_axes
 from beam_jobs.dataset.layouts.draft import ShardDraft
 from beam_jobs.dataset.layouts.elements import Source, StoredRows, check_series_ids
+from beam_jobs.dataset.layouts.figures import Figure
+from beam_jobs.dataset.layouts.samples import drawing
 from beam_jobs.dataset.manifest import Feature, Samples, Split
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.transforms.sequence import cursors
 from beam_jobs.transforms.sequence.samples import Cut, Pieces, Sampler
+
+if TYPE_CHECKING:
+    from beam_jobs.dataset.read.opening import Data
 
 MADE_UP = "valid"  # the entry of a record with those bits, under a name that no feature can have
 TEXT_BOUNDS = np.dtype("<u4")  # a text value has a start and a stop of this type
@@ -92,6 +97,12 @@ class SampleLayout(RecordLayout):
                 len(sampler) == split.samples,
                 f"{name} gives {len(sampler)} samples, but the manifest has {split.samples}.",
             )
+
+    def draw_element(self, data: "Data", number: int) -> Iterable[Figure]:
+        return drawing.draw_sample(self.samples, data, number)
+
+    def draw_split(self, data: "Data") -> Iterable[Figure]:
+        return drawing.draw_split(self.samples, data)
 
     def recut(self, keys: Mapping[str, Any], features: Mapping[str, Feature]) -> "SampleLayout":
         samples = replace(self.samples, **keys)
