@@ -5,6 +5,8 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "beam_jobs/__init__.py").read_text())[0]
+TOKENIZERS = ["tokenizers>=0.23", "jinja2>=3.1.6"]  # transformers does not allow tokenizers 1 yet
+TRANSFORMS = [f"beam_jobs.{name}" for name in find_packages(include=["transforms*"])]
 S3 = ["s3fs>=2026.9", "boto3"]  # a worker fetches our code through Beam, which uses boto3
 
 setup(
@@ -14,8 +16,9 @@ setup(
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="MIT",
-    # In the checkout beam_jobs/transforms is a link, so that we take only one import name.
-    packages=find_packages(include=["beam_jobs*"]),
+    # We take one import name. The link beam_jobs/transforms is absent from a zip of the source.
+    packages=sorted({*find_packages(include=["beam_jobs*"]), *TRANSFORMS}),
+    package_dir={"beam_jobs": "beam_jobs", "beam_jobs.transforms": "transforms"},
     package_data={"": ["*.css", "py.typed"]},
     python_requires=">=3.10,<3.14",
     # constraints.txt has the exact versions that the tests run with.
@@ -35,13 +38,13 @@ setup(
         "charset-normalizer>=3.4,<4",
         "pyyaml>=6,<7",
         "rich>=13",
-        "gcsfs>=2026.9",
+        "gcsfs>=2026.12",  # earlier ones can mix two versions of an object in ranged reads
     ],
     extras_require={
         "s3": S3,
-        "tokenizers": ["tokenizers>=0.22"],
+        "tokenizers": TOKENIZERS,
         "test": [
-            "tokenizers>=0.22",
+            *TOKENIZERS,
             *S3,
             "gcp-storage-emulator",
             "chess",

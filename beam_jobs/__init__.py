@@ -4,7 +4,11 @@ The names in `__all__`, and `open`, are the whole public Python interface. Each 
 use, so that `load` costs TensorFlow alone and `open` not even that.
 """
 
+import contextlib
+import ctypes
 import importlib
+import importlib.util
+import sys
 from typing import TYPE_CHECKING, Any
 
 from beam_jobs.errors import DataError, JobError, explain_absent
@@ -60,3 +64,22 @@ else:
 
 def __dir__() -> list[str]:
     return sorted([*globals(), *_HOMES])
+
+
+def _load_triton_before_tensorflow() -> None:
+    """Keeps PyTorch usable in a process in which we import TensorFlow.
+
+    TensorFlow and Triton, which `torch.optim` imports, each bring an LLVM. Loaded second, Triton
+    binds to TensorFlow's and aborts the process. Its library alone loads in a tenth of the time
+    that importing it takes.
+    """
+    if "tensorflow" in sys.modules or "triton" in sys.modules:
+        return
+    triton = importlib.util.find_spec("triton")
+    if triton and importlib.util.find_spec("tensorflow"):
+        for folder in triton.submodule_search_locations or ():
+            with contextlib.suppress(OSError):
+                ctypes.CDLL(f"{folder}/_C/libtriton.so")
+
+
+_load_triton_before_tensorflow()

@@ -53,7 +53,8 @@ def explain_absent(error: ModuleNotFoundError, what: str) -> ModuleNotFoundError
     if error.name not in _WRITING_NEEDS:
         return error
     return ModuleNotFoundError(
-        f"{what} needs {error.name}, which beam-jobs-reader leaves out. Install all of beam-jobs "
-        "with `pip install .` in its checkout. `beam_jobs.open` reads datasets without it.",
+        f"{what} needs {error.name}, which beam-jobs-reader leaves out. The two packages hold the "
+        "same files, so first run `pip uninstall beam-jobs-reader`, and then `pip install .` in "
+        "the checkout of beam-jobs. `beam_jobs.open` reads datasets without it.",
         name=error.name,
     )

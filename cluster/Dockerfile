@@ -11,6 +11,6 @@ FROM apache/beam_python${PYTHON}_sdk:2.77.0
 # built again when that changes. Install here whatever your preprocessing_fn imports.
 COPY setup.py pyproject.toml README.md constraints.txt /tmp/source/
 COPY beam_jobs/__init__.py /tmp/source/beam_jobs/
-RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt "/tmp/source[s3]" \
+RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt "/tmp/source[s3,tokenizers]" \
     && pip uninstall --yes beam-jobs \
     && rm -r /tmp/source

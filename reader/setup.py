@@ -31,8 +31,8 @@ setup(
     ],
     extras_require={
         "s3": ["s3fs>=2026.9"],
-        "gs": ["gcsfs>=2026.9"],
-        "tokenizers": ["tokenizers>=0.22"],
+        "gs": ["gcsfs>=2026.12"],
+        "tokenizers": ["tokenizers>=0.23", "jinja2>=3.1.6"],
     },
     entry_points={"console_scripts": ["beam-jobs = beam_jobs.cli.main:main_and_exit"]},
 )
