@@ -17,11 +17,22 @@ _WRITING_NEEDS = (
 in_command: ContextVar[bool] = ContextVar("in_command", default=False)
 
 
-class JobError(ValueError):
+class InputError(ValueError):
+    """A failure that a change to the job or its data mends.
+
+    `key` is the dotted key of the job that would settle it, and `guess` its likeliest value.
+    """
+
+    def __init__(self, message: object, *, key: str | None = None, guess: object = None) -> None:
+        super().__init__(message)
+        self.key, self.guess = key, guess
+
+
+class JobError(InputError):
     """The job, its flags or its output folder are at fault. The command exits with 2."""
 
 
-class DataError(ValueError):
+class DataError(InputError):
     """The input is bad, or a dataset is damaged. The command exits with 3."""
 
 

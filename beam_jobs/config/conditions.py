@@ -30,9 +30,9 @@ class Condition(Section):
         limits = filter(None, (self.min, self.max))
         return bool(self.format) or any(parse_number(text) is None for text in limits)
 
-    def limit(self, text: str) -> Decimal | int:
+    def limit(self, text: str, zone: str | None = None) -> Decimal | int:
         """`min` or `max` as a number, or as microseconds since 1970."""
-        value = parse_time(text, self.format) if self.compares_times else parse_number(text)
+        value = parse_time(text, self.format, zone) if self.compares_times else parse_number(text)
         if value is None:
             raise ValueError(
                 f"`min` and `max` are both numbers, or both times such as 2015-01-31; not {text!r}"

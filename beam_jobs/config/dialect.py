@@ -1,11 +1,13 @@
 """The keys of `input` that say how a text file spells its table."""
 
 import codecs
+import zoneinfo
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
 from beam_jobs.config.section import Character, Count, Name, Names, Positive, Section, Texts
+from beam_jobs.errors import suggest
 
 
 class Dialect(Section):
@@ -20,6 +22,9 @@ class Dialect(Section):
     """False if quotes are plain text; true if they may enclose lines that look like rows."""
     decimal: Literal[".", ","] | None = None
     encoding: Name | None = None
+    """Of text that is neither UTF-8 nor UTF-16, such as cp1252."""
+    timezone: Name | None = None
+    """The IANA zone, such as Europe/Berlin, of calendars and of times without an offset."""
     first_year: Annotated[int, Field(ge=1700, le=2100)] | None = None
     """The earliest year that two digits stand for: with 1950, 49 is 2049 and 50 is 1950."""
     total_row: Literal["skip", "keep"] | None = None
@@ -49,6 +54,15 @@ class Dialect(Section):
             return codecs.lookup(name).name
         except (LookupError, ValueError):
             raise ValueError(f"{name!r} is not a text encoding; try utf-8 or cp1252") from None
+
+    @field_validator("timezone")
+    @classmethod
+    def _check_timezone(cls, name: str) -> str:
+        try:
+            return zoneinfo.ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            known = suggest(name, sorted(zoneinfo.available_timezones()))
+            raise ValueError(f"{name!r} is no IANA zone such as Europe/Berlin. {known}") from None
 
     @model_validator(mode="after")
     def _check_header(self) -> "Dialect":

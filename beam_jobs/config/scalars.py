@@ -1,11 +1,14 @@
 """Numbers, times and durations as a job file spells them."""
 
-import datetime
+import contextlib
 import math
 import re
 from decimal import Decimal, InvalidOperation
 
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
+import pyarrow as pa
+
+from beam_jobs.transforms.arrays import dates, zones
+
 _SECOND = 10**6
 _MICROSECONDS = {
     "us": 1,
@@ -36,18 +39,32 @@ def parse_number(text: str) -> Decimal | None:
     return number if number.is_finite() and abs(number.adjusted()) < 309 else None
 
 
-def parse_time(text: str, spelling: str | None = None) -> int | None:
-    """Microseconds since 1970 of an ISO time, or of one in the strptime format `spelling`."""
-    try:
-        moment = datetime.datetime.fromisoformat(text.replace("Z", "+00:00"))
-    except ValueError:
-        try:
-            moment = datetime.datetime.strptime(text, spelling or "")
-        except (ValueError, re.error):
-            return None
-    if moment.tzinfo is None:
-        moment = moment.replace(tzinfo=datetime.timezone.utc)
-    return (moment - _EPOCH) // datetime.timedelta(microseconds=1)
+def parse_time(text: str, spelling: str | None = None, zone: str | None = None) -> int | None:
+    """Microseconds since 1970 of a time that begins with its year, or is in the format `spelling`.
+
+    Without an offset the time is local to `zone`, or else UTC.
+
+    >>> parse_time("2024-Q2", zone="Europe/Berlin") == parse_time("2024-03-31T22:00Z")
+    True
+    """
+    text = text.strip().lower()
+    usual = dates.format_of(text, day_first=False)
+    formats = [usual] * usual.startswith(("%Y", "%G"))
+    if spelling:
+        formats.insert(usual.startswith("%Y-%m-%d"), spelling)
+    for time_format in formats:
+        with contextlib.suppress(ValueError, re.error):
+            moment = dates.read(pa.array([text]), time_format)
+            if moment["exists"][0] and zone and not moment["has_offset"][0]:
+                return int(zones.to_utc(moment["micros"], zone)[0][0])
+            if moment["exists"][0]:
+                return int(moment["micros"][0] - moment["offset"][0])
+    return None
+
+
+def is_local_time(text: str, spelling: str | None = None) -> bool:
+    """Whether `text` is a time without an offset, which is another moment in each zone."""
+    return parse_time(text, spelling) != parse_time(text, spelling, "Etc/GMT+1")
 
 
 def parse_duration(text: str) -> Decimal | None:

@@ -1,12 +1,14 @@
 """What the job asks of its input: typed columns, whatever the format."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from beam_jobs.config import Feature, Job
 from beam_jobs.config.feature import Span
+from beam_jobs.config.scalars import is_local_time, parse_step
 from beam_jobs.inputs.files import input_folders
 from beam_jobs.transforms.arrays import exact
 from beam_jobs.transforms.encodings.grammar import Grammar
@@ -65,6 +67,9 @@ class Column:
     grammar: Grammar | None = None
     day_first: bool | None = None  # how the sample reads 03/04/2020
     first_year: int | None = None  # of the hundred that two digits stand for
+    timezone: str | None = None  # of times without an offset
+    needs_zone: str | None = None  # a key of the job that takes these times for local ones
+    step: str | None = None  # `every` or `max_gap`, for the first column of `order_by`
     is_unit_sampled: bool = False  # of a count from 1970
     is_float32: bool = False  # an order key that carries float32's rounding
     is_shape_sampled: bool = False  # an image's, so the job never asked to drop its colours
@@ -88,6 +93,13 @@ class Column:
     @property
     def is_image(self) -> bool:
         return self.decode in ("image", "image_file")
+
+    @property
+    def is_clock(self) -> bool:
+        """Whether it is an order key of times of day, which a column of dates may complete."""
+        fields = set(re.findall("%-?(.)", self.time_format or "")) - set("zZ")
+        is_spelled_so = self.dtype == "time" and bool(fields) and fields <= set("HIMSfpRTX")
+        return self.dtype == "clock" or is_spelled_so
 
     @property
     def stored_dtype(self) -> str:
@@ -136,6 +148,8 @@ def requested_columns(job: Job) -> list[Column]:
                 must_be_finite=True,
                 time_format=key.format,
                 is_float32=key.dtype == "float32",
+                needs_zone=None if number else _local_key(job, key.format),
+                step=None if number else sequence.every or sequence.max_gap,
             )
         )
     if sequence.starts_when:
@@ -148,9 +162,24 @@ def requested_columns(job: Job) -> list[Column]:
             time_format=column.time_format
             or (formats.get(column.sources) if column.dtype in _MAY_BE_TIMES else None),
             first_year=job.input.first_year,
+            timezone=job.input.timezone,
         )
         for column in columns
     ]
+
+
+def _local_key(job: Job, time_format: str | None) -> str | None:
+    """A key of the job that depends on the zone of the first `order_by` column."""
+    sequence = job.sequence
+    for key, text in {"every": sequence.every, "max_gap": sequence.max_gap}.items():
+        amount, unit = parse_step(text or "0") or (0, "")
+        if unit and (unit != "us" or amount >= exact.DAY):
+            return f"sequence.{key}"
+    starts = job.split.starts.values() if job.split and job.split.starts else ()
+    if any(is_local_time(text, time_format) for text in starts):
+        return "split.starts"
+    is_local = sequence.until and is_local_time(sequence.until, time_format)
+    return "sequence.until" if is_local else None
 
 
 def _of_feature(name: str, feature: Feature, folders: tuple[str, ...]) -> Column:
@@ -164,6 +193,7 @@ def _of_feature(name: str, feature: Feature, folders: tuple[str, ...]) -> Column
         may_be_missing=dtype == "string" or feature.fill is not None,
         must_be_finite=feature.scale is not None or feature.makes_up_values,
         time_format=feature.format,
+        needs_zone=f"features.{name}.calendar" if feature.calendar else None,
         decode=feature.decode,
         packed_dtype=feature.dtype if feature.decode == "raw" else None,
         resize=feature.resize,

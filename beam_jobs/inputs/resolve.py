@@ -1,6 +1,9 @@
 """Settles what the job leaves to the data: shapes, packed types, and numbers or times."""
 
+import contextlib
+import itertools
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -8,11 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs import limits
-from beam_jobs.errors import JobError
+from beam_jobs.config.scalars import parse_number
+from beam_jobs.errors import InputError, JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import SEARCH_ROWS, Raw, is_list, is_text
-from beam_jobs.inputs.values import bounded, dates, lists, numbers, packed, times
-from beam_jobs.inputs.values.cells import plain, tidy, to_numpy
+from beam_jobs.inputs.values import bounded, lists, numbers, packed, times
+from beam_jobs.inputs.values.cells import as_text, plain, tidy, to_numpy
+from beam_jobs.transforms.arrays import dates
 
 _LOOKED_AT = 2000  # values that are enough to tell numbers from times
 
@@ -26,6 +31,13 @@ class Resolver:
         self.warnings: list[str] = []
 
     def resolve(self, column: Column) -> Column:
+        try:
+            return self._resolve(column)
+        except InputError as error:
+            error.key = error.key or column.setting
+            raise
+
+    def _resolve(self, column: Column) -> Column:
         _check_settings(column)
         if column.decode or column.max_length:
             values = self._scan(column.source_names[0])
@@ -39,6 +51,11 @@ class Resolver:
             column = replace(column, is_float32=column.is_float32 or values.type == pa.float32())
         if column.dtype in ("time", "timestamp") and not column.time_format:
             column = self._timed(column)
+        if column.dtype in ("time", "timestamp") and column.needs_zone and not column.timezone:
+            # Any later row can raise the same question, but the head need not wait for a worker.
+            for values, raw in itertools.islice(self._values(column.source_names[0]), 1):
+                with contextlib.suppress(pa.ArrowNotImplementedError):
+                    times.parse_times(values, raw.spelling, times.TimeSpelling.of(column))
         return column
 
     def _values(self, name: str) -> Iterator[tuple[pa.Array, Raw]]:
@@ -91,21 +108,23 @@ class Resolver:
         for values, raw in self._values(name):
             if pa.types.is_time(values.type):
                 return "clock"
-            if not is_text(values.type):
-                return "time" if times.is_time_type(values.type) else "number"
-            text = tidy(values, raw.spelling).drop_null()[:_LOOKED_AT]
+            if times.is_time_type(values.type):
+                return "time"
+            if pa.types.is_nested(values.type):
+                break
+            text = tidy(as_text(values), raw.spelling).drop_null()[:_LOOKED_AT]
             if not len(text):
                 continue
             as_numbers = len(text) - numbers.parse_floats(text, raw.spelling).values.null_count
             as_times = (seen := times.Survey(text)).dates + seen.clocks
-            if not as_numbers and not as_times:
+            if not as_numbers and not as_times and is_text(values.type):
                 raise JobError(
                     f"{column.setting}: {name!r} holds values such as {text[0].as_py()[:60]!r}, "
                     f"which are neither numbers nor times in a known spelling. Give {{column: "
                     f"{name}, format: ...}} for times, or {{column: {name}, dtype: string}} for "
                     "text order."
                 )
-            return "number" if as_numbers >= as_times else "time"
+            return "time" if as_times > as_numbers or _are_dates(column, text) else "number"
         return "number"
 
     def _timed(self, column: Column) -> Column:
@@ -115,8 +134,7 @@ class Resolver:
             for values, raw in self._values(name):
                 if times.is_time_type(values.type) or pa.types.is_nested(values.type):
                     break
-                text = values if is_text(values.type) else values.cast(pa.large_string())
-                text = tidy(pc.unique(text), raw.spelling).drop_null()
+                text = tidy(pc.unique(as_text(values)), raw.spelling).drop_null()
                 if not len(text):
                     continue
                 seen = times.Survey(text if doubtful else text[:_LOOKED_AT])
@@ -157,6 +175,14 @@ class Resolver:
             return None
         if 2 * times.parse_times(text, raw.spelling, times.TimeSpelling()).is_bad.sum() < len(text):
             return None
+        if compact := dates.compact_format(text):
+            raise JobError(
+                f"{column.setting}: {name!r} holds numbers such as {text[0].as_py()}, which may "
+                f"spell a time or count from 1970. Set `format` to {compact!r}, or to s, ms, us "
+                "or ns.",
+                key=column.setting,
+                guess=compact,
+            )
         unit = times.epoch_unit(counts)
         if unit is None:
             raise JobError(
@@ -165,12 +191,26 @@ class Resolver:
                 "their spelling, such as '%Y'. A spreadsheet's day numbers must be saved as dates."
             )
         self.time_formats[name] = f"{unit} since 1970"
-        if unit != "us":
-            self.warnings.append(
-                f"{column.setting}: the numbers in {name!r} are read as {unit} since 1970. "
-                f"`format: {unit}` says so; s, ms, us and ns are known."
-            )
         return unit
+
+
+def _are_dates(column: Column, numbers: pa.Array) -> bool:
+    """Whether the first order key holds dates such as 20240131, from which 20240201 is one step."""
+    compact = dates.compact_format(numbers) if column.name == "order/0" else None
+    if not compact:
+        return False
+    is_usual = compact == dates.format_of(numbers[0].as_py(), day_first=True)
+    is_clear = is_usual and bool(dates.read(numbers, compact)["exists"].all())
+    if column.step and (not is_clear or parse_number(column.step) is not None):
+        name = column.source_names[0]
+        raise JobError(
+            f"{column.setting}: {name!r} holds numbers such as {numbers[0].as_py()}, which seem to "
+            f"spell times. Give {{column: {name}, format: {compact!r}}} and a step with a unit, "
+            f"such as 1d; or {{column: {name}, dtype: int64}} if they are plain numbers.",
+            key=column.setting,
+            guess=compact,
+        )
+    return is_clear
 
 
 def _check_years(column: Column, name: str, seen: times.Survey) -> None:
@@ -193,6 +233,6 @@ def _check_settings(column: Column) -> None:
         raise JobError(f"{column.setting}: `decode` reads one column, not several.")
     if column.time_format and column.time_format not in times.EPOCH_UNITS:
         try:
-            dates.pattern_of(column.time_format)
-        except ValueError as error:
+            dates.check_format(column.time_format)
+        except (ValueError, re.error) as error:
             raise JobError(f"{column.setting}: format {column.time_format!r}: {error}.") from None

@@ -84,6 +84,8 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
         yield from read_files(replace(narrowed, batch_bytes=limits.MIB), files)
 
     rules, columns, resolver = rows.settle(job, columns, names, scan)
+    for test in rules.tests:
+        test.check_padding(sample)
     columns = [resolver.resolve(column) for column in columns]
     if STEP_START in sample.columns and not rules.steps:
         columns += _start_column(job)

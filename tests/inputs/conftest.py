@@ -19,6 +19,7 @@ class Result:
     files: list
     bad: dict  # row to its column, value and reason
     warnings: set
+    filtered: list
 
     def __getitem__(self, name):
         own = name if name in self.table.column_names else inputs.feature_column(name)
@@ -31,7 +32,7 @@ class Result:
         return self.bad[row]["reason"]
 
 
-def _read(path, features, *, task_bytes=None, batch_bytes=None, sequence=None, **options):
+def _read(path, features, *, task_bytes=None, batch_bytes=None, sequence=None, job=None, **options):
     paths = [str(one) for one in path] if isinstance(path, list) else str(path)
     job = Job.model_validate(
         {
@@ -39,6 +40,7 @@ def _read(path, features, *, task_bytes=None, batch_bytes=None, sequence=None, *
             "features": features,
             "sequence": sequence or {},
             "output": "unused",
+            **(job or {}),
         }
     )
     files = inputs.find_files(job.input, skips_images=inputs.names_images(job))
@@ -67,6 +69,7 @@ def _read(path, features, *, task_bytes=None, batch_bytes=None, sequence=None, *
         np.concatenate([batch.files for batch in batches]).tolist(),
         bad,
         {*source.warnings, *(warning for batch in batches for warning in batch.warnings)},
+        np.concatenate([batch.filtered for batch in batches]).tolist(),
     )
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.inputs.raw import Raw, Spelling, is_bytes, is_text
-from beam_jobs.transforms.arrays.text import flat_bytes
+from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
 
 # Where a number, a flag or a time is expected, in any case. In text they are ordinary values.
 _MISSING_WORDS = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none")
@@ -43,6 +43,17 @@ def to_numpy(values: pa.Array) -> np.ndarray:
     return filled.to_numpy(zero_copy_only=False)
 
 
+def cast_or_none(values: pa.Array, kind: pa.DataType | str) -> pa.Array | None:
+    """None if any value does not convert."""
+    try:
+        # A failing cast costs far more per value than one that works, so try a few first.
+        if len(values) > 1024:
+            values[:256].cast(kind)
+        return values.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
 def without(values: pa.Array, unwanted: np.ndarray | pa.Array) -> pa.Array:
     return pc.if_else(unwanted, pa.scalar(None, values.type), values)
 
@@ -66,11 +77,44 @@ def plain(values: pa.Array) -> pa.Array:
     kind = values.type
     if pa.types.is_dictionary(kind):
         return plain(values.dictionary_decode())
+    if kind == pa.uuid():
+        return _spell_uuids(values.storage)
     if isinstance(kind, pa.BaseExtensionType):
         return plain(values.storage)
     if pa.types.is_fixed_size_binary(kind) or kind in (pa.string_view(), pa.binary_view()):
         return values.cast(pa.large_string() if kind == pa.string_view() else pa.large_binary())
     return values.cast(pa.float32()) if kind == pa.float16() else values
+
+
+def _spell_uuids(ids: pa.Array) -> pa.Array:
+    digits = np.frombuffer(flat_bytes(ids.fill_null(bytes(16)))[0].tobytes().hex().encode(), "u1")
+    codes = np.insert(digits.reshape(-1, 32), [8, 12, 16, 20], ord("-"), axis=1)
+    text = from_flat_bytes(codes.reshape(-1), np.arange(len(ids) + 1) * 36)
+    return without(text.cast(pa.large_string()), ids.is_null())
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Values spelled out, in one way for a whole number or a time whatever its type or unit.
+
+    >>> as_text(pa.array([12345678901.0, 0.5, np.nan])).to_pylist()
+    ['12345678901', '0.5', None]
+    """
+    kind = values.type
+    if is_text(kind):
+        return values
+    if pa.types.is_timestamp(kind) and kind.tz:
+        values = values.cast(pa.timestamp(kind.unit, "UTC"))
+    text = values.cast(pa.large_string())
+    if pa.types.is_floating(kind):
+        numbers = to_numpy(values)
+        is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63) & is_present(values)
+        wholes = pa.array(np.where(is_whole, numbers, 0).astype(np.int64)).cast(text.type)
+        return without(pc.if_else(is_whole, wholes, text), np.isnan(numbers))
+    if pa.types.is_timestamp(kind) or pa.types.is_time(kind) or pa.types.is_decimal(kind):
+        text = pc.replace_substring_regex(text, r"(?:(\.\d*[1-9])0*|\.0+)(Z?)$", r"\1\2")
+    return (
+        pc.replace_substring_regex(text, " 00:00:00$", "") if pa.types.is_timestamp(kind) else text
+    )
 
 
 def invalid_utf8(text: pa.Array) -> np.ndarray | None:
@@ -102,10 +146,8 @@ def tidy(text: pa.Array, spelling: Spelling) -> pa.Array:
 
 def parse_text(values: pa.Array, spelling: Spelling) -> Parsed:
     problems = []
-    if pa.types.is_floating(values.type):
-        values = without(values, pc.is_nan(values))
     if not is_text(values.type):
-        values = values.cast(pa.large_string())
+        values = as_text(values)
     elif spelling.encoding and (invalid := invalid_utf8(values)) is not None:
         problems.append((invalid, "is not UTF-8 text; set `input.encoding`, such as cp1252"))
     return Parsed(without_words(values.cast(pa.large_binary()), spelling.missing_values), problems)

@@ -23,8 +23,21 @@ from beam_jobs.transforms.encodings.grammar import find_bad
 def convert_columns(columns: Sequence[Column], raw: Raw, findings: Findings) -> pa.Table:
     if raw.spelling.doubt:
         findings.warnings.append(raw.spelling.doubt)
-    arrays = [_convert_column(column, raw, findings) for column in columns]
-    return pa.Table.from_arrays(arrays, [column.name for column in columns])
+    arrays = {column.name: _convert_column(column, raw, findings) for column in columns}
+    for day, clock in itertools.pairwise(columns):
+        if day.name == "order/0" and day.dtype == "time" and clock.is_clock and day.timezone:
+            arrays[clock.name] = _in_utc(arrays[day.name], arrays[clock.name], clock, raw, findings)
+    return pa.table(arrays)
+
+
+def _in_utc(
+    days: pa.Array, clocks: pa.Array, column: Column, raw: Raw, findings: Findings
+) -> pa.Array:
+    """For `order_by: [Date, Time]`, whose sum is each row's moment."""
+    elapsed, ((is_open, reason),) = times.clocks_in_utc(days, clocks, column.timezone or "UTC")
+    name = column.source_names[0]
+    findings.add_all(is_open, lambda row: Fault(name, raw.columns[name][row], reason))
+    return elapsed
 
 
 def _convert_column(column: Column, raw: Raw, findings: Findings) -> pa.Array:
@@ -176,13 +189,7 @@ def _parse(column: Column, source: str, values: pa.Array, spelling: Spelling) ->
         if dtype == "string":
             return parse_text(values, spelling)
         if dtype in ("timestamp", "time", "clock"):
-            how = times.TimeSpelling(
-                column.time_format,
-                column.day_first,
-                column.first_year,
-                column.is_unit_sampled,
-                is_clock=dtype == "clock",
-            )
+            how = times.TimeSpelling.of(column)
             return times.parse_times(values, spelling, how, as_pairs=dtype != "timestamp")
         if dtype in ("number", "order"):
             return numbers.parse_exact(values, spelling)

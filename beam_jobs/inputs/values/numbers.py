@@ -11,6 +11,7 @@ from beam_jobs.inputs.raw import Spelling, is_text
 from beam_jobs.inputs.values.cells import (
     Parsed,
     Problems,
+    cast_or_none,
     is_present,
     mask,
     tidy,
@@ -34,24 +35,13 @@ _TRUE = ("true", "t", "yes", "y", "on")
 _FALSE = ("false", "f", "no", "n", "off")
 
 
-def _cast(values: pa.Array, kind: pa.DataType | str) -> pa.Array | None:
-    """None if any value does not convert."""
-    try:
-        # A failing cast costs far more per value than one that works, so try a few first.
-        if len(values) > 1024:
-            values[:256].cast(kind)
-        return values.cast(kind)
-    except pa.ArrowInvalid:
-        return None
-
-
 def _canonical(text: pa.Array, spelling: Spelling) -> Parsed:
     """Tidy text in the one spelling that Arrow reads; null where it is no number."""
     original = text
     if spelling.may_group_by_points:
         text = without(text, mask(pc.match_substring_regex(text, EITHER_MARK.pattern)))
         text = pc.replace_substring_regex(text, r"^([-+]?\d*),(\d+)$", r"\1.\2")
-    elif spelling.decimal != "," and _cast(text, pa.float64()) is not None:
+    elif spelling.decimal != "," and cast_or_none(text, pa.float64()) is not None:
         return Parsed(text, [])
     point, group = (",", ".") if spelling.decimal == "," else (".", ",")
     groups = _SPACES + group
@@ -124,8 +114,12 @@ def _plain_floats(text: pa.Array, spelling: Spelling) -> pa.Array | None:
             return None
         points = from_flat_bytes(codes + (codes == ord(",")) * np.uint8(2), offsets)
         text = without(points, text.is_null()) if text.null_count else points
-    floats = _cast(text, pa.float64())
-    return _cast(without_words(text, _USUAL_MISSING), pa.float64()) if floats is None else floats
+    floats = cast_or_none(text, pa.float64())
+    return (
+        cast_or_none(without_words(text, _USUAL_MISSING), pa.float64())
+        if floats is None
+        else floats
+    )
 
 
 def parse_floats(values: pa.Array, spelling: Spelling) -> Parsed:
@@ -155,7 +149,7 @@ def parse_integers(values: pa.Array, dtype: str, spelling: Spelling) -> Parsed:
     if is_text(values.type):
         values, problems = _integers_of_text(values, spelling, outside)
     values = _drop_sentinels(values, spelling)
-    if pa.types.is_integer(values.type) and (same := _cast(values, dtype)) is not None:
+    if pa.types.is_integer(values.type) and (same := cast_or_none(values, dtype)) is not None:
         return Parsed(same, problems)
     numbers, present = to_numpy(values), is_present(values)
     if numbers.dtype.kind == "f":
@@ -180,7 +174,9 @@ def may_be_thousands(cells: pa.Array, spelling: Spelling) -> bool:
 
 def _plain_integers(text: pa.Array) -> pa.Array | None:
     # Arrow would read 0x10 as sixteen.
-    return _cast(text, pa.int64()) if flat_bytes(text)[0].max(initial=0) <= ord("9") else None
+    return (
+        cast_or_none(text, pa.int64()) if flat_bytes(text)[0].max(initial=0) <= ord("9") else None
+    )
 
 
 def _integers_of_text(text: pa.Array, spelling: Spelling, outside: str) -> Parsed:

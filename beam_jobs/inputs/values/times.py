@@ -1,26 +1,33 @@
 """Times, as microseconds since 1970 in UTC. A date that does not exist is never rolled over."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs.inputs.raw import Spelling, is_text
-from beam_jobs.inputs.values import dates, numbers
+from beam_jobs.errors import JobError
+from beam_jobs.inputs.columns import Column
+from beam_jobs.inputs.raw import Spelling
+from beam_jobs.inputs.values import numbers
 from beam_jobs.inputs.values.cells import (
     Parsed,
     Problems,
+    as_text,
+    cast_or_none,
     is_present,
     tidy,
     to_numpy,
     without_words,
 )
-from beam_jobs.transforms.arrays import exact
+from beam_jobs.transforms.arrays import dates, exact, zones
 
 # The formats of times that are counted from 1970, with the nanoseconds in one unit.
 EPOCH_UNITS = {"%s": 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _PLAUSIBLE_SECONDS = (10**8, 10**10)  # 1973 to 2286, which no two units share
+_UTC = re.compile(r"(Etc/)?(UTC|UCT|GMT[-+]?0?|Zulu|Universal)|Z|[-+]00(:?00)?", re.IGNORECASE)
+_CLOCK_CHANGE = "is skipped or repeated by a clock change in {}; give it an offset from UTC"
 _FAR = "is too far from 1970 for a time"
 OPEN_CENTURY = "has a year of two digits, whose century is open; set `input.first_year`, as to 1950"
 
@@ -33,6 +40,20 @@ class TimeSpelling(NamedTuple):
     first_year: int | None = None
     is_unit_sampled: bool = False
     is_clock: bool = False  # times of day, which count from midnight
+    timezone: str | None = None  # of times without an offset
+    needs_zone: str | None = None  # a key of the job that takes these times for local ones
+
+    @staticmethod
+    def of(column: Column) -> "TimeSpelling":
+        return TimeSpelling(
+            column.time_format,
+            column.day_first,
+            column.first_year,
+            column.is_unit_sampled,
+            column.is_clock,
+            column.timezone,
+            column.needs_zone,
+        )
 
 
 class _Times(NamedTuple):
@@ -40,6 +61,9 @@ class _Times(NamedTuple):
     nanos: np.ndarray | int  # beyond the microsecond
     present: np.ndarray
     problems: Problems
+    is_local: np.ndarray | bool = False  # without an offset, so that `micros` are on the clock
+    is_date: np.ndarray | bool = False  # without a time of day
+    zone: str | None = None  # an offset or zone other than UTC that some of them have
 
 
 def is_time_type(kind: pa.DataType) -> bool:
@@ -54,14 +78,45 @@ def parse_times(
     elif how.format in EPOCH_UNITS:
         times = _of_counts(values, spelling, EPOCH_UNITS[how.format], how.is_unit_sampled)
     else:
-        text = values if is_text(values.type) else values.cast(pa.large_string())
+        text = as_text(values)
         iso = None if how.format or how.is_clock else _of_iso(text, spelling)
-        times = iso or _of_text(tidy(text, spelling), how)
+        times = iso or _of_text(text, spelling, how)
+    if how.timezone and how.is_clock:
+        reason = "has an offset, but its date has none; join the two in one column"
+        times.problems.append((times.present & ~np.asarray(times.is_local), reason))
+    elif how.timezone:
+        times = _in_utc(times, how.timezone)
+    elif how.needs_zone and times.zone:
+        raise JobError(
+            f"{how.needs_zone} depends on local time, and its times have the offset or zone "
+            f"{times.zone}. Set `input.timezone` to their zone, such as Europe/Berlin, or to UTC "
+            "if the days of UTC are meant.",
+            key="input.timezone",
+        )
     if not as_pairs:
         return Parsed(pa.array(times.micros, mask=~times.present), times.problems)
     pairs = exact.from_integers(times.micros)
     pairs[:, 1] += times.nanos / 1000
     return Parsed(numbers.pairs_with_nulls(pairs, times.present), times.problems)
+
+
+def _in_utc(times: _Times, timezone: str) -> _Times:
+    if not (is_local := times.present & times.is_local).any():
+        return times
+    micros, is_unique = zones.to_utc(times.micros, timezone)
+    is_open = is_local & ~(is_unique | times.is_date)
+    problems = [*times.problems, (is_open, _CLOCK_CHANGE.format(timezone))]
+    return times._replace(micros=np.where(is_local, micros, times.micros), problems=problems)
+
+
+def clocks_in_utc(days: pa.Array, clocks: pa.Array, timezone: str) -> Parsed:
+    """Local times of day as the time since their days began, which a clock change shortens."""
+    starts, pairs = exact.from_arrow(days)[:, 0].astype(np.int64), exact.from_arrow(clocks)
+    since_midnight = np.where(pairs[:, 0] < 0, pairs[:, 0] % exact.DAY, pairs[:, 0])
+    midnights = zones.to_local(starts, timezone) // exact.DAY * exact.DAY
+    moments, is_unique = zones.to_utc(midnights + since_midnight.astype(np.int64), timezone)
+    elapsed = np.stack([moments - starts, pairs[:, 1]], axis=1)
+    return Parsed(exact.to_arrow(elapsed), [(~is_unique, _CLOCK_CHANGE.format(timezone))])
 
 
 def _of_typed(values: pa.Array) -> _Times:
@@ -71,10 +126,16 @@ def _of_typed(values: pa.Array) -> _Times:
         unit = 86400 * 10**9 if kind.bit_width == 32 else 10**6
     else:
         unit = EPOCH_UNITS[kind.unit]
-    return _scale(counts.astype(np.int64, copy=False), unit, is_present(values))
+    times = _scale(counts.astype(np.int64, copy=False), unit, is_present(values))
+    if zone := getattr(kind, "tz", None):
+        return times._replace(zone=None if _UTC.fullmatch(zone) else zone)
+    is_date = pa.types.is_date(kind)
+    return times._replace(is_local=not pa.types.is_duration(kind), is_date=is_date)
 
 
 def _scale(counts: np.ndarray, unit: int, present: np.ndarray) -> _Times:
+    if unit == 1000:
+        return _Times(counts, 0, present, [])
     if unit == 1:
         return _Times(counts // 1000, counts % 1000, present, [])
     most = (2**63 - 1) // (unit // 1000)
@@ -113,30 +174,45 @@ def epoch_unit(counts: np.ndarray) -> str | None:
 
 
 def _of_iso(text: pa.Array, spelling: Spelling) -> _Times | None:
-    for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        try:
-            strings = without_words(text, spelling.missing_values).cast(pa.large_string())
-            strings[:16].cast(kind)
-            return _of_typed(strings.cast(kind))
-        except pa.ArrowInvalid:
-            continue
-    return None
+    """The quick way, for ISO 8601 in which either all times have an offset or none has."""
+    text = without_words(text, spelling.missing_values)
+    # Only ASCII can be read as a time, so the bytes need no check that they are UTF-8.
+    text = text.view(pa.string() if text.type in (pa.binary(), pa.string()) else pa.large_string())
+    if (typed := cast_or_none(text, pa.timestamp("us"))) is not None:
+        is_date = to_numpy(pc.binary_length(text)) == len("2020-01-31")
+        return _of_typed(typed)._replace(is_date=is_date)
+    if (typed := cast_or_none(text, pa.timestamp("us", "UTC"))) is None:
+        return None
+    for utc in ("Z", "+00:00", "+00", "+0000", "-00:00", "-00", "-0000"):
+        if (is_utc := pc.ends_with(text, utc)).true_count or text.null_count:
+            text = text.filter(pc.invert(is_utc))
+    zone = re.findall(r"[-+][\d:]+$", text[0].as_py())[0] if len(text) else None
+    return _of_typed(typed)._replace(zone=zone)
 
 
-def _of_text(text: pa.Array, how: TimeSpelling) -> _Times:
+def _of_text(text: pa.Array, spelling: Spelling, how: TimeSpelling) -> _Times:
     # Times repeat across series, and reading one costs far more than a hash.
-    coded, present = text.dictionary_encode(), is_present(text)
-    if not present.any():
-        return _Times(np.zeros(len(text), np.int64), 0, present, [])
+    coded = text.dictionary_encode(null_encoding="encode")
+    distinct, which = tidy(coded.dictionary, spelling), coded.indices.to_numpy()
+    known = is_present(distinct)
+    if not known.any():
+        return _Times(np.zeros(len(text), np.int64), 0, known[which], [])
     if how.format:
-        read = dates.read(coded.dictionary, how.format, how.first_year)
+        read = dates.read(distinct, how.format, how.first_year)
         problems = [(~read["exists"], f"does not fit the format {how.format!r}")]
     else:
-        read, problems = _of_usual(dates.Spelled(coded.dictionary), how)
+        read, problems = _of_usual(dates.Spelled(distinct), how)
     problems.append((read["has_open_year"], OPEN_CENTURY))
-    which = to_numpy(coded.indices)
-    problems = [(flags[which] & present, reason) for flags, reason in problems]
-    return _Times(read["micros"][which], read["nanos"][which], present, problems)
+    offsets = read["offset"][read["exists"] & (read["offset"] != 0)]
+    return _Times(
+        micros=(read["micros"] - read["offset"])[which],
+        nanos=read["nanos"][which],
+        present=known[which],
+        problems=[((flags & known)[which], reason) for flags, reason in problems],
+        is_local=~read["has_offset"][which],
+        is_date=~read["has_clock"][which],
+        zone=f"UTC{offsets[0] / 3600e6:+g}" if len(offsets) else None,
+    )
 
 
 def _of_usual(spelled: dates.Spelled, how: TimeSpelling) -> tuple[np.ndarray, Problems]:

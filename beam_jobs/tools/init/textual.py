@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from beam_jobs.config import Feature
 from beam_jobs.inputs import Sample
-from beam_jobs.inputs.values import dates, numbers, times
+from beam_jobs.inputs.values import numbers, times
 from beam_jobs.inputs.values.cells import Parsed, tidy
 from beam_jobs.tools.init.guess import (
     FEW_ROWS,
@@ -21,6 +21,7 @@ from beam_jobs.tools.init.guess import (
     shown,
     words_of,
 )
+from beam_jobs.transforms.arrays import dates
 from beam_jobs.transforms.encodings.grammar import find_bad
 
 _LOOKED_AT = 2000

@@ -28,6 +28,11 @@ SPELLINGS = {
     "2020-02-14T15:04:00.123456789": MINUTE + 123456,
     "14/2/2020 12:00 am": DAY,
     "2020-02": micros(2020, 2, 1),
+    **dict.fromkeys(["2024-W09", "2024 W09", "2024W09", "2024-W09-1"], micros(2024, 2, 26)),
+    **dict.fromkeys(["2024-Q2", "2024 Q2", "2024Q2", "Q2 2024"], micros(2024, 4, 1)),
+    **dict.fromkeys(["Sept. 1, 2020 0:00 a.m.", "2020-09-01 02:00 GMT+2"], micros(2020, 9, 1)),
+    "2020-02-14 15:04 PM": MINUTE,
+    "2020-02-14T15:04:00.1234567891": MINUTE + 123456,
     "1969-12-31 23:59:59.5": -500_000,
 }
 
@@ -105,7 +110,7 @@ def test_a_date_in_the_other_order_is_bad(read_cells):
 def test_counts_since_1970(read_cells):
     result = read_cells(["1700000000.1", "1700000001"], TIME)
     assert result["x"] == [1700000000100000, 1700000001000000]
-    assert "format: s" in result.warnings.pop()
+    assert result.source.detected["time_formats"] == {"x": "s since 1970"}
     assert read_cells([DAY + 1], TIME)["x"] == [DAY + 1]
     assert read_cells([DAY * 1000 + 1999], TIME)["x"] == [DAY + 1]
     assert read_cells([5, -1.5, "1e18"], TIME | {"format": "ms"}).good("x") == [5000, -1500]
@@ -144,6 +149,12 @@ def test_a_century_without_that_leap_day_is_bad(read_cells):
     [
         ("%d/%m/%Y", "31/12/9999", micros(9999, 12, 31)),
         ("%G-W%V-%u", "2020-W07-5", DAY),
+        ("%G-W%V", "2025-W01", micros(2024, 12, 30)),
+        ("%Y-W%W", "2025-W01", micros(2025, 1, 6)),
+        ("%Y-W%W", "2025-W00", micros(2025, 1, 1)),
+        ("%Y-%U", "2025-01", micros(2025, 1, 5)),
+        ("%Y%m%d%H", "2020021324", DAY),
+        ("%FT%R+01:00", "2020-02-14T16:04+01:00", MINUTE),
         ("%F %R %p", "2020-02-14 3:04 PM", MINUTE),
         ("%c %Z", "Fri Feb 14 16:04:00 2020 CET", MINUTE),
     ],
@@ -188,3 +199,37 @@ def test_the_formats_that_a_question_offers_work(read_cells):
     offered = re.findall(r"'(%.*?)'", str(error.value))
     times = [read_cells(["03.04.2020 10:30"], TIME | {"format": one})["x"][0] for one in offered]
     assert times == [micros(2020, 4, 3, 10, 30), micros(2020, 3, 4, 10, 30)]
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%W", "%Y-W%V", "%G", "%Y-%m %a", "%F %I:%M", "%F %p", "%Y%Q"]
+)
+def test_a_format_is_never_partly_ignored(read_cells, spelling):
+    with pytest.raises(JobError, match="features.x: format"):
+        read_cells(["2020"], TIME | {"format": spelling})
+
+
+@pytest.mark.parametrize("spelling", ["%G-W%V", "%Y-W%W", None])
+def test_only_some_years_have_week_53(read_cells, spelling):
+    result = read_cells(["2021-W52", "2021-W53"], TIME | {"format": spelling})
+    assert result.good("x") == [micros(2021, 12, 27)]
+
+
+@pytest.mark.parametrize("spelling", ["%Y%m%d%H", "%y%m%d%H%M", "%y%m%d%H%M%S", "%Y%j%H"])
+def test_a_time_spelled_in_digits_is_no_count_from_1970(read_cells, spelling):
+    cells = [datetime.datetime(2024, 2, 14, hour).strftime(spelling) for hour in range(24)]
+    with pytest.raises(JobError, match="`format`") as error:
+        read_cells(cells, TIME)
+    result = read_cells(cells, TIME | {"format": error.value.guess})
+    assert result["x"] == [micros(2024, 2, 14, hour) for hour in range(24)]
+
+
+def test_dates_in_digits_are_ordered_and_stepped_as_days(read, write):
+    path = write("day,month,y\n20240131,202412,1\n20240201,202501,2\n")
+    result = read(path, ["y"], sequence={"order_by": "day", "every": "1d"})
+    assert result["order/0"] == [[micros(2024, 1, 31), 0], [micros(2024, 2, 1), 0]]
+    for name, step in [("day", 1), ("month", 1), ("month", "1mo")]:
+        with pytest.raises(JobError, match="format: '%Y%m.*dtype: int64"):
+            read(path, ["y"], sequence={"order_by": name, "every": step})
+    numbers = {"order_by": {"column": "day", "dtype": "int64"}, "every": 1}
+    assert read(path, ["y"], sequence=numbers)["order/0"][0] == [20240131, 0]

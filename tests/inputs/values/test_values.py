@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from beam_jobs import inputs, limits
@@ -231,3 +232,18 @@ def test_categories_that_only_look_alike_draw_a_warning(read_cells, cell):
 def test_a_whole_number_with_a_decimal_comma_draws_a_warning(read, write):
     result = read(write("x;n\n1,5;1\n2;2,000\n"), {"x": {}, "n": {"dtype": "int64"}})
     assert result["n"] == [1, 2] and "2,000 is read as 2" in result.warnings.pop()
+
+
+@pytest.mark.parametrize(
+    ("value", "types", "text"),
+    [
+        (12345678901, [pa.int64(), pa.float64(), pa.decimal128(22, 2)], "12345678901"),
+        (86_400, [pa.timestamp(unit) for unit in ("ms", "us", "ns")] + [pa.date32()], "1970-01-02"),
+        (86_410, [pa.timestamp(unit) for unit in ("ms", "ns")], "1970-01-02 00:00:10"),
+    ],
+)
+def test_a_key_has_one_spelling_in_any_type(read, tmp_path, value, types, text):
+    column = pa.array([value], pa.timestamp("s") if pa.types.is_temporal(types[0]) else None)
+    for number, kind in enumerate(types):
+        pq.write_table(pa.table({"id": column.cast(kind)}), tmp_path / f"{number}.parquet")
+    assert read(tmp_path, {"id": {"encode": "index"}})["id"] == [text.encode()] * len(types)

@@ -1,4 +1,5 @@
 import datetime
+import uuid
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -64,10 +65,39 @@ def test_the_empty_text_stands_for_every_spelling_of_missing(intake):
     assert intake(CSV, ["x"], where={"code": {"not": ""}}, missing_values=["b"])["x"] == [0, 1, 2]
 
 
-def test_a_number_that_is_spelled_otherwise_gets_a_warning(intake):
-    read = intake(CSV, ["x"], where={"size": 1.5})
-    assert read["x"] == [0]
-    assert "'1.50' is not among those given" in read.warnings
+@pytest.mark.parametrize("cell", ["0.50", ".5", "5e-01", "+0.5", " 0.500", "0,5"])
+def test_a_number_is_equal_in_any_spelling(intake, cell):
+    text = f'x,dose\n0,0.5\n1,"{cell}"\n2,5\n3,half\n'
+    assert intake(text, ["x"], where={"dose": 0.5})["x"] == [0, 1]
+    assert intake(text, ["x"], where={"dose": {"not": "0.50"}})["x"] == [2, 3]
+
+
+def test_codes_and_long_ids_are_not_rounded_into_numbers(intake):
+    text = "x,id\n0,279e3\n1,279000\n2,9007199254740993\n3,true\n"
+    assert intake(text, ["x"], where={"id": [279000, 9007199254740992, 1]})["x"] == [1]
+
+
+def test_a_number_with_two_readings_is_asked_about(intake):
+    text = 'x,n,month\n0,"2,000",03\n1,2000,10\n'
+    with pytest.raises(DataError, match="`input.decimal`"):
+        intake(text, ["x"], where={"n": 2000})
+    assert intake(text, ["x"], where={"n": 2000}, decimal=".")["x"] == [0, 1]
+    with pytest.raises(JobError, match="List '03'"):
+        intake(text, ["x"], where={"month": {"not": 3}})
+    assert intake(text, ["x"], where={"month": {"not": "03"}})["x"] == [1]
+
+
+def test_a_date_is_equal_in_any_spelling(intake):
+    text = "x,day\n0,2020-01-31 00:00:00\n1,31.01.2020\n2,never\n3,2020-02-01\n"
+    assert intake(text, ["x"], where={"day": "2020-01-31"})["x"] == [0, 1]
+
+
+def test_a_uuid_equals_its_text(intake, tmp_path):
+    ids = [uuid.UUID(int=0xAB << 100), None, uuid.UUID(int=1)]
+    column = pa.array([each and each.bytes for each in ids], pa.binary(16)).cast(pa.uuid())
+    pq.write_table(pa.table({"id": column}), path := tmp_path / "d.parquet")
+    read = intake(path, {"id": {"dtype": "string"}}, where={"id": {"not": str(ids[0]).upper()}})
+    assert read["id"] == [None, str(ids[2]).encode()]
 
 
 def test_only_rows_that_stay_are_validated_and_settle_shapes(intake):
