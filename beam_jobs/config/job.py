@@ -10,7 +10,6 @@ from beam_jobs.config.arrangement import TRAIN, Sequence, Shuffle, Split, Target
 from beam_jobs.config.feature import Feature
 from beam_jobs.config.input import Input, Paths
 from beam_jobs.config.layouts import Samples, Windows
-from beam_jobs.config.rows import TOKEN
 from beam_jobs.config.section import Count, Exact, Name, Section, as_list
 from beam_jobs.errors import suggest
 
@@ -65,12 +64,12 @@ def _features(given: Any, info: ValidationInfo) -> Any:
     if not isinstance(given, dict):
         return given
     features: dict[str, Any] = {name: {} if keys is None else keys for name, keys in given.items()}
-    # Integer tokens are int64 where their feature gives no type.
     tokenize = info.data["input"].tokenize if "input" in info.data else None
-    for name, keys in features.items() if tokenize and not tokenize.gives_text else ():
-        is_token = isinstance(keys, dict) and list(as_list(keys.get("from") or name)) == [TOKEN]
-        if is_token and not keys.get("dtype") and not keys.get("encode"):
-            features[name] = keys | {"dtype": "int64"}
+    for column, dtype in tokenize.default_dtypes.items() if tokenize else ():
+        for name, keys in features.items():
+            reads_it = isinstance(keys, dict) and [*as_list(keys.get("from") or name)] == [column]
+            if reads_it and not keys.get("dtype") and not keys.get("encode"):
+                features[name] = keys | {"dtype": dtype}
     return features
 
 

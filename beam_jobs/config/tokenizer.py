@@ -2,10 +2,20 @@
 
 import functools
 import hashlib
+import itertools
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from beam_jobs import storage
 from beam_jobs.errors import DataError, JobError
+
+INSTALL = 'pip install "beam-jobs[tokenizers]"'
+_BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 
 
 def read(path: str, sha256: str | None = None) -> bytes:
@@ -17,21 +27,109 @@ def read(path: str, sha256: str | None = None) -> bytes:
             f"{path} cannot be read: {error.strerror or 'there is no such file'}."
         ) from None
     if sha256 and hashlib.sha256(content).hexdigest() != sha256:
-        raise DataError(f"The tokenizer {path} has been changed or damaged since the run began.")
+        raise DataError(f"The tokenizer {path} has been changed or damaged.")
     return content
 
 
+@dataclass(frozen=True)
+class TokenizerFile:
+    """The file with its content, so that a worker needs no access to `path`."""
+
+    path: str
+    sha256: str
+    compressed: bytes = field(repr=False, compare=False)
+
+    @classmethod
+    def at(cls, path: str) -> "TokenizerFile":
+        content = read(path)
+        return cls(path, hashlib.sha256(content).hexdigest(), zlib.compress(content, 1))
+
+    @property
+    def content(self) -> bytes:
+        return zlib.decompress(self.compressed)
+
+    @functools.lru_cache(2)  # noqa: B019  # each task unpickles an equal copy
+    def load(self) -> "LoadedTokenizer":
+        return LoadedTokenizer(self.path, self.content)
+
+
 @functools.lru_cache(2)
-def load(path: str, sha256: str | None) -> Any:
-    """Compiled once per process."""
-    try:
-        from tokenizers import CompiledTokenizer, Tokenizer  # noqa: F401  # absent before 1.0
-    except ImportError:
-        raise JobError(f'{path} needs a library: pip install "tokenizers>=1"') from None
-    content = read(path, sha256)
-    try:
-        tokenizer = Tokenizer.from_str(content.decode("utf-8-sig"))
-        tokenizer.padding = tokenizer.truncation = None  # a model's settings would lose text
-        return tokenizer.compile()
-    except ValueError as error:
-        raise JobError(f"{path} is no tokenizer.json of Hugging Face's format: {error}") from None
+def load(path: str, sha256: str | None) -> "LoadedTokenizer":
+    """The tokenizer at `path`, compiled once for each process."""
+    return LoadedTokenizer(path, read(path, sha256))
+
+
+class LoadedTokenizer:
+    """One interface to `tokenizers` 1, which is far faster, and to the 0.2x of transformers."""
+
+    def __init__(self, path: str, content: bytes) -> None:
+        try:
+            import tokenizers
+        except ImportError:
+            raise JobError(f"{path} needs a library: {INSTALL}") from None
+        self._path, self._is_compiled = path, hasattr(tokenizers, "CompiledTokenizer")
+        try:
+            loaded: Any = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
+            self._model = loaded.model
+            # A model's padding and truncation would invent tokens and lose text.
+            if self._is_compiled:
+                loaded.padding = loaded.truncation = None
+                loaded = loaded.compile()
+            else:
+                loaded.no_padding()
+                loaded.no_truncation()
+        except Exception as error:  # before version 1, the library raises nothing narrower
+            problem = f"{path} is no tokenizer.json of Hugging Face's format: {error}"
+            raise JobError(problem) from None
+        self._loaded = loaded
+
+    def encode(self, texts: list[str], adds_tokens: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens of all texts in turn, and how many each has."""
+        encode = self._loaded.encode_batch if self._is_compiled else self._loaded.encode_batch_fast
+        try:
+            encodings = encode(texts, add_special_tokens=adds_tokens)
+        except Exception as error:
+            raise JobError(f"input.tokenize.by: {self._path} fails: {error}.") from None
+        if self._is_compiled and texts:
+            arrays = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+            tokens = np.concatenate(arrays, dtype=np.uint32, casting="unsafe")
+        else:
+            tokens = np.fromiter(itertools.chain.from_iterable(e.ids for e in encodings), np.uint32)
+        return tokens, np.fromiter(map(len, encodings), np.int64)
+
+    def decode(self, tokens: Sequence[int] | np.ndarray) -> str:
+        return str(self._loaded.decode(np.asarray(tokens).tolist(), skip_special_tokens=False))
+
+    def find(self, text: str) -> int | None:
+        """The one token that `text` is or makes."""
+        if (known := self._loaded.token_to_id(text)) is not None:
+            return int(known)
+        tokens = self.encode([text])[0]
+        is_exact = len(tokens) == 1 and self.decode(tokens).strip() == text.strip()
+        return int(tokens[0]) if is_exact else None
+
+    @property
+    def own_begin(self) -> str | None:
+        """The token that the tokenizer would put before a text by itself, such as <s>."""
+        text = self.decode([len(self.widths) // 2])  # some text that the vocabulary has
+        added, bare = (self.encode([text], adds)[0].tolist() for adds in (True, False))
+        return None if added[: len(bare)] == bare else str(self._loaded.id_to_token(added[0]))
+
+    @functools.cached_property
+    def widths(self) -> np.ndarray:
+        """For each token, the length of its spelling in the vocabulary, without word marks.
+
+        However a text is divided into tokens, their widths have the same sum. That places tokens
+        in the text, for which `tokenizers` 1 has no offsets.
+        """
+        prefix = getattr(self._model, "continuing_subword_prefix", None) or ""
+        suffix = getattr(self._model, "end_of_word_suffix", None) or ""
+        vocabulary = self._loaded.get_vocab()
+        widths = np.ones(max(vocabulary.values()) + 1, np.int32)
+        widths[list(vocabulary.values())] = [
+            1
+            if _BYTE_TOKEN.fullmatch(token)
+            else len(token.removeprefix(prefix).removesuffix(suffix).encode()) or 1
+            for token in vocabulary
+        ]
+        return widths

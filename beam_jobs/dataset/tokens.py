@@ -33,15 +33,14 @@ def speller(path: str | None, sha256: str | None) -> Callable[[np.ndarray], str]
     """For the tokens of the tokenizer at `path`; without one, for bytes."""
     if not path:
         return lambda codes: codes[codes < 256].astype(np.uint8).tobytes().decode(errors="replace")
-    loaded = tokenizer.load(path, sha256)
-    return lambda codes: loaded.decode(codes.tolist(), skip_special_tokens=False)
+    return tokenizer.load(path, sha256).decode
 
 
 def check_same(job: Job, earlier: Manifest) -> None:
     """A job that reuses a transform must give each token the number that it had."""
     now, then = job.input.tokenize, keys_of(earlier)
     stored = earlier.tokenizer_sha256
-    if now and then and (now.sha256() or now.by) != (stored or then.by):
+    if now and then and (now.file_sha256() or now.by) != (stored or then.by):
         raise JobError(
             f"input.tokenize.by: {now.by} is not the tokenizer of the reused dataset, so their "
             f"tokens would differ in meaning. That one was {then.by}"

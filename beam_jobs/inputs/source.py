@@ -131,7 +131,8 @@ def empty_source(
     if job.input.has_steps or job.input.groups or (job.split and job.split.by == "series"):
         columns += tuple(_start_column(job))
     request = Request(job.input, hints=tuple(_uses(columns)))
-    return Source(columns, request, {"format": reader_of(job.input, files[0]).name})
+    detected = {"format": reader_of(job.input, files[0]).name}
+    return Source(columns, request, detected, rules=rows.without_rows(job))
 
 
 def first_rows(request: Request, files: Sequence[InputFile]) -> First:

@@ -68,8 +68,9 @@ def identify(run: Run, images_stamp: str = "") -> Run:
 
 def find_input(job: Job, job_file: str | None = None) -> list[InputFile]:
     function_file = job.preprocessing_fn and job.preprocessing_fn.rpartition(":")[0]
-    tokenizer_file = job.input.tokenize and job.input.tokenize.file
-    own = (job.output.path, job.output.work_dir, job_file, function_file, tokenizer_file)
+    keys = job.input.tokenize
+    tokenizer_files = [keys.file, *keys.chat_files.values()] if keys else []
+    own = (job.output.path, job.output.work_dir, job_file, function_file, *tokenizer_files)
     excluded = [path for path in own if path]
     return inputs.find_files(job.input, exclude=excluded, skips_images=inputs.names_images(job))
 

@@ -2,7 +2,6 @@ import json
 
 import numpy as np
 import pytest
-from tokenizers import Tokenizer
 
 import beam_jobs
 from tests.pipeline.direct import Direct
@@ -52,7 +51,7 @@ def test_a_dataset_keeps_its_tokenizer_and_knows_another(tmp_path):
     rows = Direct(job, fit=True).write().rows
     assert (rows.read, rows.empty) == (8, 1)
     assert beam_jobs.run(job)["status"] == "up to date"
-    expected = Tokenizer.from_file(tokenizer).compile().encode("to be . or not to be .").ids
+    expected = [1, 2, 5, 3, 4, 1, 2, 5]
 
     _write_tokenizer(tokenizer, ["?", "be", "to", "or", "not", "."])
     data = beam_jobs.open(out)

@@ -6,18 +6,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_jobs.config.rows import TEXT
 from beam_jobs.inputs.columns import Column
-from beam_jobs.inputs.raw import BATCH_BYTES, SEARCH_ROWS, Raw
+from beam_jobs.inputs.raw import BATCH_BYTES, SEARCH_ROWS, Raw, is_text
 from beam_jobs.inputs.rows import where
 from beam_jobs.inputs.rows.steps import Steps, Unfolded
+from beam_jobs.inputs.rows.tokens import PIECE_BYTES, Tokenizer
 from beam_jobs.inputs.values.batch import Batch, Findings
-from beam_jobs.inputs.values.cells import plain
+from beam_jobs.inputs.values.cells import cells_of, plain, to_numpy
 from beam_jobs.inputs.values.convert import convert_columns
 
 TYPED_BYTES = 8 * BATCH_BYTES  # small images and absent lists grow a lot when they are typed
-_SAMPLED_STEPS = 10_000
+_SAMPLED_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -28,24 +30,47 @@ class RowRules:
 
     def batches(self, columns: Sequence[Column], raw: Raw, files: np.ndarray) -> Iterator[Batch]:
         """The rows typed, in batches of bounded size."""
-        for start, stop in _pieces(0, raw.rows, _rows_at_once(columns)):
-            some, own = _slice(raw, start, stop), files[start:stop]
-            filtered, findings = where.filter_rows(self.tests, some)
+        for rows, pieces in self._divide(raw, _rows_at_once(columns)):
             if self.steps:
-                yield from self._step_batches(self.steps, columns, some, own, filtered, findings)
-            else:
-                table = convert_columns(columns, some, findings)
-                yield Batch(table, own, findings.table(), findings.distinct_warnings, filtered)
+                yield from self._document_batches(self.steps, columns, pieces, files[rows])
+                continue
+            filtered, findings = where.filter_rows(self.tests, pieces[0])
+            table = convert_columns(columns, pieces[0], findings)
+            yield Batch(table, files[rows], findings.table(), findings.distinct_warnings, filtered)
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        return self.steps.tokenizer if self.steps else None
+
+    def _divide(self, raw: Raw, most: int) -> Iterator[tuple[slice, list[Raw]]]:
+        """Ranges of at most `most` rows, each as one piece; a long document alone, as several."""
+        long: set[int] = set()
+        cutter = None if self.steps and self.steps.has_lists else self.tokenizer
+        if cutter and is_text((text := cells_of(raw, cutter.keys.column)).type):
+            long.update(np.flatnonzero(to_numpy(pc.binary_length(text)) > PIECE_BYTES).tolist())
+        cuts = {*range(0, raw.rows, most), *long, *(row + 1 for row in long), raw.rows}
+        for start, stop in itertools.pairwise(sorted(cuts)):
+            some = _slice(raw, start, stop)
+            yield slice(start, stop), cutter.pieces(some) if cutter and start in long else [some]
+
+    def _document_batches(
+        self, steps: Steps, columns: Sequence[Column], pieces: list[Raw], files: np.ndarray
+    ) -> Iterator[Batch]:
+        """A document whose first piece is left out is left out as a whole."""
+        batches = (b for piece in pieces for b in self._step_batches(steps, columns, piece, files))
+        first = next(batches)
+        if len(pieces) > 1 and (first.bad.num_rows or first.filtered.any()):
+            count = sum(int(Unfolded(steps, each, Findings(1, {})).bounds[-1]) for each in pieces)
+            blank, is_torn = _blank(columns, count), pieces[-1].is_unfinished
+            yield replace(first, table=blank, steps=np.array([count]), is_unfinished=is_torn)
+        else:
+            yield first
+            yield from batches
 
     def _step_batches(
-        self,
-        steps: Steps,
-        columns: Sequence[Column],
-        raw: Raw,
-        files: np.ndarray,
-        filtered: np.ndarray,
-        findings: Findings,
+        self, steps: Steps, columns: Sequence[Column], raw: Raw, files: np.ndarray
     ) -> Iterator[Batch]:
+        filtered, findings = where.filter_rows(self.tests, raw)
         unfolded = Unfolded(steps, raw, findings)
         bounds, most = unfolded.bounds, _rows_at_once(columns, unfolded.repeated_bytes)
         text_bytes = raw.columns[TEXT].nbytes if TEXT in raw.columns else 0
@@ -80,8 +105,7 @@ class RowRules:
                 for _ in in_pieces(row, start, stop):
                     pass
             if findings.is_bad[row]:
-                blank = {column.name: pa.nulls(stop - start, pa.bool_()) for column in columns}
-                yield batch(row, after, start, pa.table(blank))
+                yield batch(row, after, start, _blank(columns, stop - start))
             yield from in_pieces(row, start, stop)
 
     def sampler(self, scan: Callable[[], Iterable[Raw]]) -> Callable[[], Iterator[Raw]]:
@@ -98,11 +122,22 @@ class RowRules:
         for raw in raws:
             staying = _kept(raw, ~where.filter_rows(self.tests, raw)[1].is_bad)
             if staying.rows and self.steps:
-                unfolded = Unfolded(self.steps, staying, Findings(staying.rows, {}))
-                for piece in _pieces(0, int(unfolded.bounds[-1]), _SAMPLED_STEPS):
-                    yield unfolded.rows(*piece)
+                for _, pieces in self._divide(staying, _SAMPLED_ROWS):
+                    yield from _first_steps(self.steps, pieces[0])
             elif staying.rows:
                 yield staying
+
+
+def _first_steps(steps: Steps, raw: Raw) -> Iterator[Raw]:
+    unfolded = Unfolded(steps, raw, Findings(raw.rows, {}))
+    most = min(_SAMPLED_ROWS, _rows_at_once([], unfolded.repeated_bytes + 1))
+    for start, stop in _pieces(0, int(unfolded.bounds[-1]), most):
+        yield unfolded.rows(start, stop, steps.repeated)
+
+
+def _blank(columns: Sequence[Column], rows: int) -> pa.Table:
+    """Stands for the steps of a row that is left out."""
+    return pa.table({column.name: pa.nulls(rows, pa.bool_()) for column in columns})
 
 
 def _rows_at_once(columns: Sequence[Column], other_bytes: int = 0) -> int:

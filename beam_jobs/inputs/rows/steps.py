@@ -1,15 +1,14 @@
 """`input.steps`: source rows that hold lists, unfolded into a row for each step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs.config.rows import TOKEN
 from beam_jobs.inputs.columns import START, Column
-from beam_jobs.inputs.raw import STEP_START, Fault, Raw, is_list, is_text
+from beam_jobs.inputs.raw import FILE, STEP_START, Fault, Raw, is_list, is_text
 from beam_jobs.inputs.rows.tokens import Tokenizer
 from beam_jobs.inputs.values import lists, tensors
 from beam_jobs.inputs.values.batch import Findings
@@ -98,6 +97,11 @@ class Steps:
     trim: bool
     tokenizer: Tokenizer | None
 
+    @property
+    def has_lists(self) -> bool:
+        """Whether any steps come from the input's own lists, and not from the tokenizer."""
+        return len(self.columns) > len(self.tokenizer.keys.outputs if self.tokenizer else ())
+
 
 class Unfolded:
     """The steps of some source rows. A row whose steps cannot be counted gets one."""
@@ -105,8 +109,7 @@ class Unfolded:
     def __init__(self, steps: Steps, raw: Raw, findings: Findings) -> None:
         self._raw, self._findings = raw, findings
         if steps.tokenizer:
-            tokens = steps.tokenizer.tokenize(raw, findings)
-            raw = replace(raw, columns=raw.columns | {TOKEN: tokens})
+            raw = replace(raw, columns=raw.columns | steps.tokenizer.tokenize(raw, findings))
         split = {column.name: column.split(raw, findings) for column in steps.columns}
         lengths = np.stack([lengths for _, lengths in split.values()])
         counts = lengths.min(axis=0)
@@ -119,8 +122,9 @@ class Unfolded:
         self.bounds = offsets(np.abs(counts))  # where each row's steps begin, and then their end
         self.bad_steps: dict[int, int] = {}  # by row
         self._steps = {name: self._aligned(*parts) for name, parts in split.items()}
-        self._repeated = {name: cells_of(raw, name) for name in steps.repeated & raw.columns.keys()}
-        self.repeated_bytes = sum(values.nbytes for values in self._repeated.values()) // raw.rows
+        self._repeated = steps.repeated
+        present = steps.repeated & raw.columns.keys()
+        self.repeated_bytes = sum(_longest(cells_of(raw, name)) for name in present)  # per step
 
     def _aligned(self, values: pa.Array, lengths: np.ndarray) -> pa.Array:
         """With as many steps for each row as `bounds` gives it."""
@@ -134,12 +138,12 @@ class Unfolded:
     def _for_each_step(self, of_rows: np.ndarray, start: int, stop: int) -> np.ndarray:
         return np.repeat(of_rows, np.diff(self.bounds.clip(start, stop)))
 
-    def rows(self, start: int, stop: int) -> Raw:
-        """Steps `start` to `stop` of all the source rows together."""
+    def rows(self, start: int, stop: int, repeated: Iterable[str]) -> Raw:
+        """Steps `start` to `stop` of all the source rows together, with these other columns."""
         columns = {name: values[start:stop] for name, values in self._steps.items()}
-        if self._repeated:
+        if names := self._raw.columns.keys() & repeated:
             owners = self._for_each_step(np.arange(self._raw.rows), start, stop)
-            columns |= {name: values.take(owners) for name, values in self._repeated.items()}
+            columns |= {name: self._raw.columns[name].take(owners) for name in names}
         is_first = np.zeros(stop - start, bool)
         if not self._raw.continues:
             is_first[self.bounds[(self.bounds >= start) & (self.bounds < stop)] - start] = True
@@ -151,9 +155,33 @@ class Unfolded:
         """The same steps with their types. The fault of a step is that of its whole row."""
         if start == stop:
             return pa.schema({column.name: column.arrow_type for column in columns}).empty_table()
-        raw, found, findings = self.rows(start, stop), Findings(stop - start, {}), self._findings
+        repeated = [c for c in columns if self._repeated.issuperset(c.source_names)]
+        arrays = self._type_once(repeated, start, stop) if repeated else {}
+        stepped = [column for column in columns if column.name not in arrays]
+        stacked = self._repeated & {FILE, *(name for c in stepped for name in c.source_names)}
+        raw = self.rows(start, stop, stacked)
+        if START in arrays:  # a series starts with a flagged row, not with each of its steps
+            arrays[START] = pc.and_kleene(arrays[START], raw.columns[STEP_START])
+        arrays |= self._type_steps(stepped, raw, start)
+        return pa.table({column.name: arrays[column.name] for column in columns})
+
+    def _type_once(self, columns: Sequence[Column], start: int, stop: int) -> dict[str, pa.Array]:
+        """Repeats typed values, so that each is parsed once and coded text stays as codes."""
+        counts = np.diff(self.bounds.clip(start, stop))
+        rows, names = np.flatnonzero(counts), self._repeated & self._raw.columns.keys()
+        values = {name: self._raw.columns[name].take(rows) for name in names}
+        raw, found = replace(self._raw, rows=len(rows), columns=values), Findings(len(rows), {})
+        found.is_bad |= self._findings.is_bad[rows]
+        table = convert_columns(columns, raw, found).take(np.arange(len(rows)).repeat(counts[rows]))
+        self._findings.warnings += found.warnings
+        for place, fault in found.faults.items():
+            self._findings.add(int(rows[place]), fault)
+        return dict(zip(table.column_names, table.columns, strict=True))
+
+    def _type_steps(self, columns: Sequence[Column], raw: Raw, start: int) -> dict[str, pa.Array]:
+        found, findings = Findings(raw.rows, {}), self._findings
         if findings.is_bad.any():
-            found.is_bad |= self._for_each_step(findings.is_bad, start, stop)
+            found.is_bad |= self._for_each_step(findings.is_bad, start, start + raw.rows)
         table = convert_columns(columns, raw, found)
         findings.warnings += found.warnings
         for place, fault in sorted(found.faults.items()):
@@ -163,11 +191,14 @@ class Unfolded:
             findings.add(row, fault)
             if not self._raw.continues:
                 self.bad_steps.setdefault(row, start + place - int(self.bounds[row]))
-        if any(c.name == START and c.source_names[0] in self._repeated for c in columns):
-            # A series starts with a flagged row, not with each of its steps.
-            flags = pc.and_kleene(table[START], raw.columns[STEP_START])
-            table = table.set_column(table.column_names.index(START), START, flags)
-        return table
+        return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def _longest(values: pa.Array) -> int:
+    """About how many bytes the largest value takes."""
+    if is_text(values.type):
+        return int(pc.max(pc.binary_length(values)).as_py() or 0)
+    return int(values.nbytes // len(values))
 
 
 def _unequal(names: list[str], lengths: np.ndarray) -> Fault:

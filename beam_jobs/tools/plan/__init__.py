@@ -171,4 +171,4 @@ def _first_tokens(run: Run, table: pa.Table) -> str | None:
     if keys.gives_text:
         joint = b" " if keys.by == "words" else b""
         return joint.join(first.cast(pa.large_binary()).drop_null().to_pylist()).decode()
-    return tokens.speller(keys.file, keys.sha256())(np.array(first.to_pylist()).astype(np.int64))
+    return tokens.speller(keys.file, keys.file_sha256())(np.array(first.to_pylist(), np.int64))

@@ -7,7 +7,7 @@ import pytest
 
 from beam_jobs import DataError, JobError
 from beam_jobs.inputs import source
-from beam_jobs.inputs.rows import tokens
+from beam_jobs.inputs.rows import rules, tokens
 
 TEXT = {"token": {"dtype": "string"}}
 VOCABULARY = ["<unk>", "a", "b", " ", "\n", "ab", "ab ", "\n\n", "é"]
@@ -160,3 +160,22 @@ def test_tokens_go_in_step_with_lists(intake):
 def test_mistakes_are_named(intake, tokenizer, features, keys, message):
     with pytest.raises(JobError, match=message):
         intake({"a.txt": "ab"}, features, format="text", tokenize={"by": tokenizer, **keys})
+
+
+@pytest.mark.parametrize("by", ["characters", "words", "bytes"])
+def test_a_long_document_is_tokenized_in_pieces_to_the_same_result(intake, monkeypatch, by):
+    texts = ["é漢 ab  🙂\tc" * count for count in (1, 9, 7, 8, 0, 5)]
+    rows = [{"text": text, "n": n} for text, n in zip(texts, [0, 1, "x", 3, 4, 5], strict=True)]
+    features = {"token": {} if by == "bytes" else TEXT["token"], "loss": {}, "n": {}}
+    keys = {"by": by, "prompt": "Q", "begin": "^", "end": "$"}
+
+    def read():
+        job = {"bad_rows": {"max": 1}}
+        found = intake(rows, features, job, tokenize=keys, where={"n": {"not": 3}})
+        return [found.series(name) for name in features], found.ids, len(found.rejects)
+
+    whole = read()
+    for module in (tokens, rules):
+        monkeypatch.setattr(module, "PIECE_BYTES", 20)
+    assert read() == whole
+    assert [series[0] for series in whole[0][2]] == [0, 1, 4, 5]
