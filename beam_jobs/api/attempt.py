@@ -14,8 +14,8 @@ from beam_jobs.errors import DataError, JobError, RunError
 from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job import monitor, preparation, scratch
 from beam_jobs.job.run import Run
-from beam_jobs.runtime import folders, frameworks, resuming
-from beam_jobs.runtime.receipts import LostWorkError
+from beam_jobs.job.work import DRAFT, LostWorkError
+from beam_jobs.runtime import frameworks, resuming
 
 _START = "start"  # the stage of importing Beam and TensorFlow
 
@@ -44,30 +44,31 @@ class Attempt:
                 return self._commit(run, draft), True
         if earlier:
             with contextlib.suppress(LostWorkError), self._cleaning_up(run, fingerprint):
-                folders.set_up(run, self.files, fingerprint)
+                resuming.set_up(run, self.files, fingerprint)
                 resumed = resuming.take_over(run, self.output, earlier)
                 return self._write(run, self.files, resumed), resumed
             run = replace(run, name=new_run_name())
         with self._cleaning_up(run, fingerprint):
-            folders.set_up(run, self.files, fingerprint)
+            resuming.set_up(run, self.files, fingerprint)
             return self._write(run, self.files), False
 
     def write_data(self, declared: Run, data: Any) -> Manifest:
         with self._cleaning_up(declared):
-            folders.set_up(declared, ())
-            with memory.spilled(data, declared.work, declared.source_names) as copies:
-                folders.set_up(declared, copies)
+            resuming.set_up(declared, ())
+            with memory.spilled(data, declared.work.path, declared.source_names) as copies:
+                resuming.set_up(declared, copies)
                 return self._write(preparation.open_input(declared, copies), copies)
 
     def _write(self, run: Run, files: Sequence[InputFile], resumed: bool = False) -> Manifest:
         self.output.clear_dead_runs(but=run.name)
+        run = scratch.measure_input(run, files)
         if not resumed:
-            scratch.check_input_fits(run, files)
-        run.expect(_START, 1)
+            scratch.check_input_fits(run)
+        run.work.expect(_START, 1)
         frameworks.import_transform()
         from beam_jobs.api import launch
 
-        run.advance(_START, 1)
+        run.work.advance(_START, 1)
         try:
             launch.run_pipeline(run, self.beam_args, self.workers)
         except Exception:
@@ -91,7 +92,7 @@ class Attempt:
             is_futile = isinstance(error, JobError | DataError | LostWorkError | InputChangedError)
             with contextlib.suppress(Exception):  # what is left, the next run clears
                 may_go_on = fingerprint and run.name in self.output.runs_of(fingerprint)
-                if may_go_on and not is_futile and resuming.receipts_of(run):
+                if may_go_on and not is_futile and resuming.markers_of(run):
                     self.output.suspend(run.name)
                 else:
                     self.output.abandon(run.name)
@@ -99,7 +100,7 @@ class Attempt:
 
 
 def _draft_of(run: Run) -> Manifest:
-    path = run.scratch(folders.DRAFT)
+    path = run.work.path_of(DRAFT)
     return manifests.parse(storage.read(path), path)
 
 

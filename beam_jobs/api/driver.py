@@ -89,7 +89,9 @@ def drive(
     if beam_args:  # wrong ones are refused before anything is written
         from beam_jobs.runtime import runners
 
-        runners.make_pipeline(beam_args, workers, (*(f.path for f in files), run.folder, run.work))
+        runners.make_pipeline(
+            beam_args, workers, (*(f.path for f in files), run.folder, run.work.path)
+        )
     attempt = Attempt(output, files, overwrite, workers, beam_args, listener)
     with output.lock():
         if summary := summary_if_up_to_date():  # another run has finished meanwhile

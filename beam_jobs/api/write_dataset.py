@@ -1,7 +1,6 @@
 """`WriteDataset`: the job as a PTransform, for rows that come from the user's own pipeline."""
 
 import dataclasses
-import functools
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -21,21 +20,19 @@ from beam_jobs.errors import JobError, RunError
 from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job import preparation
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline import wiring
-from beam_jobs.pipeline.read.collection import Spill
-from beam_jobs.runtime import folders, frameworks, on_beam, runners, shipping
-from beam_jobs.runtime.calls import Call
-from beam_jobs.runtime.shipping import Shipped
-
-_VALUE_BYTES = 32  # about what one value of a row takes in memory
+from beam_jobs.job.work import WorkFolder
+from beam_jobs.pipeline.collection import Spill
+from beam_jobs.pipeline.wiring import Wiring
+from beam_jobs.runtime import resuming, runners
+from beam_jobs.runtime.tasks import Deal, Do
 
 
 class WriteDataset(beam.PTransform):
     """Writes a bounded PCollection as a dataset, and yields the summary.
 
-    An element is a dict, a `beam.Row`, a NamedTuple or a RecordBatch. `job` is a job file or
-    mapping; its `input.path` is not needed. A PCollection has no order, so `sequence.order_by` is
-    required, and ids count the rows in the order that `sequence` gives.
+    An element is a dict, a `beam.Row`, a NamedTuple, a RecordBatch or a serialized
+    `tf.train.Example`. `job` is a job file or mapping; its `input.path` is not needed. Ids count
+    the rows in the order that `sequence` gives, and without that in no particular order.
     """
 
     def __init__(
@@ -53,33 +50,32 @@ class WriteDataset(beam.PTransform):
         self._job = given.model_copy(update={"input": Input.model_construct(**kept)})
         self._overwrite, self._after, self._allow_empty = overwrite, after, allow_empty
         sequence = self._job.sequence
-        if not sequence.order_by:
-            raise JobError("A PCollection has no order, so WriteDataset needs sequence.order_by.")
-        if sequence.series_per_file or sequence.starts_when:
+        if self._job.needs_order and not sequence.order_by:
             raise JobError(
-                "series_per_file and starts_when go by the order of files, which a PCollection "
-                "lacks. Name the series with sequence.series_by."
+                "A PCollection has no order, so a job that joins rows or splits by time needs "
+                "sequence.order_by."
+            )
+        if sequence.series_per_file or sequence.starts_when or sequence.ends_when:
+            raise JobError(
+                "series_per_file, starts_when and ends_when go by the order of files, which a "
+                "PCollection lacks. Name the series with sequence.series_by."
             )
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         """Only reads: each execution of the pipeline sets up a run of its own."""
         pipeline = rows.pipeline
         run = self._declare(rows)
-        code = shipping.pack_code() if run.code else b""
-        set_up = Shipped(run, functools.partial(_set_up, run, self._overwrite, code), code)
-        begun = pipeline | beam.Impulse() | "SetUp" >> beam.ParDo(set_up)
-
-        unwindowed = rows | beam.WindowInto(beam.window.GlobalWindows())
-        size = run.tuning.block_bytes
-        batches = unwindowed | beam.BatchElements(size, size, element_size_fn=_size_of())
-        files = on_beam.adopt(batches, begun) | Spill(run)
-        settled = files.values(Call(run, "Settle", _settle))
-
-        frameworks.import_transform()
-        draft = wiring.build(run, dataclasses.replace(files, settled=settled))
-        # Dealt first: were it fused to the step before, a retry would need files that it removes.
-        commit = functools.partial(_commit, overwrite=self._overwrite)
-        return draft.deal("Draft", run).values(Call(run, "Commit", commit))
+        runners.stage_package(pipeline)
+        begun = pipeline | beam.Impulse() | "SetUp" >> beam.Map(_set_up, run, self._overwrite)
+        work = beam.pvalue.AsSingleton(begun | "Work" >> beam.Map(lambda run: run.work))
+        files = rows | Spill(work, run.source_names)
+        settled = files | Do(settle, work, beam.pvalue.AsSingleton(begun))
+        draft = Wiring(run, settled).build(files)
+        # Dealt first: were it fused to the task before, a retry would need files that it removes.
+        dealt = draft | beam.WithKeys(0) | Deal()
+        return dealt | "Commit" >> beam.Map(
+            _commit, beam.pvalue.AsSingleton(begun), self._overwrite
+        )
 
     def _declare(self, rows: beam.PCollection) -> Run:
         output, options = self._job.output, rows.pipeline.options.get_all_options()
@@ -93,52 +89,31 @@ class WriteDataset(beam.PTransform):
             self._job, self._after, allow_empty=self._allow_empty, s3_options=s3_options
         )
         _refuse_to_replace(run, self._overwrite)
-        if runners.is_in_process(rows.pipeline):
-            return run
-        return dataclasses.replace(run, code=run.scratch(shipping.ARCHIVE))
+        return run
 
 
-def _size_of() -> Any:
-    """Nested, so that Beam pickles its code: it runs where this package may not be yet."""
-    value_bytes = _VALUE_BYTES
-
-    def size_of(value: Any) -> int:
-        if hasattr(value, "nbytes"):
-            return max(int(value.nbytes), 1)
-        value = value._asdict() if hasattr(value, "_asdict") else value
-        if isinstance(value, dict):
-            return value_bytes + sum(map(size_of, value.values()))
-        if isinstance(value, list | tuple) and value:
-            return len(value) * size_of(value[0])
-        return value_bytes + (len(value) if isinstance(value, str | bytes) else 0)
-
-    return size_of
-
-
-def _set_up(declared: Run, overwrite: bool, code: bytes, _: object) -> Iterator[Run]:
+def _set_up(_: bytes, declared: Run, overwrite: bool) -> Run:
     storage.configure(declared.s3_options)
     _refuse_to_replace(declared, overwrite)
-    if declared.code:  # steps look for it before they know their run; the commit clears it
-        folders.set_up(declared, ())
-        storage.write(declared.code, code)
     run = dataclasses.replace(declared, name=new_run_name(), started=time.time())
-    folders.set_up(run, ())
-    yield run
+    resuming.set_up(run, ())
+    return run
 
 
-def _settle(begun: Run, files: Sequence[InputFile]) -> list[Run]:
+def settle(work: WorkFolder, files: Sequence[InputFile], begun: Run) -> Iterator[Run]:
     with memory.unnamed(files, "the PCollection"):
-        return [preparation.open_input(begun, files)]
+        yield preparation.open_input(begun, files)
 
 
-def _commit(run: Run, draft: Manifest, overwrite: bool) -> Iterator[dict[str, Any]]:
+def _commit(draft: Manifest, run: Run, overwrite: bool) -> Any:
+    storage.configure(run.s3_options)
     paths = (shard.path for split in draft.splits.values() for shard in split.shards)
     if not all(name.startswith(run.name) for name in (draft.run, *paths)):
         raise RunError("The runner has set up the run twice. Run the pipeline again.")
     output = OutputFolder(run.job.output.path)
     with output.lock(wait=True):
         manifest = output.commit(draft, lambda _: _refuse_to_replace(run, overwrite))
-    yield summarize(run, manifest)
+    return summarize(run, manifest)
 
 
 def _refuse_to_replace(run: Run, overwrite: bool) -> None:

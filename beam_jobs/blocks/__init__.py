@@ -1,9 +1,10 @@
-"""Blocks: Arrow files of some MB in the work folder. Beam moves their descriptors, never rows."""
+"""Blocks: Arrow files of some MB in the work folder. Stages pass on their descriptors."""
 
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from beam_jobs import storage
 from beam_jobs.blocks.views import View
 from beam_jobs.job import monitor
-from beam_jobs.job.run import Run
+from beam_jobs.job.work import WorkFile, WorkFolder
 from beam_jobs.transforms.arrays.ranges import offsets
 
 ID = "id"  # -1 in the padding of `align_series`
@@ -25,8 +26,16 @@ _PAGE_ROWS = b"page_rows"
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
-    name: str
+class Sorted:
+    """How a block's rows are in order, and a sample of their keys; see `sorting`."""
+
+    stage: str
+    numeric_keys: tuple[bool, ...]
+    sample: str
+
+
+@dataclass(frozen=True, slots=True)
+class Block(WorkFile):
     split: int
     place: tuple[int, ...]  # sorts the blocks of a split into stream order
     rows: int
@@ -36,34 +45,79 @@ class Block:
     first_id: int | None = None
     earlier_origin: int = 0
     inserted: int = 0  # of its rows, those that `sequence.every` added
+    sorted: Sorted | None = None
     view: "Block | None" = None  # the runs of the stored rows that it shows; see `views`
+    hidden: tuple[str, ...] = ()  # what the names of the columns start with that a view leaves out
 
     @property
     def order(self) -> tuple[int, tuple[int, ...]]:
         return self.split, self.place
 
+    def completed(self, page: pa.RecordBatch, position: int = 0) -> pa.RecordBatch:
+        """Stored rows, from the row `position` on, with their true ids and origins."""
+        if self.first_id is None:
+            return page
+        for name in (ID,) if self.view else (ID, ORIGIN):
+            if (number := page.schema.get_field_index(name)) < 0:
+                continue
+            local, counts = page.column(number), None
+            if isinstance(local, pa.RunEndEncodedArray):  # of origins, or of ids less positions
+                local, counts = _runs_of(local)
+            values = local.to_numpy() + self.first_id
+            if name == ORIGIN:
+                values[values < self.first_id] = self.earlier_origin
+            if counts is not None:
+                values = values.repeat(counts)
+                if name == ID:
+                    values += np.arange(position, position + len(values))
+            page = page.set_column(number, name, pa.array(values))
+        return page
 
-def write_block(run: Run, stage: str, split: int, place: tuple[int, ...], table: pa.Table) -> Block:
-    """The name follows from the place, so a step that runs twice writes the same file twice."""
-    name = f"{stage}/{split}-{'-'.join(map(str, place))}.arrow"
+
+def write_block(
+    work: WorkFolder, stage: str, split: int, place: tuple[int, ...], table: pa.Table
+) -> Block:
+    """The name follows from the place, so a task that runs twice writes the same file twice."""
+    table = compacted(table.combine_chunks())
     size = table.nbytes
     page_bytes = max(_PAGE_BYTES, _PAGE_BYTES_PER_COLUMN * table.num_columns)
-    page_rows = max(1, table.num_rows * page_bytes // max(size, 1))
-    table = table.combine_chunks().replace_schema_metadata({_PAGE_ROWS: str(page_rows)})
-    with storage.create(run.scratch(name)) as file, pa.ipc.new_file(file, table.schema) as writer:
-        writer.write_table(table, max_chunksize=page_rows)
+    # A local file is mapped, so any rows of its one page can be had without the others.
+    pages = 1 if storage.is_local(work.path) else max(size / page_bytes, 1)
+    page_rows = max(1, int(table.num_rows / pages))
+    table = table.replace_schema_metadata({_PAGE_ROWS: str(page_rows)})
+
+    def fill(file: IO[bytes]) -> None:
+        with pa.ipc.new_file(file, table.schema) as writer:
+            writer.write_table(table, max_chunksize=page_rows)
+
+    written = work.write(f"{stage}/{split}-{'-'.join(map(str, place))}.arrow", fill)
     monitor.count("rows_written", table.num_rows)
-    return Block(name, split, place, table.num_rows, size)
+    return Block(written.name, written.checksum, split, place, table.num_rows, size)
+
+
+def compacted(table: pa.Table) -> pa.Table:
+    """Without the dictionaries' unused values, where those would outweigh the rows."""
+    for number, kind in enumerate(table.schema.types):
+        if pa.types.is_dictionary(kind) and table.num_rows:
+            text = column(table, table.field(number).name)
+            if text.dictionary.nbytes > text.indices.nbytes:
+                used = text.indices.dictionary_encode()
+                text = pa.DictionaryArray.from_arrays(
+                    used.indices, text.dictionary.take(used.dictionary)
+                )
+                table = table.set_column(number, table.field(number), text)
+    return table
 
 
 class BlockReader:
-    def __init__(self, run: Run, block: Block) -> None:
+    def __init__(self, work: WorkFolder, block: Block) -> None:
         self._block = block
-        path = run.scratch(block.name)
+        path = work.path_of(block.name)
         source = pa.memory_map(path) if storage.is_local(path) else storage.open_file(path)
         self._file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
         self._page_rows = int(self._file.schema.metadata[_PAGE_ROWS])
-        self._view = block.view and View(run, read_block(run, block.view), self._file.schema)
+        runs = block.view and read_block(work, block.view)
+        self._view = block.view and View(runs, self._file.schema, block.hidden)
 
     def pages(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         """Rows `start` to `stop`, touching only the pages that hold them."""
@@ -78,27 +132,13 @@ class BlockReader:
             page = self._file.get_batch(number)
             if start > first or stop < first + page.num_rows:
                 page = page[max(start - first, 0) : stop - first]
-            yield self._completed(page, max(start, first))
+            yield self._block.completed(page, max(start, first))
 
-    def _completed(self, page: pa.RecordBatch, position: int) -> pa.RecordBatch:
-        block = self._block
-        if block.first_id is None:
-            return page
-        for name in (ID,) if self._view else (ID, ORIGIN):
-            if (number := page.schema.get_field_index(name)) < 0:
-                continue
-            local, counts = page.column(number), None
-            if isinstance(local, pa.RunEndEncodedArray):  # of origins, or of ids less positions
-                local, counts = _runs_of(local)
-            values = local.to_numpy() + block.first_id
-            if name == ORIGIN:
-                values[values < block.first_id] = block.earlier_origin
-            if counts is not None:
-                values = values.repeat(counts)
-                if name == ID:
-                    values += np.arange(position, position + len(values))
-            page = page.set_column(number, name, pa.array(values))
-        return page
+
+def without_runs(table: pa.Table) -> pa.Table:
+    """A table as it is about to be stored, with its runs of ids and origins spelled out."""
+    as_stored = Block("", 0, 0, (), table.num_rows, 0, first_id=0, earlier_origin=-1)
+    return pa.table(as_stored.completed(table.to_batches()[0]))
 
 
 def _runs_of(array: pa.RunEndEncodedArray) -> tuple[pa.Array, np.ndarray | int]:
@@ -115,8 +155,8 @@ def to_table(pages: Iterable[pa.RecordBatch], columns: Sequence[str] | None = No
     return (table if columns is None else table.select(columns)).combine_chunks()
 
 
-def read_block(run: Run, block: Block, columns: Sequence[str] | None = None) -> pa.Table:
-    return to_table(BlockReader(run, block).pages(0, block.rows), columns)
+def read_block(work: WorkFolder, block: Block, columns: Sequence[str] | None = None) -> pa.Table:
+    return to_table(BlockReader(work, block).pages(0, block.rows), columns)
 
 
 def column(table: pa.Table, name: str) -> pa.Array:
@@ -149,7 +189,6 @@ class Streams:
     """All blocks, split after split, each split in stream order."""
 
     blocks: tuple[Block, ...]
-    numeric_keys: tuple[bool, ...] = ()  # for each `series_by` column: are all its keys numbers?
     warnings: tuple[str, ...] = ()
 
     @classmethod

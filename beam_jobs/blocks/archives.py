@@ -11,23 +11,22 @@ import zipfile
 from collections.abc import Iterator
 
 from beam_jobs import storage
-from beam_jobs.job.run import Run
+from beam_jobs.job.work import WorkFile, WorkFolder
 
 
-def pack(run: Run, folder: str) -> str:
+def pack(work: WorkFolder, folder: str) -> WorkFile:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for info in storage.walk(folder):
             archive.writestr(info.path[len(folder) + 1 :], storage.read(info.path))
     content = buffer.getvalue()
-    path = run.scratch(f"archives/{hashlib.sha256(content).hexdigest()}.zip")
-    storage.write(path, content)
-    return path
+    name = f"archives/{hashlib.sha256(content).hexdigest()}.zip"
+    return work.write(name, lambda file: file.write(content))
 
 
-def unpack(path: str, folder: str, durable: bool = False) -> list[str]:
+def unpack(work: WorkFolder, packed: WorkFile, folder: str, durable: bool = False) -> list[str]:
     """Returns the names of the files."""
-    with zipfile.ZipFile(io.BytesIO(storage.read(path))) as archive:
+    with zipfile.ZipFile(io.BytesIO(storage.read(work.path_of(packed.name)))) as archive:
         names = sorted(archive.namelist())
         for name in names:
             storage.write(storage.join(folder, name), archive.read(name), durable)
@@ -35,7 +34,7 @@ def unpack(path: str, folder: str, durable: bool = False) -> list[str]:
 
 
 @contextlib.contextmanager
-def unpacked(run: Run, path: str) -> Iterator[str]:
-    with run.local_folder() as folder:
-        unpack(path, folder)
+def unpacked(work: WorkFolder, packed: WorkFile) -> Iterator[str]:
+    with work.local_folder() as folder:
+        unpack(work, packed, folder)
         yield folder

@@ -49,7 +49,7 @@ class Stream:
 
     def __init__(self, run: Run, streams: Streams, split: int) -> None:
         ordered, self._starts = streams.of_split(split), streams.starts(split)
-        self._open = functools.lru_cache(_OPEN_BLOCKS)(lambda n: BlockReader(run, ordered[n]))
+        self._open = functools.lru_cache(_OPEN_BLOCKS)(lambda n: BlockReader(run.work, ordered[n]))
         self._run = run
         self.length = int(self._starts[-1])
 

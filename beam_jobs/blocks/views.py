@@ -8,22 +8,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from beam_jobs.job import thresholds
-from beam_jobs.job.run import Run
 from beam_jobs.transforms.arrays.ranges import offsets
 
 Pages = Callable[[int, int], Iterator[pa.RecordBatch]]
 
 
 class View:
-    def __init__(self, run: Run, runs: pa.Table, stored: pa.Schema) -> None:
+    def __init__(self, runs: pa.Table, stored: pa.Schema, spent: tuple[str, ...]) -> None:
         self._labels = {name: runs[name].to_numpy() for name in runs.column_names}
         self._starts = offsets(self._labels.pop("rows"))
         self._skipped = self._labels.pop("start") - self._starts[:-1]
-        needs_keys = any(feature.scale_by for feature in run.job.features.values())
-        has_grid = run.job.samples and run.job.sequence.every
-        needs_times = has_grid and len(thresholds.time_columns(run.columns)) == 2
-        spent = ("origin",) + ("order/",) * (not needs_times) + ("key/",) * (not needs_keys)
         self._shown = [n for n, name in enumerate(stored.names) if not name.startswith(spent)]
 
     def pages(self, stored: Pages, start: int, stop: int) -> Iterator[pa.RecordBatch]:

@@ -1,26 +1,16 @@
-"""The line between a driver and the steps that run in its own process: progress, failure, stop."""
+"""The line between a driver and the tasks that run in its own process: progress, failure, stop."""
 
 import contextlib
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 
 from beam_jobs.errors import RunError
 
 Listener = Callable[[str, int], None]  # a stage, and the percentage of it that is done
 
 _SECONDS_TO_STOP = 20
-
-
-@dataclass
-class Journal:
-    """What one call of a step has reported."""
-
-    progress: list[tuple[str, int, int]] = field(default_factory=list)  # stage, done, total
-    counts: Counter[str] = field(default_factory=Counter)
-    released: list[str] = field(default_factory=list)
 
 
 class Monitor:
@@ -41,22 +31,25 @@ class Monitor:
                 self._listener(stage, min(100, 100 * self._done[stage] // total))
 
     @contextlib.contextmanager
-    def step(self) -> Iterator[None]:
+    def task(self) -> Iterator[Counter[str]]:
+        """Surrounds one task, and yields what that passes to `count`."""
         with self._changed:
             self._stop_if_cancelled()
             self._running += 1
+        token = _counts.set(Counter())
         try:
-            yield
+            yield _counts.get()
         except Exception as error:
             self.failure = self.failure or error
             raise
         finally:
+            _counts.reset(token)
             with self._changed:
                 self._running -= 1
                 self._changed.notify_all()
 
     def cancel(self) -> None:
-        """Stops the steps and waits for them, so that none writes into a folder being removed."""
+        """Stops the tasks and waits for them, so that none writes into a folder being removed."""
         with self._changed:
             self._is_cancelled = True
             self._changed.wait_for(lambda: not self._running, _SECONDS_TO_STOP)
@@ -68,7 +61,7 @@ class Monitor:
 
 _monitors: dict[str, Monitor] = {}
 _is_interrupted = False
-_journal: ContextVar[Journal] = ContextVar("journal")
+_counts: ContextVar[Counter[str]] = ContextVar("counts")
 
 
 def interrupt() -> None:
@@ -78,33 +71,19 @@ def interrupt() -> None:
 
 
 def watch(run: str, listener: Listener | None) -> Monitor:
-    # Entries stay, so that a step which starts late still finds that its run was stopped.
+    # Entries stay, so that a task which starts late still finds that its run was stopped.
     _monitors[run] = Monitor(listener)
     return _monitors[run]
+
+
+def is_watched(run: str) -> bool:
+    return run in _monitors
 
 
 def of(run: str) -> Monitor:
     return _monitors.get(run) or Monitor()
 
 
-def report(run: str, stage: str, done: int = 0, total: int = 0) -> None:
-    journal().progress.append((stage, done, total))
-    of(run).report(stage, done, total)
-
-
 def count(name: str, amount: int) -> None:
-    """Adds to a Beam counter of the step that this thread is in."""
-    journal().counts[name] += amount
-
-
-def journal() -> Journal:
-    return _journal.get(None) or Journal()
-
-
-@contextlib.contextmanager
-def new_journal() -> Iterator[Journal]:
-    token = _journal.set(Journal())
-    try:
-        yield _journal.get()
-    finally:
-        _journal.reset(token)
+    """Adds to a Beam counter of the task that this thread is in, if it is in one."""
+    _counts.get(Counter())[name] += amount

@@ -83,7 +83,7 @@ def open_input(declared: Run, files: Sequence[InputFile]) -> Run:
             advice = f"For a dataset without records, pass {option('allow_empty', 'True')}."
             raise DataError(f"{error} {advice}") from None
         source = inputs.empty_source(declared.job, files, reuse.fitted_shapes(declared.job))
-    return replace(settle(declared, source), keeps_receipts=True)
+    return settle(declared, source)
 
 
 def settle(declared: Run, source: Source) -> Run:

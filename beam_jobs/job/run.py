@@ -1,14 +1,10 @@
 """All that a worker must know about a run. It is small, and travels with every step."""
 
-import contextlib
 import functools
-import glob
-import os
 import pickle
-import tempfile
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 
 from beam_jobs import storage
@@ -17,8 +13,8 @@ from beam_jobs.config.feature import Span
 from beam_jobs.dataset.write.folder import WORK
 from beam_jobs.inputs import Source, rows
 from beam_jobs.inputs.columns import START, Column
-from beam_jobs.job import monitor
 from beam_jobs.job.user_function import UserFunction
+from beam_jobs.job.work import WorkFolder
 from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 
@@ -28,7 +24,7 @@ class Tuning:
 
     block_bytes: int = 16 << 20
     chunk_bytes: int = 16 << 20  # of records that a writer builds at once
-    fan_out: int = 256  # the most ranges that a sort divides a block among in one round
+    fan_out: int = 128  # the most blocks that are sorted in one round
 
 
 @dataclass(frozen=True)
@@ -44,8 +40,7 @@ class Run:
     s3_options: Mapping[str, str] = field(default_factory=dict, repr=False)
     started: float = field(default_factory=time.time)
     allow_empty: bool = False
-    keeps_receipts: bool = False  # without them no step may be repeated, and no file is released
-    code: str | None = None  # where workers in other processes find this package
+    size: int | None = None  # about how many bytes its blocks will have, where that is known
     tuning: Tuning = Tuning()
 
     def __reduce__(self) -> tuple:
@@ -61,26 +56,19 @@ class Run:
     def folder(self) -> str:
         return storage.join(self.job.output.path, self.name)
 
-    @property
-    def work(self) -> str:
+    @functools.cached_property
+    def work(self) -> WorkFolder:
         elsewhere = self.job.output.work_dir
+        path = storage.join(self.folder, WORK)
         if elsewhere:
-            return storage.join(elsewhere, f"{self.name}.{WORK}")
-        return storage.join(self.folder, WORK)
+            path = storage.join(elsewhere, f"{self.name}.{WORK}")
+        sizes = (self.tuning.block_bytes, self.tuning.chunk_bytes)
+        return WorkFolder(path, self.name, self.folder, self.s3_options, *sizes)
 
-    def scratch(self, name: str) -> str:
-        return storage.join(self.work, name)
-
-    @contextlib.contextmanager
-    def local_folder(self) -> Iterator[str]:
-        """A temporary folder on this machine; in the work folder if it can be."""
-        # TensorFlow would take brackets in the path for a pattern.
-        is_usable = storage.is_local(self.work) and not glob.has_magic(self.work)
-        parent = self.work if is_usable else None
-        if parent:
-            os.makedirs(parent, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="beam-jobs-", dir=parent) as folder:
-            yield folder
+    @property
+    def is_large(self) -> bool:
+        """Whether the rows may fill too many blocks to be sorted in one round."""
+        return self.size is None or self.size > self.tuning.fan_out * self.tuning.block_bytes
 
     @property
     def source_names(self) -> list[str] | None:
@@ -131,18 +119,6 @@ class Run:
         """Those that targets need of the row `shift` later. A derived one may need any."""
         names = {t.feature for t in self.job.targets.values() if shift and t.shift == shift}
         return names if names <= self.job.features.keys() else set(self.job.features)
-
-    def expect(self, stage: str, total: int) -> None:
-        """Announces a stage's amount of work, if the driver is in this process to show it."""
-        monitor.report(self.name, stage, total=total)
-
-    def advance(self, stage: str, amount: int) -> None:
-        """Reports work done. It raises once the driver has given up, which ends the step."""
-        monitor.report(self.name, stage, done=amount)
-
-    def release(self, *names: str) -> None:
-        """No step after this one reads these files of the work folder. They go as it ends."""
-        monitor.journal().released += names
 
 
 @functools.lru_cache(4)

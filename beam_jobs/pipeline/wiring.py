@@ -1,81 +1,115 @@
-"""The wiring of the stages. The whole job is one Beam pipeline, on any runner.
+"""The path of a row through the stages. The whole job is one Beam pipeline, on any runner."""
 
-`plan` runs some of it eagerly, so the stages that need TensorFlow are imported where they are used.
-"""
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
-from collections.abc import Iterator
+import apache_beam as beam
 
 from beam_jobs.blocks import Streams
-from beam_jobs.blocks.keys import SequenceOrder, ShuffledOrder
-from beam_jobs.inputs.memory import is_unordered
+from beam_jobs.blocks.provenance import InputCounts
+from beam_jobs.blocks.reading import Reading
+from beam_jobs.blocks.sorting import SequenceOrder, ShuffledOrder
+from beam_jobs.blocks.tallies import Fitted
+from beam_jobs.inputs import is_unordered
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange import align, attach
 from beam_jobs.pipeline.arrange.complete import Complete, filled_features
 from beam_jobs.pipeline.arrange.divide import Divide
 from beam_jobs.pipeline.arrange.rewrite import Rewrite
-from beam_jobs.pipeline.arrange.sort import Sort
-from beam_jobs.pipeline.read.collection import Renumber
-from beam_jobs.pipeline.read.files import Read
-from beam_jobs.pipeline.read.number import Number
+from beam_jobs.pipeline.collection import Renumber
+from beam_jobs.pipeline.read import AssignIds, ReadRows
+from beam_jobs.pipeline.sort import Sort
 from beam_jobs.runtime import frameworks
-from beam_jobs.runtime.steps import AnyFlow, Flow, Stage
+from beam_jobs.runtime.checkpoints import Checkpoint
+from beam_jobs.runtime.steps import Stage
+from beam_jobs.runtime.tasks import Given
+
+T = TypeVar("T")
 
 
-def build(run: Run, files: AnyFlow) -> AnyFlow:
-    """From the one list of the input's files to the draft of the manifest."""
-    from beam_jobs.pipeline.write.finish import Finish
-    from beam_jobs.pipeline.write.records import Write
+class Wiring:
+    """Gives each stage its own arguments, and joins the stages.
 
-    census, streams = read(run, files)
-    streams = divide(run, census, order(run, streams))
-    fitted = fit(run, files, streams)
-    laid_out = lay_out(run, streams, fitted)
-    written = (laid_out, fitted, census) | Write(run)
-    return (census, streams, laid_out, fitted, written) | Finish(run)
+    Under `WriteDataset` only the running pipeline sees the rows that settle the run's columns and
+    folder. `settled` is then a PCollection of that one `Run`, and `run` has what the job says.
+    """
+
+    def __init__(self, run: Run, settled: beam.PCollection | None = None) -> None:
+        self._run, self._job, self._settled = run, run.job, settled
+        self._work = self._given("Work", lambda run: run.work)
+        self._whole = self._given("Run", lambda run: run)
+
+    def build(self, files: beam.PCollection) -> beam.PCollection:
+        """From the one list of the input's files to the draft of the manifest."""
+        from beam_jobs.pipeline.write.finish import Finish
+        from beam_jobs.pipeline.write.records import Write
+
+        counts = self.read(files)
+        streams = self.scan(self.sort(counts), counts)
+        fitted = self.fit(streams)
+        laid_out = self.lay_out(streams, fitted)
+        written = (laid_out, fitted, counts) | Write(self._run, self._whole)
+        return (counts, streams, laid_out, fitted, written) | Finish(self._run, self._whole)
+
+    def read(self, files: beam.PCollection) -> beam.PCollection:
+        """Gives the `InputCounts`, which list the blocks in input order."""
+        work = self._work
+        results = files | ReadRows(work, self._given("Reading", Reading.of))
+        assign_ids = AssignIds(work, self._job, self._run.allow_empty)
+        return (results, files) | Checkpoint(assign_ids, work, InputCounts)
+
+    def sort(self, counts: beam.PCollection) -> beam.PCollection:
+        streams = counts | "ListBlocks" >> beam.Map(lambda found: found.streams)
+        has_ids = not is_unordered(self._job)
+        if self._run.has_sort_keys:
+            streams |= Sort(self._work, SequenceOrder(has_ids), self._run.is_large)
+        if not has_ids:
+            streams |= Checkpoint(Renumber(self._work, self._job.ids.start), self._work, frees=True)
+        return streams
+
+    def scan(self, streams: beam.PCollection, counts: beam.PCollection) -> beam.PCollection:
+        run, job = self._run, self._job
+        if job.sequence.every or filled_features(run):
+            streams = (streams, counts) | Checkpoint(
+                Complete(run, self._whole), self._work, frees=True
+            )
+        if job.split or job.sequence.order_by or run.has_segments or run.has_series_ids:
+            streams = (streams, counts) | Checkpoint(
+                Divide(run, self._whole), self._work, frees=True
+            )
+        return streams
+
+    def fit(self, streams: beam.PCollection) -> beam.PCollection:
+        frameworks.import_transform()
+        from beam_jobs.pipeline.fit.export import Fit
+
+        return streams | Checkpoint(Fit(self._run, self._whole), self._work, Fitted)
+
+    def lay_out(self, streams: beam.PCollection, fitted: beam.PCollection) -> beam.PCollection:
+        """These stages free the blocks of `streams`, so they wait until `fitted` is there."""
+        run, job, work = self._run, self._job, self._work
+        if run.alignment > 1 or job.shuffle:
+            streams = Stage(run, self._whole).each(streams, _pass_on, fitted)
+        if run.alignment > 1:
+            streams |= Checkpoint(
+                Rewrite(run, self._whole, align.STAGE, align.pad), work, frees=True
+            )
+        if job.shuffle and job.targets:
+            stage = Rewrite(run, self._whole, attach.STAGE, attach.attach)
+            streams |= Checkpoint(stage, work, frees=True)
+        if job.shuffle:
+            streams |= Sort(work, ShuffledOrder(job.shuffle.seed), run.is_large)
+        return streams
+
+    def _given(self, label: str, derive: Callable[[Run], T]) -> Given[T]:
+        """An argument that depends on the settled run: its value, or else a side input."""
+        if self._settled is None:
+            return derive(self._run)
+        return beam.pvalue.AsSingleton(self._settled | f"Settle{label}" >> beam.Map(_call, derive))
 
 
-def read(run: Run, files: Flow) -> tuple[Flow, Flow]:
-    """The census, and the streams in input order."""
-    return (files | Read(run), files) | Number(run)
-
-
-def order(run: Run, streams: AnyFlow) -> AnyFlow:
-    if run.has_sort_keys:
-        streams |= Sort(run, SequenceOrder)
-    if is_unordered(run.job):
-        streams |= Renumber(run)
-    return streams
-
-
-def divide(run: Run, census: AnyFlow, streams: AnyFlow) -> AnyFlow:
-    job = run.job
-    if job.sequence.every or filled_features(run):
-        streams = (streams, census) | Complete(run)
-    if job.split or job.sequence.order_by or run.has_segments or run.has_series_ids:
-        streams = (streams, census) | Divide(run)
-    return streams
-
-
-def fit(run: Run, files: Flow, streams: Flow) -> Flow:
-    frameworks.import_transform()
-    from beam_jobs.pipeline.fit.analyze import Analyze
-    from beam_jobs.pipeline.fit.export import Export, Reuse
-
-    return files | Reuse(run) if run.job.transform.reuse else streams | Analyze(run) | Export(run)
-
-
-def lay_out(run: Run, streams: AnyFlow, fitted: Flow | None = None) -> AnyFlow:
-    """These stages release the blocks of `streams`, so they wait until `fitted` is there."""
-    job = run.job
-    if fitted and (run.alignment > 1 or job.shuffle):
-        streams = Stage(run, "AwaitFit").each(streams, _pass_on, fitted)
-    if run.alignment > 1:
-        streams |= Rewrite(run, align.STAGE, align.pad)
-    if job.shuffle and job.targets:
-        streams |= Rewrite(run, attach.STAGE, attach.attach)
-    if job.shuffle:
-        streams |= Sort(run, ShuffledOrder)
-    return streams
+def _call(run: Any, derive: Any) -> Any:
+    return derive(run)
 
 
 def _pass_on(run: Run, streams: Streams, _: object) -> Iterator[Streams]:

@@ -15,6 +15,7 @@ from beam_jobs.blocks import archives, features
 from beam_jobs.dataset import statistics
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
+from beam_jobs.job.work import WorkFile
 from beam_jobs.transforms.arrays.text import flat_bytes
 from beam_jobs.transforms.encodings.specs import MISSING_TEXT, FeatureSpec, flag_name, length_name
 
@@ -128,20 +129,20 @@ def _raw_tensors(table: pa.Table, group: Sequence[FeatureSpec]) -> dict[str, tf.
 
 
 _lock = threading.Lock()
-_latest: dict[str, Graph] = {}
+_latest: dict[WorkFile, Graph] = {}
 
 
-def keep(archive: str, graph: Graph) -> None:
+def keep(archive: WorkFile, graph: Graph) -> None:
     """Spares this process the loading of a graph that it has just made."""
     _latest.clear()
     _latest[archive] = graph
 
 
-def load_graph(run: Run, archive: str) -> Graph:
+def load_graph(run: Run, archive: WorkFile) -> Graph:
     with _lock:
         graph = _latest.get(archive)
         if graph is None:
-            with archives.unpacked(run, archive) as folder, tf.device("CPU"):
+            with archives.unpacked(run.work, archive) as folder, tf.device("CPU"):
                 model = tf.saved_model.load(os.path.join(folder, TRANSFORM, SAVED_MODEL))
                 learned = statistics.read_statistics(os.path.join(folder, statistics.FILE_NAME))
                 graph = Graph(folder, model, [learned[s.name].restore(s) for s in run.specs])

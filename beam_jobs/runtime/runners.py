@@ -22,18 +22,19 @@ from apache_beam.runners.worker import worker_pool_main
 
 from beam_jobs import storage
 from beam_jobs.errors import JobError, RunError, option, suggest
+from beam_jobs.runtime import staging
 from beam_jobs.runtime.cores import usable_cores
 from beam_jobs.runtime.patches import job_server, local_workers, logs
 
 _DIRECT_NAMES = ("", "direct", "switchingdirect", "fnapi")
+_LOCAL_NAMES = (*_DIRECT_NAMES, "bundlebaseddirect", "interactive", "prism")
 _JOB_SERVER_ARTIFACTS = {"flink": "flink-1.20", "spark": "spark-3"}
 _SECONDS_TO_CANCEL = 20
 
 
-def _runner_name(options: pipeline_options.PipelineOptions) -> str:
+def _short_name(runner: str) -> str:
     """Such as "flink" for FlinkRunner, however it was spelled."""
-    given = options.view_as(pipeline_options.StandardOptions).runner or ""
-    return given.rpartition(".")[2].lower().removesuffix("runner")
+    return runner.rpartition(".")[2].lower().removesuffix("runner")
 
 
 def check_runner(name: str, paths: Iterable[str]) -> None:
@@ -52,7 +53,7 @@ def make_pipeline(
     arguments: Sequence[str] = (), workers: int | None = None, paths: Iterable[str] = ()
 ) -> beam.Pipeline:
     options = _parse(arguments)
-    name = _runner_name(options)
+    name = _short_name(options.view_as(pipeline_options.StandardOptions).runner or "")
     check_runner(name, paths)  # first, as Beam calls Google when it checks Dataflow's options
     if options.view_as(pipeline_options.StandardOptions).streaming:
         raise JobError("This is a batch job; remove --streaming.")
@@ -72,9 +73,17 @@ def make_pipeline(
         raise JobError(f"Beam refuses these options: {str(error).strip()}") from None
 
 
-def is_in_process(pipeline: beam.Pipeline) -> bool:
-    is_local = isinstance(pipeline.runner, fn_runner.FnApiRunner)
-    return is_local and _running_mode(pipeline) != "multi_processing"
+def is_local(pipeline: beam.Pipeline) -> bool:
+    """Whether it runs on this machine, with a shuffle in memory, and never repeats a stage."""
+    return _short_name(type(pipeline.runner).__name__) in _LOCAL_NAMES
+
+
+def stage_package(pipeline: beam.Pipeline) -> None:
+    """Has Beam install this package on workers that are not of this machine's Python."""
+    setup = pipeline.options.view_as(pipeline_options.SetupOptions)
+    staged = setup.extra_packages or []
+    if not is_local(pipeline) and staging.wheel() not in staged:
+        setup.extra_packages = [*staged, staging.wheel()]
 
 
 def _running_mode(pipeline: beam.Pipeline) -> str:

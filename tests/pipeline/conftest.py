@@ -15,7 +15,7 @@ def arrange(tmp_path):
         streams = direct.streams()
         splits = {name: {} for name in direct.run.job.split_names}
         for block in streams.blocks:
-            for name, values in blocks.read_block(direct.run, block).to_pydict().items():
+            for name, values in blocks.read_block(direct.run.work, block).to_pydict().items():
                 own = splits[direct.run.job.split_names[block.split]]
                 own.setdefault(name.removeprefix("feature/"), []).extend(values)
         return splits, streams.warnings

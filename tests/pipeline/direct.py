@@ -1,79 +1,95 @@
-"""Runs the real wiring eagerly, on tiny blocks, with each step's results in shuffled order."""
+"""Runs the real wiring on the serial runner, with tiny blocks."""
 
 import contextlib
 import dataclasses
-import random
+import functools
 from unittest import mock
 
+import apache_beam as beam
+
 from beam_jobs import inputs
+from beam_jobs.api import launch
 from beam_jobs.blocks import archives
 from beam_jobs.blocks.tallies import Fitted
 from beam_jobs.config import read_job
 from beam_jobs.dataset.write.folder import OutputFolder
 from beam_jobs.job import features, preparation
 from beam_jobs.job.run import Tuning
-from beam_jobs.pipeline import wiring
-from beam_jobs.runtime import eager, folders
+from beam_jobs.pipeline.wiring import Wiring
+from beam_jobs.runtime import resuming
+from tests.pipeline import serial_runner
+from tests.pipeline.serial_runner import DirectRunner
 
 
 class Direct:
     """Where every feature is a plain copy no graph is exported, unless `fit` asks for one."""
 
     def __init__(
-        self, job, block_bytes=200, task_bytes=150, fan_out=3, chunk_bytes=600, fit=False, **fields
+        self,
+        job,
+        block_bytes=200,
+        task_bytes=150,
+        fan_out=3,
+        chunk_bytes=600,
+        fit=False,
+        runner=DirectRunner,
+        **fields,
     ):
         run = preparation.declare(read_job(job))
-        files = preparation.find_input(run.job)
-        source = dataclasses.replace(inputs.open_source(run.job, files), task_bytes=task_bytes)
-        run = preparation.settle(run, source)
+        self.files = preparation.find_input(run.job)
+        source = dataclasses.replace(inputs.open_source(run.job, self.files), task_bytes=task_bytes)
+        size = sum(file.size for file in self.files)
         tuning = Tuning(block_bytes, chunk_bytes, fan_out)
-        self.run = dataclasses.replace(run, tuning=tuning, keeps_receipts=True, **fields)
+        run = preparation.settle(run, source)
+        self.run = dataclasses.replace(run, tuning=tuning, size=size, **fields)
         self.output = OutputFolder(run.job.output.path)
-        folders.set_up(self.run, files)
-        self._files = self.flow(files)
-        self._fit = fit
+        resuming.set_up(self.run, self.files)
+        self._fit, self._runner = fit, runner
 
-    def flow(self, *values):
-        return eager.flow(values, random.Random(0))
+    def _start(self):
+        return serial_runner.pipeline(self._runner) | beam.Create([self.files])
 
-    def census(self):
-        return wiring.read(self.run, self._files)[0].values[0]
+    def counts(self):
+        """The `InputCounts`."""
+        return serial_runner.values(Wiring(self.run).read(self._start()))[0]
 
     def streams(self):
-        census, streams = wiring.read(self.run, self._files)
-        return wiring.divide(self.run, census, wiring.order(self.run, streams)).values[0]
+        """The `Streams` that the fit would get."""
+        wiring = Wiring(self.run)
+        counts = wiring.read(self._start())
+        return serial_runner.values(wiring.scan(wiring.sort(counts), counts))[0]
 
     def write(self):
-        return self.output.commit(draft_of(self.run, self._files, self._fit), lambda _: None)
+        return self.output.commit(draft_of(self.run, self._start(), self._fit), lambda _: None)
 
 
 @contextlib.contextmanager
-def eager_runs(block_bytes=200, task_bytes=150, fan_out=3, chunk_bytes=600):
+def eager_runs(block_bytes=200, task_bytes=150, fan_out=3, chunk_bytes=600, runner=DirectRunner):
     """Meanwhile `beam_jobs.run` and the command do all that they do, but as `Direct` would."""
 
     def run_pipeline(run, *_):
         source = dataclasses.replace(run.source, task_bytes=task_bytes)
         tuning = Tuning(block_bytes, chunk_bytes, fan_out)
         run = dataclasses.replace(run, source=source, tuning=tuning)
-        files = eager.flow(folders.list_files(run, None), random.Random(0))
-        launch.save_draft(run, draft_of(run, files))
-
-    from beam_jobs.api import launch
+        files = serial_runner.pipeline(runner) | beam.Create(launch.list_files(run.work, b""))
+        launch.save_draft(run.work, draft_of(run, files))
 
     with mock.patch.object(launch, "run_pipeline", run_pipeline):
         yield
 
 
 def draft_of(run, files, fit=False):
+    wiring = Wiring(run)
     is_copied = all(spec.is_copied for spec in run.specs)
-    fits = fit or not is_copied or run.user_function or run.job.transform.reuse
-    with contextlib.nullcontext() if fits else mock.patch.object(wiring, "fit", _no_graph):
-        return wiring.build(run, files).values[0]
+    if is_copied and not (fit or run.user_function or run.job.transform.reuse):
+        wiring.fit = functools.partial(_no_graph, run)
+    return serial_runner.values(wiring.build(files))[0]
 
 
-def _no_graph(run, *_):
-    with run.local_folder() as folder:
+def _no_graph(run, streams):
+    with run.work.local_folder() as folder:
         with open(f"{folder}/statistics.json", "w") as file:
             file.write("{}")
-        archive = archives.pack(run, folder)
-    return eager.flow([Fitted(archive, "", features.describe_features(run.job, run.specs))])
+        archive = archives.pack(run.work, folder)
+    fitted = Fitted(archive, "", features.describe_features(run.job, run.specs))
+    return streams.pipeline | "Fit" >> beam.Create([fitted])

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from beam_jobs.pipeline.arrange.sort import Sort
 
 import beam_jobs
 from beam_jobs import DataError, JobError
 from beam_jobs.blocks.keys import SequenceOrder
-from beam_jobs.pipeline.arrange.sort import Sort
 from tests.pipeline.direct import Direct
 from tests.support import load_all, write_csv
 

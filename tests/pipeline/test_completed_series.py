@@ -115,7 +115,9 @@ def test_the_streams_follow_the_model(tmp_path, seed):
     keys, expected = model(rows, every, max_gap, split)
     for number, cells in enumerate(expected):
         own = streams.of_split(number)
-        assert [row for b in own for row in blocks.read_block(direct.run, b).to_pylist()] == cells
+        assert [
+            row for b in own for row in blocks.read_block(direct.run.work, b).to_pylist()
+        ] == cells
         assert sum(block.inserted for block in own) == sum(cell["id"] < 0 for cell in cells)
     table = series.read_series(f"{direct.run.folder}/{series.FILE_NAME}")
     assert series.key_values(table, [*range(len(keys))]) == [(key,) for key in keys]

@@ -76,7 +76,7 @@ def test_series_without_a_key_run_across_the_pages_of_a_block(tmp_path):
     pq.write_table(pa.table({"x": opens.cumsum() - 1, "opens": opens}), tmp_path / "d.parquet")
     job = {"features": ["x"], "sequence": {"starts_when": "opens"}, "samples": SAMPLES}
     direct = Direct(job | {"input": tmp_path / "d.parquet", "output": tmp_path / "out"}, 1 << 24)
-    table = pa.concat_tables(blocks.read_block(direct.run, b) for b in direct.streams().blocks)
+    table = pa.concat_tables(blocks.read_block(direct.run.work, b) for b in direct.streams().blocks)
     assert (table["series_id"].to_numpy() == table["feature/x"].to_numpy()).all()
 
 
@@ -232,7 +232,7 @@ def test_ordered_rows_are_copied_only_for_lanes_over_many_series(tmp_path, lengt
     direct = Direct(job, 1 << 20, 1 << 20)
     (late,) = direct.streams().of_split(1)
     assert late.name.partition("/")[0] == folder
-    table, expected = blocks.read_block(direct.run, late), steps[steps % length >= length // 2]
+    table, expected = blocks.read_block(direct.run.work, late), steps[steps % length >= length // 2]
     assert table["id"].to_pylist() == expected.tolist()
     assert table["segment"].to_pylist() == (expected // length).tolist()
 

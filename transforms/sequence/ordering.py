@@ -1,5 +1,8 @@
 """Compares rows by several keys at once. Keys are a table of numbers and bytes, without nulls."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -31,9 +34,34 @@ def order_codes(keys: pa.Table) -> np.ndarray:
     return codes
 
 
+def sorting_order(keys: pa.Table) -> np.ndarray:
+    return np.argsort(order_codes(keys), kind="stable")
+
+
+def positions_of(
+    cuts: pa.Table, table: pa.Table, keys_of: Callable[[pa.Table], pa.Table]
+) -> np.ndarray:
+    """For each of the sorted `cuts`, how many rows of the sorted table come before it.
+
+    It looks at every n-th row first, and then only at the rows between those that enclose a cut.
+    """
+
+    def among(rows: np.ndarray) -> np.ndarray:
+        codes = order_codes(pa.concat_tables([cuts, keys_of(table.take(rows))]))
+        return codes[cuts.num_rows :].searchsorted(codes[: cuts.num_rows])
+
+    step = math.isqrt(table.num_rows // cuts.num_rows) + 1
+    passed = np.unique(among(np.arange(0, table.num_rows, step)))
+    rows = ((passed.clip(1) - 1)[:, None] * step + np.arange(step + 1)).reshape(-1)
+    rows = np.unique(rows.clip(max=table.num_rows - 1))
+    return np.append(rows, table.num_rows)[among(rows)]
+
+
 def is_sorted(keys: pa.Table) -> bool:
     is_tied = pa.scalar(True)
     for column in keys.columns:
+        if pa.types.is_dictionary(column.type):
+            column = pa.array(_digits(column.combine_chunks())[0])
         before, after = column[:-1], column[1:]
         if pc.any(pc.and_(is_tied, pc.less(after, before))).as_py():
             return False
@@ -57,9 +85,9 @@ def choose_cuts(samples: pa.Table, weights: np.ndarray, ranges: int) -> pa.Table
 
 def _digits(column: pa.Array) -> tuple[np.ndarray, int]:
     """Integers from 0 that compare as the column does, and a bound on them."""
-    if pa.types.is_large_binary(column.type) or pa.types.is_binary(column.type):
+    if not pa.types.is_primitive(column.type):
         encoded = column.dictionary_encode()
-        ranks = pc.rank(encoded.dictionary).to_numpy().astype(np.int64) - 1
+        ranks = pc.rank(encoded.dictionary, tiebreaker="dense").to_numpy().astype(np.int64) - 1
         return ranks[encoded.indices.to_numpy()], len(ranks)
     values = column.to_numpy()
     low, high = values.min().item(), values.max().item()

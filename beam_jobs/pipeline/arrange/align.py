@@ -16,7 +16,7 @@ STAGE = "align"
 
 def pad(run: Run, placed: Placed, streams: Streams) -> Iterator[Block]:
     block, first = placed
-    table, stream = blocks.read_block(run, block), cells.Stream(run, streams, block.split)
+    table, stream = blocks.read_block(run.work, block), cells.Stream(run, streams, block.split)
     segments = table[SEGMENT].to_numpy() if run.has_segments else np.zeros(1)
     (start, _), (_, stop) = stream.series_around(np.array([first, first + block.rows - 1]))
     bounds = np.r_[start - first, np.flatnonzero(np.diff(segments)) + 1, stop - first]
@@ -31,5 +31,5 @@ def pad(run: Run, placed: Placed, streams: Streams) -> Iterator[Block]:
         marks = {ID: np.where(is_row, ids[rows], -1), cells.INSERTED: is_row & is_inserted[rows]}
         for name in marks.keys() & part.column_names:
             part = part.set_column(part.schema.get_field_index(name), name, pa.array(marks[name]))
-        yield blocks.write_block(run, STAGE, block.split, (*block.place, start), part)
-    run.advance(STAGE, block.rows)
+        yield blocks.write_block(run.work, STAGE, block.split, (*block.place, start), part)
+    run.work.advance(STAGE, block.rows)

@@ -27,5 +27,5 @@ def attach(run: Run, placed: Placed, streams: Streams) -> Iterator[Block]:
             if name == INSERTED or name.partition("/")[2] in features:
                 table = table.append_column(f"+{shift}/{name}", around[name].take(later))
         table = table.append_column(f"+{shift}", pa.array(rows != ABSENT))
-    run.advance(STAGE, block.rows)
-    yield blocks.write_block(run, STAGE, block.split, (first,), table)
+    run.work.advance(STAGE, block.rows)
+    yield blocks.write_block(run.work, STAGE, block.split, (first,), table)

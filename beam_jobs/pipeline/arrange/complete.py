@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from beam_jobs import blocks
 from beam_jobs.blocks import ID, Block, Streams, cells, keys
-from beam_jobs.blocks.tallies import Census
+from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange import inserting, joints, wording
@@ -63,7 +63,9 @@ def survey(run: Run, joined: Joined) -> Iterator[Survey]:
     yield Survey(joined, last, bool(breaks.any()), skips)
 
 
-def link_blocks(run: Run, surveys: Sequence[Survey], census: Sequence[Census]) -> Iterator[Task]:
+def link_blocks(
+    run: Run, surveys: Sequence[Survey], census: Sequence[InputCounts]
+) -> Iterator[Task]:
     ordered = sorted(surveys, key=lambda each: each.joined.block.order)
     _check_skips(run, census[0], ordered)
     before = None
@@ -79,7 +81,7 @@ def link_blocks(run: Run, surveys: Sequence[Survey], census: Sequence[Census]) -
 
 def complete(run: Run, task: Task) -> Iterator[Block]:
     block, before = task.block, task.before
-    own = blocks.read_block(run, block)
+    own = blocks.read_block(run.work, block)
     joined = pa.concat_tables([before, own.select(before.column_names)]).combine_chunks()
     breaks = _breaks(run, joined, task.opens_stream)
     every = run.job.sequence.every
@@ -88,11 +90,10 @@ def complete(run: Run, task: Task) -> Iterator[Block]:
         for name in filled_features(run):
             part = _fill(part, name, before, part_breaks)
         before = part[-1:]
-        written = blocks.write_block(run, STAGE, block.split, (*block.place, start), part)
+        written = blocks.write_block(run.work, STAGE, block.split, (*block.place, start), part)
         yield dataclasses.replace(written, inserted=int(cells.find_inserted(part).sum()))
-        run.advance(STAGE, 0)
-    run.release(block.name)
-    run.advance(STAGE, block.rows)
+        run.work.advance(STAGE, 0)
+    run.work.advance(STAGE, block.rows)
 
 
 def collect(run: Run, completed: Sequence[Block]) -> Iterator[Streams]:
@@ -122,7 +123,7 @@ def _breaks(run: Run, table: pa.Table, opens_stream: bool) -> np.ndarray:
     return joints.changes(table, keys.series_columns(run), opens_stream) | joints.gaps(run, table)
 
 
-def _check_skips(run: Run, census: Census, surveys: Sequence[Survey]) -> None:
+def _check_skips(run: Run, census: InputCounts, surveys: Sequence[Survey]) -> None:
     found = [each.skips for each in surveys]
     for skips in found:
         if skips.misfit:

@@ -14,8 +14,9 @@ import pyarrow as pa
 from beam_jobs import blocks, storage
 from beam_jobs.blocks import ID, SEGMENT, Block, Streams, cells, keys
 from beam_jobs.blocks.cells import INSERTED, SERIES_ID
-from beam_jobs.blocks.tallies import Census
+from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.dataset import series as series_keys
+from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange import joints, splitting, wording
 from beam_jobs.pipeline.arrange.joints import Joined
@@ -54,7 +55,7 @@ class Divide(Stage):
         return self.gather(collect, self.each(tasks, divide), streams, census)
 
 
-def survey(run: Run, joined: Joined, census: Census) -> Iterator[Survey]:
+def survey(run: Run, joined: Joined, census: InputCounts) -> Iterator[Survey]:
     block, key_names, order = joined.block, keys.series_columns(run), run.columns_named("order/")
     every = run.job.sequence.every
     if run.has_sort_keys:
@@ -66,7 +67,7 @@ def survey(run: Run, joined: Joined, census: Census) -> Iterator[Survey]:
 
     def write(name: str, at: np.ndarray, columns: Sequence[str] = ()) -> Block:
         found = {"start": rows[at]} | {column: table[column].take(at + 1) for column in columns}
-        return blocks.write_block(run, name, block.split, block.place, pa.table(found))
+        return blocks.write_block(run.work, name, block.split, block.place, pa.table(found))
 
     opened = np.flatnonzero(changes)
     gaps = np.flatnonzero(joints.gaps(run, table) & ~changes)
@@ -96,12 +97,12 @@ def link_blocks(run: Run, surveys: Sequence[Survey]) -> Iterator[Task]:
 
 def divide(run: Run, task: Task) -> Iterator[tuple[list[Block], Survey]]:
     found, block = task.survey, task.survey.block
-    firsts = blocks.read_block(run, found.firsts)
+    firsts = blocks.read_block(run.work, found.firsts)
     starts = firsts["start"].to_numpy()
     is_break = np.zeros(block.rows, bool)
     is_break[starts[int(found.continues) :]] = True
     if found.gaps:
-        is_break[blocks.read_block(run, found.gaps)["start"].to_numpy()] = True
+        is_break[blocks.read_block(run.work, found.gaps)["start"].to_numpy()] = True
     breaks = np.flatnonzero(is_break)
     cuts, splits = splitting.cut(run, block, firsts, task.outer_bounds)
     is_break[np.append(0, cuts[(cuts >= 0) & (cuts < block.rows)])] = True
@@ -117,9 +118,7 @@ def divide(run: Run, task: Task) -> Iterator[tuple[list[Block], Survey]]:
     # Lanes open a block again and again, and would each time load all of its runs.
     if run.job.windows and len(at) > _MOST_RUNS:
         views = [_copy(run, view) for view in views]
-        run.release(block.name)
-    run.release(*(each.name for each in (found.firsts, found.gaps) if each))
-    run.advance(STAGE, block.rows)
+    run.work.advance(STAGE, block.rows)
     yield views, found
 
 
@@ -127,7 +126,7 @@ def collect(
     run: Run,
     divided: Sequence[tuple[list[Block], Survey]],
     earlier: Sequence[Streams],
-    census: Sequence[Census],
+    census: Sequence[InputCounts],
 ) -> Iterator[Streams]:
     warnings = earlier[0].warnings
     if tied := [found for _, found in divided if found.ties]:
@@ -137,13 +136,13 @@ def collect(
     yield dataclasses.replace(streams, warnings=warnings)
 
 
-def _find_ties(run: Run, census: Census, table: pa.Table, changes: np.ndarray) -> np.ndarray:
+def _find_ties(run: Run, census: InputCounts, table: pa.Table, changes: np.ndarray) -> np.ndarray:
     ties = np.flatnonzero(~joints.changes(table, run.columns_named("order/"), False) & ~changes)
     if not len(ties) or not census.step_starts:
         return ties
     # The steps of one source row have an order of their own, so they leave nothing to doubt.
     pairs = table[ID].to_numpy()[np.stack([ties, ties + 1])]
-    starts = (blocks.read_block(run, block)[ID].to_numpy() for block in census.step_starts)
+    starts = (blocks.read_block(run.work, block)[ID].to_numpy() for block in census.step_starts)
     sources = sum((each.searchsorted(pairs, side="right") for each in starts), np.zeros_like(pairs))
     return ties[sources[0] != sources[1]]
 
@@ -164,9 +163,11 @@ def _count_series(run: Run, surveys: Sequence[Survey]) -> tuple[pa.Table, Sequen
 def _number_keys(run: Run, surveys: Sequence[Survey]) -> tuple[pa.Table, Sequence[np.ndarray]]:
     """The distinct keys in order, and the numbers of each block's."""
     names = run.columns_named("key/")
-    found = pa.concat_tables(blocks.read_block(run, each.firsts, names) for each in surveys)
+    found = pa.concat_tables(blocks.read_block(run.work, each.firsts, names) for each in surveys)
     numeric = [keys.are_numbers(found[name]) for name in names]
-    codes = ordering.order_codes(keys.as_table(keys.sortable_keys(run, found, numeric)))
+    pairs = zip(names, numeric, strict=True)
+    sortable = [key for name, n in pairs for key in keys.sortable(found[name].combine_chunks(), n)]
+    codes = ordering.order_codes(keys.as_table(sortable))
     _, rows, ids = np.unique(codes, return_index=True, return_inverse=True)
     distinct = found.take(rows).rename_columns(run.job.sequence.series_by)
     return distinct, np.split(ids, offsets([each.firsts.rows for each in surveys])[1:-1])
@@ -176,18 +177,24 @@ def _view(run: Run, block: Block, split: int, runs: pa.Table) -> Block:
     starts, counts = runs["start"].to_numpy(), runs["rows"].to_numpy()
     rows, inserted = int(counts.sum()), block.inserted
     if inserted and rows < block.rows:
-        before = offsets(cells.find_inserted(blocks.read_block(run, block, [INSERTED])))
+        before = offsets(cells.find_inserted(blocks.read_block(run.work, block, [INSERTED])))
         inserted = int((before[starts + counts] - before[starts]).sum())
+    needs_keys = any(feature.scale_by for feature in run.job.features.values())
+    has_grid = run.job.samples and run.job.sequence.every
+    needs_times = has_grid and len(thresholds.time_columns(run.columns)) == 2
     return dataclasses.replace(
         block,
         split=split,
         rows=rows,
         size=max(block.size * rows // block.rows, 1),
         inserted=inserted,
-        view=blocks.write_block(run, "views", split, block.place, runs),
+        hidden=("origin",) + ("order/",) * (not needs_times) + ("key/",) * (not needs_keys),
+        view=blocks.write_block(run.work, "views", split, block.place, runs),
     )
 
 
 def _copy(run: Run, view: Block) -> Block:
-    copied = blocks.write_block(run, STAGE, view.split, view.place, blocks.read_block(run, view))
+    copied = blocks.write_block(
+        run.work, STAGE, view.split, view.place, blocks.read_block(run.work, view)
+    )
     return dataclasses.replace(copied, inserted=view.inserted)

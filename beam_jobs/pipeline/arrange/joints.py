@@ -27,7 +27,7 @@ class Joined:
 
 
 def join_blocks(run: Run, streams: Streams, stage: str) -> Iterator[Joined]:
-    run.expect(stage, sum(block.rows for block in streams.blocks))
+    run.work.expect(stage, sum(block.rows for block in streams.blocks))
     for previous, block in itertools.pairwise((None, *streams.blocks)):
         assert block
         yield Joined(block, previous if previous and previous.split == block.split else None)
@@ -35,7 +35,7 @@ def join_blocks(run: Run, streams: Streams, stage: str) -> Iterator[Joined]:
 
 def read(run: Run, joined: Joined, columns: Sequence[str]) -> pa.Table:
     """The block below the row before it."""
-    own = BlockReader(run, joined.block).pages(0, joined.block.rows)
+    own = BlockReader(run.work, joined.block).pages(0, joined.block.rows)
     return blocks.to_table([_row_before(run, joined), *own], columns)
 
 
@@ -47,7 +47,7 @@ def read_origins(run: Run, joined: Joined) -> tuple[np.ndarray, pa.Table]:
     block = joined.block
     if not run.has_origin:
         return np.zeros(1, np.int64), pa.table({ORIGIN: [0, 0]})
-    pages = BlockReader(run, replace(block, first_id=None)).pages(0, block.rows)
+    pages = BlockReader(run.work, replace(block, first_id=None)).pages(0, block.rows)
     runs = [_as_runs(page[ORIGIN]) for page in pages]
     lengths = np.concatenate([np.diff(each.run_ends, prepend=0) for each in runs])
     origins = np.concatenate([each.values for each in runs])
@@ -64,7 +64,7 @@ def _as_runs(values: pa.Array) -> pa.RunEndEncodedArray:
 def _row_before(run: Run, joined: Joined) -> pa.RecordBatch:
     """For a stream's first block, any row stands in."""
     before = joined.previous or joined.block
-    return next(BlockReader(run, before).pages(before.rows - 1, before.rows))
+    return next(BlockReader(run.work, before).pages(before.rows - 1, before.rows))
 
 
 def changes(table: pa.Table, columns: Sequence[str], opens_stream: bool) -> np.ndarray:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from beam_jobs.blocks import Block, Streams
 from beam_jobs.job.run import Run
-from beam_jobs.runtime.calls import Step
-from beam_jobs.runtime.steps import Flow, Stage
+from beam_jobs.runtime.steps import Flow, Stage, Step
 
 Placed = tuple[Block, int]  # with the position of its first row in the stream
 
@@ -14,8 +13,8 @@ Placed = tuple[Block, int]  # with the position of its first row in the stream
 class Rewrite(Stage):
     """`step` takes a placed block and the streams, and yields the blocks that replace it."""
 
-    def __init__(self, run: Run, stage: str, step: Step) -> None:
-        super().__init__(run, stage.title())
+    def __init__(self, run: Run, given: object, stage: str, step: Step) -> None:
+        super().__init__(run, given, stage.title())
         self._stage, self._step = stage, step
 
     def expand(self, streams: Flow) -> Flow:
@@ -24,12 +23,11 @@ class Rewrite(Stage):
 
 
 def place_blocks(run: Run, streams: Streams, stage: str) -> Iterator[Placed]:
-    run.expect(stage, sum(block.rows for block in streams.blocks))
+    run.work.expect(stage, sum(block.rows for block in streams.blocks))
     for split in range(len(run.job.split_names)):
         yield from zip(streams.of_split(split), streams.starts(split)[:-1].tolist(), strict=True)
 
 
 def supersede(run: Run, copies: Sequence[Block], earlier: Sequence[Streams]) -> Iterator[Streams]:
     """Several tasks read each file, so none of them could free it."""
-    run.release(*{each.name for block in earlier[0].blocks for each in (block, block.view) if each})
     yield Streams.of(copies)

@@ -31,7 +31,7 @@ def cut(
     if rule.by == "time" and fractions:
         return splits.by_share(np.r_[outer[0], starts[1:], outer[1]], fractions)
     if rule.by == "row":
-        lots = blocks.read_block(run, block, [keys.lot_column(run)]).column(0).to_numpy()
+        lots = blocks.read_block(run.work, block, [keys.lot_column(run)]).column(0).to_numpy()
         numbers = splits.by_hash(hashing.mix(lots), fractions)
     else:
         numbers = _by_starts(run, block)
@@ -51,7 +51,7 @@ def _hash_series(run: Run, firsts: pa.Table) -> np.ndarray:
 def _by_starts(run: Run, block: Block) -> np.ndarray:
     starts = thresholds.split_starts(run.job, run.columns)
     assert starts is not None
-    table = blocks.read_block(run, block, run.columns_named("order/"))
+    table = blocks.read_block(run.work, block, run.columns_named("order/"))
     (name,) = starts.column_names
     if starts[name].type == exact.TYPE:
         table = pa.table({name: exact.to_arrow(joints.moments(run, table))})

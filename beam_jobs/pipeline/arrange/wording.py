@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks
-from beam_jobs.blocks import ID, keys, ledger
-from beam_jobs.blocks.tallies import Census
+from beam_jobs.blocks import ID, keys, provenance
+from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.memory import is_unordered
@@ -15,7 +15,7 @@ from beam_jobs.pipeline.arrange.inserting import MOST_PER_ROW
 from beam_jobs.transforms.arrays import exact
 
 
-def ties(run: Run, census: Census, count: int, pair: pa.Table) -> str:
+def ties(run: Run, census: InputCounts, count: int, pair: pa.Table) -> str:
     """`pair` is the first two rows that tie."""
     columns = " and ".join(repr(key.column) for key in run.job.sequence.order_by)
     return (
@@ -26,7 +26,7 @@ def ties(run: Run, census: Census, count: int, pair: pa.Table) -> str:
     )
 
 
-def misfit(run: Run, census: Census, pair: pa.Table, is_tie: bool) -> DataError:
+def misfit(run: Run, census: InputCounts, pair: pa.Table, is_tie: bool) -> DataError:
     every, where = run.job.sequence.every, f"{_series(run, pair)}{_places(run, census, pair)}"
     if is_tie:
         return DataError(
@@ -41,7 +41,7 @@ def misfit(run: Run, census: Census, pair: pa.Table, is_tie: bool) -> DataError:
 
 
 def too_many_inserted(
-    run: Run, census: Census, inserted: float, rows: int, pair: pa.Table
+    run: Run, census: InputCounts, inserted: float, rows: int, pair: pa.Table
 ) -> DataError:
     """`pair` is the rows on either side of the widest gap."""
     return DataError(
@@ -74,10 +74,10 @@ def _series(run: Run, rows: pa.Table) -> str:
     return key and f" in the series {key}"
 
 
-def _places(run: Run, census: Census, rows: pa.Table) -> str:
+def _places(run: Run, census: InputCounts, rows: pa.Table) -> str:
     if is_unordered(run.job):
         return ""
-    places = (ledger.place_of(run, census, each) for each in rows[ID].to_pylist())
+    places = (provenance.place_of(run.work, each) for each in rows[ID].to_pylist())
     return f" ({' and '.join(places)})"
 
 

@@ -16,9 +16,9 @@ from beam_jobs.blocks import Block, archives, features
 from beam_jobs.errors import JobError
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
+from beam_jobs.job.work import WorkFile
 from beam_jobs.pipeline.fit import learning
-from beam_jobs.runtime import eager
-from beam_jobs.runtime.shipping import Shipped
+from beam_jobs.runtime import nested
 from beam_jobs.runtime.steps import Flow, Stage
 from beam_jobs.transforms.encodings import extension
 from beam_jobs.transforms.encodings.preprocessing import Tensors
@@ -31,7 +31,7 @@ class AnalyzeUserFunction(Stage):
     """Blocks to the archive of the fitted SavedModel."""
 
     def expand(self, listed: Flow) -> Flow:
-        work = self.run.work
+        work = self.run.work.path
         # TensorFlow reads a path as a pattern. The function is traced with its inputs' shapes,
         # which for rows from a PCollection are known only to the steps.
         if storage.is_known_to_tensorflow(work) and glob.escape(work) == work and self.run.source:
@@ -41,27 +41,27 @@ class AnalyzeUserFunction(Stage):
 
 class _Analyze(Stage):
     def __init__(self, run: Run, folder: str) -> None:
-        super().__init__(run)
+        super().__init__(run, None, "AnalyzeDataset")
         self._temporary = storage.join(folder, "preprocessing_fn")
 
     def expand(self, listed: Flow) -> Flow:
-        return self.through(self.deal(listed), to_batches, self._analyze, pack_model)
+        return self.gather(pack_model, self._analyze(self.each(self.deal(listed), to_batches)))
 
     def _analyze(self, batches: Any) -> Any:
-        function = Shipped(self.run, functools.partial(_call_user, self.run))
+        function = functools.partial(_call_user, self.run)
         # With a deep copy, each pass of nested analyzers reads the blocks anew and holds none.
         with tft_beam.Context(self._temporary, use_deep_copy_optimization=True):
             saved_model, _ = (batches, _adapter(self.run)) | tft_beam.AnalyzeDataset(function)
         return saved_model
 
 
-def analyze_here(run: Run, listed: Sequence[Block]) -> Iterator[str]:
+def analyze_here(run: Run, listed: Sequence[Block]) -> Iterator[WorkFile]:
     """One worker runs the analysis, as a pipeline of its own on a folder of its own.
 
     tf.Transform has no other way to analyze than a pipeline, nor to reach files than TensorFlow's.
     """
-    with run.local_folder() as folder:
-        yield from (eager.flow(listed) | _Analyze(run, folder)).values
+    with run.work.local_folder() as folder:
+        yield from nested.run(run.work, listed, _Analyze(run, folder))
 
 
 def to_batches(run: Run, block: Block) -> Iterator[pa.RecordBatch]:
@@ -69,12 +69,12 @@ def to_batches(run: Run, block: Block) -> Iterator[pa.RecordBatch]:
     step = max(1, block.rows * _BATCH_BYTES // max(table.nbytes, 1))
     for start in range(0, table.num_rows, step):
         part = table.slice(start, step)
-        run.advance("analyze", 0)
+        run.work.advance("analyze", 0)
         yield pa.record_batch([_as_lists(part, spec) for spec in run.specs], schema=schema)
 
 
-def pack_model(run: Run, folders: Sequence[str]) -> Iterator[str]:
-    yield archives.pack(run, folders[0])
+def pack_model(run: Run, folders: Sequence[str]) -> Iterator[WorkFile]:
+    yield archives.pack(run.work, folders[0])
 
 
 def _element_type(spec: FeatureSpec) -> pa.DataType:

@@ -12,6 +12,7 @@ from beam_jobs.blocks import Block, Streams
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.errors import DataError
 from beam_jobs.job.run import Run
+from beam_jobs.job.work import WorkFile
 from beam_jobs.pipeline.fit import learning, series, vocabularies
 from beam_jobs.pipeline.fit.analysis import AnalyzeUserFunction
 from beam_jobs.pipeline.fit.vocabularies import Counted, Part
@@ -33,7 +34,7 @@ class Learned:
     series: tuple[Block, ...] = ()
     counted: tuple[Counted, ...] = ()
     vocabularies: tuple[Block, ...] = ()  # what is left of `counted` once it is added up
-    user_function: str | None = None  # the archive of its analysis
+    user_function: WorkFile | None = None  # the archive of its analysis
 
 
 class Analyze(Stage):
@@ -45,7 +46,7 @@ class Analyze(Stage):
             parts = self.each(self.spread(learned, plan_parts), vocabularies.add_up_part)
             learned = self.gather(add_vocabularies, learned, parts)
         if self.run.user_function:
-            fitted = self.each(streams, train_blocks) | AnalyzeUserFunction(self.run)
+            fitted = self.each(streams, train_blocks) | AnalyzeUserFunction(self.run, self.given)
             learned = self.each(learned, add_user_function, fitted)
         return learned
 
@@ -60,7 +61,7 @@ def train_blocks(run: Run, streams: Streams) -> list[Block]:
 
 def group_blocks(run: Run, streams: Streams) -> Iterator[tuple[int, list[Block]]]:
     own = train_blocks(run, streams)
-    run.expect(STAGE, sum(block.rows for block in own))
+    run.work.expect(STAGE, sum(block.rows for block in own))
     step = max(1, ceil_div(len(own), _MOST_TASKS))
     return ((start, own[start : start + step]) for start in range(0, len(own), step))
 
@@ -87,11 +88,11 @@ def summarize(run: Run, task: tuple[int, list[Block]]) -> Iterator[Learned]:
             ]
             if any(spec.series_inputs for spec in learners.values()):
                 keyed = series.measure_keys(run, table)
-                by_key.append(blocks.write_block(run, "moments", 0, (place,), keyed))
+                by_key.append(blocks.write_block(run.work, "moments", 0, (place,), keyed))
         if counts and (block is own[-1] or sum(c.nbytes for c in counts) > run.tuning.block_bytes):
             counted += vocabularies.write_counts(run, place, counts)
             counts = []
-        run.advance(STAGE, block.rows)
+        run.work.advance(STAGE, block.rows)
     yield Learned(first, sum(block.rows for block in own), moments, tuple(by_key), tuple(counted))
 
 
@@ -119,11 +120,10 @@ def plan_parts(run: Run, learned: Learned) -> Iterator[Part]:
 def add_vocabularies(
     run: Run, merged: Sequence[Learned], parts: Sequence[Block]
 ) -> Iterator[Learned]:
-    run.release(*(each.block.name for each in merged[0].counted))
     yield dataclasses.replace(merged[0], counted=(), vocabularies=Streams.of(parts).blocks)
 
 
-def add_user_function(run: Run, learned: Learned, archive: str) -> Iterator[Learned]:
+def add_user_function(run: Run, learned: Learned, archive: WorkFile) -> Iterator[Learned]:
     yield dataclasses.replace(learned, user_function=archive)
 
 

@@ -20,7 +20,7 @@ from beam_jobs.transforms.encodings.specs import FeatureSpec
 def read_rows(run: Run, block: Block, specs: Sequence[FeatureSpec]) -> pa.Table:
     """The rows that were read and not inserted, with no more features than `specs`."""
     unused = {feature_column(name) for name in run.job.features.keys() - {s.name for s in specs}}
-    pages = list(BlockReader(run, block).pages(0, block.rows))
+    pages = list(BlockReader(run.work, block).pages(0, block.rows))
     used = [name for name in pages[0].schema.names if name not in unused]
     return _without_inserted(blocks.to_table(pages, used))
 

@@ -41,7 +41,9 @@ def merge_keys(
     """The keys, each feature's moments for them and then for all other keys, and warnings."""
     if not measured:
         return None, {}, []
-    table = pa.concat_tables(blocks.read_block(run, block) for block in measured).combine_chunks()
+    table = pa.concat_tables(
+        blocks.read_block(run.work, block) for block in measured
+    ).combine_chunks()
     keys = blocks.column(table, statistics.KEY).dictionary_encode()
     order = np.argsort(keys.indices.to_numpy(), kind="stable")
     starts = np.flatnonzero(np.diff(keys.indices.to_numpy()[order], prepend=-1))

@@ -37,7 +37,7 @@ def write_counts(run: Run, place: int, counted: Sequence[pa.Table]) -> Iterator[
     hashes = counting.hash_bytes(blocks.column(table, "token"))
     order = np.argsort(hashes, kind="stable")
     bounds = np.searchsorted(hashes[order], np.arange(_HASHES + 1))
-    block = blocks.write_block(run, "tokens", 0, (place,), table.take(order))
+    block = blocks.write_block(run.work, "tokens", 0, (place,), table.take(order))
     yield Counted(block, tuple(bounds.tolist()))
 
 
@@ -45,7 +45,7 @@ def plan_parts(run: Run, counted: Sequence[Counted]) -> Iterator[Part]:
     size = sum(each.block.size for each in counted)
     count = min(ceil_div(size, run.tuning.block_bytes), _HASHES)
     if count > 1:
-        run.expect(STAGE, count)
+        run.work.expect(STAGE, count)
     for number in range(count):
         first, stop = (n * _HASHES // count for n in (number, number + 1))
         slices = [(each.block, each.bounds[first], each.bounds[stop]) for each in counted]
@@ -55,20 +55,20 @@ def plan_parts(run: Run, counted: Sequence[Counted]) -> Iterator[Part]:
 
 def add_up_part(run: Run, part: Part) -> Iterator[Block]:
     number, slices = part
-    pages = (page for block, *rows in slices for page in BlockReader(run, block).pages(*rows))
+    pages = (page for block, *rows in slices for page in BlockReader(run.work, block).pages(*rows))
     kept = []
     for feature, counted in counting.by_feature(counting.add_up(blocks.to_table(pages))):
         counts = counted["count"].to_numpy()
         size = learning.vocabulary_size(run.job, run.specs[feature].name, counts)
         # One stays in any case, for the message that says how far `min_count` is missed.
         kept.append(counted if size == len(counts) else counting.rank(counted, max(size, 1)))
-    run.advance(STAGE, 1)
-    yield blocks.write_block(run, "vocabularies", 0, (number,), pa.concat_tables(kept))
+    run.work.advance(STAGE, 1)
+    yield blocks.write_block(run.work, "vocabularies", 0, (number,), pa.concat_tables(kept))
 
 
 def read_vocabularies(run: Run, parts: Sequence[Block]) -> dict[str, tuple[list[bytes], list[int]]]:
     """The tokens and counts of each feature that learns them, in slot order."""
-    tables = [blocks.read_block(run, block) for block in parts]
+    tables = [blocks.read_block(run.work, block) for block in parts]
     seen = dict(counting.by_feature(pa.concat_tables(tables))) if tables else {}
     result = {}
     for number, spec in enumerate(run.specs):

@@ -12,6 +12,7 @@ from beam_jobs.dataset.manifest import Feature
 from beam_jobs.errors import JobError
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
+from beam_jobs.job.work import WorkFile
 from beam_jobs.runtime.graph import load_graph
 from beam_jobs.transforms.encodings.specs import FeatureSpec, flag_name
 
@@ -39,7 +40,7 @@ class Encoded:
 
 
 def encode(
-    run: Run, archive: str, table: pa.Table, features: Mapping[str, Feature]
+    run: Run, archive: WorkFile, table: pa.Table, features: Mapping[str, Feature]
 ) -> dict[str, Encoded]:
     """Every feature but the targets, which are other rows of these."""
     copied = {spec.name: _copy(table, spec) for spec in run.specs if spec.is_copied}
@@ -59,7 +60,7 @@ def _copy(table: pa.Table, spec: FeatureSpec) -> np.ndarray | pa.Array:
 
 
 def _transform(
-    run: Run, archive: str, table: pa.Table, features: Mapping[str, Feature]
+    run: Run, archive: WorkFile, table: pa.Table, features: Mapping[str, Feature]
 ) -> dict[str, np.ndarray | pa.Array]:
     graph = load_graph(run, archive)
     fed = [spec for spec in run.specs if run.user_function or not spec.is_copied]

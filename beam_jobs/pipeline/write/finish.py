@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import beam_jobs
 from beam_jobs import storage
-from beam_jobs.blocks import Streams, archives, ledger
-from beam_jobs.blocks.tallies import Census, Fitted
+from beam_jobs.blocks import Streams, archives, provenance
+from beam_jobs.blocks.provenance import InputCounts
+from beam_jobs.blocks.tallies import Fitted
 from beam_jobs.dataset import series, sources, statistics
 from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.dataset.manifest import FORMAT_VERSION, Ids, Manifest, Rows, Split
@@ -31,7 +32,7 @@ class Finish(Stage):
 
 def finish(
     run: Run,
-    counted: Sequence[Census],
+    counted: Sequence[InputCounts],
     rows: Sequence[Streams],
     streams: Sequence[Streams],
     fitted: Sequence[Fitted],
@@ -63,8 +64,8 @@ def finish(
     splits, remarks = layout.finish_splits(splits, parts, save)
     warnings += remarks
 
-    models = archives.unpack(transform.archive, run.folder, durable=True)
-    listed, names = ledger.publish(run, census)
+    models = archives.unpack(run.work, transform.archive, run.folder, durable=True)
+    listed, names = provenance.publish(run, census)
     output_bytes = sum(each.shard.bytes for each in written)
     keys = f"{run.name}/{series.FILE_NAME}" if run.has_series_ids else None
     files = [f"{run.name}/{name}" for name in (*models, *names)]
@@ -82,7 +83,7 @@ def finish(
         splits=splits,
         transform=f"{run.name}/transform",
         serving=f"{run.name}/serving",
-        rejected=f"{run.name}/{ledger.REJECTED}",
+        rejected=f"{run.name}/{provenance.REJECTED}",
         statistics=f"{run.name}/{statistics.FILE_NAME}",
         files={path: sources.sha256_of(storage.join(job.output.path, path)) for path in files},
         inputs=listed,
@@ -127,7 +128,7 @@ def _describe_split(
 
 
 def _account(
-    census: Census, streams: Streams, splits: dict[str, Split], written: Sequence[WrittenShard]
+    census: InputCounts, streams: Streams, splits: dict[str, Split], written: Sequence[WrittenShard]
 ) -> Rows:
     rows = Rows(
         read=sum(census.file_rows),

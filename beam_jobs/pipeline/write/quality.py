@@ -10,6 +10,7 @@ from beam_jobs import blocks
 from beam_jobs.blocks import features
 from beam_jobs.blocks.cells import SERIES_ID
 from beam_jobs.job.run import Run
+from beam_jobs.job.work import WorkFile
 from beam_jobs.pipeline.write.encoding import Encoded
 from beam_jobs.runtime.graph import load_graph
 from beam_jobs.transforms.encodings import counting
@@ -21,7 +22,7 @@ _NOTABLE_UNKNOWN_SHARE = 0.1
 
 
 def count(
-    run: Run, archive: str, table: pa.Table, encoded: Mapping[str, Encoded], rows: np.ndarray
+    run: Run, archive: WorkFile, table: pa.Table, encoded: Mapping[str, Encoded], rows: np.ndarray
 ) -> Counts:
     """Among these `rows` of the table, which are numbers or a mask."""
     counts = Counter(
@@ -41,7 +42,7 @@ def count(
 
 
 def _find(
-    run: Run, archive: str, table: pa.Table, encoded: Mapping[str, Encoded]
+    run: Run, archive: WorkFile, table: pa.Table, encoded: Mapping[str, Encoded]
 ) -> Iterator[tuple[tuple[str, str], np.ndarray]]:
     for spec in run.specs:
         if (missing := features.find_missing(table, spec)) is not None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from beam_jobs import inputs
-from beam_jobs.blocks.ledger import describe_reject
+from beam_jobs.blocks.provenance import describe_reject
 from beam_jobs.config import Job, read_job
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import InputFile, ReadTask

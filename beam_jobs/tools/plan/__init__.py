@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from typing import Any
 
@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks, inputs
-from beam_jobs.blocks import Streams
-from beam_jobs.blocks.tallies import Census
+from beam_jobs.blocks import Streams, numbering, provenance
+from beam_jobs.blocks.provenance import InputCounts
+from beam_jobs.blocks.sorting import SequenceOrder
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.job import BadRows
 from beam_jobs.config.rows import TOKEN
@@ -22,10 +23,11 @@ from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile
 from beam_jobs.job import features, layouts, preparation, scratch
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline import wiring
+from beam_jobs.pipeline.arrange import align
+from beam_jobs.pipeline.arrange.complete import Complete, filled_features
+from beam_jobs.pipeline.arrange.divide import Divide
+from beam_jobs.pipeline.arrange.rewrite import Rewrite
 from beam_jobs.pipeline.fit import learning
-from beam_jobs.pipeline.read.number import Number
-from beam_jobs.runtime import eager
 from beam_jobs.tools.plan import skips
 from beam_jobs.tools.plan.reading import Reading, read_input
 from beam_jobs.tools.plan.sizes import Sizes
@@ -43,7 +45,7 @@ class _Rehearsal(Run):
 @dataclass(frozen=True)
 class Forecast:
     run: Run
-    census: Census  # of the rows that were read
+    census: InputCounts  # of the rows that were read
     is_exact: bool
     layout: RecordLayout
     features: dict[str, Feature]
@@ -61,14 +63,18 @@ def forecast(declared: Run, files: Sequence[InputFile]) -> Forecast:
     with tempfile.TemporaryDirectory(prefix="beam-jobs-plan-") as folder:
         output = real.job.output.model_copy(update={"path": folder, "work_dir": None})
         rehearsal = _with(real, output=output, shuffle=None)  # a shuffle changes no count
-        return _rehearse(real, _Rehearsal(**vars(rehearsal)), files)
+        return _rehearse(
+            real, _Rehearsal(**{f.name: getattr(rehearsal, f.name) for f in fields(Run)}), files
+        )
 
 
 def _rehearse(real: Run, run: Run, files: Sequence[InputFile]) -> Forecast:
     assert run.source
     job, reading = run.job, read_input(run, files, SECONDS)
     census, streams, foreseen = _arrange(run, reading, files)
-    (laid_out,) = wiring.lay_out(run, eager.flow([streams])).values
+    laid_out = streams
+    if run.alignment > 1:
+        (laid_out,) = Rewrite(run, None, align.STAGE, align.pad).expand([streams])
     described, remarks = _features(run, streams, reading.is_whole)
     warnings = [*run.source.warnings, *census.warnings, *streams.warnings, *remarks]
     warnings += features.idle_keys(job)
@@ -88,7 +94,7 @@ def _rehearse(real: Run, run: Run, files: Sequence[InputFile]) -> Forecast:
         output_bytes = sum(each["bytes"] for each in counts.values())
         warnings += layouts.check_growth(sum(file.size for file in files), output_bytes)
 
-    first = blocks.read_block(run, census.streams.blocks[0])
+    first = blocks.read_block(run.work, census.streams.blocks[0])
     is_in_order = {b.name for b in streams.blocks} == {b.name for b in census.streams.blocks}
     typed = max(sum(b.size for b in each.blocks) for each in (census.streams, laid_out))
     return Forecast(
@@ -108,23 +114,41 @@ def _rehearse(real: Run, run: Run, files: Sequence[InputFile]) -> Forecast:
 
 def _arrange(
     run: Run, reading: Reading, files: Sequence[InputFile]
-) -> tuple[Census, Streams, float]:
+) -> tuple[InputCounts, Streams, float]:
     """The last is the number of inserted rows, for each row, that are foreseen but not there."""
     try:
-        read = eager.flow(reading.portions), eager.flow([files])
-        census, unordered = read | Number(_with_limit_for(run, reading))
-        ordered, foreseen = wiring.order(run, unordered), None
+        job = _with_limit_for(run, reading).job
+        census = numbering.number_rows(run.work, reading.portions, files, job, False)
+        run.work.save(provenance.MARKER, census)
+        ordered, foreseen = _sorted(run, census.streams), None
         if run.job.sequence.every and not reading.is_whole:
-            foreseen = skips.inserted_per_row(run, ordered.values[0], reading.factor)
+            foreseen = skips.inserted_per_row(run, ordered, reading.factor)
         if foreseen is not None:
             gridless = run.job.sequence.model_copy(update={"every": None, "max_gap": None})
             run = _with(run, sequence=gridless)
-        return census.values[0], wiring.divide(run, census, ordered).values[0], foreseen or 0
+        if run.job.sequence.every or filled_features(run):
+            (ordered,) = Complete(run).expand(([ordered], [census]))
+        return census, Divide(run).expand(([ordered], [census]))[0], foreseen or 0
     except DataError as error:
         if reading.is_whole:
             raise
         rows = sum(portion.rows for portion in reading.portions)
         raise DataError(f"In a sample, the first {rows:,} rows: {error}") from None
+
+
+def _sorted(run: Run, streams: Streams) -> Streams:
+    if not run.has_sort_keys:
+        return streams
+    tables = [blocks.read_block(run.work, block) for block in streams.blocks]
+    order, ordered = SequenceOrder().for_table(pa.concat_tables(tables)), []
+    for split in {block.split for block in streams.blocks}:
+        own = (t for t, b in zip(tables, streams.blocks, strict=True) if b.split == split)
+        table = pa.concat_tables(own).combine_chunks()
+        if (rows := order.sort(table))["id"] == table["id"]:
+            ordered += streams.of_split(split)
+        else:
+            ordered.append(blocks.write_block(run.work, "sort", split, (0,), rows))
+    return Streams.of(ordered)
 
 
 def _with(run: Run, **sections: Any) -> Run:
@@ -146,7 +170,7 @@ def _features(run: Run, streams: Streams, is_whole: bool) -> tuple[dict[str, Fea
     train = streams.of_split(0)
     if is_whole and not train and TRAIN in run.job.split_names:
         raise DataError("The split 'train' has no rows.")
-    tables = (blocks.read_block(run, block) for block in train or streams.blocks)
+    tables = (blocks.read_block(run.work, block) for block in train or streams.blocks)
     specs = learning.foresee(run, pa.concat_tables(tables).combine_chunks(), is_whole)
     return features.foresee_features(run.job, specs), features.check_widths(specs)
 

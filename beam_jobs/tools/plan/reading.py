@@ -1,14 +1,15 @@
 """The read stage, cut short after a few seconds."""
 
+import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from beam_jobs import inputs, limits
-from beam_jobs.blocks.tallies import Portion
+from beam_jobs.blocks import reading as read_stage
+from beam_jobs.blocks.reading import ReadResult
 from beam_jobs.inputs import Batch, InputFile, ReadTask
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.read.portions import PortionWriter
 
 _MOST_ROWS = 4_000_000
 _MOST_BYTES = 300 * limits.MIB
@@ -16,7 +17,7 @@ _MOST_BYTES = 300 * limits.MIB
 
 @dataclass(frozen=True)
 class Reading:
-    portions: list[Portion]  # one for each entry of `input.path`
+    portions: list[ReadResult]  # one for each entry of `input.path`
     factors: list[float]  # all of its rows over those that were read
 
     @property
@@ -32,10 +33,11 @@ class Reading:
 def read_input(run: Run, files: Sequence[InputFile], seconds: float) -> Reading:
     """Each split that `input.path` names gets a share of the time, so that all are sampled."""
     reading, names = Reading([], []), list(run.job.input.path)
+    how = dataclasses.replace(read_stage.Reading.of(run), order=None)
     started, rows, size = None, 0, 0
     for number, name in enumerate(names):
         own = [file for file in files if file.split == name]
-        writer = PortionWriter(run, (number, 0), number, starts_file=True)
+        writer = read_stage.RowWriter(run.work, how, (number, 0), number, starts_file=True)
         seen, factor, share = 0, 1.0, (number + 1) / len(names)
         for batch in _batches(run, own):
             # From the first batch on, since decoding an image starts by importing TensorFlow.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from beam_jobs import blocks
-from beam_jobs.blocks.tallies import Census
+from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.dataset.manifest import Feature
 from beam_jobs.inputs import feature_column
@@ -23,7 +23,7 @@ class Sizes:
     def __init__(
         self,
         run: Run,
-        census: Census,
+        census: InputCounts,
         layout: RecordLayout,
         features: Mapping[str, Feature],
         next_id: int,
@@ -36,7 +36,7 @@ class Sizes:
             if name in run.job.features and feature.dtype == "int64" and not feature.encoding:
                 column = feature_column(name)
                 tables = (
-                    blocks.read_block(run, block, [column]) for block in census.streams.blocks
+                    blocks.read_block(run.work, block, [column]) for block in census.streams.blocks
                 )
                 values = (blocks.numbers(table, column)[0].reshape(-1) for table in tables)
                 some = [each[:: 1 + len(each) // _INTEGERS_MEASURED].copy() for each in values]

@@ -75,5 +75,7 @@ def count_splits(
 
 
 def _whole(run: Run, streams: Streams, split: int, column: str) -> np.ndarray:
-    parts = (blocks.read_block(run, block, [column])[column] for block in streams.of_split(split))
+    parts = (
+        blocks.read_block(run.work, block, [column])[column] for block in streams.of_split(split)
+    )
     return np.concatenate([np.zeros(0, int), *parts])

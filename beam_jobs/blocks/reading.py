@@ -1,23 +1,110 @@
 """Turns typed batches, from files or from a PCollection, into blocks of good and of bad rows."""
 
-import dataclasses
 from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs import blocks
+from beam_jobs import blocks, inputs
 from beam_jobs.blocks import ID, ORIGIN, Block, keys
-from beam_jobs.blocks.tallies import FileRows, Portion
-from beam_jobs.inputs import START, Batch, feature_column
+from beam_jobs.blocks.sorting import SequenceOrder, with_sample
+from beam_jobs.dataset.sources import content_hash
+from beam_jobs.inputs import START, Batch, ReadTask, Source, feature_column, is_unordered
 from beam_jobs.job.run import Run
+from beam_jobs.job.work import WorkFolder
 from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.sequence import ordering
+
+STAGE = "read"
 
 
-class PortionWriter:
-    def __init__(self, run: Run, key: tuple[int, ...], split: int, starts_file: bool) -> None:
-        self._run, self._key = run, key
+@dataclass(frozen=True)
+class Reading:
+    """What reading needs to know of the job."""
+
+    source: Source
+    splits: tuple[str, ...]  # those that `input.path` names
+    series_per_file: bool
+    has_origin: bool
+    order: SequenceOrder | None
+    most_bad_rows: int | None  # None if it is a share of rows that are yet to be counted
+    text_features: tuple[str, ...]
+
+    @classmethod
+    def of(cls, run: Run) -> "Reading":
+        assert run.source
+        job = run.job
+        return cls(
+            source=run.source,
+            splits=tuple(job.input.path),
+            series_per_file=job.sequence.series_per_file,
+            has_origin=run.has_origin,
+            order=SequenceOrder(has_ids=not is_unordered(job)) if run.has_sort_keys else None,
+            most_bad_rows=None if job.bad_rows.is_fraction else int(job.bad_rows.max),
+            text_features=tuple(s.name for s in run.specs if s.loaded_dtype == "string"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class FileRows:
+    number: int
+    rows: int  # that have taken an id: with `input.steps`, the steps
+    source_rows: int
+    sha256: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ReadResult:
+    """What one task has read. Its rows are numbered from 0 until all tasks' rows are counted."""
+
+    key: tuple[int, ...]  # sorts the tasks into input order
+    files: tuple[FileRows, ...]
+    blocks: tuple[Block, ...]
+    last_origin: int  # the row that starts its last series; -1 if that starts earlier
+    rejects: tuple[Block, ...]  # a row for each, whose `id` is its number among the source rows
+    step_starts: tuple[Block, ...]  # with steps, the first `id` of each source row
+    left_out: Counter[str]  # the `rejected` and `filtered` ids; `unwanted` and `empty` source rows
+    first_empty: int | None  # its number among the source rows
+    text_bytes: dict[str, int]
+    warnings: tuple[str, ...]
+    is_complete: bool  # false if it gave up over its bad rows
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    @property
+    def source_rows(self) -> int:
+        return sum(file.source_rows for file in self.files)
+
+
+def read_rows(work: WorkFolder, task: ReadTask, reading: Reading) -> ReadResult:
+    starts_file = task.key[1] == 0
+    writer = RowWriter(work, reading, task.key, reading.splits.index(task.split), starts_file)
+    for batch in inputs.read_task(reading.source, task):
+        writer.add(batch)
+        work.advance(STAGE, 0)
+        if writer.is_past_limit:
+            return writer.finish({}, is_complete=False)
+    return writer.finish(
+        {f.number: content_hash(f.path, f.size) for f in task.files if starts_file}
+    )
+
+
+class RowWriter:
+    """Takes the batches of one task, and counts what becomes of their rows."""
+
+    def __init__(
+        self,
+        work: WorkFolder,
+        reading: Reading,
+        key: tuple[int, ...],
+        split: int,
+        starts_file: bool,
+    ) -> None:
+        self._reading, self._key = reading, key
         self._rows = self._source_rows = self._bad_rows = 0
         self._is_torn = False
         self._last_file = -1 if starts_file else key[0]
@@ -27,17 +114,16 @@ class PortionWriter:
         self._left_out: Counter[str] = Counter()
         self._first_empty: int | None = None
         self._text_bytes: Counter[str] = Counter()
-        self._numeric_keys = dict.fromkeys(run.columns_named("key/"), True)
         self._warnings: dict[str, None] = {}
-        self._good = _BlockBuffer(run, "read", split, key)
-        self._bad = _BlockBuffer(run, "rejected", split, key)
-        self._step_starts = _BlockBuffer(run, "steps", split, key)
+        self._good = _BlockBuffer(work, STAGE, split, key, reading.order)
+        self._bad = _BlockBuffer(work, "rejected", split, key)
+        self._step_starts = _BlockBuffer(work, "steps", split, key)
 
     @property
     def is_past_limit(self) -> bool:
-        """Whether the job must fail whatever the other portions hold."""
-        limit = self._run.job.bad_rows
-        return self._is_torn or (not limit.is_fraction and self._bad_rows > limit.max)
+        """Whether the job must fail whatever the other tasks read."""
+        limit = self._reading.most_bad_rows
+        return self._is_torn or (limit is not None and self._bad_rows > limit)
 
     def add(self, batch: Batch) -> None:
         self._warnings |= dict.fromkeys(batch.warnings)
@@ -62,8 +148,8 @@ class PortionWriter:
             self._good.add(self._with_keys_and_text_noted(table), runs)
         self._count(batch, bounds)
 
-    def finish(self, file_sha256: dict[int, str | None], is_complete: bool = True) -> Portion:
-        return Portion(
+    def finish(self, file_sha256: dict[int, str | None], is_complete: bool = True) -> ReadResult:
+        return ReadResult(
             key=self._key,
             files=tuple(
                 FileRows(n, self._file_rows[n], self._file_source_rows[n], file_sha256.get(n))
@@ -75,7 +161,6 @@ class PortionWriter:
             step_starts=self._step_starts.finish(),
             left_out=self._left_out,
             first_empty=self._first_empty,
-            numeric_keys=tuple(self._numeric_keys.values()),
             text_bytes=dict(self._text_bytes),
             warnings=tuple(self._warnings),
             is_complete=is_complete,
@@ -92,7 +177,7 @@ class PortionWriter:
         edges = np.unique(np.concatenate([[0], starts, changes, bounds[-1:]]))
         firsts = edges[:-1]
         runs = {"rows": np.diff(edges), ID: self._rows + firsts}
-        if self._run.has_origin:
+        if self._reading.has_origin:
             runs[ORIGIN] = origins[starts.searchsorted(firsts, "right")]
         return pa.table(runs).filter(is_kept[bounds.searchsorted(firsts, "right") - 1])
 
@@ -105,7 +190,7 @@ class PortionWriter:
                 # An unreadable flag may have been set. A needless cut harms less than a merge.
                 flags = pc.coalesce(flags, pa.array(np.repeat(is_bad, np.diff(bounds))))
             starts = np.flatnonzero(flags.to_numpy(zero_copy_only=False))
-        if self._run.job.sequence.series_per_file:
+        if self._reading.series_per_file:
             opens_file = np.diff(batch.files, prepend=self._last_file) != 0
             starts = np.union1d(starts, bounds[:-1][opens_file])
             self._last_file = int(batch.files[-1])
@@ -142,20 +227,32 @@ class PortionWriter:
             self._source_rows += len(batch.files)
 
     def _with_keys_and_text_noted(self, table: pa.Table) -> pa.Table:
-        for name, was_numeric in self._numeric_keys.items():
-            text = keys.canonical(blocks.column(table, name))
-            table = table.set_column(table.schema.get_field_index(name), name, text)
-            self._numeric_keys[name] = was_numeric and keys.are_numbers(text)
-        for spec in self._run.specs:
-            if spec.loaded_dtype == "string":
-                lengths = pc.binary_length(blocks.elements(table, feature_column(spec.name)))
-                self._text_bytes[spec.name] += pc.sum(lengths).as_py() or 0
+        for number, name in enumerate(table.column_names):
+            if name.startswith("key/"):
+                table = table.set_column(number, name, keys.canonical(blocks.column(table, name)))
+        for name in self._reading.text_features:
+            text = blocks.elements(table, feature_column(name))
+            if pa.types.is_dictionary(text.type):
+                lengths = pc.binary_length(text.dictionary).take(text.indices)
+            else:
+                lengths = pc.binary_length(text)
+            self._text_bytes[name] += pc.sum(lengths).as_py() or 0
         return table
 
 
 class _BlockBuffer:
-    def __init__(self, run: Run, stage: str, split: int, key: tuple[int, ...]) -> None:
-        self._run, self._stage, self._split, self._key = run, stage, split, key
+    """Collects tables into blocks. With an `order` it sorts each, which spares the sort a copy."""
+
+    def __init__(
+        self,
+        work: WorkFolder,
+        stage: str,
+        split: int,
+        key: tuple[int, ...],
+        order: SequenceOrder | None = None,
+    ) -> None:
+        self._work, self._stage, self._split, self._key = work, stage, split, key
+        self._order = order
         self._tables: list[pa.Table] = []
         self._runs: list[pa.Table] = []
         self._size = 0  # once the rows are read back
@@ -167,7 +264,7 @@ class _BlockBuffer:
         if runs is not None:
             self._runs.append(runs)
             self._size += 8 * (runs.num_columns - 1) * table.num_rows
-        if self._size >= self._run.tuning.block_bytes:
+        if self._size >= self._work.block_bytes:
             self._flush()
 
     def finish(self) -> tuple[Block, ...]:
@@ -178,16 +275,25 @@ class _BlockBuffer:
         if not self._tables:
             return
         table = pa.concat_tables(self._tables)
-        count = max(1, self._size // self._run.tuning.block_bytes)
+        count = max(1, self._size // self._work.block_bytes)
         step = -(-table.num_rows // count)
         for start in range(0, table.num_rows, step):
-            part, place = table.slice(start, step), (*self._key, len(self._blocks))
+            part = table.slice(start, step)
             if self._runs:
                 part = _with_runs(part, pa.concat_tables(self._runs), start)
-            block = blocks.write_block(self._run, self._stage, self._split, place, part)
             size = self._size * part.num_rows // table.num_rows
-            self._blocks.append(dataclasses.replace(block, size=max(size, 1)))
+            self._blocks.append(replace(self._write(part.combine_chunks()), size=max(size, 1)))
         self._tables, self._runs, self._size = [], [], 0
+
+    def _write(self, table: pa.Table) -> Block:
+        name = (self._stage, self._split, (*self._key, len(self._blocks)))
+        if self._order is None:
+            return blocks.write_block(self._work, *name, table)
+        order, whole = self._order.for_table(table), blocks.without_runs(table)
+        places = ordering.sorting_order(order.keys(whole))
+        if (places[1:] < places[:-1]).any():
+            table = whole = whole.take(places)
+        return with_sample(self._work, blocks.write_block(self._work, *name, table), whole, order)
 
 
 def _with_runs(part: pa.Table, runs: pa.Table, start: int) -> pa.Table:

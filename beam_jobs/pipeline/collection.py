@@ -1,0 +1,89 @@
+"""Rows from a PCollection. They become files; having no order, they get their ids once sorted."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+
+from beam_jobs import blocks
+from beam_jobs.blocks import ID, Block, Streams
+from beam_jobs.inputs import InputFile, memory
+from beam_jobs.job.work import WorkFolder
+from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Given
+
+_FOLDER = "rows"
+_VALUE_BYTES = 32  # about what one value of a row takes in memory
+
+
+class Spill(beam.PTransform):
+    """From elements to the one list of files that hold their columns `names`."""
+
+    def __init__(self, work: Given[WorkFolder], names: Sequence[str] | None) -> None:
+        super().__init__()
+        self._work, self._names = work, names
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        size = WorkFolder.block_bytes
+        return (
+            rows
+            | beam.WindowInto(beam.window.GlobalWindows())
+            | beam.BatchElements(size, size, element_size_fn=_size_of)
+            | Do(spill, self._work, self._names)
+            | beam.combiners.ToList()
+            | Do(list_files, self._work)
+        )
+
+
+class Renumber(beam.PTransform):
+    """Counts the rows of the one stream from `first_id`."""
+
+    def __init__(self, work: Given[WorkFolder], first_id: int) -> None:
+        super().__init__()
+        self._work, self._first_id = work, first_id
+
+    def expand(self, streams: beam.PCollection) -> beam.PCollection:
+        tasks = streams | Do(first_ids, self._work, self._first_id) | Deal()
+        return tasks | Do(renumber, self._work) | CollectStreams()
+
+
+def spill(
+    work: WorkFolder, elements: Sequence[Any], names: Sequence[str] | None
+) -> Iterator[InputFile]:
+    for table in memory.tables_of_elements(elements, names):
+        yield memory.write_file(work.path_of(_FOLDER), [table])
+
+
+def list_files(work: WorkFolder, files: Sequence[InputFile]) -> Iterator[list[InputFile]]:
+    """The largest comes first, as the head that shapes are taken from."""
+    files = files or [memory.write_file(work.path_of(_FOLDER), [])]
+    ordered = sorted(files, key=lambda file: (-file.size, file.path))
+    yield [dataclasses.replace(file, number=number) for number, file in enumerate(ordered)]
+
+
+def first_ids(
+    work: WorkFolder, streams: Streams, first_id: int
+) -> Iterator[tuple[int, tuple[Block, int]]]:
+    starts = (streams.starts(0) + first_id).tolist()
+    return enumerate(zip(streams.blocks, starts[:-1], strict=True))
+
+
+def renumber(work: WorkFolder, task: tuple[Block, int]) -> Iterator[Block]:
+    block, first_id = task
+    table = blocks.read_block(work, block)
+    ids = pa.array(np.arange(first_id, first_id + block.rows))
+    table = table.set_column(table.schema.get_field_index(ID), ID, ids)
+    yield blocks.write_block(work, "renumber", block.split, block.place, table)
+
+
+def _size_of(value: Any) -> int:
+    if hasattr(value, "nbytes"):
+        return max(int(value.nbytes), 1)
+    value = value._asdict() if hasattr(value, "_asdict") else value
+    if isinstance(value, dict):
+        return _VALUE_BYTES + sum(map(_size_of, value.values()))
+    if isinstance(value, list | tuple) and value:
+        return len(value) * _size_of(value[0])
+    return _VALUE_BYTES + (len(value) if isinstance(value, str | bytes) else 0)

@@ -1,0 +1,78 @@
+"""Reads the input's files into typed, validated blocks, and gives their rows ids."""
+
+from collections.abc import Iterator, Sequence
+
+import apache_beam as beam
+
+from beam_jobs import inputs, storage
+from beam_jobs.blocks import numbering, reading
+from beam_jobs.blocks.provenance import InputCounts
+from beam_jobs.blocks.reading import STAGE, Reading, ReadResult
+from beam_jobs.config import Job
+from beam_jobs.inputs import InputFile, ReadTask, memory
+from beam_jobs.job.work import WorkFolder
+from beam_jobs.runtime.tasks import Deal, Do, Given
+
+
+class ReadRows(beam.PTransform):
+    """From the one list of the input's files to a `ReadResult` for each task."""
+
+    def __init__(self, work: Given[WorkFolder], how: Given[Reading]) -> None:
+        super().__init__()
+        self._work, self._how = work, how
+
+    def expand(self, files: beam.PCollection) -> beam.PCollection:
+        return (
+            files
+            | Do(group_files, self._work, self._how)
+            | "DealFiles" >> Deal()
+            | Do(cut_files, self._work, self._how)
+            | "DealTasks" >> Deal()
+            | Do(read_rows, self._work, self._how)
+        )
+
+
+class AssignIds(beam.PTransform):
+    """From the `ReadResult`s and the list of files to the one `InputCounts`."""
+
+    def __init__(self, work: Given[WorkFolder], job: Given[Job], allow_empty: bool) -> None:
+        super().__init__()
+        self._work, self._job, self._allow_empty = work, job, allow_empty
+
+    def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> beam.PCollection:
+        results, files = inputs
+        every_result = beam.pvalue.AsList(results)
+        return files | Do(number_rows, self._work, every_result, self._job, self._allow_empty)
+
+
+def group_files(
+    work: WorkFolder, files: Sequence[InputFile], how: Reading
+) -> Iterator[tuple[int, tuple[InputFile, ...]]]:
+    work.expect(STAGE, sum(file.size for file in files))
+    return enumerate(inputs.group_files(files, how.source.task_bytes))
+
+
+def cut_files(
+    work: WorkFolder, group: tuple[InputFile, ...], how: Reading
+) -> Iterator[tuple[tuple[int, int], ReadTask]]:
+    marker = f"tasks/{group[0].number}"
+    tasks = work.once(marker, list[ReadTask], lambda: inputs.plan_tasks(how.source, group))
+    return ((task.key, task) for task in tasks)
+
+
+def read_rows(work: WorkFolder, task: ReadTask, how: Reading) -> Iterator[ReadResult]:
+    marker = "read/{}-{}".format(*task.key)
+    yield work.once(marker, ReadResult, lambda: reading.read_rows(work, task, how))
+    work.advance(STAGE, task.size)
+
+
+def number_rows(
+    work: WorkFolder,
+    files: Sequence[InputFile],
+    results: Sequence[ReadResult],
+    job: Job,
+    allow_empty: bool,
+) -> Iterator[InputCounts]:
+    yield numbering.number_rows(work, results, files, job, allow_empty)
+    if memory.stand_in(job, files):  # they were our own copy, and each task's marker now spares it
+        storage.delete(file.path for file in files)

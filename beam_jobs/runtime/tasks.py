@@ -1,0 +1,120 @@
+"""The small transforms that all stages are made of."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias, TypeVar
+
+import apache_beam as beam
+
+from beam_jobs import storage
+from beam_jobs.blocks import Streams
+from beam_jobs.dataset.write.folder import LIVE
+from beam_jobs.errors import DataError, JobError, RunError
+from beam_jobs.job import monitor
+from beam_jobs.job.work import FAILURE, FILES, LostWorkError, WorkFolder
+
+T = TypeVar("T")
+# An argument of a stage. Under `WriteDataset` it is a side input, since only the running pipeline
+# sees the rows that settle it. So a stage passes it on to `Do`, and never looks into it.
+Given: TypeAlias = T | beam.pvalue.AsSingleton
+
+_EXPLAINED = (JobError, DataError, LostWorkError, RunError)
+# A worker in this state can leave no file for the driver.
+UNREACHABLE = (
+    "Put `output.path` and `output.work_dir` on storage that the driver and all workers share."
+)
+
+_reached: set[str] = set()
+
+
+class Do(beam.ParDo):
+    """A ParDo of a plain function `(work, element, *arguments)`, which gives any number of results.
+
+    A runner may call it twice for an element, so it must then write the same files.
+    """
+
+    def __init__(self, function: Callable[..., Iterable[Any]], work: Any, *arguments: Any) -> None:
+        super().__init__(_TaskFn(function), work, *arguments)
+        self.label = function.__name__
+
+
+class _TaskFn(beam.DoFn):
+    def __init__(self, function: Callable[..., Iterable[Any]]) -> None:
+        super().__init__()
+        self._function = function
+
+    def process(self, element, work, *arguments):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN002, ANN202
+        # It has no annotations, because Beam would turn them into type hints and coders.
+        with _on_worker(getattr(work, "work", work)):
+            results = list(self._function(work, element, *arguments))
+        yield from results
+
+
+@contextlib.contextmanager
+def _on_worker(work: WorkFolder) -> Iterator[None]:
+    storage.configure(work.s3_options)
+    with monitor.of(work.run_name).task() as counts:
+        _check_reach(work)
+        try:
+            yield
+        except FileNotFoundError as error:
+            if not (error.filename or str(error)).count(work.path):
+                raise
+            raise _noted(work, work.lost()) from error
+        except _EXPLAINED as error:
+            raise _noted(work, error)  # noqa: B904
+    for name, amount in {"steps_done": 1, **counts}.items():
+        beam.metrics.Metrics.counter("beam_jobs", name).inc(amount)
+
+
+def _check_reach(work: WorkFolder) -> None:
+    """Checks, once per process, that this worker shares the run's folders with the driver."""
+    if work.run_name and work.run_name not in _reached:
+        if not (_is_live(work) and work.has(FILES)):
+            raise JobError(f"A worker cannot reach {work.run_folder} or {work.path}. {UNREACHABLE}")
+        _reached.add(work.run_name)
+
+
+def _is_live(work: WorkFolder) -> bool:
+    return storage.stat(work.output_path(LIVE)) is not None
+
+
+def _noted(work: WorkFolder, error: Exception) -> Exception:
+    """Leaves the error for the driver, to which a runner gives only a long report."""
+    kind = next(number for number, kind in enumerate(_EXPLAINED) if isinstance(error, kind))
+    with contextlib.suppress(OSError, *_EXPLAINED):
+        # Writing to the folder of a run that has been cleared would bring it back.
+        if not monitor.is_watched(work.run_name) and _is_live(work):
+            storage.write(work.path_of(FAILURE), json.dumps([kind, str(error)]).encode())
+    return error
+
+
+def cause_of(work: WorkFolder, error: Exception) -> BaseException:
+    """What a task raised, if that is why the pipeline failed with `error`."""
+    if failure := monitor.of(work.run_name).failure:
+        return failure
+    with contextlib.suppress(OSError, RunError):
+        kind, text = json.loads(storage.read(work.path_of(FAILURE)))
+        return _EXPLAINED[kind](text)
+    if UNREACHABLE in str(error):
+        return JobError(f"A worker cannot reach {work.run_folder} or {work.path}. {UNREACHABLE}")
+    return error
+
+
+class Deal(beam.PTransform):
+    """Spreads tasks over the workers; else they would stay on the one that planned them.
+
+    It takes `(key, task)`. The random keys of `Reshuffle` would differ when a runner recomputes a
+    part of a shuffle, and tasks could then be lost.
+    """
+
+    def expand(self, keyed: beam.PCollection) -> beam.PCollection:
+        return keyed | beam.GroupByKey() | beam.FlatMapTuple(lambda _, tasks: tasks)
+
+
+class CollectStreams(beam.PTransform):
+    """Combines blocks into the one `Streams` that lists them in order."""
+
+    def expand(self, blocks: beam.PCollection) -> beam.PCollection:
+        return blocks | beam.combiners.ToList() | beam.Map(lambda found: Streams.of(found))
