@@ -7,10 +7,10 @@ import glob
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import google_crc32c
 import numpy as np
@@ -97,7 +97,7 @@ class WorkFolder:
         with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
             saved = json.loads(storage.read(self._marker_path(marker)))
             if saved["checksum"] == google_crc32c.value(json.dumps(saved["result"]).encode()):
-                return _parser(kind)(saved["result"])
+                return _parser(cast(Hashable, kind))(saved["result"])
         raise self.lost()
 
     def restore(self, marker: str, kind: type[T]) -> T:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import beam_jobs
 
+_METADATA = "Metadata-Version: 2.1\nName: beam-jobs\nVersion: {}\n"
 _WHEEL = "Wheel-Version: 1.0\nGenerator: beam-jobs\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -33,7 +34,7 @@ def wheel() -> str:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     info = f"beam_jobs-{version}.dist-info"
     files = dict(source_files()) | {
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: beam-jobs\nVersion: {version}\n".encode(),
+        f"{info}/METADATA": _METADATA.format(version).encode(),
         f"{info}/WHEEL": _WHEEL.encode(),
     }
     path = os.path.join(folder, f"beam_jobs-{version}-py3-none-any.whl")

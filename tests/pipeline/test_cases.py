@@ -1,19 +1,21 @@
 """Worked cases of ordering, splitting and bad rows, and the real data sets."""
 
 import csv
-import dataclasses
 import json
 import random
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
-from beam_jobs.pipeline.arrange.sort import Sort
 
 import beam_jobs
-from beam_jobs import DataError, JobError
-from beam_jobs.blocks.keys import SequenceOrder
+from beam_jobs import DataError, JobError, blocks
+from beam_jobs.blocks.sorting import SequenceOrder
+from beam_jobs.pipeline.sort import Sort
+from tests.pipeline import serial_runner
 from tests.pipeline.direct import Direct
+from tests.pipeline.serial_runner import ClusterRunner, DirectRunner
 from tests.support import load_all, write_csv
 
 
@@ -154,7 +156,8 @@ def test_bad_rows_past_the_limit_stop_the_job(write, limit):
 
 
 @pytest.mark.parametrize("series", [1, 4000])
-def test_a_sort_is_spread_evenly_over_tasks_whatever_the_series(tmp_path, series):
+@pytest.mark.parametrize("runner", [DirectRunner, ClusterRunner])
+def test_a_sort_is_spread_evenly_over_tasks_whatever_the_series(tmp_path, series, runner):
     rng = np.random.default_rng(0)
     columns = {"key": rng.integers(series, size=4000), "t": rng.integers(3, size=4000)}
     job = {
@@ -165,15 +168,24 @@ def test_a_sort_is_spread_evenly_over_tasks_whatever_the_series(tmp_path, series
     direct = Direct(job | {"sequence": {"series_by": "key", "order_by": "t"}}, 5000, 4000)
 
     def sort(streams):
-        return (direct.flow(streams) | Sort(direct.run, SequenceOrder)).values[0]
+        stage = Sort(direct.run.work, SequenceOrder(), is_large=True)
+        return serial_runner.run([streams], stage, runner)[0]
 
-    unsorted = direct.census().streams
-    streams = sort(unsorted)
+    streams = sort(direct.counts().streams)
     assert len(streams.blocks) > 20 and max(block.rows for block in streams.blocks) < 300
-    kept = {path.parent.name for path in Path(direct.run.work).rglob("*.arrow")}
-    assert kept == {"sort", "sort-cuts"}
-    again = sort(dataclasses.replace(streams, numeric_keys=unsorted.numeric_keys))
-    assert again == streams  # in order now, so nothing is rewritten
+    table = pa.concat_tables(blocks.read_block(direct.run.work, b) for b in streams.blocks)
+    assert table["id"].to_pylist() == np.lexsort([columns["t"], columns["key"]]).tolist()
+    kept = {path.parent.name for path in Path(direct.run.work.path).rglob("*.arrow")}
+    assert ("read" in kept, "presort" in kept) == (runner is ClusterRunner,) * 2
+
+
+def test_input_that_is_in_order_is_not_copied(tmp_path):
+    data = write_csv(tmp_path / "d.csv", {"key": np.arange(900) // 50, "t": np.arange(900)})
+    job = {"input": data, "features": ["t"], "output": tmp_path / "o"}
+    direct = Direct(job | {"sequence": {"series_by": "key", "order_by": "t"}}, 2000, 1000)
+    stage = Sort(direct.run.work, SequenceOrder(), is_large=True)
+    (streams,) = serial_runner.run([direct.counts().streams], stage)
+    assert len(streams.blocks) > 5 and all(b.name.startswith("read/") for b in streams.blocks)
 
 
 def test_the_airport_weather_has_48_series(shared_data, tmp_path):

@@ -74,7 +74,7 @@ class Builder:
         for first in range(self.first, self.stop, self.step):
             stop = min(first + self.step, self.stop)
             yield first, stop
-            self.run.advance("write", stop - first)
+            self.run.work.advance("write", stop - first)
 
     def read(self, starts: np.ndarray, stops: np.ndarray) -> pa.Table:
         return self.stream.read(starts, stops)
@@ -112,4 +112,4 @@ class Builder:
 
 def part_path(run: Run, split: int, shard: int) -> str:
     """Where a shard's part for the layout's `finish_splits` waits."""
-    return run.scratch(f"parts/{split}-{shard}")
+    return run.work.path_of(f"parts/{split}-{shard}")

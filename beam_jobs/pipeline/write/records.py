@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from beam_jobs import storage
 from beam_jobs.blocks import Streams
 from beam_jobs.blocks.cells import Stream
-from beam_jobs.blocks.tallies import Census, Fitted
+from beam_jobs.blocks.provenance import InputCounts
+from beam_jobs.blocks.tallies import Fitted
 from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.dataset.manifest import Shard
 from beam_jobs.dataset.records.writer import ShardWriter
@@ -29,7 +30,7 @@ class Write(Stage):
 
 
 def lay_out(
-    run: Run, streams: Streams, fitted: Fitted, census: Census
+    run: Run, streams: Streams, fitted: Fitted, census: InputCounts
 ) -> tuple[RecordLayout, list[Layout], list[str]]:
     """The layout of the records, the grid of each split, and warnings."""
     next_id = run.job.ids.start + sum(census.file_rows)
@@ -42,10 +43,10 @@ def lay_out(
     return layout, grids, warnings
 
 
-def plan_shards(run: Run, streams: Streams, fitted: Fitted, census: Census) -> Iterator[Task]:
+def plan_shards(run: Run, streams: Streams, fitted: Fitted, census: InputCounts) -> Iterator[Task]:
     layout, grids, _ = lay_out(run, streams, fitted, census)
     size = layout.record_bytes(fitted.features, census.text_bytes)
-    run.expect(STAGE, sum(grid.windows for grid in grids))
+    run.work.expect(STAGE, sum(grid.windows for grid in grids))
     for split, grid in enumerate(grids):
         count = layouts.shard_count(run.job, layout, grid.windows, size)
         yield from (Task(split, number, count, layout, grid, size) for number in range(count))
@@ -86,5 +87,5 @@ def _records_per_chunk(run: Run, task: Task, streams: Streams) -> int:
     cell_bytes = sample.size // sample.rows + _BOOKKEEPING_BYTES_PER_CELL
     size = max(task.record_bytes, cell_bytes * task.layout.cells_per_record)
     # Each chunk costs a remote store a request or two per lane.
-    budget = run.tuning.chunk_bytes * (1 if storage.is_local(run.work) else 2)
+    budget = run.tuning.chunk_bytes * (1 if storage.is_local(run.work.path) else 2)
     return max(1, budget // size)

@@ -69,9 +69,7 @@ def test_steps_ids_and_rejects_equal_a_plain_model(intake, monkeypatch, seed):
     assert census.rejected == sum(steps for *_, steps in rejects)
     assert sum(census.file_rows) == next_id - 100
     name, row, step = places[-1]
-    assert provenance.place_of(read.run, census, ids[-1]).endswith(
-        f"{name}, row {row}, step {step}"
-    )
+    assert provenance.place_of(read.run.work, ids[-1]).endswith(f"{name}, row {row}, step {step}")
     assert "inside series" not in read.warnings
 
 
