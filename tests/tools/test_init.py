@@ -12,7 +12,7 @@ from PIL import Image
 
 import beam_jobs
 from beam_jobs.cli.main import main
-from beam_jobs.tools import init as draft
+from beam_jobs.tools.init import head
 from tests.support import load_all, write_csv
 
 ROWS = 60
@@ -27,9 +27,7 @@ def init(tmp_path, capsys):
     def call(data):
         assert main(["init", str(data)]) == 0, capsys.readouterr().err
         text = capsys.readouterr().out
-        bold = re.sub(
-            r"^# (?=(sequence|split|targets|windows|samples): )", "", text, flags=re.MULTILINE
-        )
+        bold = re.sub(r"^# (?=(split|targets|windows|samples): )", "", text, flags=re.MULTILINE)
         (tmp_path / "elsewhere").mkdir(exist_ok=True)
         for name, content in {"job": text, "bold": bold}.items():
             path = tmp_path / "elsewhere" / f"{name}.yaml"
@@ -62,7 +60,7 @@ def test_each_kind_of_column(tmp_path, init):
         "holes": ["NA", "unknown", *NOISE[2:]],
         "code": ["042", "42", "4e2"] * 20,
         "country": ["NA", "DE"] * 30,
-        "epoch": 1_700_000_000 + STEPS,
+        "serial": 1_700_000_000 + STEPS,
         "fine": 1_700_000_000 + STEPS / 4,
         "limit": ["inf", *NOISE[1:]],
         "ok": ["yes", "no", ""] * 20,
@@ -75,13 +73,13 @@ def test_each_kind_of_column(tmp_path, init):
     board = {"alphabet": "ox", "positions": 9, "row_separator": "/", "row_width": 3, "stop": " "}
     assert job["features"] == {
         "x": {"scale": "z_score"},
-        "holes": {"scale": "z_score", "fill": "mean"},
+        "holes": {"scale": "z_score", "fill": "previous"},
         "code": {"encode": "one_hot"},
         "country": {"encode": "one_hot"},
-        "epoch": {"dtype": "int64"},
+        "serial": {"dtype": "int64"},
         "fine": {"dtype": "float64"},
         "limit": {},
-        "ok": {"dtype": "bool", "fill": False, "flag_missing": True},
+        "ok": {"encode": "one_hot"},
         "when": {"dtype": "timestamp"},
         "tags": {"encode": "multi_hot", "separator": "|"},
         "vector": {"scale": "z_score", "shape": [2]},
@@ -95,7 +93,7 @@ def test_each_kind_of_column(tmp_path, init):
 def test_awkward_names_and_paths_run(tmp_path, init):
     names = ["valid", "self", "a b", "a-b", "x", "x_missing", "no", "1", "é: #[\"']", "a\nb", "<<"]
     columns = {name: ["", *NOISE[1:]] if name == "valid" else NOISE for name in names}
-    columns["x"] = ["", *["yes"] * (ROWS - 1)]  # gets the flag x_missing
+    columns["x"] = ["", *["1"] * (ROWS - 1)]  # gets the flag x_missing
     job = init(write_csv(tmp_path / "it's [a]: #1" / "*.csv", columns))
     assert [settings.get("from", name) for name, settings in job["features"].items()] == names
     (tmp_path / "elsewhere" / "job.yaml").write_text(job["text"] + "output: ../out\n", "utf-8")
@@ -106,15 +104,26 @@ def test_awkward_names_and_paths_run(tmp_path, init):
     )
 
 
-def test_rows_beyond_the_sample_are_allowed_for(tmp_path, init, monkeypatch):
-    monkeypatch.setattr(draft, "_SAMPLE_ROWS", 30)
-    columns = {"x": [*NOISE[:-2], "", "oops"], "turns": [*STEPS[:40], *["a"] * 20], "y": NOISE}
+def test_rows_beyond_the_head_are_tried(tmp_path, init, monkeypatch):
+    monkeypatch.setattr(head, "ROWS", 30)
+    columns = {"x": [*NOISE[:-1], ""], "turns": [*NOISE[:40], *["a"] * 20], "z": NOISE}
     job = init(write_csv(tmp_path / "rows.csv", columns))
-    assert job["features"]["x"] == {"scale": "z_score", "fill": "mean"}
+    assert job["features"] == {"x": {"scale": "z_score", "fill": "mean"}, "z": {"scale": "z_score"}}
     assert list(left_out(job)) == ["turns"]
-    assert job["bad_rows"] == {"max": 1}
-    late = init(write_csv(tmp_path / "late.csv", {"y": NOISE, "late": [""] * 40 + [*NOISE[40:]]}))
-    assert late["features"]["late"] == {"scale": "z_score", "fill": "mean"}
+
+
+@pytest.mark.parametrize("rows", [100_050, 50])
+def test_missing_labels_get_no_stand_in(tmp_path, capsys, monkeypatch, rows):
+    monkeypatch.setattr(head, "ROWS", 100_000)
+    labels = [*(np.arange(rows - 20) % 3), *[""] * 20]
+    path = write_csv(tmp_path / "rows.csv", {"x": np.resize(NOISE, rows), "label": labels})
+    assert main(["init", str(path)]) == 0
+    text = capsys.readouterr().out
+    assert yaml.safe_load(text)["features"] == {
+        "x": {"scale": "z_score"},
+        "label": {"dtype": "int64"},
+    }
+    assert "\n# bad_rows: {max: 20}\n" in text
 
 
 @pytest.mark.parametrize("label_first", [False, True])
@@ -159,7 +168,7 @@ def test_json_lines(tmp_path, init):
     assert job["features"]["tags"] == {"encode": "multi_hot", "separator": "|"}
     assert job["features"]["done"] == {"dtype": "bool"}
     assert job["features"]["ragged"] == {"max_length": 4}
-    assert job["sequence"] == {"series_by": ["episode"], "order_by": ["step"]}
+    assert job["sequence"] == {"series_by": ["episode"], "order_by": ["step"], "every": 1}
 
 
 def test_parquet(tmp_path, init):
@@ -174,10 +183,10 @@ def test_parquet(tmp_path, init):
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
     job = init(tmp_path / "a.parquet")
     assert job["features"]["zip"] == {"encode": "one_hot"}
-    assert job["features"]["big"] == {"dtype": "int64", "fill": 0, "flag_missing": True}
+    assert job["features"]["big"] == {"dtype": "int64", "fill": "previous"}
     assert job["features"]["huge"] == {"dtype": "float64"}
     assert job["features"]["half"] == {"shape": [2], "fill": 0}
-    assert job["sequence"] == {"order_by": ["day"]}
+    assert job["sequence"] == {"order_by": ["day"], "every": "1d"}
     assert list(left_out(job)) == ["nothing"]
 
 
@@ -205,8 +214,7 @@ def test_tfrecords(tmp_path, init):
 
 
 def test_a_folder_of_images(tmp_path, init):
-    contents = {"01/a": png(4, 6), "01/b": png(4, 6, "L"), "02/c": png(9, 9), "02/d": b""}
-    contents["02/e"] = png(4, 6)[:40]
+    contents = {"01/a": png(4, 6), "01/b": png(4, 6, "L"), "02/c": png(9, 9)}
     for name, content in contents.items():
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "in" / f"{name}.png").write_bytes(content)
@@ -219,7 +227,7 @@ def test_a_folder_of_images(tmp_path, init):
 def test_a_column_of_image_paths(tmp_path, init):
     (tmp_path / "frames").mkdir()
     names = [f"frames/{n}.png" for n in range(4)]
-    for name, height in zip(names, [4, 4, 9], strict=False):
+    for name, height in zip(names, [4, 4, 9, 4], strict=True):
         (tmp_path / name).write_bytes(png(height, 6))
     columns = {"frame": names, "gone": [f"old/{name}" for name in names]}
     job = init(write_csv(tmp_path / "rows.csv", columns))
@@ -227,7 +235,6 @@ def test_a_column_of_image_paths(tmp_path, init):
         "frame": {"decode": "image_file", "dtype": "uint8", "shape": [4, 6, 3], "resize": True},
         "gone": {"encode": "one_hot"},
     }
-    assert job["bad_rows"]["max"] >= 1
 
 
 @pytest.mark.parametrize(
@@ -236,11 +243,15 @@ def test_a_column_of_image_paths(tmp_path, init):
         ("lichess_puzzles.csv", None, ["c0", "c2"]),
         (
             "nyc_airport_weather_hourly.csv",
-            {"series_by": ["origin"], "order_by": ["time_hour"]},
+            {"series_by": ["origin"], "order_by": ["time_hour"], "every": "1h"},
             [],
         ),
-        ("weather_two_cities_daily.csv", {"series_by": ["location"], "order_by": ["date"]}, []),
-        ("penguins_raw.csv", {"order_by": ["Date Egg"]}, ["Individual ID", "Comments"]),
+        (
+            "weather_two_cities_daily.csv",
+            {"series_by": ["location"], "order_by": ["date"], "every": "1d"},
+            [],
+        ),
+        ("penguins_raw.csv", None, ["Individual ID", "Comments"]),
         ("expert_cartpole.npz", {"starts_when": "episode_starts"}, []),
         ("delta_binary_packed.parquet", None, []),
     ],

@@ -31,7 +31,7 @@ def draft(tmp_path):
         assert not any(batch.bad.num_rows for batch in batches)
         table = pa.concat_tables(batch.table for batch in batches)
         rows = {name: table[inputs.feature_column(name)].to_pylist() for name in job.features}
-        for key in ("sequence", "split", "targets", "windows", "samples"):
+        for key in ("split", "targets", "windows", "samples"):
             text = text.replace(f"\n# {key}: ", f"\n{key}: ")
         read_job(yaml.safe_load(text) | {"output": "/unused"})
         return yaml.safe_load(text) | {"rows": rows, "text": text}
@@ -135,25 +135,6 @@ def test_a_file_that_cannot_be_read_is_refused(draft, content, seems):
         draft(content, "data.tsf")
 
 
-def test_series_are_the_rows_that_stand_together(draft):
-    rows = (f"{n // 12},{n * 7 % 40},{n % 5},{10**9 + n // 2}" for n in range(120))
-    job = draft(lines("user_id,movieId,rating,timestamp", rows))
-    assert job["sequence"] == {"series_by": ["user_id"], "order_by": ["timestamp"]}
-    assert job["features"]["user_id"] == {"encode": "index"}
-
-
-def test_series_with_two_keys_and_samples(draft):
-    rows = (f"{shop},{day},{kind},{day.day}" for shop in "ab" for day in DAYS for kind in "xy")
-    job = draft(lines("shop,day,kind,sold", rows))
-    assert job["sequence"] == {"series_by": ["shop", "kind"], "order_by": ["day"]}
-    assert job["samples"] == {"context": 10, "horizon": 2} and "windows" not in job
-
-
-def test_a_time_of_day_orders_and_is_no_series(draft):
-    rows = (f"{day:%d/%m/%Y},{hour}:00,{hour}" for day in DAYS[12:16] for hour in range(24))
-    assert draft(lines("Date,Time,v", rows))["sequence"] == {"order_by": ["Date", "Time"]}
-
-
 def test_episode_files(draft, tmp_path):
     for number in range(3):
         np.savez(
@@ -212,9 +193,9 @@ def test_lists_become_steps(draft, name, column, lists, feature):
 
 
 def test_lists_of_objects(draft):
-    rows = ({"user": n, "events": [{"item": f"i{k}", "ts": k} for k in range(n)]} for n in (1, 3))
+    rows = ({"age": n, "events": [{"item": f"i{k}", "ts": k} for k in range(n)]} for n in (1, 3))
     assert draft(json_lines(rows), "a.jsonl")["rows"] == {
-        "user": [1, 3, 3, 3],
+        "age": [1, 3, 3, 3],
         "events.item": [b"i0", b"i0", b"i1", b"i2"],
         "events.ts": [0, 0, 1, 2],
     }

@@ -44,6 +44,16 @@ def guess_bytes(name: str, cells: pa.Array, is_whole: bool) -> Guess:
     return guess.left_out("an identifier") if is_named_as_identifier(name) else guess
 
 
+def guess_listed_images(name: str, cells: pa.Array, is_whole: bool) -> Guess | None:
+    """For arrays of bytes that each hold an image file, as robots' recordings in HDF5 do."""
+    if cells.type.value_type != pa.uint8():
+        return None
+    some = cells[:: len(cells) // _LOOKED_AT + 1].drop_null()
+    files = pa.array([to_numpy(row.values).tobytes() for row in some], pa.large_binary())
+    column = Column(name, (), "uint8", "", decode="image")
+    return _images(column, files, None, is_whole and len(some) == len(cells))
+
+
 def guess_image_files(guess: Guess, sample: Sample, options: Input, path: str) -> Guess | None:
     """For a column whose cells in the first file, at `path`, name images that exist."""
     if sample.reader.is_row_per_file or not is_text(guess.cells.type):
@@ -71,9 +81,9 @@ def _images(
     settings = {"decode": column.decode, "dtype": dtype, "shape": list(usual_shape(headers))}
     sizes = len({header.shape[:2] for header in headers})
     resize = {"resize": True} if sizes > 1 or not is_whole else {}
-    remark = f"the commonest of {sizes:,} sizes" if sizes > 1 else ""
-    unreadable = 1 - len(headers) / len(cells)
-    return Guess(column.name, settings | resize, remark, cells=cells, unreadable=unreadable)
+    remarks = [f"the commonest of {sizes:,} sizes"] * (sizes > 1)
+    remarks += [f"{len(cells) - len(headers):,} cannot be read"] * (len(headers) < len(cells))
+    return Guess(column.name, settings | resize, "; ".join(remarks), cells=cells)
 
 
 def _packed_dtype(data: bytes, length: int) -> str:

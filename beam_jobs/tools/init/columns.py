@@ -17,6 +17,7 @@ from beam_jobs.tools.init.guess import Guess, Numbers, unusable, words_of
 
 _SEPARATORS = (",", "|", ";", "\x1f")
 _TOKEN_WORDS = {"token", "tokens", "words", "text", "sequence", "history", "events", "steps"}
+_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _MOST_MISFITS = 0.01  # the share of lists that may have another length
 _MOST_TAGS = 12  # in the mean row
 _EMPTY = "no sampled row has a value"
@@ -26,12 +27,14 @@ def guess_columns(sample: Sample) -> list[Guess]:
     names = list(filter(None, sample.table.column_names))
     if not sample.reader.has_column_order:  # a span then goes by this one
         names.sort(key=natural_key)
-    return [guess_column(name, _cells(sample, name), sample) for name in names]
+    guesses = [guess_column(name, _cells(sample, name), sample) for name in names]
+    guesses = [textual.guess_numbered_times(guess, sample) or guess for guess in guesses]
+    return [g.left_out("pandas' index") if _INDEX.fullmatch(g.column) else g for g in guesses]
 
 
 def guess_column(name: str, cells: pa.Array, sample: Sample) -> Guess:
     if found := _scalar_numbers(sample, cells):
-        guess = numeric.guess_numbers(name, found, (), sample.is_whole)
+        guess = numeric.guess_numbers(name, found, ())
     else:
         guess = _guess_other(name, cells, sample)
     guess.cells, guess.numbers = cells, found
@@ -60,7 +63,7 @@ def _scalar_numbers(sample: Sample, cells: pa.Array) -> Numbers | None:
 
 
 def _guess_other(name: str, cells: pa.Array, sample: Sample) -> Guess:
-    kind, has_nulls = cells.type, bool(cells.null_count)
+    kind = cells.type
     if sample.reader.is_row_per_file and name == "label":
         return Guess(
             name, {"encode": "one_hot"}, f"the folder's name; {len(cells.unique()):,} seen"
@@ -70,13 +73,16 @@ def _guess_other(name: str, cells: pa.Array, sample: Sample) -> Guess:
     if cells.null_count == len(cells) or pa.types.is_floating(kind):
         return unusable(name, _EMPTY)
     if is_list(kind):
-        return _guess_lists(name, cells, sample)
+        images = binary.guess_listed_images(name, cells, sample.is_whole)
+        return images or _guess_lists(name, cells, sample)
     if kind == pa.bool_():
-        return textual.guess_flags(name, cells, has_nulls, sample.is_whole)
+        return textual.guess_flags(name, cells, bool(cells.null_count))
     if times.is_time_type(kind):
-        guess = textual.guess_times(name, cells, has_nulls, sample.is_whole)
+        micros = times.parse_times(cells, sample.spelling, times.TimeSpelling()).values
+        guess = textual.guess_times(name, cells, micros)
         if pa.types.is_duration(kind) or pa.types.is_time(kind):
             guess.remark, guess.keys = "microseconds, as int64", None
+            guess.kind, guess.order = "step", None
         return guess
     if not is_text(kind):
         return Guess(name, {}, "").left_out(f"{kind} values cannot be read")
@@ -105,12 +111,12 @@ def _guess_lists(name: str, cells: pa.Array, sample: Sample) -> Guess:
     if misfits.mean() <= _MOST_MISFITS and (
         found := numeric.read_numbers(flat, sample, math.prod(shape))
     ):
-        return numeric.guess_numbers(name, found, shape, sample.is_whole)
+        return numeric.guess_numbers(name, found, shape)
     if is_text(values.type) and binary.is_binary(values):
         return unusable(name, "lists of bytes")
     found, longest = numeric.read_numbers(values, sample), int(elements.sizes[0].max())
     if found:
-        settings = numeric.guess_numbers(name, found, (), True).settings
+        settings = numeric.guess_numbers(name, found, ()).settings
     elif not is_text(values.type):
         return Guess(name, {"encode": "multi_hot"}, "").left_out(f"lists of {values.type}")
     elif is_sequence(name, cells):

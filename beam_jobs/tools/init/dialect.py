@@ -11,7 +11,7 @@ from beam_jobs.inputs.formats.csv import head as heads
 from beam_jobs.inputs.formats.csv.decimal import shown_mark
 from beam_jobs.inputs.formats.csv.dialect import are_fractions
 from beam_jobs.inputs.formats.csv.head import Head, Row, agree, has_values, kinds, open_head
-from beam_jobs.tools.init.guess import InputKeys
+from beam_jobs.tools.init.guess import Keys
 
 _ROWS = 2000  # that may show a decimal mark
 _EVEN = 0.8  # the share of rows with the usual width, from which text is a table
@@ -22,9 +22,11 @@ _OTHER_FORMATS = {
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
 
 
-def guess_dialect(keys: InputKeys, files: Sequence[InputFile]) -> list[str]:
+def guess_dialect(keys: Keys, files: Sequence[InputFile]) -> list[str]:
     """Sets what `files` agree on, and gives the header's names, which show the rest in each."""
-    found = list(filter(None, (_guess_file(keys.options(), file.path) for file in files)))
+    found = list(
+        filter(None, (_guess_file(Input.model_validate(keys.values), file.path) for file in files))
+    )
     names = next((names for _, names in found if names), [])
     for guess, _ in found:
         for key, value in guess.values.items():
@@ -39,7 +41,7 @@ def guess_dialect(keys: InputKeys, files: Sequence[InputFile]) -> list[str]:
     return list(filter(None, names))
 
 
-def _guess_file(options: Input, path: str) -> tuple[InputKeys, list[str]] | None:
+def _guess_file(options: Input, path: str) -> tuple[Keys, list[str]] | None:
     if not (opened := open_head(options, path)):
         return None
     head, spelling = opened
@@ -48,7 +50,7 @@ def _guess_file(options: Input, path: str) -> tuple[InputKeys, list[str]] | None
             raise DataError(
                 f"{path} seems to be {kind}, and no CSV. Convert it to CSV or JSON Lines."
             )
-    guess = InputKeys()
+    guess = Keys()
     if spelling.encoding != "utf-8" or not head.text.isascii():
         guess.set("encoding", spelling.encoding, spelling.doubt)
     if _is_prose(head) and not re.search(r"(?i)\.(csv|tsv|tab|psv)(\.\w+)?$", path):
@@ -103,7 +105,7 @@ def _is_one_column(rows: list[Row], delimiter: str) -> bool:
     return not has_header and (are_fractions(body) or is_spaced or is_name)
 
 
-def _guess_header(guess: InputKeys, head: Head, rows: list[Row]) -> tuple[int, list[str]]:
+def _guess_header(guess: Keys, head: Head, rows: list[Row]) -> tuple[int, list[str]]:
     """Sets the keys that say where the data starts, and gives that place and the names."""
     place = heads.table_start(rows)
     first, body = rows[place], rows[place + 1 :]
@@ -167,7 +169,7 @@ def _more_header_rows(body: list[Row]) -> list[Row]:
     return words if shapes and len(words) <= 3 else []
 
 
-def _guess_decimal(guess: InputKeys, rows: list[list[str]], delimiter: str) -> None:
+def _guess_decimal(guess: Keys, rows: list[list[str]], delimiter: str) -> None:
     """From columns of numbers; 192.168.100.100 is none."""
     shown = [
         shown_mark(cell for cell in column if not re.fullmatch(r"\s*\d+(\.\d+){2,}\s*", cell))
@@ -179,7 +181,6 @@ def _guess_decimal(guess: InputKeys, rows: list[list[str]], delimiter: str) -> N
     if doubtful and (not mark or delimiter == ";" and "," in doubtful):
         mark = "," if "," in doubtful and delimiter != "," else "."
     if mark and doubtful:
-        reading = "a fraction" if mark in doubtful else "in the thousands"
-        guess.set("decimal", mark, f"so {doubtful} is {reading}")
+        guess.set("decimal", mark, "a guess: some numbers fit the other mark too")
     elif mark:
         guess.set("decimal", mark)

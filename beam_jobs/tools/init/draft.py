@@ -1,27 +1,50 @@
-"""A job in the making, and its features' names."""
+"""A job in the making, and the trial that reads the input with it and mends what fails."""
 
+import itertools
 import re
+import time
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from beam_jobs import inputs
+from beam_jobs.config import Job, read_job
 from beam_jobs.config.job import RESERVED_NAMES
-from beam_jobs.inputs import Sample
-from beam_jobs.tools.init.guess import Guess, InputKeys
-from beam_jobs.tools.init.series import Arrangement
+from beam_jobs.errors import DataError
+from beam_jobs.inputs import ReadTask
+from beam_jobs.inputs.values.cells import tidy
+from beam_jobs.tools.init.guess import Guess
+from beam_jobs.tools.init.head import Head
+from beam_jobs.tools.init.panels import Arrangement
 from beam_jobs.transforms.encodings.specs import flag_name
 
 _LONGEST_NAME = 100
+_SECONDS = 2.0
+_MOST_BAD = 0.1  # a column that spoils more of the rows costs more than it brings
+_MOST_BAD_IMAGES = 0.5  # which are files of their own
+
+
+@dataclass
+class Trial:
+    """The bad rows among those that were read."""
+
+    rows: int = 0  # of the source
+    missing: Counter[str | None] = field(default_factory=Counter)  # by column
+    misfits: Counter[str | None] = field(default_factory=Counter)  # likewise
+    example: str = ""  # without its value, which may be of an unused column
+    has_total: bool = False
+
+    @property
+    def bad(self) -> int:
+        return self.missing.total() + self.misfits.total()
 
 
 @dataclass
 class Draft:
-    input: InputKeys
-    sample: Sample
+    head: Head
     arrangement: Arrangement
     guesses: dict[str, Guess] = field(default_factory=dict)  # by feature name
-    bad_rows: float = 0
-    bad_rows_remark: str = ""
-    has_bad_rows: bool = False
+    trial: Trial = field(default_factory=Trial)
     _taken: set[str] = field(default_factory=lambda: {*RESERVED_NAMES, "series_id", "self"})
 
     def take_name(self, wish: str) -> str:
@@ -35,19 +58,93 @@ class Draft:
         return name
 
     def add(self, guess: Guess) -> None:
-        name = self.take_name(guess.column)
+        name, keys = self.take_name(guess.column), self.head.keys
         if name != guess.column:
             guess.settings = {"from": guess.column} | guess.settings
         self.guesses[name] = guess
-        self.input.values |= guess.input
-        if words := [*self.input.values.get("missing_values", ()), *guess.missing_words]:
-            self.input.set("missing_values", list(dict.fromkeys(words)))
+        if not guess.is_kept and guess not in self.arrangement.order:
+            return
+        for key, value in guess.input.items():
+            if key not in keys.values or guess in self.arrangement.order:
+                keys.set(key, value, "a guess from the times' offsets" * (key == "timezone"))
+        if words := [*keys.values.get("missing_values", ()), *guess.missing_words]:
+            keys.set("missing_values", list(dict.fromkeys(words)))
 
     @property
     def kept(self) -> dict[str, Guess]:
         return {name: guess for name, guess in self.guesses.items() if guess.is_kept}
 
     def job(self) -> dict[str, Any]:
-        features = {name: guess.settings for name, guess in self.kept.items()}
-        limit = {"bad_rows": {"max": self.bad_rows}} if self.bad_rows else {}
-        return {"input": self.input.values, "features": features, **limit}
+        return {
+            "input": self.head.keys.values,
+            "features": {name: guess.feature for name, guess in self.kept.items()},
+            "sequence": self.arrangement.sequence.values,
+        }
+
+
+def job_of(sections: dict[str, Any]) -> Job:
+    """With an output that no input can lie in, and room for bad rows."""
+    return read_job(sections | {"output": "/beam-jobs-has-no-output", "bad_rows": {"max": 0.99}})
+
+
+def try_out(draft: Draft) -> None:
+    """Reads well past the head. Fills what is missing there, and leaves out what does not fit."""
+    has_images = any(guess.is_image for guess in draft.kept.values())
+    while True:
+        draft.trial = trial = _read(draft)
+        limit = trial.rows * (_MOST_BAD_IMAGES if has_images else _MOST_BAD)
+        kept = draft.kept.values()
+        worst = max(kept, key=lambda guess: trial.misfits[guess.column])
+        if trial.has_total:
+            draft.head.keys.set("total_row", "skip", "a last row is a total; `keep` makes it data")
+        elif late := [g for g in kept if trial.missing[g.column] and g.fill and not g.has_missing]:
+            for guess in late:
+                guess.has_missing = True
+        elif trial.misfits[worst.column] > limit and worst.settings.get("dtype") != "string":
+            worst.left_out(f"{trial.misfits[worst.column]:,} of {trial.rows:,} rows do not fit")
+        else:
+            break
+    if trial.misfits.total() > limit:
+        reader = draft.head.sample.reader
+        seems = f"{reader.name} that is damaged, or whose rows are of several kinds"
+        if "header" in reader.keys and trial.misfits[None]:
+            seems = (
+                "text whose lines have unequal numbers of fields, such as a log, a report or "
+                "several tables. `input.format: text` reads it as text"
+            )
+        raise DataError(
+            f"{trial.bad:,} of {trial.rows:,} rows cannot be read, such as {trial.example}. The "
+            f"input seems to be {seems}."
+        )
+
+
+def _read(draft: Draft) -> Trial:
+    if not draft.kept:
+        guess = next(iter(draft.guesses.values()))
+        own = {key: value for key, value in guess.settings.items() if key == "from"}
+        guess.settings, guess.fill, guess.is_kept = own | {"dtype": "string"}, {}, True
+        guess.remark += "; kept as text, since a job needs a feature"
+    # Images are left unread, since decoding them would import TensorFlow.
+    features = {name: guess.feature for name, guess in draft.kept.items() if not guess.is_image}
+    if not features:
+        return Trial()
+    job = job_of({"input": draft.head.keys.values, "features": features})
+    source = inputs.open_source(job, draft.head.files)
+    files, trial = draft.head.files, Trial()
+    deadline = time.process_time() + _SECONDS
+    tasks = (
+        ReadTask((group[0].number, 0), group[0].split, group, sum(file.size for file in group))
+        for group in inputs.group_files(files)
+    )
+    for batch in itertools.chain.from_iterable(inputs.read_task(source, task) for task in tasks):
+        trial.rows += 0 if batch.continues else len(batch.files)
+        values = tidy(batch.bad["value"].combine_chunks(), draft.head.sample.spelling)
+        for bad, value in zip(batch.bad.to_pylist(), values.to_pylist(), strict=True):
+            column = bad["column"]
+            (trial.missing if column and not value else trial.misfits)[column] += 1
+            trial.has_total |= "`input.total_row`" in bad["reason"]
+            place = files[batch.files[bad["index"]]].path + f", column {column!r}" * bool(column)
+            trial.example = trial.example or f"{place}: {bad['reason']}"
+        if time.process_time() > deadline:
+            break
+    return trial

@@ -1,4 +1,4 @@
-"""What is made of one column, and what its name lets on."""
+"""What `init` makes of one column, and what a column's name lets on."""
 
 import re
 from dataclasses import dataclass, field
@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from beam_jobs.config.input import Input
-
 FEW_ROWS = 20  # below this, that all values differ shows nothing
 MOST_ONE_HOT = 100
 MOST_DISTINCT = 0.9  # a column with a larger share of distinct values names its rows
 FREE_TEXT = "free text"
 
-_IDENTIFIERS = {"id", "item", "uuid", "guid", "uid", "key", "idx", "index"}
+EPISODE_WORDS = {"episode", "series", "session", "trajectory", "sequence", "game", "run", "trial"}
+ENTITY_WORDS = {"user", "customer", "patient", "subject", "store", "shop", "product", "sku"}
+ENTITY_WORDS |= {"sensor", "device", "station", "machine", "meter", "ticker", "symbol", "account"}
+ENTITY_WORDS |= EPISODE_WORDS
+
+_IDENTIFIERS = {"id", "item", "uuid", "guid", "uid", "aid", "key", "idx", "index"}
+_IDENTIFIERS |= {f"{word}id" for word in (*ENTITY_WORDS, "item", "movie", "order")}
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Numbers:
 
 @dataclass(eq=False)
 class Guess:
+    """A column as a feature, with what its sampled values show."""
+
     column: str
     settings: dict[str, Any]  # of its feature
     remark: str
@@ -34,9 +40,13 @@ class Guess:
     kind: str = ""  # number, category, flag, time, clock or token, where a row has one such value
     cells: pa.Array = None  # as they were sampled
     numbers: Numbers | None = None  # the same, if each is one number
-    keys: pa.Array | None = None  # the same, if they may name or order a series
+    keys: pa.Array | None = None  # the same, if they may name a series
+    order: np.ndarray | None = None  # the same as numbers or microseconds, if they may order one
+    order_settings: dict[str, str] = field(default_factory=dict)  # that `order_by` then needs
     distinct: int = 0  # numbers among those sampled
-    unreadable: float = 0  # the share of sampled values that only decoding would show to be bad
+    has_missing: bool = False
+    has_mean: bool = True  # which `fill: previous` needs before the first value
+    fill: dict[str, Any] = field(default_factory=dict)  # the settings that allow missing values
     missing_words: list[str] = field(default_factory=list)  # for `input.missing_values`
     input: dict[str, Any] = field(default_factory=dict)  # other keys that it needs there
 
@@ -44,23 +54,26 @@ class Guess:
     def is_image(self) -> bool:
         return self.settings.get("decode") in ("image", "image_file")
 
+    @property
+    def feature(self) -> dict[str, Any]:
+        """The settings, with a fill only where values were seen to be missing."""
+        return self.settings | (self.fill if self.has_missing else {})
+
     def left_out(self, reason: str) -> "Guess":
+        """No value of an unused column is ever written, so `reason` must hold none."""
         self.is_kept, self.remark = False, reason
         return self
 
 
 @dataclass
-class InputKeys:
-    """The `input` section, with a remark on the keys that need a look."""
+class Keys:
+    """A section of the job file, with a remark on the keys that need a look."""
 
     values: dict[str, Any] = field(default_factory=dict)
     remarks: dict[str, str] = field(default_factory=dict)
 
     def set(self, key: str, value: Any, remark: str = "") -> None:
         self.values[key], self.remarks[key] = value, remark
-
-    def options(self, **others: Any) -> Input:
-        return Input.model_validate(self.values | others)
 
 
 def unusable(column: str, reason: str) -> Guess:

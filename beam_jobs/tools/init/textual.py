@@ -1,16 +1,19 @@
 """Columns of text that is no number: boards, flags, times, tags, categories, names and prose."""
 
+import calendar
 import re
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.config import Feature
 from beam_jobs.inputs import Sample
 from beam_jobs.inputs.values import numbers, times
-from beam_jobs.inputs.values.cells import Parsed, tidy
+from beam_jobs.inputs.values.cells import Parsed, tidy, to_numpy
+from beam_jobs.tools.init import spacing
 from beam_jobs.tools.init.guess import (
     FEW_ROWS,
     FREE_TEXT,
@@ -30,6 +33,15 @@ _MOST_TAGS = 1000
 _CHESS = "PNBRQKpnbrqk"
 _PROSE = {"comment", "comments", "note", "notes", "description", "text", "review", "message"}
 _BOARD = re.compile(r"[^\W_]+(/[^\W_]+){2,}")
+_ADDRESS = re.compile(r"\S+@\S+\.\w+")
+# Names that have an order, with what `order_by` needs to find it.
+_ORDERED_NAMES = (
+    (calendar.month_abbr[1:], {"format": "%b"}),
+    (calendar.month_name[1:], {"format": "%B"}),
+    (["Q1", "Q2", "Q3", "Q4"], {"dtype": "string"}),
+)
+_TIME_WORDS = {"t", "ts", "time", "timestamp", "date", "datetime", "epoch", "at", "dt", "day", "ds"}
+_COMPACT_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 6: "%Y%m"}
 _PAST = dates.OPEN_YEARS.start - 100  # data is seldom of the future
 
 
@@ -37,7 +49,7 @@ def guess_text(name: str, cells: pa.Array, sample: Sample) -> Guess:
     text = tidy(cells, sample.spelling)
     are_codes = _is_clean(numbers.parse_floats(text, sample.spelling))
     if not are_codes and _is_clean(numbers.parse_flags(text, sample.spelling)):
-        return guess_flags(name, cells, bool(text.null_count), sample.is_whole)
+        return guess_flags(name, cells, bool(text.null_count))
     present = cells.drop_null()
     some = present[:: 1 + len(present) // _LOOKED_AT].to_pylist()
     return (
@@ -52,49 +64,82 @@ def _is_clean(parsed: Parsed) -> bool:
     return parsed.values.null_count < len(parsed.values) and not parsed.is_bad.any()
 
 
-def guess_flags(name: str, cells: pa.Array, has_missing: bool, is_whole: bool) -> Guess:
-    settings = {"dtype": "bool"} | _filled(False, has_missing, is_whole)
-    return Guess(name, settings, shown(cells), kind="flag", keys=None if has_missing else cells)
+def guess_flags(name: str, cells: pa.Array, has_missing: bool) -> Guess:
+    if has_missing:  # which a bool could only hold as false
+        return Guess(name, {"encode": "one_hot"}, f"{shown(cells)}, or missing")
+    return Guess(name, {"dtype": "bool"}, shown(cells), kind="flag", keys=cells)
 
 
-def guess_times(name: str, cells: pa.Array, has_missing: bool, is_whole: bool) -> Guess:
-    settings = {"dtype": "timestamp"} | _filled(0, has_missing, is_whole)
-    remark = "microseconds since 1970, as int64"
-    return Guess(name, settings, remark, kind="time", keys=None if has_missing else cells)
+def guess_times(name: str, cells: pa.Array, micros: pa.Array) -> Guess:
+    """`micros` are the cells as times."""
+    guess = Guess(name, {"dtype": "timestamp"}, "microseconds since 1970, as int64", kind="time")
+    guess.has_missing, guess.fill = bool(micros.null_count), {"fill": 0, "flag_missing": True}
+    if not guess.has_missing:
+        guess.keys, guess.order = micros, to_numpy(micros)
+    if zone := spacing.find_zone(cells, micros):
+        guess.input["timezone"] = zone
+    return guess
 
 
-def _filled(fill: int, has_missing: bool, is_whole: bool) -> dict[str, Any]:
-    if has_missing:
-        return {"fill": fill, "flag_missing": True}
-    return {} if is_whole else {"fill": fill}
+def guess_numbered_times(guess: Guess, sample: Sample) -> Guess | None:
+    """For whole numbers that are named as times, and spell a date or count from 1970."""
+    words = set(words_of(guess.column))
+    if guess.order is None or not words & {*_TIME_WORDS, "month", "period", "yyyymm", "yyyymmdd"}:
+        return None
+    if not guess.numbers or not guess.numbers.are_integers:
+        return None
+    cells = guess.cells if sample.reader.is_text else guess.cells.cast(pa.int64())
+    low, high = (f"{end:.0f}" for end in (guess.order.min(), guess.order.max()))
+    compact = _COMPACT_FORMATS.get(len(low)) if low >= "19" and high < "21" else None
+    for spelling in filter(None, (compact, words & _TIME_WORDS and times.epoch_unit(guess.order))):
+        parsed = times.parse_times(cells, sample.spelling, times.TimeSpelling(str(spelling)))
+        if _is_clean(parsed):
+            timed = guess_times(guess.column, parsed.values, parsed.values)
+            timed.settings["format"], timed.cells = spelling, guess.cells
+            return timed
+    return None
 
 
 def _times(name: str, cells: pa.Array, text: pa.Array, sample: Sample) -> Guess | None:
-    distinct = text.drop_null().unique()
+    coded = text.dictionary_encode()
+    distinct = coded.dictionary
     if not len(distinct) or not times.Survey(distinct[:10]).example:
         return None
     seen = times.Survey(distinct)
-    guess = guess_times(name, cells, bool(text.null_count), sample.is_whole)
     day_first, is_clock = seen.day_first >= seen.month_first, seen.clocks > seen.dates
-    how = times.TimeSpelling(None, day_first, _PAST, is_clock=is_clock)
-    usual = times.parse_times(distinct, sample.spelling, how)
-    if not _is_clean(usual):
+    is_doubtful = bool(seen.doubtful) and not (seen.day_first or seen.month_first)
+
+    def read(day_first: bool, spelling: str | None = None) -> Parsed:
+        how = times.TimeSpelling(spelling, day_first, _PAST, is_clock=is_clock)
+        return times.parse_times(distinct, sample.spelling, how)
+
+    spelling = seen.format
+    # The first of each month is evenly spaced only if it is read in the right order.
+    even = [first for first in (True, False) if is_doubtful and _is_even(read(first))]
+    if len(even) == 1:
+        day_first, is_doubtful = even[0], False
+        spelling = dates.format_of(seen.doubtful or "", day_first) or spelling
+    if not _is_clean(usual := read(day_first)):
         return None
+    guess = guess_times(name, text, usual.values.take(coded.indices))
     if is_clock:
-        guess.kind, guess.settings = "clock", {"encode": "index"}
+        guess.kind, guess.settings, guess.fill = "clock", {"encode": "index"}, {}
         guess.remark = f"{len(distinct):,} times of day; in `order_by` they count as times"
         return guess
     if seen.open_year:
-        guess.input = {"first_year": _PAST}
-    if not seen.format.startswith("%Y-%m-%d"):  # ISO 8601 is fastest without one
-        formatted = times.parse_times(distinct, sample.spelling, how._replace(format=seen.format))
-        if formatted.values == usual.values:
-            guess.settings["format"] = seen.format
-    if seen.doubtful and not (seen.day_first or seen.month_first) or seen.may_be_year_first:
-        guess.keys, guess.settings["format"] = None, seen.format
-        example = seen.doubtful or seen.example
-        return guess.left_out(f"{example} may be in another order; check the format")
+        guess.input["first_year"] = _PAST
+    # ISO 8601 is fastest without a format.
+    if not spelling.startswith("%Y-%m-%d") and read(day_first, spelling).values == usual.values:
+        guess.settings["format"] = spelling
+    if is_doubtful or seen.may_be_year_first:
+        guess.keys, guess.order, guess.settings["format"] = None, None, spelling
+        return guess.left_out("day, month and year may be in another order; check the format")
     return guess
+
+
+def _is_even(parsed: Parsed) -> bool:
+    steps = np.diff(np.unique(to_numpy(parsed.values)))
+    return len(steps) > 2 and spacing.usual_steps(steps) == len(steps)
 
 
 def _positional(name: str, present: pa.Array, some: list[str]) -> Guess | None:
@@ -161,7 +206,13 @@ def _category(name: str, cells: pa.Array, some: list[str]) -> Guess:
     if is_named_as_prose or is_long and (is_varied or distinct > MOST_ONE_HOT and words >= 5):
         return guess.left_out(FREE_TEXT)
     guess.kind, guess.keys = "category", None if cells.null_count else cells
-    is_id = is_named_as_identifier(name)
+    for names, settings in _ORDERED_NAMES:
+        if (
+            distinct <= len(names)
+            and not (places := pc.index_in(cells, pa.array(names))).null_count
+        ):
+            guess.order, guess.order_settings = to_numpy(places), settings
+    is_id = is_named_as_identifier(name) or all(map(_ADDRESS.fullmatch, some))
     if is_id and is_varied or rows >= FEW_ROWS and distinct > MOST_DISTINCT * rows:
         return guess.left_out(f"an identifier, with {distinct:,} values in {rows:,} rows")
     guess.settings = {"encode": "index" if is_id or distinct > MOST_ONE_HOT else "one_hot"}

@@ -1,6 +1,7 @@
-"""Rows that each hold a sequence: in lists, in a range of columns, or as prose."""
+"""Rows that each hold a sequence: in lists, in a range of columns, as prose or as a chat."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,18 +15,23 @@ from beam_jobs.inputs.raw import is_list, is_text
 from beam_jobs.inputs.values import lists
 from beam_jobs.inputs.values.cells import lengths_of, plain, to_numpy
 from beam_jobs.tools.init.columns import guess_column, is_sequence
-from beam_jobs.tools.init.guess import FREE_TEXT, Guess, stem_of
-from beam_jobs.tools.init.series import Arrangement
+from beam_jobs.tools.init.guess import FREE_TEXT, Guess, Keys, stem_of, words_of
+from beam_jobs.tools.init.panels import Arrangement
 
 _FEWEST_CELLS = 5
 _DOCUMENT_BYTES = 80  # shorter text beside other features is a remark on them
 _SENTENCE_BYTES = 24
+_STEP_WORDS = {"d", "day", "w", "week", "month", "year", "t", "step"}
+_DATED = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|^\d\d?/\d\d?/\d\d$")
+_PROMPTS = ("instruction", "prompt", "question", "problem", "query", "input", "context")
+_COMPLETIONS = ("completion", "response", "output", "solution", "answer")
+_TOKENIZER = "model/tokenizer.json"
 
 
 class Reading(NamedTuple):
     """How the sampled rows are to be read."""
 
-    keys: dict[str, Any]  # of `input`
+    keys: Keys  # of `input`
     guesses: list[Guess]  # for all columns, as a step has them
     arrangement: Arrangement
 
@@ -33,7 +39,8 @@ class Reading(NamedTuple):
 def find_steps(columns: list[Guess], sample: Sample, is_ragged: bool) -> Reading | None:
     """`is_ragged` says that rows of a CSV are known to end early."""
     return (
-        _listed(columns, sample)
+        _fine_tuning(columns)
+        or _listed(columns, sample)
         or _ranged(columns, sample, 0 if is_ragged else 0.2)
         or _documents(columns, sample)
     )
@@ -54,7 +61,7 @@ def _listed(columns: list[Guess], sample: Sample) -> Reading | None:
     """The largest set of columns whose lists grow and shrink together."""
     is_gluon = "start" in sample.table.column_names  # whose series may all be of one length
     listed = {}
-    for name, cells in ((guess.column, guess.cells) for guess in columns):
+    for name, cells in ((guess.column, guess.cells) for guess in columns if not guess.is_image):
         if is_text(cells.type) and sample.spelling.encoding and lists.is_bracketed(cells):
             cells = lists.split_text(cells, sample.spelling)
         if is_list(cells.type) and (is_sequence(name, cells) or is_gluon and name == "target"):
@@ -74,7 +81,7 @@ def _listed(columns: list[Guess], sample: Sample) -> Reading | None:
             keys["trim"] = True
     is_timed = [guess.kind for guess in own.values()] == ["step"]
     guesses = [own.get(guess.column, guess) for guess in columns]
-    return Reading(keys, guesses, Arrangement({}, base, is_timed))
+    return Reading(Keys(keys), guesses, Arrangement(base, is_timed=is_timed))
 
 
 def _widths(lengths: Mapping[str, np.ndarray], base: np.ndarray) -> dict[str, int]:
@@ -89,7 +96,7 @@ def _widths(lengths: Mapping[str, np.ndarray], base: np.ndarray) -> dict[str, in
 
 
 def _ranged(columns: list[Guess], sample: Sample, least_share: float) -> Reading | None:
-    """Numbered columns that each row fills only so far, and `least_share` not to the end."""
+    """Columns named for times; or numbered ones that `least_share` of the rows leave unfinished."""
     for _, group in itertools.groupby(columns, lambda guess: stem_of(guess.column)):
         run = list(itertools.dropwhile(lambda guess: not guess.numbers, group))
         if len(parts := [guess.numbers.values for guess in run if guess.numbers]) >= _FEWEST_CELLS:
@@ -99,13 +106,22 @@ def _ranged(columns: list[Guess], sample: Sample, least_share: float) -> Reading
     values = np.hstack(parts)
     is_filled = ~np.isnan(values)
     lengths, has_gap = is_filled.sum(axis=1), (is_filled[:, 1:] > is_filled[:, :-1]).any(axis=1)
-    if has_gap.mean() > 0.1 or (lengths < len(parts)).mean() < least_share:
+    is_ragged = has_gap.mean() <= 0.1 and (lengths < len(parts)).mean() >= least_share
+    if not is_ragged and not _are_times([guess.column for guess in run]):
         return None
     span = {"first": run[0].column, "last": run[-1].column}
     value = _guess_step("value", pa.array(values[is_filled]), sample)
-    value.settings = {"from": span, **value.settings, "fill": "mean"}
+    value.settings = {"from": span, **value.settings}
+    value.has_missing, value.fill = bool(has_gap.any()), {"fill": "previous"}
     others = [guess for guess in columns if guess not in run]
-    return Reading({"steps": span}, [value, *others], Arrangement({}, lengths, True))
+    return Reading(Keys({"steps": span}), [value, *others], Arrangement(lengths, is_timed=True))
+
+
+def _are_times(names: list[str]) -> bool:
+    """Whether the names count years, dates or steps upwards."""
+    first, second = ([int(n) for n in re.findall(r"\d+", name)] for name in names[:2])
+    is_named = _STEP_WORDS & set(words_of(stem_of(names[0])))
+    return first < second and bool(is_named or all(map(_DATED.search, names)))
 
 
 def last_range(names: Sequence[str]) -> list[dict[str, str]]:
@@ -129,8 +145,34 @@ def _documents(columns: list[Guess], sample: Sample) -> Reading | None:
 def characters(text: pa.Array, column: str | None) -> Reading:
     """Of the documents in `column`, or of whole text files."""
     keys = {"column": column, "by": "characters", "end": "\n"} if column else {"by": "characters"}
-    lengths = to_numpy(pc.binary_length(text)) + 1
     remark = "characters; `by` may also be words, bytes or a tokenizer.json"
-    guess = Guess(TOKEN, {"encode": "index"}, remark, kind="token")
-    arrangement = Arrangement({}, lengths if column else lengths.sum(keepdims=True))
-    return Reading({"tokenize": keys}, [guess], arrangement)
+    token, lengths = Guess(TOKEN, {"encode": "index"}, remark, kind="token"), _lengths(text)
+    arrangement = Arrangement(lengths if column else lengths.sum(keepdims=True))
+    return Reading(Keys({"tokenize": keys}), [token], arrangement)
+
+
+def _lengths(text: pa.Array) -> np.ndarray:
+    return to_numpy(pc.binary_length(text)) + 1
+
+
+def _fine_tuning(columns: list[Guess]) -> Reading | None:
+    """Chats, or prompts with their completions. Only what the model is to say has a loss."""
+    cells = {guess.column: guess.cells for guess in columns}
+    token = Guess(TOKEN, {"dtype": "int32"}, "`uint16` is smaller, if all fit", kind="token")
+    loss = Guess("loss", {"dtype": "bool"}, "true for the tokens that the model is to learn")
+    keys = Keys()
+    for chat in (name.removesuffix(".role") for name in cells if name.endswith(".role")):
+        if (turns := cells.get(f"{chat}.content")) is not None and is_list(turns.type):
+            remark = "set `by` to your model's tokenizer, which has its chat template beside it"
+            keys.set("tokenize", {"by": _TOKENIZER, "chat": chat}, remark)
+            return Reading(keys, [token, loss], Arrangement(lengths_of(turns)))
+    texts = {g.column.lower(): g for g in columns if is_text(g.cells.type) and not g.numbers}
+    asked = [texts[word] for word in _PROMPTS if word in texts]
+    answers = [texts[word] for word in _COMPLETIONS if word in texts]
+    if not answers or not any(pc.match_substring(g.cells, " ").true_count for g in asked):
+        return None
+    prompt = "".join(f"{{{guess.column}}}\n" for guess in columns if guess in asked)
+    settings = {"by": "bytes", "prompt": prompt, "column": answers[0].column, "end": 0}
+    keys.set("tokenize", settings, "for a model, give its tokenizer.json and its `end`")
+    lengths = sum(_lengths(guess.cells) for guess in (*asked, answers[0]))
+    return Reading(keys, [token, loss], Arrangement(np.asarray(lengths)))
