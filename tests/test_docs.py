@@ -38,7 +38,7 @@ def run_command(line):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/job-file.md", "docs/features.md", "docs/scheduling.md"]
+    "page", ["README.md", "docs/job-file.md", "docs/features.md", "docs/daily.md"]
 )
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     write_samples(tmp_path)

@@ -129,6 +129,7 @@ class Job(Section):
             future = self.samples.future
             coming = (*self.features, *self.flag_names) if future is None else future
             names += tuple(f"future_{name}" for name in (*coming, "example_id", "valid"))
+            names += tuple(f"future_{name}" for name in self.samples.known)
         return names
 
     @model_validator(mode="after")
@@ -157,6 +158,7 @@ class Job(Section):
         sources = dict.fromkeys((*self.features, *self.flag_names))
         wanted = [(f"targets.{name}", target.feature) for name, target in self.targets.items()]
         wanted += [("samples.future", name) for name in self.samples and self.samples.future or ()]
+        wanted += [("samples.known", name) for name in (self.samples.known if self.samples else ())]
         for key, name in wanted:
             if name not in sources:
                 raise ValueError(f"{key}: there is no feature {name!r}. {suggest(name, sources)}")

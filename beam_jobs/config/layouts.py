@@ -64,7 +64,9 @@ class Samples(Section):
     horizon: Count = 0
     """Rows that it is to predict."""
     future: Names | None = None
-    """Features that also come as future_NAME; all of them by default."""
+    """The labels, which also come as future_NAME; by default all features that are not known."""
+    known: Names = ()
+    """Features whose future is known. They come as future_NAME, but are no labels."""
     shift: Count = 1
     """Rows from the last context row to the first future row; 0 for action chunks."""
     stride: Positive = 1
@@ -74,7 +76,13 @@ class Samples(Section):
     across_series: bool = False
     """Treats the whole stream of a split as one series, as language models do."""
 
+    @model_validator(mode="after")
+    def _check(self) -> "Samples":
+        for name in (name for name in self.known if name in (self.future or ())):
+            raise ValueError(f"{name!r} is in `future`, as a label, and in `known`; remove one")
+        return self
+
     @property
     def idle_keys(self) -> list[str]:
         """Those that are given but have no effect."""
-        return [] if self.horizon else sorted({"future", "shift"} & self.model_fields_set)
+        return [] if self.horizon else sorted({"future", "known", "shift"} & self.model_fields_set)

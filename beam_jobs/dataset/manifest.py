@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 import math
 import os
@@ -81,7 +82,7 @@ class Split:
     cut: dict[str, int] = field(default_factory=dict)  # rows that `max_length` shortened
     lane_starts: tuple[int, ...] | None = None  # with `whole_series`
     samples: int | None = None  # with the job's own settings
-    passages: str | None = None  # with `samples`: the table of its series and ids
+    spans: str | None = None  # with `samples`: the table of its series and ids
 
     @property
     def written(self) -> int:
@@ -113,11 +114,26 @@ class Samples:
     edges: str
     across_series: bool
     record_rows: int  # a split's last record may have fewer
+    known: tuple[str, ...] = ()
     id_dtype: str = "int64"  # of the ids of a record that has to list them
     made_up: tuple[str, ...] = ()  # the features that have a bit in a record's `made_up`
     time_order: tuple[str, ...] = ()  # the splits from early to late, with `split.by: time`
     calendar: tuple[str, ...] = ()  # the features that follow from the time, with `every`
     every: int | None = None  # in microseconds, if there are such features
+
+
+@dataclass(frozen=True)
+class Day:
+    """The place of a dataset in a chain of `--after`, throughout which a key keeps its id."""
+
+    number: int = 0
+    chain: str | None = None  # the `end_state` of the chain's first day
+    after: str | None = None  # the `end_state` of the day before
+    last_rows: str | None = None  # where series go on: the file with each key's last row
+
+    @property
+    def continues(self) -> bool:
+        return bool(self.number and self.last_rows)
 
 
 @dataclass(frozen=True)
@@ -177,6 +193,7 @@ class Manifest:
     previous_run: str | None = None  # the replaced run, whose files are kept for its readers
     samples: Samples | None = None
     series: str | None = None  # the table of keys by series_id
+    day: Day | None = None
 
     def split(self, name: str) -> Split:
         if name not in self.splits:
@@ -202,6 +219,13 @@ class Manifest:
     @property
     def tokenizer_sha256(self) -> str | None:
         return self.files.get(f"{self.run}/{TOKENIZER_FILE_NAME}")
+
+    @functools.cached_property
+    def end_state(self) -> str:
+        """A hash of all that a day hands on to the next, besides its transform."""
+        day = self.day or Day()
+        files = [self.files.get(path or "") for path in (self.series, day.last_rows)]
+        return hashlib.sha256(json.dumps([day.after, self.ids.next, *files]).encode()).hexdigest()
 
     def grid(self, split: str) -> "Layout":
         return self.layout.written_grid(split, self.split(split))
@@ -240,6 +264,9 @@ def parse(content: bytes, path: str) -> Manifest:
     try:
         document = json.loads(content)
         version = document["format_version"]
+        if version == 2:
+            for split in document["splits"].values():
+                split["spans"] = split.get("passages")
         if version <= FORMAT_VERSION:
             return build(Manifest, document)
     except (ValueError, KeyError, TypeError, AttributeError) as error:

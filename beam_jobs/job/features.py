@@ -71,10 +71,12 @@ def describe_features(
                 f"preprocessing_fn returns {name!r}, a name that the output already has."
             )
         features[name] = feature
-    for name in (job.samples and job.samples.future) or ():
-        if name not in features:
+    for key in ("future", "known"):
+        for name in (
+            name for name in getattr(job.samples, key, None) or () if name not in features
+        ):
             raise JobError(
-                f"samples.future: there is no feature {name!r}. {suggest(name, features)}"
+                f"samples.{key}: there is no feature {name!r}. {suggest(name, features)}"
             )
     return _with_targets(job, features)
 

@@ -8,6 +8,7 @@ from beam_jobs.config import Job
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.dataset.index import MAX_CELLS
 from beam_jobs.dataset.layouts import RecordLayout, RowLayout, SampleLayout, WindowLayout
+from beam_jobs.dataset.layouts.samples.layout import MADE_UP
 from beam_jobs.dataset.manifest import Feature, Samples, Windows
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import Column, feature_column
@@ -55,18 +56,34 @@ def _samples(
 ) -> Samples:
     assert job.samples
     own = [name for name, feature in features.items() if not feature.target_of]
-    future = own if job.samples.future is None else job.samples.future
+    known = dict.fromkeys(job.samples.known)
+    future = (
+        [n for n in own if n not in known] if job.samples.future is None else job.samples.future
+    )
     calendar, every = _calendar(job, columns) if columns and job.sequence.every else ((), None)
     return Samples(
-        **job.samples.model_dump(exclude={"future"}),
+        **job.samples.model_dump(exclude={"future", "known"}),
+        known=tuple(known),
         future=tuple(dict.fromkeys(future)),
         record_rows=1,
         id_dtype="int32" if next_id <= 2**31 else "int64",
-        made_up=tuple(n for n, each in job.features.items() if each.makes_up_values),
+        made_up=_made_up(job, features),
         time_order=_time_order(job, columns) if columns else (),
         calendar=calendar,
         every=every,
     )
+
+
+def _made_up(job: Job, features: Mapping[str, Feature]) -> tuple[str, ...]:
+    """What a record of samples has a bit for: all that a fill or an inserted row can make up."""
+    inserts = job.sequence.every is not None
+    sources = {
+        name
+        for name, each in job.features.items()
+        if each.makes_up_values or (inserts and each.fill is None)
+    }
+    names = [n for n, each in features.items() if sources.intersection(each.computed_from or [n])]
+    return (*names, MADE_UP) if inserts and names else tuple(names)
 
 
 def _calendar(job: Job, columns: Sequence[Column]) -> tuple[tuple[str, ...], int | None]:

@@ -37,7 +37,7 @@ def read_job_for_data(source: JobSource, defaults: Mapping[str, Any] | None = No
 def declare(job: Job, after: str | os.PathLike[str] | None = None, **options: Any) -> Run:
     """Its columns have the least size that the job allows. `options` are fields of the run."""
     if after is not None:
-        job = _following(job, storage.absolute(after))
+        job = _following(job, options.setdefault("after", storage.absolute(after)))
     columns = tuple(replace(c, shape=c.shape or ()) for c in inputs.requested_columns(job))
     run = Run(
         name=new_run_name(),

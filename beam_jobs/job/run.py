@@ -37,6 +37,7 @@ class Run:
     source: Source | None = None  # None until the rows are in files
     user_function: UserFunction | None = None
     reused_sha256: str | None = None
+    after: str | None = None  # the folder of the day before
     s3_options: Mapping[str, str] = field(default_factory=dict, repr=False)
     started: float = field(default_factory=time.time)
     allow_empty: bool = False

@@ -1,10 +1,9 @@
-"""Which rows of a stream give a sample, and which rows each sample holds.
+"""Which rows of a split give a sample, and which rows each sample holds.
 
-Offsets count from the first row that a series has in the split. Negative ones lie in the earlier
-splits that the series runs through.
+Rows are stored in spans: consecutive rows of one series. The spans of a series may lie in several
+records, splits and days. `Series` lays them end to end, so that a sample is a range of positions.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +13,8 @@ from beam_jobs.transforms.arrays.ranges import offsets
 
 @dataclass(frozen=True)
 class Cut:
+    """The sizes of a sample. Its own row is the first of its future, or else its last."""
+
     context: int
     horizon: int = 0
     shift: int = 1
@@ -23,8 +24,13 @@ class Cut:
 
     @property
     def lag(self) -> int:
-        """From the context's last row to the sample's own row."""
+        """Rows from the context's last row to the sample's own row."""
         return self.shift if self.horizon else 0
+
+    @property
+    def ahead(self) -> int:
+        """Rows from a sample's own row to its last."""
+        return max(self.horizon - 1, 0)
 
     @property
     def reaches_back(self) -> bool:
@@ -32,14 +38,13 @@ class Cut:
 
     @property
     def rows_needed(self) -> int:
-        """The shortest series that gives a sample by itself."""
-        before, after = self._needs()
-        return before + after
+        """The length of the shortest series that gives a sample by itself."""
+        return sum(self._needs())
 
     def _needs(self) -> tuple[int, int]:
         """Rows that must be there before a sample's own row, and from it on."""
         if self.edges == "drop":
-            return self.lag + self.context - 1, max(self.horizon, 1)
+            return self.lag + self.context - 1, self.ahead + 1
         return self.lag if self.edges == "repeat" else 0, 1
 
     def candidates(self, lengths: np.ndarray, earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -53,95 +58,87 @@ class Cut:
         return firsts, np.maximum((lengths - after - firsts) // self.stride + 1, 0)
 
 
-@dataclass(frozen=True)
-class Pieces:
-    """The series of one split, in stream order. What `max_gap` has parted counts as two."""
+class Series:
+    """Spans laid end to end, so that each unbroken series is one range of positions.
 
-    segments: np.ndarray  # ascending; equal in two splits where a series runs on
-    bounds: np.ndarray  # the position of each one's first row, and then the end
+    The spans of a series have one number in `segments`, and are given in the order of time. `ages`
+    is 0 for a span of the split itself, 1 for one of the split before it, and so on.
 
-    @classmethod
-    def of(cls, segments: np.ndarray, lengths: np.ndarray, first: int = 0) -> "Pieces":
-        """From runs of rows, of which neighbours may have the same segment.
+    >>> series = Series(np.array([2, 3, 4]), np.array([7, 8, 7]), ages=np.array([1, 0, 0]))
+    >>> series.spans.tolist(), series.starts.tolist(), series.lengths.tolist()
+    ([0, 2, 1], [0, 6, 9], [4, 3])
+    """
 
-        >>> Pieces.of(np.array([0, 0, 3]), np.array([2, 1, 4])).bounds.tolist()
-        [0, 3, 7]
-        """
-        is_first = np.diff(segments, prepend=-1) != 0
-        return cls(segments[is_first], offsets(lengths, first)[np.append(is_first, True)])
+    def __init__(self, rows: np.ndarray, segments: np.ndarray, ages: np.ndarray) -> None:
+        self.ages = ages
+        self.spans = np.argsort(segments, kind="stable")  # in the order of their positions
+        self.bounds = offsets(rows[self.spans])  # the first position of each, and then the end
+        self.opens = np.diff(segments[self.spans], prepend=-1) != 0  # whether it starts a series
+        self.starts = self.bounds[np.append(self.opens, True)]  # of each series, and then the end
+        own = offsets(np.where(self.ages == 0, rows, 0)[self.spans])
+        self.lengths = np.diff(own[np.append(self.opens, True)])  # within the split
 
-    def at(self, positions: np.ndarray) -> np.ndarray:
+    def places(self, positions: np.ndarray) -> np.ndarray:
+        """The place in `spans` of the span that holds each position."""
         return self.bounds[1:].searchsorted(positions, "right")
 
-    def find(self, segments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where each of these series stops here, and its rows; none if it is not here."""
-        stops = self.bounds[self.segments.searchsorted(segments, "right")]
-        return stops, stops - self.bounds[self.segments.searchsorted(segments, "left")]
+    def split_stops(self) -> np.ndarray:
+        """For each place in `spans`, the position at which its series leaves its split."""
+        is_first = self.opens | (np.diff(self.ages[self.spans], prepend=0) != 0)
+        return self.bounds[np.append(is_first, True)][is_first.cumsum()]
 
 
 class Sampler:
-    """The samples of a split. `earlier` are the splits before it in time, the nearest first."""
+    """The samples of a split, in the order in which their rows are stored.
 
-    def __init__(self, cut: Cut, pieces: Pieces, earlier: Sequence[Pieces] = ()) -> None:
-        self.cut = cut
-        self._bounds = pieces.bounds
-        if cut.across_series and len(pieces.segments):
-            self._bounds = pieces.bounds[[0, -1]]
-        self._earlier = [each.find(pieces.segments) for each in earlier if cut.reaches_back]
-        self.lengths = np.diff(self._bounds)
-        self.reach = sum((rows for _, rows in self._earlier), np.zeros_like(self.lengths))
-        self._firsts, counts = cut.candidates(self.lengths, self.reach)
-        self._before = offsets(counts)  # samples in the series before each
+    With `is_new`, a flag for each span, it has only the samples whose last row is in such a span.
+    """
+
+    def __init__(self, cut: Cut, series: Series, is_new: np.ndarray | None = None) -> None:
+        self.cut, self._starts, self.lengths = cut, series.starts, series.lengths
+        if cut.across_series and len(series.lengths):
+            self._starts, self.lengths = series.starts[[0, -1]], series.starts[-1:]
+        reach = np.diff(self._starts) - self.lengths
+        firsts, self._counts = cut.candidates(self.lengths, reach)
+        self._firsts = self._starts[:-1] + reach + firsts
+
+        # Each sample is counted under the span of its own row, or of its last.
+        ahead = 0 if is_new is None else cut.ahead
+        owners = (
+            np.zeros(len(series.spans), int) if cut.across_series else series.opens.cumsum() - 1
+        )
+        earlier = self._count_before(series.bounds[:-1] - ahead, owners)
+        counts = np.diff(offsets(self._counts)[owners] + earlier, append=self._counts.sum())
+        places = np.empty_like(series.spans)
+        places[series.spans] = np.arange(len(places))
+        counts = counts[places] if is_new is None else counts[places] * is_new
+        self.before = offsets(counts)  # the samples of the spans that are stored before each
+        self._owners = owners[places]
+        self._origins = (
+            self._firsts[self._owners] + (earlier[places] - self.before[:-1]) * cut.stride
+        )
 
     def __len__(self) -> int:
-        return int(self._before[-1])
+        return int(self.before[-1])
 
     @property
     def too_short(self) -> int:
-        """How many series give no sample."""
-        return int((np.diff(self._before) == 0).sum())
+        """How many series have rows in the split, but give no sample."""
+        return int(((self._counts == 0) & (self.lengths > 0)).sum())
 
-    def locate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The series of each sample, and the position of its own row."""
-        series = self._before.searchsorted(indices, "right") - 1
-        along = (indices - self._before[series]) * self.cut.stride
-        return series, self._bounds[series] + self._firsts[series] + along
+    @property
+    def rows_after_last(self) -> int:
+        """How many rows follow the last sample of their series, or are in a series without one."""
+        ends = self._firsts + (self._counts - 1) * self.cut.stride + self.cut.ahead + 1
+        return int(np.where(self._counts, (self._starts[1:] - ends).clip(0), self.lengths).sum())
 
-    def count_before(self, positions: np.ndarray) -> np.ndarray:
-        """How many samples have their own row before each of `positions`, which are rows."""
-        series = self._bounds.searchsorted(positions, "right") - 1
-        along = positions - self._bounds[series] - self._firsts[series]
-        counts = self._before[series] - (-np.maximum(along, 0) // self.cut.stride)
-        return np.minimum(counts, self._before[series + 1])
+    def locate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Each sample's span, the position of its own row, and its series' start and stop."""
+        spans = self.before[1:].searchsorted(indices, "right")
+        owners, positions = self._owners[spans], self._origins[spans] + indices * self.cut.stride
+        return spans, positions, self._starts[owners], self._starts[1:][owners]
 
-    def cells(
-        self, series: np.ndarray, positions: np.ndarray, distances: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """`[samples, distances]`: the position of the nearest row there is, and if it is absent.
-
-        >>> train, test = (Pieces.of(np.array([0]), np.array([2]), first) for first in (50, 0))
-        >>> sampler = Sampler(Cut(3, horizon=1, edges="pad"), test, [train])
-        >>> [x.tolist() for x in sampler.cells(*sampler.locate(np.array([0])), np.arange(-3, 1))]
-        [[[50, 50, 51, 0]], [[True, False, False, False]]]
-        """
-        series = series[:, None]
-        starts = self._bounds[series]
-        wanted = positions[:, None] - starts + distances
-        along = np.minimum(np.maximum(wanted, -self.reach[series]), self.lengths[series] - 1)
-        is_absent, found = along != wanted, starts + along
-        for stops, rows in self._earlier:
-            found = np.where(along < 0, stops[series] + along, found)
-            along = along + rows[series]
-        return found, is_absent
-
-
-def remark_on_short(split: str, sampler: Sampler) -> list[str]:
-    """A warning, if some series give no sample."""
-    if not sampler.too_short:
-        return []
-    return [
-        f"In {split!r}, {sampler.too_short:,} of {len(sampler.lengths):,} series "
-        f"{'is' if sampler.too_short == 1 else 'are'} too short for a sample, which needs "
-        f"{sampler.cut.rows_needed:,} rows; the longest has {int(sampler.lengths.max()):,}. "
-        "Lower `context` or `horizon`, or use `edges: pad`."
-    ]
+    def _count_before(self, positions: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """How many samples of the series `owners` have their own row before `positions`."""
+        steps = -((self._firsts[owners] - positions) // self.cut.stride)
+        return steps.clip(0, self._counts[owners])

@@ -11,7 +11,9 @@ __all__ = ["RecordLayout", "RowLayout", "SampleLayout", "WindowLayout", "of_mani
 
 def of_manifest(manifest: Manifest) -> RecordLayout:
     if manifest.samples:
-        return SampleLayout(manifest.samples)
+        return SampleLayout(
+            manifest.samples, manifest.format_version < 3 and manifest.rows.inserted > 0
+        )
     if manifest.windows:
         given = manifest.job.get("windows", {})
         return WindowLayout(

@@ -17,7 +17,7 @@ from beam_jobs.errors import JobError, suggest
 from beam_jobs.tfrecord import FRAME_BYTES
 from beam_jobs.transforms.sequence import cursors
 from beam_jobs.transforms.sequence.cursors import Layout, SeriesAround
-from beam_jobs.transforms.sequence.samples import Pieces, Sampler
+from beam_jobs.transforms.sequence.samples import Sampler
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.read.opening import Data
@@ -117,9 +117,13 @@ class RecordLayout(abc.ABC):
         """One worker's part of each element; None if it has them whole."""
         return None
 
-    def samplers(self, pieces: Mapping[str, Pieces]) -> dict[str, Sampler]:
-        """The samples of each split, from the series of each."""
+    def samplers(self, tables: Mapping[str, dict[str, np.ndarray]]) -> dict[str, Sampler]:
+        """The samples of each split, from the `rows` and the `segment` of its spans."""
         return {}
+
+    def check_samples(self, samplers: Mapping[str, Sampler]) -> list[str]:
+        """Raises if the samples of the splits are not what a job can mean. Gives warnings."""
+        return []
 
     def counts(self, split: Split) -> dict[str, int | None]:
         """What is worth showing of a split, beside its rows."""

@@ -69,7 +69,12 @@ def cache(folder: Path | None, gigabytes: float) -> Cache | None:
     return Cache(storage.absolute(folder), int(gigabytes * GB))
 
 
-def cut(edges: str | None, future: Iterable[str] | None, **sizes: int | None) -> dict[str, Any]:
+def cut(
+    edges: str | None,
+    future: Iterable[str] | None,
+    known: Iterable[str] | None,
+    **sizes: int | None,
+) -> dict[str, Any]:
     """The keys of `samples` that are to differ from the job's."""
     keys: dict[str, Any] = {
         key: whole_number(key, size, _LEAST[key], _MOST_ROWS)
@@ -80,6 +85,7 @@ def cut(edges: str | None, future: Iterable[str] | None, **sizes: int | None) ->
         if edges not in _EDGES:
             raise JobError(f"edges={edges!r} must be one of {', '.join(map(repr, _EDGES))}.")
         keys["edges"] = edges
-    if future is not None:
-        keys["future"] = tuple(dict.fromkeys(names(future) or ()))
+    for key, given in (("future", future), ("known", known)):
+        if given is not None:
+            keys[key] = tuple(dict.fromkeys(names(given) or ()))
     return keys

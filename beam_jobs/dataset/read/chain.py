@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import limits
+from beam_jobs.dataset.days import chain_of
 from beam_jobs.dataset.layouts.elements import Batch, Source, Take, by_owner, copy_part
+from beam_jobs.dataset.manifest import Day
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError
 from beam_jobs.transforms.arrays.ranges import offsets
@@ -40,10 +42,27 @@ class Chain:
 
 
 class SeriesIds:
-    """The keys are read on first use: there may be millions, and they need Arrow's import."""
+    """One `series_id` for each key in several sources, each given by its last dataset.
+
+    The keys are read on first use: there may be millions, and they need Arrow's import.
+    """
 
     def __init__(self, datasets: Sequence[Dataset]) -> None:
-        self._datasets = datasets
+        # The last day of a chain has the keys of all its days, under the same ids.
+        by_age = sorted(datasets, key=lambda each: (each.manifest.day or Day()).number)
+        lasts = dict.fromkeys(map(chain_of, datasets), datasets[0]) | {
+            chain_of(d): d for d in by_age
+        }
+        numbers = {chain: number for number, chain in enumerate(lasts)}
+        self._datasets, self._tables = (
+            list(lasts.values()),
+            [numbers[chain_of(d)] for d in datasets],
+        )
+
+    @property
+    def table(self) -> Any:
+        """The keys by `series_id`, as an Arrow table."""
+        return self._united[0]
 
     def keys(self, ids: np.ndarray) -> list[tuple[str, ...]]:
         from beam_jobs.dataset import series
@@ -55,11 +74,11 @@ class SeriesIds:
             raise JobError(f"There is no series_id {wrong}: they go up to {keys.num_rows - 1}.")
         return series.key_values(keys, ids)
 
-    def renumber(self, batch: dict[str, np.ndarray], dataset: int) -> dict[str, np.ndarray]:
-        """With the ids of all datasets for those of one. The first keeps its own."""
-        if not dataset or not self._datasets[dataset].manifest.series:
+    def renumber(self, batch: dict[str, np.ndarray], source: int) -> dict[str, np.ndarray]:
+        """With the ids of all sources for those of one. The first keeps its own."""
+        if not (table := self._tables[source]) or not self._datasets[table].manifest.series:
             return batch
-        return batch | {"series_id": self._united[1][dataset][batch["series_id"]]}
+        return batch | {"series_id": self._united[1][table][batch["series_id"]]}
 
     @functools.cached_property
     def _united(self) -> tuple[Any, list[np.ndarray]]:

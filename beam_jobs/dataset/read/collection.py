@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from beam_jobs import storage
-from beam_jobs.dataset import shards
+from beam_jobs.dataset import days, shards
 from beam_jobs.dataset.manifest import Manifest, describe
 from beam_jobs.dataset.read.chain import SeriesIds
 from beam_jobs.dataset.records.cache import Cache
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 def find_folders(path: Paths) -> list[str]:
     given = [path] if isinstance(path, str | os.PathLike) else list(path)
-    if not given:
-        raise JobError("The list of datasets is empty.")
     return [folder for each in given for folder in _matching_folders(storage.absolute(each))]
 
 
@@ -41,23 +39,40 @@ def _matching_folders(path: str) -> list[str]:
 
 
 class Datasets:
-    """Those that a path, a list or a glob names. Where none has rows, the first stands for all."""
+    """The datasets that a path, a list or a glob names, after those of their `history`.
 
-    def __init__(self, path: Paths, cache: Cache | None = None) -> None:
-        found = [Dataset(folder, describe(folder), cache) for folder in find_folders(path)]
+    Where none has rows, the first stands for all.
+    """
+
+    def __init__(
+        self, path: Paths, cache: Cache | None = None, history: Paths | None = None
+    ) -> None:
+        self.folders, self.cache = find_folders(path), cache
+        if not self.folders:
+            raise JobError("The list of datasets is empty.")
+        self.history = None
+        if history is not None:
+            self.history = [each for each in find_folders(history) if each not in self.folders]
+        self.listed = [
+            Dataset(f, describe(f), cache) for f in (*(self.history or ()), *self.folders)
+        ]
+        # Only the history that the series of `path` go on from has anything to lend.
+        groups = days.linked_days(self.listed)
+        found = [each for group in groups if group[-1].folder in self.folders for each in group]
         self.with_ids = [each for each in found if each.manifest.rows.read] or found[:1]
         # An empty dataset may have had nothing to fit its transform on.
         self.with_rows = [each for each in found if each.manifest.rows.written] or self.with_ids[:1]
-        _check_alike(self.with_rows)
+        self.first = self.with_rows[0]
+        self.newest = max(self.with_rows[::-1], key=lambda each: len(each.manifest.grown_from))
+        _check_alike(self.with_rows, self.newest)
         _check_ids(self.with_ids)
-        self.first, self.cache = self.with_rows[0], cache
-        self.series = SeriesIds(self.with_rows)
+        self.series = SeriesIds([group[-1] for group in days.linked_days(self.with_rows)])
 
     @functools.cached_property
     def decoders(self) -> "Decoders":
         from beam_jobs.dataset.read.decoding import Decoders  # a first batch should not wait
 
-        return Decoders(self.first.folder, self.first.manifest, self.series.keys)
+        return Decoders(self.newest.folder, self.newest.manifest, self.series.keys)
 
     def check_shards(self, split: str, skipped: int = 0) -> None:
         """It reads nothing of those that lie wholly within the first `skipped` records."""
@@ -68,23 +83,25 @@ class Datasets:
 
     @property
     def runs(self) -> dict[str, str]:
-        return {dataset.folder: dataset.manifest.run for dataset in self.with_rows}
+        return {dataset.folder: dataset.manifest.run for dataset in self.listed}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _find_again, (self.runs, self.cache)
+        return _find_again, (self.runs, self.folders, self.cache, self.history)
 
 
-def _find_again(runs: dict[str, str], cache: Cache | None) -> Datasets:
-    datasets = Datasets(list(runs), cache)
-    if datasets.runs != runs:
-        raise DataError(f"A run has replaced {' or '.join(runs):.300} since it was opened.")
+def _find_again(runs: dict[str, str], *arguments: Any) -> Datasets:
+    datasets = Datasets(*arguments)
+    if replaced := [folder for folder, run in datasets.runs.items() if runs.get(folder) != run]:
+        raise DataError(f"A run has replaced {replaced[0]} since it was opened.")
     return datasets
 
 
-def _check_alike(datasets: list[Dataset]) -> None:
-    for first, other in itertools.pairwise(datasets):
-        a, b, both = first.manifest, other.manifest, f"{first.folder} and {other.folder}"
-        if a.transform_sha256 != b.transform_sha256:
+def _check_alike(datasets: list[Dataset], newest: Dataset) -> None:
+    """`newest` has the transform whose vocabularies have grown the most."""
+    b, layout = newest.manifest, _layout(newest.manifest)
+    for dataset in datasets:
+        a, both = dataset.manifest, f"{dataset.folder} and {newest.folder}"
+        if a.transform_sha256 != b.transform_sha256 and a.transform_sha256[:16] not in b.grown_from:
             raise JobError(
                 f"{both} have different transforms, so their values do not mean the same. Write "
                 "the later one with `--after`, or with `transform.reuse`."
@@ -92,7 +109,7 @@ def _check_alike(datasets: list[Dataset]) -> None:
         if a.tokenizer_sha256 != b.tokenizer_sha256:
             raise JobError(f"{both} have different transforms: their tokenizers differ.")
         for what, own in _layout(a).items():
-            if own != (others := _layout(b)[what]):
+            if own != (others := layout[what]):
                 raise JobError(f"{both} have different layouts: {what} {own} and {others}.")
 
 

@@ -55,6 +55,8 @@ def load(
     stride: int | None = None,
     edges: str | None = None,
     future: Iterable[str] | None = None,
+    known: Iterable[str] | None = None,
+    history: Paths | None = None,
 ) -> tf.data.Dataset:
     """What `open` gives, as dicts of tensors; with `batch_size`, what its `batches` gives.
 
@@ -63,10 +65,12 @@ def load(
         shard: `(i, n)` gives worker `i` of `n` its slice of every window's lanes, or every `n`-th
             element where there are no windows. `start` applies first.
     """
-    cut = arguments.cut(edges, future, context=context, horizon=horizon, shift=shift, stride=stride)
+    cut = arguments.cut(
+        edges, future, known, context=context, horizon=horizon, shift=shift, stride=stride
+    )
     order, start = Order.of(shuffle, epoch, mix_shards), int(start)
     shard = arguments.rank_and_world(shard)
-    datasets = Datasets(path, arguments.cache(cache, cache_gb))
+    datasets = Datasets(path, arguments.cache(cache, cache_gb), history)
     layout = datasets.first.manifest.layout
     are_records = batch_size is None and order.shuffle is None and layout.elements_are_records
     datasets.check_shards(split, skipped=start if are_records else 0)

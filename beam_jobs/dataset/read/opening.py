@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import storage
+from beam_jobs.dataset import days
 from beam_jobs.dataset.layouts.elements import Batch, Source, element
 from beam_jobs.dataset.read import arguments
 from beam_jobs.dataset.read.arguments import integers, rank_and_world, untracked, whole_number
@@ -35,6 +36,8 @@ def open(
     stride: int | None = None,
     edges: str | None = None,
     future: Iterable[str] | None = None,
+    known: Iterable[str] | None = None,
+    history: Paths | None = None,
 ) -> "Data":
     """The rows, windows or samples of a split, by index or in batches.
 
@@ -43,10 +46,13 @@ def open(
         features: Names to read. The id and the flags always come along.
         batch_major: Gives windows as `[batch, time, ...]`.
         cache: A local folder for the shards of a remote dataset, of at most `cache_gb`.
-        context, horizon, shift, stride, edges, future: Take the place of the job's `samples`.
+        context, horizon, shift, stride, edges, future, known: Replace those of the job's `samples`.
+        history: The days before `path`. Samples take rows from them, but all end in `path`.
     """
-    cut = arguments.cut(edges, future, context=context, horizon=horizon, shift=shift, stride=stride)
-    datasets = Datasets(path, arguments.cache(cache, cache_gb))
+    cut = arguments.cut(
+        edges, future, known, context=context, horizon=horizon, shift=shift, stride=stride
+    )
+    datasets = Datasets(path, arguments.cache(cache, cache_gb), history)
     datasets.check_shards(split)
     return Data(datasets, split, features, batch_major, cut)
 
@@ -65,6 +71,7 @@ class Data:
         self.datasets, self.manifest, self.split = datasets, datasets.first.manifest, split
         self.features, self.batch_major = arguments.names(features), bool(batch_major)
         self._cut = cut or {}
+        days.check_order(datasets.listed)
         self._sources = self._open_sources(lanes=None)
         self._source = self._chained(self._sources)
 
@@ -136,10 +143,16 @@ class Data:
         """One batch with the last rows of each series, to forecast past the end."""
         if not self.manifest.samples:
             raise JobError("`latest` is for a dataset that was written with `samples`.")
-        batches = [
-            self.datasets.series.renumber(source.latest(self.datasets.decoders.calendar), number)
-            for number, source in enumerate(self._sources)
-        ]
+        batches = []
+        for number, source in enumerate(self._sources):
+            batch, times = source.latest()
+            own = source.layout.samples
+            for name in (name for name in source.layout.coming if name in own.calendar):
+                steps = (own.shift + np.arange(own.horizon)) * (own.every or 0)
+                batch[f"future_{name}"] = self.datasets.decoders.calendar(
+                    name, times[:, None] + steps
+                )
+            batches.append(self.datasets.series.renumber(batch, number))
         joined = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
         _, from_the_end = np.unique(joined["series_id"][::-1], return_index=True)
         return {name: values[-1 - from_the_end] for name, values in joined.items()}
@@ -150,10 +163,12 @@ class Data:
         return self._source if lanes is None else self._chained(self._open_sources(lanes))
 
     def __repr__(self) -> str:
-        folders = list(self.datasets.runs)
+        folders = self.datasets.folders
         given: dict[str, Any] = {"features": self.features, "batch_major": self.batch_major}
         if cache := self.datasets.cache:
             given |= {"cache": cache.folder, "cache_gb": cache.most_bytes / GB}
+        if self.datasets.history is not None:
+            given["history"] = self.datasets.history
         named = ", ".join(f"{name}={value!r}" for name, value in (given | self._cut).items())
         path = folders if len(folders) > 1 else folders[0]
         return f"beam_jobs.open({path!r}, {self.split!r}, {named})"
@@ -174,8 +189,11 @@ class Data:
         return Data, (self.datasets, self.split, self.features, self.batch_major, self._cut)
 
     def _open_sources(self, lanes: slice | None) -> list[Any]:
-        own = (self.split, self.features, self.batch_major, self._cut)
-        return self.manifest.layout.open(self.datasets.with_rows, *own, lanes)
+        datasets, keys = self.datasets, dict(self._cut)
+        if datasets.history is not None:
+            keys["history"] = sum(d.folder not in datasets.folders for d in datasets.with_rows)
+        own = (self.split, self.features, self.batch_major, keys)
+        return self.manifest.layout.open(datasets.with_rows, *own, lanes)
 
     def _chained(self, sources: list[Source]) -> Source:
         return Chain(sources, self.datasets.series) if len(sources) > 1 else sources[0]

@@ -108,4 +108,8 @@ def _use(copy: str) -> IO[bytes]:
 def open_file(path: str, sha256: str, cache: Cache | None) -> IO[bytes]:
     """A file of a dataset, or its copy if there is a cache."""
     with damage.reading(path):
-        return cache.open(path, sha256) if cache else storage.open_file(path)
+        return (
+            cache.open(path, sha256)
+            if cache and not storage.is_local(path)
+            else storage.open_file(path)
+        )

@@ -99,9 +99,9 @@ class Fetched:
     """Pieces of compressed or remote files, in the order in which they were asked for."""
 
     def __init__(
-        self, shards: Sequence[Shard], open_shard: OpenShard, is_gzip: bool, is_in_order: bool
+        self, shards: Sequence[Shard], open_shard: OpenShard, zipped: set[str], is_in_order: bool
     ) -> None:
-        self._shards, self._open, self._is_gzip = shards, open_shard, is_gzip
+        self._shards, self._open, self._zipped = shards, open_shard, zipped
         self._most_bytes = _MOST_FETCHED_IN_ORDER_BYTES if is_in_order else _MOST_FETCHED_BYTES
         self._used, self.share = 0, 0.0
         self.data = np.zeros(_SLACK, np.uint8)
@@ -130,12 +130,12 @@ class Fetched:
 
     def _fetch(self, shards: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[bytes]:
         """Neighbouring ranges of one shard, in one request."""
-        with self._open(self._shards[shards[0]]) as file:
+        with self._open(shard := self._shards[shards[0]]) as file:
             file.seek(offsets[0])
             content = file.read(sizes.sum())
         bounds = itertools.pairwise(itertools.accumulate(sizes.tolist(), initial=0))
         pieces = [content[start:stop] for start, stop in bounds]
-        return list(map(_inflate, pieces)) if self._is_gzip else pieces
+        return list(map(_inflate, pieces)) if shard.path in self._zipped else pieces
 
 
 def _inflate(piece: bytes) -> bytes:

@@ -1,9 +1,10 @@
 """Any records of a split, each checked against its checksum, from any store."""
 
+import dataclasses
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import IO, TypeVar
 
 import google_crc32c
@@ -34,12 +35,22 @@ _readers = weakref.WeakValueDictionary[int, "Records"]()
 
 
 class Records:
-    """They count from 0 through the split. It is safe in threads, and after a fork."""
+    """The records of one or more splits, counted through. Safe in threads and after a fork."""
 
-    def __init__(self, folder: str, manifest: Manifest, split: str, cache: Cache | None) -> None:
-        self._folder, self._manifest, self._split = folder, manifest, manifest.split(split)
-        self._shards = self._split.shards
-        self._cache = None if storage.is_local(folder) else cache
+    def __init__(self, splits: Sequence[tuple["Dataset", str]]) -> None:
+        self._shards: list[Shard] = []
+        self._zipped, self._cache = set[str](), splits[0][0].cache
+        for dataset, name in splits:
+            for shard in dataset.manifest.split(name).shards:
+                path, index = dataset.path(shard.path), dataset.path(shard.index)
+                self._shards.append(dataclasses.replace(shard, path=path, index=index))
+                if dataset.manifest.compression == "gzip":
+                    self._zipped.add(path)
+        self._is_in_order = splits[0][0].manifest.layout.has_lanes
+        is_local = all(storage.is_local(dataset.folder) for dataset, _ in splits)
+        self._cache = None if is_local else self._cache
+        self.is_mapped = is_local and not self._zipped
+        self._may_map = not self._zipped and (is_local or self._cache is not None)
         self.shard_lengths = np.array([shard.records for shard in self._shards], np.int64)
         self._bounds = offsets(self.shard_lengths)
         self._lock = threading.Lock()
@@ -99,9 +110,8 @@ class Records:
         if not (is_listed := stretches.is_listed[shards]).all():
             for number in _distinct(shards[~is_listed]):
                 shard = self._shards[number]
-                path = storage.join(self._folder, shard.index)
-                with open_file(path, shard.index_sha256, self._cache) as file:
-                    stretches.list_shard(number, *read_stretches(file, path, shard))
+                with open_file(shard.index, shard.index_sha256, self._cache) as file:
+                    stretches.list_shard(number, *read_stretches(file, shard.index, shard))
         rows, places = stretches.find(numbers, shards)
         if (is_absent := stretches.rows["address"][rows] < 0).any():
             self._bring(_distinct(rows[is_absent]))
@@ -141,7 +151,7 @@ class Records:
         return self._bounds[1:].searchsorted(numbers, "right")
 
     def _path(self, shard: int) -> str:
-        return storage.join(self._folder, self._shards[shard].path)
+        return self._shards[shard].path
 
     def _damage(self, number: int, shard: int) -> DataError:
         return DataError(
@@ -150,7 +160,7 @@ class Records:
         )
 
     def _start_afresh(self) -> None:
-        self._stretches = Stretches(self._bounds, self._split.bytes)
+        self._stretches = Stretches(self._bounds, sum(shard.bytes for shard in self._shards))
         self._memory = self._new_memory()
 
     def _forget(self) -> None:
@@ -158,15 +168,14 @@ class Records:
         self._memory = self._new_memory()
 
     def _new_memory(self) -> Mapped | Fetched:
-        folder, cache, manifest = self._folder, self._cache, self._manifest
+        cache = self._cache
 
         def open_shard(shard: Shard) -> IO[bytes]:
-            return open_file(storage.join(folder, shard.path), shard.sha256, cache)
+            return open_file(shard.path, shard.sha256, cache)
 
-        is_gzip = manifest.compression == "gzip"
-        if not is_gzip and (cache or storage.is_local(folder)):
+        if self._may_map:
             return Mapped(self._shards, open_shard, cache)
-        return Fetched(self._shards, open_shard, is_gzip, is_in_order=manifest.layout.has_lanes)
+        return Fetched(self._shards, open_shard, self._zipped, self._is_in_order)
 
 
 def _all_readers() -> list[Records]:
@@ -193,12 +202,12 @@ class Dataset:
     """One written dataset, open for reading."""
 
     def __init__(self, folder: str, manifest: Manifest, cache: Cache | None = None) -> None:
-        self.folder, self.manifest, self._cache = folder, manifest, cache
+        self.folder, self.manifest, self.cache = folder, manifest, cache
         self._records: dict[str, Records] = {}
 
     def records(self, split: str) -> Records:
         if split not in self._records:
-            self._records[split] = Records(self.folder, self.manifest, split, self._cache)
+            self._records[split] = Records([(self, split)])
         return self._records[split]
 
     def path(self, name: str) -> str:

@@ -32,7 +32,6 @@ from beam_jobs.tools.plan import skips
 from beam_jobs.tools.plan.reading import Reading, read_input
 from beam_jobs.tools.plan.sizes import Sizes
 from beam_jobs.tools.plan.splits import Split, count_splits
-from beam_jobs.transforms.sequence.samples import remark_on_short
 
 SECONDS = 4.0  # of processor time for reading, after which the rest is estimated
 _TOKENS_SHOWN = 60
@@ -88,8 +87,9 @@ def _rehearse(real: Run, run: Run, files: Sequence[InputFile]) -> Forecast:
     for name, split in splits.items():
         if reading.is_whole or split.rows:  # a sample says nothing of a split that starts later
             warnings += layouts.check_split(layout, name, split.grid, allow_empty=False)
-        if reading.is_whole and split.sampler is not None:
-            warnings += remark_on_short(name, split.sampler)
+    if reading.is_whole:
+        samplers = {name: each.sampler for name, each in splits.items() if each.sampler is not None}
+        warnings += layout.check_samples(samplers)
     if job.output.compression == "none":  # what gzip leaves is not known beforehand
         output_bytes = sum(each["bytes"] for each in counts.values())
         warnings += layouts.check_growth(sum(file.size for file in files), output_bytes)

@@ -11,7 +11,7 @@ from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.job.run import Run
 from beam_jobs.tools.plan.reading import Reading
 from beam_jobs.transforms.sequence.cursors import Layout, ceil_div
-from beam_jobs.transforms.sequence.samples import Pieces, Sampler
+from beam_jobs.transforms.sequence.samples import Sampler
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,13 @@ def count_splits(
 ) -> Iterator[tuple[str, Split]]:
     job = run.job
     segments = {name: _whole(run, streams, n, SEGMENT) for n, name in enumerate(job.split_names)}
-    pieces = {name: Pieces.of(own, np.ones_like(own)) for name, own in segments.items()}
-    samplers = layout.samplers(pieces)
+    spans = {name: np.unique(own, return_counts=True) for name, own in segments.items()}
+    samplers = layout.samplers(
+        {n: {"segment": own, "rows": rows} for n, (own, rows) in spans.items()}
+    )
     for number, name in enumerate(job.split_names):
         stream = cells.Stream(run, laid_out, number)
-        seen, series = len(segments[name]), len(pieces[name].segments)
+        seen, series = len(segments[name]), len(spans[name][0])
         sampler = samplers.get(name)
         if reading.is_whole:
             grid = layout.grid(name, stream.length, stream.series_around)

@@ -124,7 +124,7 @@ def test_a_batch_that_would_exhaust_memory_is_refused(plain):
 def test_damage_to_a_shard_or_to_the_table_is_found(plain, tmp_path):
     out = shutil.copytree(plain, tmp_path / "out")
     split = beam_jobs.describe(out).splits["train"]
-    for path in (out / split.shards[2].path, out / split.passages):
+    for path in (out / split.shards[2].path, out / split.spans):
         content = path.read_bytes()
         path.write_bytes(content[:100] + bytes([content[100] ^ 1]) + content[101:])
         for read in (lambda: everything(beam_jobs.open(out)), lambda: verify(str(out))):

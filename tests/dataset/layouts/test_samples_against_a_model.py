@@ -54,8 +54,12 @@ def test_latest_has_the_last_rows_of_each_key(seed, tmp_path):
     _, job, series, manifest = write(seed, tmp_path)
     cut = {"context": 6, "edges": "pad"}
     for split in (name for name, info in manifest.splits.items() if info.rows):
-        own = ([row for row in each if row["split"] == split] for each in series)
-        last = {rows[0]["series_id"]: rows for rows in own if rows}
+        last = {
+            row["series_id"]: each[: n + 1]
+            for each in series
+            for n, row in enumerate(each)
+            if row["split"] == split
+        }
         found = as_lists(beam_jobs.open(tmp_path / "out", split, **cut).latest())
         assert [each["series_id"] for each in found] == list(last)
         for each, rows in zip(found, last.values(), strict=True):

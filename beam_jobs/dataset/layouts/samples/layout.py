@@ -10,24 +10,25 @@ from beam_jobs.dataset.damage import require
 from beam_jobs.dataset.layouts.base import FLAG, NUMBER, RecordLayout, with_axes
 from beam_jobs.dataset.layouts.draft import ShardDraft
 from beam_jobs.dataset.layouts.elements import Source, StoredRows, check_series_ids
-from beam_jobs.dataset.layouts.figures import Figure
-from beam_jobs.dataset.layouts.samples import drawing
+from beam_jobs.dataset.layouts.samples import spans
 from beam_jobs.dataset.manifest import Feature, Samples, Split
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.transforms.sequence import cursors
-from beam_jobs.transforms.sequence.samples import Cut, Pieces, Sampler
+from beam_jobs.transforms.sequence.samples import Cut, Sampler
 
 if TYPE_CHECKING:
-    from beam_jobs.dataset.read.opening import Data
+    pass
 
-MADE_UP = "valid"  # the entry of a record with those bits, under a name that no feature can have
+# The entry of a record that marks made-up values, and its bit for an inserted row that has any.
+MADE_UP = "valid"  # no feature can have this name
 TEXT_BOUNDS = np.dtype("<u4")  # a text value has a start and a stop of this type
 
 
 @dataclass(frozen=True)
 class SampleLayout(RecordLayout):
     samples: Samples
+    are_inserted_made_up: bool = False  # in format 2, whose bits do not cover inserted rows
 
     name = "samples"
     place_format = "position {}"
@@ -36,6 +37,15 @@ class SampleLayout(RecordLayout):
     def cut(self) -> Cut:
         own = self.samples
         return Cut(own.context, own.horizon, own.shift, own.stride, own.edges, own.across_series)
+
+    @property
+    def coming(self) -> tuple[str, ...]:
+        """The features that also come as `future_NAME`."""
+        return (*self.samples.future, *self.samples.known) if self.samples.horizon else ()
+
+    @property
+    def reader_keys(self) -> dict[str, Any]:
+        return vars(self.cut) | {"future": self.samples.future, "known": self.samples.known}
 
     @property
     def cell_shape(self) -> tuple[int, ...]:
@@ -75,47 +85,52 @@ class SampleLayout(RecordLayout):
     ) -> list[Source]:
         from beam_jobs.dataset.layouts.samples.cutting import sample_sources
 
-        own: list[Any] = [each.manifest.layout for each in datasets]
-        layouts = [layout.recut(cut, datasets[0].manifest.features) for layout in own]
-        return [*sample_sources(datasets, layouts, split, features)]
+        return [*sample_sources(datasets, split, features, cut)]
 
     def stored(self, dataset: Dataset, split: str) -> StoredRows:
         from beam_jobs.dataset.layouts.samples.stored import SplitRows
 
-        return SplitRows(dataset, split)
+        return SplitRows([dataset], self, split)
 
     def verify_splits(
         self, splits: Mapping[str, Split], stored: Mapping[str, Any], series: int
     ) -> None:
-        pieces = {name: table.pieces for name, table in stored.items()}
-        for name, sampler in self.samplers(pieces).items():
-            split = splits[name]
-            where = f"The table {split.passages}"
-            check_series_ids(stored[name].series_ids, series, where)
-            require((np.diff(pieces[name].segments) > 0).all(), f"{where} has series out of order.")
+        tables = {name: rows.span_table() for name, rows in stored.items()}
+        for name, sampler in self.samplers(tables).items():
+            split, table = splits[name], tables[name]
+            where = f"The table {split.spans}"
+            check_series_ids(table["series_id"], series, where)
+            require((np.diff(table["segment"]) >= 0).all(), f"{where} has series out of order.")
             require(
                 len(sampler) == split.samples,
                 f"{name} gives {len(sampler)} samples, but the manifest has {split.samples}.",
             )
 
-    def draw_element(self, data: "Data", number: int) -> Iterable[Figure]:
-        return drawing.draw_sample(self.samples, data, number)
-
-    def draw_split(self, data: "Data") -> Iterable[Figure]:
-        return drawing.draw_split(self.samples, data)
-
     def recut(self, keys: Mapping[str, Any], features: Mapping[str, Feature]) -> "SampleLayout":
-        samples = replace(self.samples, **keys)
-        own = [name for name, feature in features.items() if not feature.target_of]
-        for unknown in (name for name in samples.future if name not in own):
-            raise JobError(f"future: there is no feature {unknown!r}. {suggest(str(unknown), own)}")
-        for name in (*samples.future, "example_id", "valid") if samples.horizon else ():
+        """With a reader's own `keys`. A feature that it lists under one leaves the job's other."""
+        future, known = keys.get("future", ()), keys.get("known", ())
+        if both := [name for name in future if name in known]:
+            raise JobError(
+                f"{both[0]!r} is in `future` and in `known`: it is a label or it is not."
+            )
+        kept: dict[str, Any] = {
+            "future": tuple(name for name in self.samples.future if name not in known),
+            "known": tuple(name for name in self.samples.known if name not in future),
+        }
+        layout = replace(self, samples=replace(self.samples, **(kept | dict(keys))))
+        own = dict.fromkeys(name for name, feature in features.items() if not feature.target_of)
+        for key, names in (("future", future), ("known", known)):
+            for unknown in (name for name in names if name not in own):
+                raise JobError(
+                    f"{key}: there is no feature {unknown!r}. {suggest(str(unknown), own)}"
+                )
+        for name in (*layout.coming, "example_id", "valid") if layout.samples.horizon else ():
             if f"future_{name}" in features:
                 raise JobError(
                     f"The dataset has a feature 'future_{name}', so that name is not free for the "
                     f"future of {name!r}. Leave it out of `future`, or use horizon=0."
                 )
-        return SampleLayout(samples)
+        return layout
 
     def counts(self, split: Split) -> dict[str, int | None]:
         return {"samples": split.samples}
@@ -132,7 +147,7 @@ class SampleLayout(RecordLayout):
         return {"windows": None, "samples": self.samples}
 
     def element(self, features: Mapping[str, Feature]) -> dict[str, Feature]:
-        coming = {name: features[name] for name in self.samples.future if name in features}
+        coming = {name: features[name] for name in self.coming if name in features}
         coming |= {"example_id": NUMBER, "valid": FLAG}
         future = {f"future_{name}": feature for name, feature in coming.items()}
         ahead = with_axes((self.samples.horizon,), future) if self.samples.horizon else {}
@@ -141,13 +156,36 @@ class SampleLayout(RecordLayout):
     def earlier_splits(self, split: str) -> tuple[str, ...]:
         """Those that a context may reach back into, the nearest first."""
         order = self.samples.time_order
-        return order[: order.index(split)][::-1] if order else ()
+        return order[: order.index(split)][::-1] if split in order else ()
 
-    def samplers(self, pieces: Mapping[str, Pieces]) -> dict[str, Sampler]:
-        return {
-            name: Sampler(self.cut, own, [pieces[each] for each in self.earlier_splits(name)])
-            for name, own in pieces.items()
-        }
+    def samplers(self, tables: Mapping[str, spans.Table]) -> dict[str, Sampler]:
+        samplers = {}
+        for name in tables:
+            names = (name, *(self.earlier_splits(name) if self.cut.reaches_back else ()))
+            ages = range(len(names))[::-1]
+            series = spans.series_of([tables[names[age]] for age in ages], ages)
+            samplers[name] = Sampler(self.cut, series)
+        return samplers
+
+    def check_samples(self, samplers: Mapping[str, Sampler]) -> list[str]:
+        """Raises if padding would leave most rows unused. Gives warnings of series without one."""
+        cut, rows = self.cut, sum(int(each.lengths.sum()) for each in samplers.values())
+        unused = sum(each.rows_after_last for each in samplers.values())
+        if cut.edges == "pad" and cut.stride <= cut.context + cut.horizon and 2 * unused > rows:
+            raise JobError(
+                f"With `stride: {cut.stride}` and `edges: pad`, {unused:,} of the {rows:,} rows "
+                "would be in no sample: a series' first sample ends on its first row, and the next "
+                "one a stride later. For whole series with padding use `samples.pack: single` or "
+                "`best_fit`, or else lower `stride`."
+            )
+        return [
+            f"In {name!r}, {each.too_short:,} of {np.count_nonzero(each.lengths):,} series "
+            f"{'is' if each.too_short == 1 else 'are'} too short for a sample, which needs "
+            f"{cut.rows_needed:,} rows; the longest has {int(each.lengths.max()):,}. "
+            "Lower `context` or `horizon`, or use `edges: pad`."
+            for name, each in samplers.items()
+            if each.too_short
+        ]
 
     def entries(self, features: Mapping[str, Feature]) -> dict[str, tuple[np.dtype, int]]:
         """What a record holds, in order: each entry's type, and how many values a row has."""
@@ -169,6 +207,11 @@ def parts_of(sample: Mapping[str, Any], name: str) -> Iterator[tuple[str, np.nda
     for part, prefix in (("context", ""), ("future", "future_")):
         if prefix + name in sample and f"{prefix}example_id" in sample:
             yield part, sample[prefix + name], sample[f"{prefix}example_id"]
+
+
+def blank(feature: Feature) -> int:
+    """The stored number that padding holds."""
+    return feature.stored.depth or 0
 
 
 def packing(feature: Feature) -> tuple[np.dtype, int]:

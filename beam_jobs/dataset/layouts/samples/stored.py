@@ -1,230 +1,342 @@
-"""The rows of one split of samples, gathered from any positions in a few array operations."""
+"""Gathers any ranges of stored rows into a batch, in a few array operations for each feature."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import Any
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from beam_jobs.dataset.layouts.elements import Batch
-from beam_jobs.dataset.layouts.samples import passages
-from beam_jobs.dataset.layouts.samples.layout import MADE_UP, SampleLayout
+from beam_jobs.dataset.layouts.samples import spans
+from beam_jobs.dataset.layouts.samples.layout import MADE_UP, SampleLayout, blank
 from beam_jobs.dataset.manifest import Feature, Stored
 from beam_jobs.dataset.records.parsing import Held, find_entries, gather
-from beam_jobs.dataset.records.reader import Dataset
+from beam_jobs.dataset.records.reader import Dataset, Records
 from beam_jobs.errors import DataError
+from beam_jobs.transforms.arrays.assembly import Assembly, Rows, spread
 from beam_jobs.transforms.arrays.ranges import offsets
-from beam_jobs.transforms.sequence.samples import Pieces
 
-_EMPTY = -1
-_OPTIONAL = ("example_id", MADE_UP)  # entries that are empty where a record has no need of them
+EMPTY = -1  # the place of an entry that a record has no need of
+_OPTIONAL = ("example_id", MADE_UP)
+_HELD = ("rows", "segment", "series_id", "first_id", "id_step")
+
+Columns = dict[str, np.ndarray | Rows]  # flags are made at once, and values a batch at a time
 
 
-class SplitRows:
-    """It holds a few numbers for each passage and each record, and none for a row."""
+class Entries(Protocol):
+    """Finds the entries of records."""
 
-    rows_each = 1
+    id_bytes: np.ndarray  # for each record, the width of its ids if it lists them
 
-    def __init__(self, dataset: Dataset, split: str) -> None:
-        manifest = dataset.manifest
-        layout, info = manifest.layout, manifest.split(split)
-        assert isinstance(layout, SampleLayout) and info.passages
-        self.features, self.samples = manifest.features, layout.samples
-        self.targets = {
-            n: (f.target_of, f.shift or 0) for n, f in self.features.items() if f.target_of
-        }
-        self.entries = layout.entries(manifest.features)
-        self.columns = {name: number for number, name in enumerate(self.entries)}
-        self.records = dataset.records(split)
+    def find(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Bytes that hold these records, and where each entry starts: `[entries, records]`."""
 
-        self._table = dataset.file(info.passages)
-        table = passages.read(self._table, ("rows", "segment", "series_id", "first_id", "id_step"))
-        lengths, self.series_ids = table["rows"], table["series_id"]
-        self.bounds, self.pieces = offsets(lengths), Pieces.of(table["segment"], lengths)
-        records = self.bounds[:-1] // self.samples.record_rows
-        is_inside = records == (self.bounds[1:] - 1) // self.samples.record_rows
-        if self.bounds[-1] != info.rows or not is_inside.all():
-            raise DataError(f"{dataset.folder}: {info.passages} and the manifest disagree on rows.")
-        self.first_ids, self.id_steps = table["first_id"], table["id_step"]
-        self.has_inserted = manifest.rows.inserted > 0
-        self.are_ids_consecutive = bool((self.id_steps[lengths > 1] == 1).all())
+
+class SpanRows:
+    """The rows of some tables of spans. It holds a few numbers for a span, and none for a row.
+
+    Each table also has its spans' `record`, and their first `row` in that.
+    """
+
+    def __init__(
+        self,
+        layout: SampleLayout,
+        features: Mapping[str, Feature],
+        tables: Sequence[spans.Table],
+        ages: Sequence[int],
+        entries: Entries,
+    ) -> None:
+        self.layout, self.features, self.entries = layout, features, entries
+        self.types = layout.entries(features)
+        self.columns = {name: number for number, name in enumerate(self.types)}
+        self.targets = {n: (f.target_of, f.shift or 0) for n, f in features.items() if f.target_of}
+        self.series = spans.series_of(tables, ages)
+        self.table = spans.join(tables, ("series_id", "first_id", "id_step", "record", "row"))
+
+    @functools.cached_property
+    def split_stops(self) -> np.ndarray:
+        return self.series.split_stops()
+
+    def select(self, firsts: np.ndarray, width: int, starts: Any, stops: Any) -> "Selection":
+        """`width` rows from each of `firsts` on. Those outside `starts` to `stops` are padding."""
+        starts, stops = np.maximum(firsts, starts), np.minimum(firsts + width, stops)
+        cells = np.arange(len(firsts)) * width + (starts - firsts)
+        return Selection(self, cells, starts, stops, (len(firsts), width))
+
+
+class Selection:
+    """Ranges of positions, each at its flat cell of a batch, and cut into parts within one span."""
+
+    def __init__(
+        self,
+        rows: SpanRows,
+        cells: np.ndarray,
+        starts: np.ndarray,
+        stops: np.ndarray,
+        shape: tuple[int, int],
+    ) -> None:
+        if not (has_rows := starts < stops).all():
+            cells, starts, stops = cells[has_rows], starts[has_rows], stops[has_rows]
+        series, bounds = rows.series, rows.series.bounds
+        places = series.places(starts)
+        if len(longer := (stops > bounds[1:][places]).nonzero()[0]):
+            counts = np.ones_like(places)
+            counts[longer] += series.places(stops[longer] - 1) - places[longer]
+            owners, numbers = spread(counts)
+            places = places[owners] + numbers
+            cells, starts = (cells - starts)[owners], np.maximum(starts[owners], bounds[places])
+            cells, stops = cells + starts, np.minimum(stops[owners], bounds[1:][places])
+        self._rows, self._shape, self._places = rows, shape, places
+        self._starts, self._stops, self._spans = starts, stops, series.spans[places]
+        self._assembly = Assembly(cells, stops - starts, *shape)
+        self._along = starts - bounds[places]  # in the span
+        self._in_record = rows.table["row"][self._spans] + self._along
+        self._records, self._which = _distinct(rows.table["record"][self._spans])
+        self._data, self._entries = rows.entries.find(self._records)
+
+    def read(self, names: Collection[str]) -> Columns:
+        """The stored values of these features and targets, with `example_id` and `valid`."""
+        targets, is_valid = self._rows.targets, self.are_labels([MADE_UP])
+        found: Columns = {name: self.values(name) for name in names if name not in targets}
+        later = functools.cache(self._later)
+        for name, (source, shift) in targets.items():
+            is_valid &= later(shift).are_labels([source])
+            if name in names:
+                found[name] = later(shift).values(source)
+        return found | {"example_id": self.ids(), "valid": is_valid}
+
+    def values(self, name: str) -> Rows:
+        """The values of a feature, as they are stored."""
+        feature = self._rows.features[name]
+        if feature.dtype == "string":
+            return self._text(name, feature.stored)
+        read, size = self._reader(name, feature.stored.shape)
+        return self._assembly.rows(read, size, blank(feature))
+
+    def ids(self) -> Rows:
+        table = self._rows.table
+        steps = table["id_step"][self._spans].astype(np.int64)
+        firsts = table["first_id"][self._spans] + self._along * steps
+        is_listed = self._entries[self._rows.columns["example_id"]] != EMPTY
+        widths = self._rows.entries.id_bytes[self._records] * is_listed
+        kinds, data = set(widths.tolist()) - {0}, self._data
+
+        def read(parts: np.ndarray, first: Any, width: int) -> Rows:
+            own, counting = steps[parts, None], np.arange(width)
+            starts = (firsts[parts] + first * own[:, 0])[:, None]
+            if not kinds and len(own) and own.min() == own.max():
+                counting = counting * own[0]
+                return lambda some: starts[some] + counting
+            sizes = widths[self._which[parts]]
+            places = self._entry("example_id")[parts] + (self._in_record[parts] + first) * sizes
+
+            def make(some: slice) -> np.ndarray:
+                ids = own[some] * counting
+                ids += starts[some]
+                for size in kinds:
+                    listed = (sizes[some] == size).nonzero()[0]
+                    ids[listed] = gather(data, places[some][listed], width * size).view(f"<i{size}")
+                return ids
+
+            return make
+
+        return self._assembly.rows(read, 8, -1)
+
+    def are_labels(self, names: Collection[str]) -> np.ndarray:
+        """Where there is a row, and none of these features was made up."""
+        samples, is_label = self._rows.layout.samples, self._assembly.is_filled()
+        everything = slice(0, self._shape[0])
+        if self._rows.layout.are_inserted_made_up:
+            is_label = self.ids()(everything) >= 0
+        bits = [name in names for name in samples.made_up]
+        if any(bits) and len(own := (self._entry(MADE_UP) != EMPTY).nonzero()[0]):
+            wanted, whole = np.packbits(bits, bitorder="little"), self._assembly
+            read, size = self._reader(MADE_UP, wanted.shape)
+            assembly = Assembly(whole.cells[own], whole.lengths[own], *self._shape)
+            found = assembly.rows(lambda parts, *rest: read(own[parts], *rest), size, 0)
+            is_label &= ~(found(everything) & wanted).any(axis=2)
+        return is_label
+
+    def resets(self) -> np.ndarray:
+        """Where a row is the first of its series."""
+        resets, opens = np.zeros(self._shape, bool), self._rows.series.opens[self._places]
+        resets.reshape(-1)[self._assembly.cells[opens & (self._along == 0)]] = True
+        return resets
+
+    def _later(self, shift: int) -> "Selection":
+        """The rows that lie `shift` rows on, as far as their series stays in its split."""
+        stops = np.minimum(self._stops + shift, self._rows.split_stops[self._places])
+        return Selection(self._rows, self._assembly.cells, self._starts + shift, stops, self._shape)
+
+    def _text(self, name: str, stored: Stored) -> Rows:
+        read, size = self._reader(name, (stored.size, 2))
+        entries, view = self._entry(name), self._data.data
+
+        def read_bounds(parts: np.ndarray, first: Any, width: int) -> Rows:
+            within, starts = read(parts, first, width), entries[parts, None, None, None]
+            return lambda some: within(some) + starts[some]
+
+        bounds = self._assembly.rows(read_bounds, size, 0)
+
+        def make(some: slice) -> np.ndarray:
+            """A value that many cells hold is one object, however long it is."""
+            starts, stops = bounds(some).reshape(-1, 2).T
+            _, own, which = np.unique(starts * (starts < stops), True, True)
+            pairs = zip(starts[own].tolist(), stops[own].tolist(), strict=True)
+            values = np.fromiter((view[a:b].tobytes() for a, b in pairs), object, len(own))
+            return values[which].reshape(-1, self._shape[1], *stored.shape)
+
+        return make
+
+    def _reader(self, name: str, shape: tuple[int, ...]) -> tuple[Any, int]:
+        """What reads an entry's values for an `Assembly`, and the bytes of one row."""
+        dtype, count = self._rows.types[name]
+        data, size = self._data, dtype.itemsize * count
+        addresses = self._entry(name) + self._in_record * size
+
+        def read(parts: np.ndarray, first: Any, width: int) -> Rows:
+            starts, own = addresses[parts] + first * size, (-1, width, *shape)
+            if not len(starts):
+                return lambda _: np.zeros((0, *own[1:]), dtype)
+            return lambda some: gather(data, starts[some], width * size).view(dtype).reshape(own)
+
+        return read, size
+
+    def _entry(self, name: str) -> np.ndarray:
+        return self._entries[self._rows.columns[name]][self._which]
+
+
+def _distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` with the inverse, but without a sort where the numbers lie close together."""
+    if (span := int(numbers.max(initial=0)) + 1) > 16 * len(numbers) + 4096:
+        return np.unique(numbers, return_inverse=True)
+    is_seen = np.zeros(span, bool)
+    is_seen[numbers] = True
+    return is_seen.nonzero()[0], (is_seen.cumsum() - 1)[numbers]
+
+
+class ShardEntries:
+    """The entries of the records in the shards of several splits, which are numbered through."""
+
+    def __init__(self, parts: Sequence[tuple[Dataset, str]], layout: SampleLayout) -> None:
+        self.records = Records(parts)
+        features = parts[0][0].manifest.features
+        self._types = layout.entries(features)
+        self._text = {name for name, feature in features.items() if feature.dtype == "string"}
         self._lists = {
             name: Stored("float32" if dtype == "<f4" else "uint8", ())
-            for name, (dtype, _) in self.entries.items()
+            for name, (dtype, _) in self._types.items()
         }
+        rows, id_bytes = [], []
+        for dataset, name in parts:
+            samples, split = dataset.manifest.samples, dataset.manifest.split(name)
+            assert samples
+            left = split.rows - np.arange(split.records) * samples.record_rows
+            rows.append(np.minimum(left, samples.record_rows))
+            id_bytes.append(np.full(split.records, np.dtype(samples.id_dtype).itemsize, np.int8))
+        self._rows, self.id_bytes = np.concatenate(rows), np.concatenate(id_bytes)
         # Where each entry starts in each record; 0 until that is first read.
-        self._places = np.zeros((len(self.records), len(self.entries)), np.int32)
+        self._places = np.zeros((len(self._rows), len(self._types)), np.int32)
 
-    def __len__(self) -> int:
-        return int(self.bounds[-1])
+    def find(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.records.read(records, self._find)
 
-    @property
-    def times(self) -> np.ndarray:
-        return passages.read(self._table, ["time"])["time"]
-
-    def stored(self, positions: np.ndarray) -> Batch:
-        runs = self.at(positions)
-        return single_rows(runs.read(self.features)) | {"series_id": self.series_ids[runs.passage]}
-
-    def checked_ids(
-        self, records: range, positions: np.ndarray, series: int, path: str
-    ) -> np.ndarray:
-        ids, is_inside = np.full(positions.shape, -1), positions >= 0
-        ids[is_inside] = self.at(positions[is_inside]).ids()[:].ravel()
-        return ids
-
-    def passages_at(self, positions: np.ndarray) -> np.ndarray:
-        return self.bounds[1:].searchsorted(positions, "right")
-
-    def at(self, positions: np.ndarray, passage: np.ndarray | None = None) -> "Runs":
-        """The rows at these positions, as runs of one."""
-        passage = self.passages_at(positions) if passage is None else passage
-        numbers, rows = np.divmod(positions, self.samples.record_rows)
-        # Neighbours often share a record, and leaving them out spares the sort.
-        firsts = (np.diff(numbers, prepend=-1) != 0).nonzero()[0]
-        wanted, which = np.unique(numbers[firsts], return_inverse=True)
-        data, entries = self.records.read(wanted, self._find_entries)
-        entries = entries.take(which.repeat(np.diff(firsts, append=len(numbers))), axis=1)
-        return Runs(self, data, entries, rows, passage, positions - self.bounds[passage])
-
-    def _find_entries(self, numbers: np.ndarray, held: Held) -> tuple[np.ndarray, np.ndarray]:
-        """The data of these records, and where their entries start: `[entries, records]`."""
+    def _find(self, numbers: np.ndarray, held: Held) -> tuple[np.ndarray, np.ndarray]:
         if len(fresh := (self._places[numbers, 0] == 0).nonzero()[0]):
             self._measure(numbers[fresh], Held(held.data, held.starts[fresh], held.stops[fresh]))
         places = self._places[numbers].T
-        return held.data, np.where(places > 0, places + held.starts, _EMPTY)
+        return held.data, np.where(places > 0, places + held.starts, EMPTY)
 
     def _measure(self, numbers: np.ndarray, held: Held) -> None:
-        """It also checks that no gather can run out of an entry."""
-        rows = np.minimum(len(self) - numbers * self.samples.record_rows, self.samples.record_rows)
-        places = np.empty((len(numbers), len(self.entries)), np.int32)
+        """Notes where the entries start, and checks that each holds all of its record's rows."""
+        places = np.empty((len(numbers), len(self._types)), np.int32)
+        columns = {name: column for column, name in enumerate(self._types)}
         for name, (first, size) in find_entries(held, self._lists).items():
-            dtype, count = self.entries[name]
-            spare = size - rows * count * dtype.itemsize
-            is_text = name in self.features and self.features[name].dtype == "string"
+            dtype, count = self._types[name]
+            width = self.id_bytes[numbers] if name == "example_id" else count * dtype.itemsize
+            spare = size - self._rows[numbers] * width
             is_empty = (size == 0) & (name in _OPTIONAL)
-            if not (is_empty | (spare >= 0 if is_text else spare == 0)).all():
+            if not (is_empty | (spare >= 0 if name in self._text else spare == 0)).all():
                 raise ValueError(f"a record has too few or too many values of {name!r}")
-            places[:, self.columns[name]] = np.where(is_empty, _EMPTY, first - held.starts)
+            places[:, columns[name]] = np.where(is_empty, EMPTY, first - held.starts)
         # The first column comes last, as other threads go by it.
         self._places[numbers, 1:] = places[:, 1:]
         self._places[numbers, 0] = places[:, 0]
 
 
-def blank(feature: Feature) -> bytes | int:
-    """What padding holds."""
-    return b"" if feature.dtype == "string" else feature.stored.depth or 0
+def read_spans(dataset: Dataset, name: str, columns: Sequence[str] = _HELD) -> spans.Table:
+    """The table of a split, with each span's `record` and its first `row` in that."""
+    split, samples = dataset.manifest.split(name), dataset.manifest.samples
+    assert samples and split.spans
+    table = spans.read(dataset.file(split.spans), columns)
+    bounds = offsets(table["rows"])
+    table["record"], table["row"] = np.divmod(bounds[:-1], samples.record_rows)
+    if bounds[-1] != split.rows or (table["row"] + table["rows"] > samples.record_rows).any():
+        raise DataError(f"{dataset.folder}: {split.spans} and the manifest disagree on rows.")
+    return {column: spans.narrowed(values) for column, values in table.items()}
 
 
-@dataclass
-class Lazy:
-    """An array that is made a part at a time, when that is asked for."""
+class DayRows(SpanRows):
+    """The rows of a split in days whose series go on, with those of the splits in `earlier`."""
 
-    make: Callable[[Any], np.ndarray]
+    def __init__(
+        self, days: Sequence[Dataset], layout: SampleLayout, split: str, earlier: Sequence[str] = ()
+    ) -> None:
+        ages = {name: age for age, name in enumerate((split, *earlier))}
+        # Any split may hold the last row of a key, and so decide whether its series goes on.
+        is_linked = len(days) > 1
+        read = [
+            {
+                name: read_spans(day, name, (*_HELD, "continues") if is_linked else _HELD)
+                for name, info in day.manifest.splits.items()
+                if info.rows and (is_linked or name in ages)
+            }
+            for day in days
+        ]
+        if is_linked:
+            spans.link_days(read, layout.samples.time_order)
+        found = [
+            (day, name, tables[name])
+            for day, tables in zip(days, read, strict=True)
+            for name in reversed(ages)
+            if name in tables
+        ] or [(days[0], split, read_spans(days[0], split))]
+        self.parts = [(day, name) for day, name, _ in found]
+        tables = [table for _, _, table in found]
+        self.span_counts = [len(table["rows"]) for table in tables]
+        firsts = offsets([day.manifest.split(name).records for day, name in self.parts])
+        for table, first in zip(tables, firsts, strict=False):
+            table["record"] = spans.narrowed(table["record"] + first)
+        entries = ShardEntries(self.parts, layout)
+        self.records = entries.records
+        own_ages = [ages[name] for _, name in self.parts]
+        super().__init__(layout, days[-1].manifest.features, tables, own_ages, entries)
 
-    def __getitem__(self, part: slice | np.ndarray) -> np.ndarray:
-        return self.make(part)
+    def times(self) -> np.ndarray:
+        """The time of each span's last row."""
+        files = (day.file(day.manifest.split(name).spans or "") for day, name in self.parts)
+        return np.concatenate([spans.read(content, ["time"])["time"] for content in files])
 
 
-Columns = dict[str, np.ndarray | Lazy]
+class SplitRows(DayRows):
+    """The rows of one split by their positions, for `lookup`, `verify` and the report."""
 
+    rows_each = 1
 
-def single_rows(columns: Columns) -> Batch:
-    """Of runs of one row."""
-    return {name: column[:][:, 0] for name, column in columns.items()}
+    def __len__(self) -> int:
+        return int(self.series.bounds[-1])
 
+    def span_table(self) -> spans.Table:
+        return read_spans(*self.parts[0])
 
-@dataclass
-class Runs:
-    """Runs of `width` rows, each within one passage. Results are `[runs, width, ...]`."""
+    def stored(self, numbers: np.ndarray) -> Batch:
+        columns = self.select(numbers, 1, 0, len(self)).read(self.features)
+        found = {n: (v(slice(0, len(numbers))) if callable(v) else v) for n, v in columns.items()}
+        series_ids = self.table["series_id"][self.series.spans[self.series.places(numbers)]]
+        return {n: v[:, 0] for n, v in found.items()} | {"series_id": series_ids.astype(np.int64)}
 
-    split: SplitRows
-    data: np.ndarray
-    entries: np.ndarray  # `[entries, runs]`: where those of their records start in `data`
-    rows: np.ndarray  # in the record
-    passage: np.ndarray
-    along: np.ndarray  # in the passage
-    width: int = 1
-    have_room: bool = False  # whether their passages hold their targets too
-
-    def moved(self, distance: int, width: int) -> "Runs":
-        """For rows whose passages are known to reach that far, and to hold the targets too."""
-        rows, along = self.rows + distance, self.along + distance
-        return Runs(self.split, self.data, self.entries, rows, self.passage, along, width, True)
-
-    def read(self, names: Collection[str]) -> Columns:
-        """The stored values of these features and targets, with `example_id` and `valid`."""
-        split, is_valid = self.split, self.are_labels(())
-        found: Columns = {name: self.values(name) for name in names if name not in split.targets}
-        for name, (source, shift) in split.targets.items():
-            later, is_absent = self._later(shift)
-            is_valid &= later.are_labels([source]) & ~is_absent[:, None]
-            if name in names:
-                found[name] = later.values(source)
-                if is_absent.any():
-                    found[name] = values = found[name][:]
-                    values[is_absent] = blank(split.features[name])
-        return found | {"example_id": self.ids(), "valid": is_valid}
-
-    def values(self, name: str) -> Lazy:
-        """Of a feature, as it is stored."""
-        stored = self.split.features[name].stored
-        if stored.dtype != "string":
-            return self._gather(name, stored.shape)
-        bounds, starts = self._gather(name, (stored.size, 2)), self._entry(name)
-        view = self.data.data
-
-        def text(part: slice) -> np.ndarray:
-            pairs = (bounds[part] + starts[part, None, None, None]).reshape(-1, 2).tolist()
-            values = np.fromiter((view[a:b].tobytes() for a, b in pairs), object, len(pairs))
-            return values.reshape(-1, self.width, *stored.shape)
-
-        return Lazy(text)
-
-    def ids(self) -> Lazy:
-        split, counting = self.split, np.arange(self.width)
-        steps = split.id_steps[self.passage, None]
-        firsts = split.first_ids[self.passage, None] + self.along[:, None] * steps
-        if split.are_ids_consecutive:
-            return Lazy(lambda part: firsts[part] + counting)
-        listed, is_listed = self._gather("example_id", ()), self._entry("example_id") != _EMPTY
-
-        def ids(part: slice) -> np.ndarray:
-            found = steps[part] * counting
-            found += firsts[part]
-            if len(which := is_listed[part].nonzero()[0]):
-                found[which] = listed[which + (part.start or 0)]
-            return found
-
-        return Lazy(ids)
-
-    def are_labels(self, names: Collection[str]) -> np.ndarray:
-        """Where a row was read, and none of these features was made up."""
-        is_label = np.ones((len(self.rows), self.width), bool)
-        if self.split.has_inserted:
-            is_label = self.ids()[:] >= 0
-        if any(bits := [name in names for name in self.split.samples.made_up]):
-            wanted = np.packbits(bits, bitorder="little")
-            which = (self._entry(MADE_UP) != _EMPTY).nonzero()[0]
-            is_label[which] &= ~(self._gather(MADE_UP, wanted.shape)[which] & wanted).any(axis=2)
-        return is_label
-
-    def _later(self, shift: int) -> tuple["Runs", np.ndarray]:
-        """The runs that lie `shift` rows on, and where their series has ended by then."""
-        if self.have_room:
-            return self.moved(shift, self.width), np.zeros(len(self.rows), bool)
-        split = self.split
-        positions = split.bounds[self.passage] + self.along
-        is_absent = shift >= split.pieces.bounds[split.pieces.at(positions) + 1] - positions
-        return split.at(np.where(is_absent, positions, positions + shift)), is_absent
-
-    def _gather(self, name: str, shape: tuple[int, ...]) -> Lazy:
-        dtype, count = self.split.entries[name]
-        size, shape = dtype.itemsize * count, (-1, self.width, *shape)
-        data, starts, run_size = self.data, self._entry(name) + self.rows * size, self.width * size
-        if not len(starts):
-            return Lazy(lambda _: np.zeros((0, *shape[1:]), dtype))
-        return Lazy(lambda part: gather(data, starts[part], run_size).view(dtype).reshape(shape))
-
-    def _entry(self, name: str) -> np.ndarray:
-        return self.entries[self.split.columns[name]]
+    def checked_ids(
+        self, records: range, positions: np.ndarray, series: int, path: str
+    ) -> np.ndarray:
+        ids = self.select(positions.reshape(-1), 1, 0, len(self)).ids()
+        return ids(slice(0, positions.size)).reshape(positions.shape)

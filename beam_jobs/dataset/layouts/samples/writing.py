@@ -7,47 +7,99 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs.dataset.layouts.draft import ShardDraft, numbers
-from beam_jobs.dataset.layouts.samples import passages
+from beam_jobs.dataset.layouts.samples import spans
 from beam_jobs.dataset.layouts.samples.layout import MADE_UP, TEXT_BOUNDS, SampleLayout
 from beam_jobs.dataset.manifest import Split
 from beam_jobs.transforms.arrays.text import flat_bytes
-from beam_jobs.transforms.sequence.samples import Pieces, remark_on_short
 
 
 def write_shard(layout: SampleLayout, shard: ShardDraft) -> tuple[int, bytes]:
-    """Gives the number of the shard's rows, and its passages."""
-    own, entries = layout.samples, layout.entries(shard.features)
+    """Gives the number of the shard's rows, and its spans."""
+    size, types = layout.samples.record_rows, layout.entries(shard.features)
     tables, count = [], 0
     for first, stop in shard.chunks():
-        start, end = first * own.record_rows, min(stop * own.record_rows, shard.grid.length)
+        start, end = first * size, min(stop * size, shard.grid.length)
         table = shard.read(np.array([start]), np.array([end]))
-        ids, segments, series_ids = (numbers(table, n) for n in ("id", "segment", "series_id"))
-        encoded = shard.encode(table, ids >= 0)
-        made_up = _made_up_bits(shard, table, own.made_up)
-        times = [shard.times(table, name) for name in own.calendar[:1]]
-
-        for row in range(0, len(ids), own.record_rows):
-            rows = slice(row, min(row + own.record_rows, len(ids)))
-            found, lists_ids = passages.of_record(
-                ids[rows], segments[rows], series_ids[rows], times[0][rows] if times else None
-            )
+        ids = numbers(table, "id")
+        times = [shard.times(table, name) for name in layout.samples.calendar[:1]]
+        rows = Rows.of(layout, table, shard.encode(table, ids >= 0), shard.made_up, *times)
+        for row in range(0, len(ids), size):
+            found, entries = rows.record(slice(row, min(row + size, len(ids))), types)
             tables.append(found)
-            values = {name: _rows_of(each, rows, len(ids)) for name, each in encoded.items()}
-            values["example_id"] = ids[rows] if lists_ids else ids[:0]
-            values[MADE_UP] = made_up[rows] if made_up[rows].any() else ids[:0]
-            shard.add_records({n: _entry(values[n], dtype) for n, (dtype, _) in entries.items()}, 1)
-        shard.add_ids(ids[None], np.array([start - shard.first * own.record_rows]))
+            shard.add_records({name: _listed(values) for name, values in entries.items()}, 1)
+        shard.add_ids(ids[None], np.array([start - shard.first * size]))
         count += len(ids)
-    return count, passages.to_bytes(passages.join(tables), compressed=False)
+    return count, spans.to_bytes(spans.join(tables), compressed=False)
 
 
-def _made_up_bits(shard: ShardDraft, table: pa.Table, names: tuple[str, ...]) -> np.ndarray:
-    bits = np.zeros((table.num_rows, -(-len(names) // 8)), np.uint8)
-    is_read = numbers(table, "inserted") == 0  # the id says as much, at no cost
-    for number, name in enumerate(names):
-        is_set = shard.made_up(table, name) & is_read
-        bits[:, number // 8] |= is_set.view(np.uint8) << (number % 8)
-    return bits
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Encoded rows, from which records are made."""
+
+    places: spans.Table  # what `spans.of_record` takes
+    encoded: Mapping[str, np.ndarray | pa.Array]
+    made_up: np.ndarray  # a row's bits
+
+    @classmethod
+    def of(
+        cls,
+        layout: SampleLayout,
+        table: pa.Table,
+        encoded: Mapping[str, np.ndarray | pa.Array],
+        made_up: Callable[[pa.Table, str], np.ndarray],
+        times: np.ndarray | None = None,
+    ) -> "Rows":
+        places = {
+            name: numbers(table, name) for name in ("id", "segment", "series_id", "continues")
+        }
+        places["time"] = np.zeros(table.num_rows, np.int8) if times is None else times
+        names = layout.samples.made_up
+        marks = {name: made_up(table, name) for name in names if name != MADE_UP}
+        if MADE_UP in names:
+            marks[MADE_UP] = np.logical_or.reduce([*marks.values()]) & (places["id"] < 0)
+        bits = np.zeros((table.num_rows, -(-len(names) // 8)), np.uint8)
+        for number, name in enumerate(names):
+            bits[:, number // 8] |= marks[name].view(np.uint8) << (number % 8)
+        return cls(places, encoded, bits)
+
+    def record(
+        self, rows: slice, types: Mapping[str, tuple[np.dtype, int]]
+    ) -> tuple[spans.Table, dict[str, np.ndarray]]:
+        """The spans of a record with these rows, and its entries."""
+        found, lists_ids = spans.of_record({name: v[rows] for name, v in self.places.items()})
+        ids, bits = self.places["id"][rows], self.made_up[rows]
+        own = {
+            "example_id": ids if lists_ids else ids[:0],
+            MADE_UP: bits if bits.any() else bits[:0],
+        }
+        entries = {}
+        for name, (dtype, count) in types.items():
+            if name in own:
+                entries[name] = np.ascontiguousarray(own[name], dtype)
+            elif isinstance(values := self.encoded[name], np.ndarray):
+                entries[name] = np.ascontiguousarray(values[rows], dtype)
+            else:
+                entries[name] = text_entry(values[rows.start * count // 2 : rows.stop * count // 2])
+        return found, entries
+
+
+def text_entry(values: pa.Array) -> np.ndarray:
+    """Text as bytes: where each value starts and stops among them, then each distinct one."""
+    codes = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
+    _, firsts, which = np.unique(codes.indices.fill_null(-1), True, True)
+    kept = np.sort(firsts)  # in the order of their rows, whatever that of the dictionary
+    text, bounds = flat_bytes(codes.dictionary.take(codes.indices.take(kept)).fill_null(b""))
+    which = kept.searchsorted(firsts)[which]
+    pairs = np.stack([bounds[which], bounds[which + 1]], axis=1)
+    pairs = (pairs + pairs.size * TEXT_BOUNDS.itemsize).astype(TEXT_BOUNDS)
+    return np.concatenate([pairs.reshape(-1).view(np.uint8), text])
+
+
+def _listed(values: np.ndarray) -> tuple[str, np.ndarray]:
+    """An entry as the list of a tf.train.Feature: floats as they are, and all else as bytes."""
+    if values.dtype == np.float32:
+        return "float32", values
+    return "uint8", values.reshape(-1).view(np.uint8)
 
 
 def add_tables(
@@ -56,30 +108,12 @@ def add_tables(
     parts: Mapping[str, Iterable[bytes]],
     save: Callable[[str, bytes], str],
 ) -> tuple[dict[str, Split], list[str]]:
-    """Joins the passages of each split's shards. Gives the splits with those, and warnings."""
-    paths, pieces = {}, {}
-    for name in splits:
-        table = passages.join([passages.read(part) for part in parts[name]])
-        paths[name] = save(f"index/{name}.passages.npz", passages.to_bytes(table))
-        pieces[name] = Pieces.of(table["segment"], table["rows"])
-    result, warnings = {}, []
-    for name, sampler in layout.samplers(pieces).items():
-        result[name] = dataclasses.replace(splits[name], samples=len(sampler), passages=paths[name])
-        warnings += remark_on_short(name, sampler)
-    return result, warnings
-
-
-def _rows_of(values: np.ndarray | pa.Array, rows: slice, count: int) -> np.ndarray:
-    """Text becomes bytes: where each value starts and stops among them, and then the values."""
-    if isinstance(values, np.ndarray):
-        return values[rows]
-    size = len(values) // count
-    text, bounds = flat_bytes(values[rows.start * size : rows.stop * size])
-    pairs = np.stack([bounds[:-1], bounds[1:]], axis=1)
-    pairs = (pairs + pairs.size * TEXT_BOUNDS.itemsize).astype(TEXT_BOUNDS)
-    return np.concatenate([pairs.reshape(-1).view(np.uint8), text]).view("V1")
-
-
-def _entry(values: np.ndarray, dtype: np.dtype) -> tuple[str, np.ndarray]:
-    packed = values if values.dtype.kind == "V" else np.ascontiguousarray(values, dtype)
-    return ("float32", packed) if dtype == np.float32 else ("uint8", packed.reshape(-1).view("u1"))
+    """Joins the spans of each split's shards. Gives the splits with those, and warnings."""
+    tables = {name: spans.join([spans.read(part) for part in parts[name]]) for name in splits}
+    samplers, result = layout.samplers(tables), {}
+    for name, table in tables.items():
+        path = save(f"index/{name}.spans.npz", spans.to_bytes(table))
+        result[name] = dataclasses.replace(splits[name], samples=len(samplers[name]), spans=path)
+    # A day's own rows say little of series that began before it.
+    goes_on = any(table["continues"].any() for table in tables.values())
+    return result, [] if goes_on else layout.check_samples(samplers)
