@@ -10,17 +10,28 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.cli import elements, values
-from beam_jobs.cli.text import feature_table, print_lines, split_table, table
+from beam_jobs.cli.text import (
+    feature_table,
+    figure_lines,
+    listed,
+    print_lines,
+    quoted,
+    split_table,
+    table,
+)
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.dataset.manifest import Manifest, describe
 from beam_jobs.dataset.read import opening
 from beam_jobs.dataset.read.collection import Datasets
+from beam_jobs.dataset.read.decoding import Decoder, time_text
 from beam_jobs.dataset.read.lookup import find_rows, lookup
 from beam_jobs.dataset.read.snippet import write_snippet
 from beam_jobs.errors import JobError
 from beam_jobs.tools import wording
-from beam_jobs.tools.wording import byte_size, counted
+from beam_jobs.tools.wording import counted
+
+_FLAGS = {"rows": "--id", "windows": "--window", "samples": "--sample"}
+_VALUES_SHOWN = 12
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -34,15 +45,15 @@ def execute(arguments: argparse.Namespace) -> None:
         lines = _example_lines(Datasets(folder), document)
     elif arguments.window is not None:
         data = opening.open(folder, split)
-        window = elements.element(data, "windows", arguments.window)
+        window = _element(data, "windows", arguments.window)
         names = ("window", "example_id", "reset", "valid")
         document = {"split": split} | {name: window[name] for name in names}
-        lines = elements.window_lines(data, window)
+        lines = figure_lines(manifest.layout.draw_element(data, arguments.window))
     elif arguments.sample is not None:
         data = opening.open(folder, split)
-        sample = elements.element(data, "samples", arguments.sample)
+        sample = _element(data, "samples", arguments.sample)
         document = {"split": split, "sample": arguments.sample, "values": sample}
-        lines = elements.sample_lines(data, arguments.sample, sample)
+        lines = figure_lines(manifest.layout.draw_element(data, arguments.sample))
     elif arguments.snippet:
         document = {"split": split, "code": write_snippet(folder, manifest, split)}
         lines = iter(document["code"].split("\n"))
@@ -53,6 +64,15 @@ def execute(arguments: argparse.Namespace) -> None:
         print(json.dumps(_jsonable(document), allow_nan=False))
     else:
         print_lines(lines)
+
+
+def _element(data: opening.Data, kind: str, number: int) -> dict[str, Any]:
+    """The window or sample of this number."""
+    if (held := data.manifest.layout.name) != kind:
+        raise JobError(f"The dataset has no {kind}, but {held}. See one with {_FLAGS[held]}.")
+    if not 0 <= number < len(data):
+        raise JobError(f"The split {data.split!r} has {len(data)} {kind}, from 0; not {number}.")
+    return data[number]
 
 
 def _jsonable(value: Any) -> Any:
@@ -84,25 +104,17 @@ def _summary_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]
     if layout.settings:
         facts.append((layout.name, ", ".join(f"{k} {v}" for k, v in layout.settings.items())))
     yield from (folder, *table(facts, "<<"), "")
-    yield from (*split_table([_split_cells(manifest, name) for name in manifest.splits]), "")
+    yield from (*split_table(wording.split_rows(manifest)), "")
     yield from feature_table(layout.element(manifest.features))
     if gaps := [
         (gap.kind, gap.split, gap.feature, counted(gap.rows, "row"), f"{gap.rate:.1%}")
         for gap in wording.gaps(manifest)
     ]:
         yield from ("", *table(gaps, "<<<>>"))
+    yield ""
     if manifest.split(split).samples:
-        data = opening.open(folder, split)
-        yield from ("", *elements.sample_lines(data, 0, data[0]))
-    if manifest.warnings:
-        yield from ("", *(f"warning: {warning}" for warning in manifest.warnings))
-
-
-def _split_cells(manifest: Manifest, name: str) -> dict[str, str]:
-    split = manifest.splits[name]
-    counts = {"rows": split.rows, **manifest.layout.counts(split), "shards": len(split.shards)}
-    cells = {heading: "" if count is None else f"{count:,}" for heading, count in counts.items()}
-    return {"split": name, **cells, "size": byte_size(split.bytes)}
+        yield from figure_lines(layout.draw_element(opening.open(folder, split), 0))
+    yield from (f"warning: {warning}" for warning in manifest.warnings)
 
 
 def _example(folder: str, example_id: int, split: str | None) -> dict[str, Any]:
@@ -130,6 +142,24 @@ def _example_lines(datasets: Datasets, example: dict[str, Any]) -> Iterator[str]
         value = example["features"][name]
         loaded = np.asarray(value, object if isinstance(value, bytes) else None)
         is_absent = decoder.feature.target_of and not is_valid and decoder.is_blank(loaded)
-        text = "(absent)" if is_absent else values.in_full(decoder, loaded, series_id)
+        text = "(absent)" if is_absent else _value_text(decoder, loaded, series_id)
         rows.append((name, f"{decoder.feature.dtype}{list(decoder.feature.shape) or ''}", text))
     yield from table(rows, "<<<")
+
+
+def _value_text(decoder: Decoder, loaded: np.ndarray, series_id: Any) -> str:
+    """What is stored of one row's value, and what the input said."""
+    if decoder.feature.encoding:
+        return decoder.spec.explain(loaded)
+    # One more than is shown, so that the list is seen to go on.
+    raw = decoder.unscaled(loaded, series_id).ravel()[: _VALUES_SHOWN + 1].tolist()
+    if decoder.feature.dtype == "string":
+        return listed(
+            [quoted(text.decode(errors="backslashreplace")) for text in raw], _VALUES_SHOWN
+        )
+    stored = listed(list(map(str, loaded.ravel()[: _VALUES_SHOWN + 1])), _VALUES_SHOWN)
+    if decoder.has_token_numbers:
+        return f"{stored}  ({decoder.decode(loaded).item()!r})"
+    if decoder.is_time:
+        return f"{stored}  ({listed(list(map(time_text, raw)), _VALUES_SHOWN)})"
+    return f"{stored}  (raw {listed(raw, _VALUES_SHOWN)})" if decoder.settings.scale else stored

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import importlib
 import os
 import signal
 import sys
@@ -14,7 +13,6 @@ import beam_jobs
 from beam_jobs.cli import process
 from beam_jobs.errors import DataError, JobError, RunError, explain_absent, in_command
 from beam_jobs.job import monitor
-from beam_jobs.tools.wording import printable
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _EXIT_CODES = """exit codes:
@@ -112,7 +110,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.beam_args = beam_args
     token = in_command.set(True)
     try:
-        importlib.import_module(f"beam_jobs.cli.{arguments.command}").execute(arguments)
+        from beam_jobs.cli import commands
+
+        getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # whoever reads our output has seen enough
         return 1
@@ -124,6 +124,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _report(error: BaseException, is_verbose: bool) -> int:
+    from beam_jobs.tools.wording import printable  # which imports NumPy: see `process.tune`
+
     if isinstance(error, ModuleNotFoundError):
         error = JobError(explain_absent(error, "This command"))
     is_explained = isinstance(error, JobError | DataError | RunError | OSError | KeyboardInterrupt)

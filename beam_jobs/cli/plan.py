@@ -1,6 +1,5 @@
 """`beam-jobs plan`, and `beam_jobs.plan`, which gives the same as a value."""
 
-import argparse
 import html
 import os
 from collections.abc import Iterator, Sequence
@@ -9,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import inputs, storage
-from beam_jobs.cli.grid import grid
-from beam_jobs.cli.overrides import overrides_of
-from beam_jobs.cli.text import feature_table, print_lines, print_warnings, split_table, table
+from beam_jobs.cli.text import feature_table, grid, print_lines, print_warnings, split_table, table
 from beam_jobs.config import read_job
 from beam_jobs.config.reading import JobSource
 from beam_jobs.errors import JobError
@@ -66,8 +63,8 @@ def plan(job: JobSource, *, data: Any = None) -> Plan:
         return Plan(forecast(run, files))
 
 
-def execute(arguments: argparse.Namespace) -> None:
-    foreseen = _forecast(arguments.job, overrides_of(arguments))
+def execute(job: str, overrides: Sequence[tuple[str, Any]]) -> None:
+    foreseen = _forecast(job, overrides)
     print_lines(_lines(foreseen))
     print_warnings(foreseen.warnings)
 

@@ -5,12 +5,11 @@ import contextlib
 import difflib
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
 from beam_jobs.api import driver, progress
 from beam_jobs.cli.noise import hushed
-from beam_jobs.cli.overrides import overrides_of
 from beam_jobs.cli.text import print_lines, print_warnings
 from beam_jobs.errors import JobError
 from beam_jobs.tools.wording import byte_size, counted, id_range, row_sums
@@ -18,7 +17,7 @@ from beam_jobs.tools.wording import byte_size, counted, id_range, row_sums
 _FEATURES_SHOWN = 8
 
 
-def execute(arguments: argparse.Namespace) -> None:
+def execute(arguments: argparse.Namespace, overrides: Sequence[tuple[str, Any]]) -> None:
     _refuse_near_misses(arguments)
     with (
         hushed(arguments.verbose) as terminal,
@@ -27,7 +26,7 @@ def execute(arguments: argparse.Namespace) -> None:
     ):
         summary = driver.drive(
             arguments.job,
-            overrides=overrides_of(arguments),
+            overrides=overrides,
             data=None,
             allow_empty=arguments.allow_empty,
             overwrite=arguments.overwrite,
@@ -89,4 +88,4 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
                 more = ", ..." if len(found) > _FEATURES_SHOWN else ""
                 yield f"         {label}: {', '.join(found[:_FEATURES_SHOWN])}{more}"
     first = next(iter(summary["splits"]))
-    yield f"Load it: beam_jobs.load({output!r}{'' if first == 'train' else f', {first!r}'})"
+    yield f"Open it: beam_jobs.open({output!r}{'' if first == 'train' else f', {first!r}'})"

@@ -83,6 +83,9 @@ class Split:
     lane_starts: tuple[int, ...] | None = None  # with `whole_series`
     samples: int | None = None  # with the job's own settings
     spans: str | None = None  # with `samples`: the table of its series and ids
+    series: int | None = None  # how many have rows here; formats 1 and 2 lack this and the times
+    first_time: str | None = None  # of `order_by`: ISO 8601 in UTC for times, else the number
+    last_time: str | None = None
 
     @property
     def written(self) -> int:

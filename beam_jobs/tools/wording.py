@@ -1,8 +1,12 @@
 """Numbers and facts in words, as the commands and the report both put them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from beam_jobs.config.scalars import parse_number, parse_time
+from beam_jobs.dataset.layouts import figures
 from beam_jobs.dataset.manifest import Feature, Manifest
 
 
@@ -39,12 +43,47 @@ def row_sums(counts: Mapping[str, int]) -> str:
     """
     return " = ".join(
         " + ".join(f"{counts[kind]:,} {kind}" for kind in kinds if kind in counts)
-        for kinds in (("read", "inserted"), ("written", "rejected", "filtered", "dropped"))
+        for kinds in (
+            ("read", "inserted"),
+            ("written", "merged", "rejected", "filtered", "dropped"),
+        )
     )
 
 
 def id_range(start: int, next: int) -> str:
     return f"{start} to {next - 1}" if next > start else "none"
+
+
+def split_rows(manifest: Manifest) -> list[dict[str, str]]:
+    """The table of a dataset's splits: each one's cells by their headings."""
+    splits, zone = manifest.splits.values(), manifest.job["input"].get("timezone")
+    spans = time_spans([(split.first_time, split.last_time) for split in splits], zone)
+    rows = []
+    for (name, split), span in zip(manifest.splits.items(), spans, strict=True):
+        counts = {"rows": split.rows, "series": split.series, **manifest.layout.counts(split)}
+        cells = {heading: "" if n is None else f"{n:,}" for heading, n in counts.items()}
+        size = {"shards": f"{len(split.shards):,}", "size": byte_size(split.bytes)}
+        rows.append({"split": name, **span, **cells, **size})
+    return without_blank_columns(rows)
+
+
+def time_spans(
+    ends: Sequence[tuple[str | None, str | None]], zone: str | None
+) -> list[dict[str, str]]:
+    """The cells for each split's first and last time, which a manifest has in UTC or as numbers."""
+    texts = [text for pair in ends for text in pair if text]
+    spelled: dict[str | None, str] = {text: text for text in texts}
+    if any(parse_number(text) is None for text in texts):
+        micros = [parse_time(text) for text in texts]
+        if None not in micros:
+            local = figures.time_texts(figures.local_times(np.array(micros), zone))
+            spelled = dict(zip(texts, local, strict=True))
+    return [{"from": spelled.get(first, ""), "to": spelled.get(last, "")} for first, last in ends]
+
+
+def without_blank_columns(rows: list[dict[str, str]]) -> list[dict[str, str]]:
+    filled = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    return [{heading: row[heading] for heading in filled} for row in rows]
 
 
 def describe_feature(feature: Feature) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import beam_jobs
-from beam_jobs.cli.grid import grid
 from beam_jobs.cli.main import main
+from beam_jobs.cli.text import grid
 from tests.support import write_csv
 
 ODD = 'it\'s "odd" \\ {é}'
@@ -144,7 +144,7 @@ def test_a_window_is_a_grid(inspect, windowed):
 def test_a_large_grid_keeps_its_corners(monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
     ids = np.arange(512 * 256).reshape(512, 256)
-    lines = grid(ids, ids < 0, ids >= 0)
+    lines = grid(ids, ids < 0, ids >= 0, most_steps=64)
     assert len(lines) <= 65
     assert max(map(len, lines)) <= 100
     assert (lines[1].split()[1], lines[-1].split()[-1]) == ("0", str(ids.max()))

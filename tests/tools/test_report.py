@@ -9,7 +9,7 @@ from PIL import Image
 
 import beam_jobs
 from beam_jobs.cli.main import main
-from beam_jobs.tools.report import sampling
+from beam_jobs.tools.report import excerpt
 from tests.support import write_csv
 
 ROWS = 3000
@@ -102,7 +102,9 @@ def test_vocabularies_histograms_and_rates(page):
     assert re.search(r"0 hail 0 1 sun 1,59\d", page.text)
     assert "and 2,379 more values" in page.text
     assert len(page.source) < 50_000
-    assert re.search(r"100 196\.\d 2,399 values, mean 14\d", page.text)
+    assert re.search(
+        r"100 200 +values mean deviation train 2,399 14\d\S* \S+ eval 600 15\d", page.text
+    )
     assert "token eval out of vocabulary 600 100.00%" in page.text
     assert "<b>x</b> train missing 1 " in page.text
     assert f"rows.csv 1 x {MARKUP} is not a plain number" in page.text
@@ -115,11 +117,11 @@ def test_images_are_the_rows_pixels(page):
 
 
 def test_a_large_dataset_is_sampled_and_says_so(page, dataset, monkeypatch):
-    assert "a sample of" not in page.text
-    monkeypatch.setattr(sampling, "_MOST_BYTES", 85_000)
+    assert "train, all 2,399 rows" in page.text
+    monkeypatch.setattr(excerpt, "_MOST_BYTES", 85_000)
     text = report(dataset).text
-    assert re.search(r"a sample of \d{3} of the 2,399 rows", text)
-    assert "series starts are from a sample of 8 windows" in text
+    assert re.search(r"train, \d{3} of 2,399 rows", text)
+    assert "series starts are from 8 of the windows" in text
 
 
 def test_a_folder_is_no_place_for_the_page(dataset, capsys):

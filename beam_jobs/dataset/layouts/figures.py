@@ -5,7 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from beam_jobs.transforms.arrays import zones
 from beam_jobs.transforms.sequence.cursors import Layout
+
+MOST_FEATURES = 16  # of a timeline
+_MOST_ELEMENTS = 8  # of one row's value
 
 
 @dataclass(frozen=True)
@@ -45,15 +49,17 @@ class Span:
     steps: np.ndarray  # of each row, counted from the sample's first
     ids: np.ndarray
     valid: np.ndarray
-    values: Mapping[str, np.ndarray]  # as loaded, by feature
+    # By feature: numbers in the input's units as `[rows, elements]`, or else words as `[rows]`.
+    values: Mapping[str, np.ndarray]
+    times: np.ndarray | None = None  # datetime64 on the job's clock, where they are known
 
 
 @dataclass(frozen=True)
 class Timeline:
     """The values of one sample over its steps."""
 
-    series_id: np.ndarray
     spans: tuple[Span, ...]
+    hidden: int = 0  # features that are not among the values
 
 
 @dataclass(frozen=True)
@@ -65,3 +71,38 @@ class Lanes:
 
 
 Figure = Heading | Note | CellGrid | Texts | Timeline | Lanes
+
+
+def shown_values(raw: np.ndarray) -> np.ndarray:
+    """Rows of numbers, bytes or times, as a `Span` holds them."""
+    if raw.ndim > 2:
+        return np.full(len(raw), str(list(raw.shape[1:])), object)
+    rows = raw.reshape(len(raw), -1)[:, :_MOST_ELEMENTS]
+    if raw.dtype.kind == "M":
+        return np.array(time_texts(rows[:, 0]), object)
+    if raw.dtype.kind in "OS":
+        texts = (b", ".join(row).decode(errors="backslashreplace") for row in rows)
+        return np.array(list(map(repr, texts)), object)
+    return rows
+
+
+def local_times(
+    micros: np.ndarray, zone: str | None, absent: np.ndarray | None = None
+) -> np.ndarray:
+    """Microseconds in UTC as datetime64 on the clock of `zone`, and NaT where `absent`."""
+    counts = np.asarray(micros, np.int64)
+    local = (zones.to_local(counts.ravel(), zone) if zone else counts).astype("M8[us]")
+    local = local.reshape(counts.shape)
+    return local if absent is None else np.where(absent, np.datetime64("NaT"), local)
+
+
+def time_texts(times: np.ndarray) -> list[str]:
+    """Times with no more digits than any of them needs.
+
+    >>> time_texts(np.array(["2024-03-01", "2024-03-02T06", "NaT"], "M8[us]"))
+    ['2024-03-01 00:00', '2024-03-02 06:00', '']
+    """
+    known = times[~np.isnat(times)]
+    exact = (unit for unit in ("D", "m", "s", "ms") if (known.astype(f"M8[{unit}]") == known).all())
+    texts = times.astype(f"M8[{next(exact, 'us')}]").astype(str).tolist()
+    return ["" if text == "NaT" else text.replace("T", " ") for text in texts]

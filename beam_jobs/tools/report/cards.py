@@ -1,14 +1,17 @@
 """One card for each feature: its vocabulary, its histogram, or some of its rows."""
 
-from collections.abc import Iterator
+import base64
+import io
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+from PIL import Image
 
-from beam_jobs.dataset.read.decoding import Decoder, Decoders, time_text
+from beam_jobs.dataset.layouts import figures
+from beam_jobs.dataset.read.decoding import Decoder, Decoders
 from beam_jobs.dataset.records.parsing import expand
-from beam_jobs.tools.report import pictures
-from beam_jobs.tools.report.markup import card, code, meter, note, number, table, text
-from beam_jobs.tools.report.sampling import Sample
+from beam_jobs.tools.report.excerpt import Excerpt
+from beam_jobs.tools.report.markup import card, code, colour, meter, note, number, table, text
 from beam_jobs.tools.wording import describe_feature
 
 _TOKENS_SHOWN = 20
@@ -16,21 +19,27 @@ _TOKEN_CHARACTERS = 80
 _STRINGS_SHOWN = 5
 _IMAGES_SHOWN = 12
 _IMAGE_FEATURES = 4
+_LONGEST_SIDE = 76
+_SHORTEST_SIDE = 8  # smaller arrays are more likely matrices
 _MOST_VALUES = 500_000
-_BINS = 32
+_BINS = 24
 _FEW_VALUES = 4  # are listed, not drawn
 _CHART_WIDTH, _CHART_HEIGHT = 320, 84
 
 
-def feature_card(decoder: Decoder, sample: Sample) -> str:
+def feature_card(decoder: Decoder, excerpts: Mapping[str, Excerpt], zone: str | None) -> str:
+    """Numbers are shown for every split of `excerpts`, and anything else for the first."""
+    excerpt = next(iter(excerpts.values()))
     name, feature = decoder.name, decoder.feature
     most = max(_MOST_VALUES // feature.stored.size, 1)
     if feature.vocabulary_size is not None:
-        body = _vocabulary(decoder, sample.values(name, feature.stored.shape, most))
+        body = _vocabulary(decoder, excerpt.values(name, feature.stored.shape, most))
     elif feature.encoding or feature.dtype == "string":
-        body = _strings(decoder, sample.values(name, feature.stored.shape, _STRINGS_SHOWN))
+        body = _strings(decoder, excerpt.values(name, feature.stored.shape, _STRINGS_SHOWN))
     else:
-        body = _histogram(decoder, sample.raw(decoder, most))
+        body = _histogram(
+            decoder, {n: each.raw(decoder, most) for n, each in excerpts.items()}, zone
+        )
     kind = f"{feature.dtype} {list(feature.shape) or ''}".strip()
     scale = decoder.settings.scale and f"{decoder.settings.scale}, shown in raw units"
     facts = " · ".join(filter(None, [kind, describe_feature(feature), scale]))
@@ -43,7 +52,7 @@ def _vocabulary(decoder: Decoder, stored: np.ndarray) -> str:
         if decoder.feature.stored.depth is None:
             stored = np.nonzero(stored.reshape(-1, len(tokens) + decoder.settings.oov_buckets))[1]
         known = stored[stored < len(tokens)]
-        counts, heading = np.bincount(known, minlength=len(tokens)).tolist(), "in sample"
+        counts, heading = np.bincount(known, minlength=len(tokens)).tolist(), "in these rows"
     highest = max(counts) or 1
     rows = [
         (str(slot), _token(token), f"{counts[slot]:,}", meter(counts[slot] / highest))
@@ -69,75 +78,116 @@ def _strings(decoder: Decoder, stored: np.ndarray) -> str:
     return table(("some rows",), ([code(each)] for each in spelled))
 
 
-def _histogram(decoder: Decoder, raw: np.ndarray) -> str:
-    raw = raw.astype(bool) if decoder.feature.dtype == "bool" else raw
-    values = raw.ravel().astype(np.float64)
-    is_finite = np.isfinite(values)
-    values = values[is_finite]
+def _histogram(decoder: Decoder, by_split: Mapping[str, np.ndarray], zone: str | None) -> str:
+    """Each split's bars show shares of its own values, so that splits of any size compare."""
+    finite = {name: raw[np.isfinite(raw)] for name, raw in by_split.items()}
+    values = np.concatenate(list(finite.values()))
     if not len(values):
         return note("No finite value.")
-    if decoder.settings.dtype != "timestamp" and len(np.unique(values[:1000])) <= _FEW_VALUES:
-        distinct, counts = np.unique(raw.ravel()[is_finite], return_counts=True)
-        words = [_word(value) for value in distinct[: _FEW_VALUES + 1].tolist()]
-        if len(distinct) == len(set(words)) <= _FEW_VALUES and is_finite.all():
-            rows = zip(
-                words, (f"{n:,}" for n in counts), map(meter, counts / len(values)), strict=True
-            )
-            return table(("value", "count", ""), rows, numbers=(1,))
+    odd = sum(raw.size for raw in by_split.values()) - len(values)
+    remark = note(f"{odd:,} more values are not finite") * bool(odd)
+    is_few = not decoder.is_time and len(np.unique(values[:1000])) <= _FEW_VALUES
+    if is_few and len(distinct := np.unique(values)) <= _FEW_VALUES:
+        return _shares(decoder, distinct, finite) + remark
     low, high = float(values.min()), float(values.max())
     magnitude = max(-low, high) or 1  # divided by, so that no difference can overflow
-    scaled = values / magnitude
     bins = _BINS if high > low else 1
     if high - low < _BINS and np.allclose(values, values.round(), rtol=0, atol=1e-4):
         bins = round(high - low) + 1
-    shares = (scaled - scaled.min()) / (np.ptp(scaled) or 1)
-    heights = np.bincount(np.minimum((shares * bins).astype(int), bins - 1), minlength=bins)
-    ends = [time_text(end)[:16] if decoder.is_time else number(end) for end in (low, high)]
-    facts = f"{len(values):,} values"
-    if not decoder.is_time:
-        mean, deviation = (number(each * magnitude) for each in (scaled.mean(), scaled.std()))
-        facts += f", mean {mean}, deviation {deviation}"
-    if not is_finite.all():
-        facts += f"; {(~is_finite).sum():,} more are not finite"
-    return _chart(heights, *ends) + note(facts)
+    heights, rows = [], []
+    for name, own in finite.items():
+        scaled = own.astype(np.float64) / magnitude
+        places = (scaled - low / magnitude) / (high / magnitude - low / magnitude or 1) * bins
+        counts = np.bincount(places.astype(int).clip(0, bins - 1), minlength=bins)
+        heights.append(counts / max(len(own), 1))
+        moments = (
+            (number(each * magnitude) for each in (scaled.mean(), scaled.std()))
+            if len(own)
+            else ("", "")
+        )
+        rows.append((text(name), f"{len(own):,}", *moments))
+    if decoder.is_time:
+        ends = figures.time_texts(figures.local_times(np.array([low, high]), zone))
+        return _chart(np.array(heights), *(end[:16] for end in ends))
+    chart = _chart(np.array(heights), number(low), number(high))
+    return chart + table(("", "values", "mean", "deviation"), rows, (1, 2, 3)) + remark
 
 
-def _word(value: float) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value).lower()
+def _shares(decoder: Decoder, distinct: np.ndarray, by_split: Mapping[str, np.ndarray]) -> str:
+    def row(value: float) -> Iterator[str]:
+        word = f"{value:.7g}" if isinstance(value, float) else str(value)
+        yield str(bool(value)).lower() if decoder.feature.dtype == "bool" else word
+        for split, own in enumerate(by_split.values()):
+            share = np.count_nonzero(own == value) / max(len(own), 1)
+            yield f"{share:.1%}{meter(share, colour(split))}"
+
+    return table(("value", *map(text, by_split)), (list(row(each)) for each in distinct.tolist()))
 
 
-def _chart(counts: np.ndarray, low: str, high: str) -> str:
-    pitch, floor = _CHART_WIDTH // len(counts), _CHART_HEIGHT
-    heights = np.ceil(counts / counts.max() * floor).astype(int)
-    bars = "".join(
-        f"M{n * pitch} {floor}v-{h}h{pitch - 1}v{h}z" for n, h in enumerate(heights) if h
-    )
-    right = pitch * len(counts)
+def _chart(heights: np.ndarray, low: str, high: str) -> str:
+    """`heights` are `[splits, bins]`."""
+    pitch, floor = _CHART_WIDTH / heights.shape[1], _CHART_HEIGHT
+    width = (pitch - 2) / len(heights)
+    paths = []
+    for split, own in enumerate(np.ceil(heights / heights.max() * floor).astype(int)):
+        bars = (
+            f"M{n * pitch + split * width:.1f} {floor}v-{h}h{width:.1f}v{h}z"
+            for n, h in enumerate(own)
+            if h
+        )
+        paths.append(f'<path class="{colour(split)}" d="{"".join(bars)}"/>')
     return (
         f'<svg viewBox="0 0 {_CHART_WIDTH} {floor + 18}" role="img" aria-label="histogram">'
-        f'<path class="axis" d="M0 {floor}.5h{right}"/><path class="bar" d="{bars}"/>'
+        f'<path class="axis" d="M0 {floor}.5h{_CHART_WIDTH}"/>{"".join(paths)}'
         f'<text y="{floor + 14}">{low}</text>'
-        f'<text x="{right}" y="{floor + 14}" text-anchor="end">{high}</text></svg>'
+        f'<text x="{_CHART_WIDTH}" y="{floor + 14}" text-anchor="end">{high}</text></svg>'
     )
 
 
-def image_cards(decoders: Decoders, sample: Sample) -> Iterator[str]:
-    for image in list(filter(pictures.is_image, decoders.without_targets))[:_IMAGE_FEATURES]:
-        rows = zip(sample.raw(image, _IMAGES_SHOWN), _captions(decoders, sample), strict=True)
-        figures = (
-            f'<figure><img alt="" src="{pictures.data_url(row)}">'
+def image_cards(decoders: Decoders, excerpt: Excerpt) -> Iterator[str]:
+    for image in list(filter(_is_image, decoders.without_targets))[:_IMAGE_FEATURES]:
+        rows = zip(excerpt.raw(image, _IMAGES_SHOWN), _captions(decoders, excerpt), strict=True)
+        pictures = (
+            f'<figure><img alt="" src="{_data_url(row)}">'
             f"<figcaption>{caption}</figcaption></figure>"
             for row, caption in rows
         )
-        yield card(f"<h3>{text(image.name)}</h3>", *figures)
+        yield card(f"<h3>{text(image.name)}</h3>", *pictures)
 
 
-def _captions(decoders: Decoders, sample: Sample) -> list[str]:
+def _captions(decoders: Decoders, excerpt: Excerpt) -> list[str]:
     """The ids, and the first feature that could be a label."""
-    captions = [f"id {number}" for number in sample.values("example_id", (), _IMAGES_SHOWN)]
+    captions = [f"id {number}" for number in excerpt.values("example_id", (), _IMAGES_SHOWN)]
     for label in decoders.without_targets:
         if label.feature.vocabulary_size and label.feature.stored.size == 1:
-            rows = sample.values(label.name, label.feature.stored.shape, _IMAGES_SHOWN)
+            rows = excerpt.values(label.name, label.feature.stored.shape, _IMAGES_SHOWN)
             words = (label.text(expand(np.asarray(row), label.feature)) for row in rows)
             return [f"{c}<br>{text(w[:40])}" for c, w in zip(captions, words, strict=True)]
     return captions
+
+
+def _is_image(decoder: Decoder) -> bool:
+    feature, settings = decoder.feature, decoder.settings
+    shape = feature.shape
+    if feature.encoding or len(shape) < 2 or shape[2:] not in ((), (1,), (3,), (4,)):
+        return False
+    is_pixels = "uint8" in (feature.dtype, settings.dtype) or settings.scale == "unit"
+    is_plausible = min(shape[:2]) >= _SHORTEST_SIDE and feature.dtype != "string"
+    return (
+        settings.decode in ("image", "image_file")
+        or is_plausible
+        and (is_pixels or len(shape) == 3)
+    )
+
+
+def _data_url(values: np.ndarray) -> str:
+    step = -(-max(values.shape[:2]) // _LONGEST_SIDE)
+    pixels = np.atleast_3d(values[::step, ::step])
+    if pixels.dtype != np.uint8:
+        pixels = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
+        if pixels.min() < -0.5 or not 1.5 < pixels.max() < 255.5:
+            pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1) * 255
+        pixels = pixels.round().clip(0, 255).astype(np.uint8)
+    png = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(png, "png")
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -1,11 +1,12 @@
 """Pieces of HTML. Users' text reaches the page through `text` only."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from beam_jobs.tools.wording import printable
 
 _LONGEST = 300
+_COLOURS = 5
 
 
 def text(value: object) -> str:
@@ -19,15 +20,20 @@ def code(value: object) -> str:
 
 
 def note(content: str) -> str:
-    return f'<p class="soft">{content}</p>'
+    return content and f'<p class="soft">{content}</p>'
 
 
 def card(*parts: str) -> str:
     return f'<div class="card">{"".join(parts)}</div>'
 
 
-def meter(share: float) -> str:
-    return f'<span class="meter"><i style="width:{share:.0%}"></i></span>'
+def legend(words: Mapping[str, str]) -> str:
+    """`words` are by the CSS class whose colour they explain."""
+    return "".join(f'<i class="key {kind}"></i>{text(word)}' for kind, word in words.items())
+
+
+def meter(share: float, kind: str = "bar") -> str:
+    return f'<span class="meter"><i class="{kind}" style="width:{share:.0%}"></i></span>'
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[int] = ()) -> str:
@@ -38,6 +44,11 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[
         return "<tr>" + "".join(f"<{tag}{style}>{cell}</{tag}>" for style, cell in styled) + "</tr>"
 
     return f"<table>{line('th', head)}{''.join(line('td', row) for row in rows)}</table>"
+
+
+def colour(split: int) -> str:
+    """The CSS class for the split of this number."""
+    return f"split{split % _COLOURS}"
 
 
 def number(value: float) -> str:

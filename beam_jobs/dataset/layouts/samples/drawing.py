@@ -1,14 +1,16 @@
 """Draws samples: their context and their future, over the steps that they cover."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from beam_jobs.dataset.layouts import figures
 from beam_jobs.dataset.layouts.figures import Figure, Heading, Note, Span, Texts, Timeline
 from beam_jobs.dataset.manifest import Samples
 
 if TYPE_CHECKING:
+    from beam_jobs.dataset.read.decoding import Decoder
     from beam_jobs.dataset.read.opening import Data
 
 _SAMPLES_OF_A_SPLIT = 3
@@ -25,14 +27,48 @@ def draw_sample(samples: Samples, data: "Data", number: int) -> Iterator[Figure]
     key = ", ".join(map(repr, data.series_keys(sample["series_id"])[0]))
     yield Heading(f"sample {number} of {data.split} (0 to {len(data) - 1})")
     yield Note(f"series {sample['series_id']}" + (f" ({key})" if key else ""))
-    spans = []
+    clock = _clock(data)
+    drawn = [decoder for decoder in decoders.values() if decoder is not clock]
+    zone, spans, spelled = data.manifest.job["input"].get("timezone"), [], {}
     future_start = samples.context - 1 + samples.shift
     for name, prefix, start in (("context", "", 0), ("future", "future_", future_start)):
-        if (ids := sample.get(f"{prefix}example_id")) is not None:
-            values = {each: sample[prefix + each] for each in decoders if prefix + each in sample}
-            steps = start + np.arange(len(ids))
-            spans.append(Span(name, steps, ids, sample[f"{prefix}valid"], values))
-    yield Timeline(sample["series_id"], tuple(spans))
-    if tokens := decoders.prose:
-        held = (span for span in spans if tokens.name in span.values)
-        yield Texts(tokens.name, {s.name: tokens.spell(s.values[tokens.name], s.ids) for s in held})
+        if (ids := sample.get(f"{prefix}example_id")) is None:
+            continue
+        held = {each: sample[prefix + each] for each in decoders if prefix + each in sample}
+        values = {
+            each.name: _in_raw_units(each, held[each.name], sample["series_id"], zone)
+            for each in drawn[: figures.MOST_FEATURES]
+            if each.name in held
+        }
+        times = None
+        if clock and clock.name in held:
+            is_padding = (ids < 0) & (held[clock.name] == 0)
+            times = figures.local_times(held[clock.name], zone, is_padding)
+        steps = start + np.arange(len(ids))
+        spans.append(Span(name, steps, ids, sample[f"{prefix}valid"], values, times))
+        if (tokens := decoders.prose) and tokens.name in held:
+            spelled[name] = tokens.spell(held[tokens.name], ids)
+    if decoders.prose:
+        yield Texts(decoders.prose.name, spelled)
+    else:
+        yield Timeline(tuple(spans), max(len(drawn) - figures.MOST_FEATURES, 0))
+
+
+def _clock(data: "Data") -> "Decoder | None":
+    """The feature that holds the time by which the rows are ordered."""
+    order = [key["column"] for key in data.manifest.job.get("sequence", {}).get("order_by", ())]
+    for each in data.datasets.decoders.without_targets:
+        is_order = (each.settings.sources or (each.name,)) == tuple(order[:1])
+        if each.is_time and is_order and not each.settings.scale:
+            return each
+    return None
+
+
+def _in_raw_units(
+    decoder: "Decoder", loaded: np.ndarray, series_id: Any, zone: str | None
+) -> np.ndarray:
+    if decoder.feature.encoding or decoder.settings.calendar:
+        spell = decoder.text if decoder.feature.encoding else str
+        return np.array([spell(row) for row in loaded], object)
+    raw = decoder.unscaled(loaded, series_id)
+    return figures.shown_values(figures.local_times(raw, zone) if decoder.is_time else raw)

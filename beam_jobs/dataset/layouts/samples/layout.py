@@ -1,6 +1,6 @@
 """The shapes of a sample and of a record. The files beside this one write and read them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -200,13 +200,6 @@ class SampleLayout(RecordLayout):
             for n, (dtype, count) in self.entries(features).items()
             if n in features
         )
-
-
-def parts_of(sample: Mapping[str, Any], name: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """The values and the ids of the "context", and of the "future" where `name` has one."""
-    for part, prefix in (("context", ""), ("future", "future_")):
-        if prefix + name in sample and f"{prefix}example_id" in sample:
-            yield part, sample[prefix + name], sample[f"{prefix}example_id"]
 
 
 def blank(feature: Feature) -> int:

@@ -15,7 +15,7 @@ _STRETCHES = 100
 
 
 @dataclass(frozen=True)
-class Sample:
+class Excerpt:
     records: np.ndarray  # the numbers of those that were read
     cells: dict[str, np.ndarray]  # the stored values, `[records, ...]`
     rows: np.ndarray  # into the flattened cells: those of distinct, real rows
@@ -32,7 +32,7 @@ class Sample:
         return decoder.unscaled(stored, ids)
 
 
-def sample_splits(dataset: Dataset) -> dict[str, Sample]:
+def read_excerpts(dataset: Dataset) -> dict[str, Excerpt]:
     """Of the splits that have records. They share the budget, and none goes without."""
     manifest = dataset.manifest
     splits = {
@@ -43,14 +43,14 @@ def sample_splits(dataset: Dataset) -> dict[str, Sample]:
     total = sum(map(len, splits.values()))
     row_values = sum(feature.stored.size for feature in manifest.cell_features.values())
     on_disk = sum(split.bytes for split in manifest.splits.values()) // max(total, 1)
-    samples = {}
+    excerpts = {}
     for name, rows in splits.items():
         size = max(2 * rows.rows_each * row_values, on_disk)
         affordable = int(np.clip(_MOST_BYTES // size, 1, _MOST_ROWS))
         numbers = _spread(math.ceil(affordable * len(rows) / total), len(rows))
         cells = rows.stored(numbers)
-        samples[name] = Sample(numbers, cells, _distinct_rows(cells["example_id"]))
-    return samples
+        excerpts[name] = Excerpt(numbers, cells, _distinct_rows(cells["example_id"]))
+    return excerpts
 
 
 def _spread(count: int, total: int) -> np.ndarray:
