@@ -29,7 +29,8 @@ class Spelling:
     missing_values: tuple[str, ...] = ()
     may_group_by_points: bool = False  # so that without a known mark, 1.500 is no number either
     encoding: str = ""  # of a text file, whose values must then be valid text
-    doubt: str = ""  # a warning that the encoding is a guess
+    keeps_broken_text: bool = False  # as bad values, where the job says that a file is UTF-8
+    is_decimal_found: bool = False  # by a look at the first rows, and not given by the job
     wraps_values: bool = False  # whether even a single value comes as a list
 
     @staticmethod
@@ -45,6 +46,7 @@ class Request:
     batch_bytes: int = BATCH_BYTES
     hints: tuple[str, ...] = ()  # names to know the header by, while all columns are asked for
     times: frozenset[str] = frozenset()  # the wanted columns that the job declares to be times
+    needed: frozenset[str] = frozenset()  # the columns in which a missing value makes a bad row
     names_files: bool = False  # asks for the column FILE
     # What the first file showed, for another that does not show its own.
     sampled: Mapping[str, Any] = field(default_factory=dict)
@@ -68,6 +70,8 @@ class Fault(NamedTuple):
     column: str | None
     value: Any
     reason: str
+    key: str | None = None  # of the job, which would settle it
+    guess: Any = None  # that key's likeliest value
 
 
 @dataclass

@@ -12,7 +12,7 @@ from beam_jobs.config.input import Input
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats.base import Reader
 from beam_jobs.inputs.formats.registry import read_files
-from beam_jobs.inputs.raw import SAMPLE_BYTES, STEP_START, Raw, Request, Spelling, is_bytes
+from beam_jobs.inputs.raw import SAMPLE_BYTES, STEP_START, Fault, Raw, Request, Spelling, is_bytes
 from beam_jobs.inputs.source import first_rows
 from beam_jobs.inputs.values.cells import invalid_utf8, mask, plain
 
@@ -30,6 +30,7 @@ class Sample:
     detected: dict[str, Any]
     is_whole: bool  # whether these are all the rows of the input
     spelling: Spelling
+    faults: tuple[Fault, ...]  # of the malformed rows
 
 
 def sample_input(
@@ -43,11 +44,13 @@ def sample_input(
     first, _, reader = first_rows(request, files)
     tables: list[pa.Table] = []
     numbers: list[int] = []
+    faults: list[Fault] = []
     size, last_file = 0, None
     is_whole = True
     schema = pa.schema([])
     for number, raw in ((f.number, raw) for f in files for raw in read_files(request, [f])):
         table = _sound_rows(raw)
+        faults += raw.faults.values()
         if not table.num_rows:
             continue
         if len(numbers) >= rows or size > _MOST_BYTES or not _fits(table, schema):
@@ -72,6 +75,7 @@ def sample_input(
         detected=dict(first.detected),
         is_whole=is_whole and len(numbers) <= rows,
         spelling=first.spelling,
+        faults=tuple(faults),
     )
 
 

@@ -14,6 +14,7 @@ from beam_jobs.config.scalars import parse_number
 from beam_jobs.errors import DataError, JobError, suggest
 from beam_jobs.inputs import rows
 from beam_jobs.inputs.columns import START, Column, names_images, requested_columns
+from beam_jobs.inputs.file_order import check_file_order
 from beam_jobs.inputs.files import TASK_BYTES, InputFile, Listing, has_files
 from beam_jobs.inputs.formats.base import Reader
 from beam_jobs.inputs.formats.registry import READERS, read_files, reader_of
@@ -62,11 +63,14 @@ class First(NamedTuple):
 
 def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     columns = rows.columns_to_read(job)
-    request = Request(job.input, None, SAMPLE_BYTES, hints=tuple(_uses(columns)))
+    needed = frozenset(_uses(column for column in columns if not column.may_be_missing))
+    request = Request(job.input, None, SAMPLE_BYTES, hints=tuple(_uses(columns)), needed=needed)
     first = first_rows(request, files)
     reader, names = first.reader, list(first.raw.columns)
     columns = [reader.adapt(_expand(column, first, job.input)) for column in columns]
     _check_names(columns, first, request, files)
+    if job.needs_order and not job.sequence.states_order:
+        check_file_order(job, request, reader, files)
     request = replace(
         request,
         wanted=_uses(columns),

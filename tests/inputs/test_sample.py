@@ -1,8 +1,9 @@
 import subprocess
 import sys
 
+from beam_jobs.config import read_job
 from beam_jobs.config.input import Input
-from beam_jobs.inputs import find_files, sample_input
+from beam_jobs.inputs import estimate_rows, find_files, open_source, sample_input
 
 
 def sample_of(path, rows=1000, names=(), **options):
@@ -17,6 +18,27 @@ def test_a_csv_sample_is_the_text_of_the_sound_rows(write, tmp_path):
     assert sample.table.to_pydict() == {"n": ["1", "3", "4"], "x": ["1,5", "NA", "7"]}
     assert sample.is_whole and sample.files.tolist() == [0, 0, 1]
     assert not sample_of(tmp_path, 2, ["n", "x"]).is_whole
+
+
+def test_without_names_the_reader_shows_its_best_reading(write):
+    sample = sample_of(write("  1  2.5\n 10  3.5\n"))
+    assert sample.table.to_pydict() == {"c0": ["1", "10"], "c1": ["2.5", "3.5"]}
+    assert (sample.detected["delimiter"], sample.detected["header"]) == (" ", False)
+    faults = sample_of(write("k,x\n,degC\na,1\nb,2\n")).faults
+    assert [(fault.key, fault.guess) for fault in faults] == [("input.header_rows", 2)]
+
+
+def test_rows_are_estimated_without_a_line_end_in_the_head(write):
+    path = write(b"a" * (9 << 20) + b"\nb\n", "a.txt")
+    job = read_job(
+        {
+            "input": {"path": path, "document": "line"},
+            "features": {"text": {"dtype": "string"}},
+            "output": "out",
+        }
+    )
+    files = find_files(job.input)
+    assert 1 <= estimate_rows(open_source(job, files), files) <= 2
 
 
 def test_a_json_sample_has_all_fields(write):

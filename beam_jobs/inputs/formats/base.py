@@ -17,7 +17,7 @@ from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.formats import extent, streams
+from beam_jobs.inputs.formats import lines, streams
 from beam_jobs.inputs.raw import Part, Raw, Request
 
 Numbered = tuple[Raw, np.ndarray]  # with the file number of each row
@@ -75,7 +75,7 @@ class Reader(ABC):
 
     def estimate_rows(self, request: Request, file: InputFile) -> float:
         """From a small part of the file. By default a row is a line."""
-        return 1 if self.is_row_per_file else extent.estimate_lines(file)
+        return 1 if self.is_row_per_file else lines.estimate_rows(file)
 
     # Settling a job against its input, once. `first` is the first batch that has rows.
 

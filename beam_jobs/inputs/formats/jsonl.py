@@ -16,9 +16,16 @@ from beam_jobs import limits
 from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.formats import charsets, streams
+from beam_jobs.inputs.formats import streams
 from beam_jobs.inputs.formats.jsonl_arrow import is_too_deep, parse_in_arrow, probe_types
-from beam_jobs.inputs.formats.lines import Chunk, TextFile, too_long
+from beam_jobs.inputs.formats.lines import (
+    Chunk,
+    TextFile,
+    encoding_of,
+    read_whole,
+    spelling_of,
+    too_long,
+)
 from beam_jobs.inputs.formats.objects import field_of, parents_of, to_array
 from beam_jobs.inputs.formats.records import RecordReader
 from beam_jobs.inputs.raw import SAMPLE_BYTES, Fault, Part, Raw, Request, Spelling
@@ -32,7 +39,7 @@ _GAP = re.compile(r"\s*,?\s*")
 def _open(options: Input, path: str) -> tuple[Spelling, TextFile | None]:
     """No TextFile where the file is one array of objects."""
     head = streams.read_head(path, SAMPLE_BYTES)
-    spelling = charsets.spelling_of(head, options, path)
+    spelling = spelling_of(head, options)
     start = head[:4096].decode(spelling.encoding, "ignore").lstrip("\ufeff \t\r\n")
     if re.match(r'\{[ \t]*\r?\n\s*"', start):
         raise DataError(
@@ -41,19 +48,17 @@ def _open(options: Input, path: str) -> tuple[Spelling, TextFile | None]:
         )
     if re.match(r"\[\s*(\{|\]\s*$|$)", start):
         return spelling, None
-    return spelling, TextFile(path, spelling.encoding, _after_last_line, limits.INPUT_RECORD_BYTES)
+    return spelling, TextFile(path, spelling, _after_last_line, limits.INPUT_RECORD_BYTES)
 
 
-def _array_items(blocks: Iterable[bytes], path: str) -> tuple[pa.Array, np.ndarray]:
+def _array_items(path: str, spelling: Spelling) -> tuple[pa.Array, np.ndarray]:
     """The items of a file that is one array, as lines; and the line on which each starts."""
-    data = bytearray()
-    for block in blocks:
-        data += block
-        if len(data) > _ARRAY_BYTES:
-            raise DataError(
-                f"{path} is one JSON array, of more than {_ARRAY_BYTES // limits.MIB} MiB. "
-                "`jq -c '.[]'` converts it to JSON Lines, which may have any size."
-            )
+    data = read_whole(path, spelling, _ARRAY_BYTES)
+    if len(data) > _ARRAY_BYTES:
+        raise DataError(
+            f"{path} is one JSON array, of more than {_ARRAY_BYTES // limits.MIB} MiB. "
+            "`jq -c '.[]'` converts it to JSON Lines, which may have any size."
+        )
     text = data.decode(errors="surrogateescape")
     items, numbers = [], []
     start, line = 0, 1
@@ -86,7 +91,7 @@ class JsonLines(RecordReader):
     is_text = True
 
     def resembles(self, head: bytes, encoding: str | None) -> bool:
-        text = charsets.decoded(head, encoding)
+        text = head.decode(encoding_of(head, encoding), "ignore")
         return re.match(r'[\s\ufeff]*(\[\s*)?\{\s*["}]', text) is not None
 
     def spellings(self, name: str) -> list[bytes]:
@@ -106,7 +111,7 @@ class JsonLines(RecordReader):
         if text:
             batches = (_lines(chunk, path) for chunk in text.chunks(size, part))
         else:
-            batches = [_array_items(charsets.read_utf8(path, encoding, size, part), path)]
+            batches = [_array_items(path, spelling)]
         for lines, numbers in batches:
             for raw in _parse(lines, numbers, request):
                 yield replace(raw, spelling=spelling, detected={"encoding": encoding})
@@ -178,7 +183,7 @@ def _load(line: bytes, decoder: json.JSONDecoder) -> dict[str, Any] | str:
     try:
         row = decoder.decode(line.decode().lstrip("\ufeff"))
     except UnicodeDecodeError:
-        return "is not UTF-8 text; set `input.encoding`"
+        return "is not UTF-8 text; see `input.encoding`"
     except json.JSONDecodeError as error:
         return f"is not valid JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}"
     return row if isinstance(row, dict) else "is not a JSON object"
@@ -191,7 +196,7 @@ def _parse_in_python(lines: pa.Array, numbers: np.ndarray, request: Request) -> 
     for index, line in enumerate(lines.to_pylist()):
         row = _load(line, decoder)
         if isinstance(row, str):
-            faults[index] = Fault(None, line.strip(), f"line {numbers[index]} {row}")
+            faults[index] = Fault(None, None, f"line {numbers[index]} {row}")
         rows.append({} if isinstance(row, str) else row)
     columns = {}
     for name in wanted or _all_names(rows):
@@ -202,7 +207,7 @@ def _parse_in_python(lines: pa.Array, numbers: np.ndarray, request: Request) -> 
                     values[index] = None
                     if wanted:
                         reason = f"line {numbers[index]} {problem}"
-                        faults.setdefault(index, Fault(name, lines[index].as_py().strip(), reason))
+                        faults.setdefault(index, Fault(name, None, reason))
         columns[name] = to_array(values)
     for name in _step_objects(request):
         for index, row in enumerate(rows):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,11 +13,11 @@ from beam_jobs import limits
 from beam_jobs.config.input import Input
 from beam_jobs.config.rows import TEXT
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.formats import charsets, extent, streams
+from beam_jobs.inputs.formats import lines, streams
 from beam_jobs.inputs.formats.base import Reader
-from beam_jobs.inputs.formats.lines import TextFile
-from beam_jobs.inputs.raw import SAMPLE_BYTES, Fault, Part, Raw, Request, Spelling
+from beam_jobs.inputs.raw import Fault, Part, Raw, Request, Spelling
 from beam_jobs.inputs.rows.tokens import document_limit, too_long
+from beam_jobs.transforms.arrays.text import from_flat_bytes
 
 _GROWTH = 4  # batches are smaller by this, as each byte may become a row
 _BLANK_LINES = r"\r?\n(?:[ \t\r]*\n)+"
@@ -41,8 +42,7 @@ class Text(Reader):
         document = options.document or "file"
         blank = Raw(1, {}, spelling, {}, {"encoding": spelling.encoding, "document": document})
         if text is None:
-            blocks = charsets.read_utf8(path, spelling.encoding, size, part)
-            yield _whole_file(blank, blocks, document_limit(options.tokenize))
+            yield _whole_file(blank, path, document_limit(options.tokenize))
             return
         for data, _, is_first, is_last in text.chunks(size, part):
             data = data.removeprefix(codecs.BOM_UTF8) if is_first else data
@@ -59,14 +59,14 @@ class Text(Reader):
         documents = {"line": _lines, "paragraph": _paragraphs}.get(request.options.document or "")
         if documents is None:
             return 1
-        return extent.estimate_lines(file, lambda head, _: len(documents(head)))
+        return lines.estimate_rows(file, lambda head, _: len(documents(head)))
 
 
-def _open(options: Input, path: str) -> tuple[Spelling, TextFile | None]:
+def _open(options: Input, path: str) -> tuple[Spelling, lines.TextFile | None]:
     """No TextFile where the file can only be read whole."""
-    spelling = charsets.spelling_of(streams.read_head(path, SAMPLE_BYTES), options, path)
+    spelling = lines.spelling_of(streams.read_head(path, 4), options)
     cut = _cutter(options)
-    return spelling, cut and TextFile(path, spelling.encoding, cut, limits.INPUT_RECORD_BYTES)
+    return spelling, cut and lines.TextFile(path, spelling, cut, limits.INPUT_RECORD_BYTES)
 
 
 def _cutter(options: Input) -> Callable[[bytes], int] | None:
@@ -88,23 +88,22 @@ def _before_last_character(data: bytes) -> int:
     return len(data) - len(re.findall(rb"(?s).[\x80-\xbf]{0,3}", data[-4:])[-1])
 
 
-def _whole_file(blank: Raw, blocks: Iterable[bytes], limit: int) -> Raw:
-    data = bytearray()
-    for block in blocks:
-        data += block
-        if len(data) > limit:
-            fault = Fault(TEXT, bytes(data[:80]), too_long(limit))
-            return replace(blank, columns={TEXT: _one(None)}, faults={0: fault})
-    return replace(blank, columns={TEXT: _one(bytes(data).removeprefix(codecs.BOM_UTF8))})
+def _whole_file(blank: Raw, path: str, limit: int) -> Raw:
+    data = lines.read_whole(path, blank.spelling, limit)
+    if len(data) > limit:
+        fault = Fault(TEXT, bytes(data[:80]), too_long(limit))
+        return replace(blank, columns={TEXT: pa.nulls(1, pa.large_binary())}, faults={0: fault})
+    return replace(blank, columns={TEXT: _one(data.removeprefix(codecs.BOM_UTF8))})
 
 
-def _one(data: bytes | None) -> pa.Array:
-    return pa.array([data], pa.large_binary())
+def _one(data: bytes | bytearray) -> pa.Array:
+    """One value without a copy, since it may be very long."""
+    return from_flat_bytes(np.frombuffer(data, np.uint8), np.array([0, len(data)]))
 
 
 def _lines(data: bytes) -> pa.Array:
-    lines = pc.split_pattern(_one(data.replace(b"\r\n", b"\n")), "\n").flatten()
-    return lines if lines[-1].as_py() else lines[:-1]
+    found = pc.split_pattern(_one(data.replace(b"\r\n", b"\n")), "\n").flatten()
+    return found[:-1] if data[-1:] in b"\n" else found
 
 
 def _paragraphs(data: bytes) -> pa.Array:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from beam_jobs import limits, tfrecord
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.formats import charsets, examples, extent, streams
+from beam_jobs.inputs.formats import examples, lines, streams
 from beam_jobs.inputs.formats.records import RecordReader
 from beam_jobs.inputs.raw import STEP_START, Part, Raw, Request, Spelling
 
@@ -25,7 +25,7 @@ class TfRecord(RecordReader):
 
     def resembles(self, head: bytes, encoding: str | None) -> bool:
         """Shards often have no suffix, and this one's first length may be damaged."""
-        return charsets.is_binary(charsets.decoded(head, encoding))
+        return lines.is_binary(head, encoding)
 
     def spellings(self, name: str) -> list[bytes]:
         """The end of the name's length, and the name."""
@@ -52,11 +52,11 @@ class TfRecord(RecordReader):
                 yield replace(raw, spelling=spelling, detected={"records": kind})
 
     def estimate_rows(self, request: Request, file: InputFile) -> float:
-        head = streams.read_head(file.path, extent.HEAD_BYTES)
-        frames = next(_frames(file.path, extent.HEAD_BYTES, Part()), None)
+        head = streams.read_head(file.path, lines.MEASURED_BYTES)
+        frames = next(_frames(file.path, lines.MEASURED_BYTES, Part()), None)
         if frames is None:
             return 0
-        records = extent.content_bytes(file, head) * (len(frames.offsets) - 1) / frames.offsets[-1]
+        records = lines.content_bytes(file, head) * (len(frames.offsets) - 1) / frames.offsets[-1]
         has_steps = request.sampled.get("records") == examples.SEQUENCE
         raw = next(self.read(request, file.path, Part())) if has_steps else None
         if raw is None or STEP_START not in raw.columns:

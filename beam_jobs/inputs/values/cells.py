@@ -148,6 +148,6 @@ def parse_text(values: pa.Array, spelling: Spelling) -> Parsed:
     problems = []
     if not is_text(values.type):
         values = as_text(values)
-    elif spelling.encoding and (invalid := invalid_utf8(values)) is not None:
-        problems.append((invalid, "is not UTF-8 text; set `input.encoding`, such as cp1252"))
+    elif spelling.keeps_broken_text and (invalid := invalid_utf8(values)) is not None:
+        problems.append((invalid, "is not UTF-8 text; see `input.encoding`"))
     return Parsed(without_words(values.cast(pa.large_binary()), spelling.missing_values), problems)

@@ -21,8 +21,6 @@ from beam_jobs.transforms.encodings.grammar import find_bad
 
 
 def convert_columns(columns: Sequence[Column], raw: Raw, findings: Findings) -> pa.Table:
-    if raw.spelling.doubt:
-        findings.warnings.append(raw.spelling.doubt)
     arrays = {column.name: _convert_column(column, raw, findings) for column in columns}
     for day, clock in itertools.pairwise(columns):
         if day.name == "order/0" and day.dtype == "time" and clock.is_clock and day.timezone:
@@ -141,17 +139,15 @@ class _Cells:
             remedy = "; set `fill`" if column.setting.startswith("features.") else ""
             reason = f"is missing{remedy or f', and {column.setting} needs it'}"
             self._report(~is_present(values), cells, reason)
+        if column.dtype in INTEGER_RANGES or column.dtype.startswith("float"):
+            doubtful = numbers.may_be_thousands(cells, self._spelling, column.dtype)
+            self._report(doubtful, cells, numbers.THOUSANDS)
         if column.dtype.startswith("float"):
             return self._narrow(values, cells)
-        if column.dtype in INTEGER_RANGES and numbers.may_be_thousands(cells, self._spelling):
-            self._findings.warnings.append(
-                f"{column.setting}: a whole number such as 2,000 is read as 2, since the decimal "
-                "mark is a comma. If it means 2000, write it without the comma."
-            )
         if column.is_encoded:
             self._check_encoded(values)
         is_category = column.is_encoded and not column.grammar and column.separator is None
-        if self._spelling.encoding and (is_category or column.setting == "sequence.series_by"):
+        if self._spelling.encoding and is_category:
             self._findings.warnings += tokens.lookalike_warnings(values, column.setting)
         return values
 

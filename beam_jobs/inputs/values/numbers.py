@@ -31,6 +31,10 @@ _WITH_UNIT = (
     "is not a plain number; write it in the digits 0-9 with any minus in front, and without a "
     "unit, % or brackets; or read it as text with `dtype: string`"
 )
+THOUSANDS = (
+    "may be a number of thousands, though the file's decimal mark makes it a small one; set "
+    "`input.decimal`, or write it without the mark"
+)
 _TRUE = ("true", "t", "yes", "y", "on")
 _FALSE = ("false", "f", "no", "n", "off")
 
@@ -164,12 +168,23 @@ def parse_integers(values: pa.Array, dtype: str, spelling: Spelling) -> Parsed:
     return Parsed(pa.array(result, mask=None if present.all() else ~present), problems)
 
 
-def may_be_thousands(cells: pa.Array, spelling: Spelling) -> bool:
-    """Whether whole numbers have a decimal comma only where it looks like another country's."""
-    if spelling.decimal != "," or not is_text(cells.type):
-        return False
-    count = pc.match_substring_regex(cells, r"^-?[1-9]\d{0,2},000$").true_count
-    return bool(count and pc.match_substring_regex(cells, r"^-?\d+$").true_count)
+def may_be_thousands(cells: pa.Array, spelling: Spelling, dtype: str) -> np.ndarray:
+    """The cells such as 2,000 that the decimal mark of other columns would make 2.
+
+    That is in doubt among whole numbers without a mark, and with a comma in any integer column.
+    """
+    mark, is_integer = spelling.decimal or ".", dtype in INTEGER_RANGES
+    nothing = np.zeros(len(cells), bool)
+    if not spelling.is_decimal_found or not is_text(cells.type) or not (is_integer or mark == ","):
+        return nothing
+    if not pc.ends_with(cells, f"{mark}000").true_count:
+        return nothing
+    is_grouped = mask(pc.match_substring_regex(cells, rf"^ *[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$"))
+    has_fractions = (mask(pc.match_substring(cells, mark)) & ~is_grouped).any()
+    has_bare = pc.match_substring_regex(cells, r"^ *[-+]?[1-9]\d*$").true_count
+    if has_fractions or not (has_bare or (is_integer and mark == ",")):
+        return nothing
+    return is_grouped & mask(pc.ends_with(cells, "000"))
 
 
 def _plain_integers(text: pa.Array) -> pa.Array | None:

@@ -8,8 +8,7 @@ from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile
 from beam_jobs.inputs.formats.csv import head as heads
-from beam_jobs.inputs.formats.csv.decimal import shown_mark
-from beam_jobs.inputs.formats.csv.dialect import are_fractions
+from beam_jobs.inputs.formats.csv.dialect import are_fractions, shown_mark
 from beam_jobs.inputs.formats.csv.head import Head, Row, agree, has_values, kinds, open_head
 from beam_jobs.tools.init.guess import Keys
 
@@ -52,7 +51,7 @@ def _guess_file(options: Input, path: str) -> tuple[Keys, list[str]] | None:
             )
     guess = Keys()
     if spelling.encoding != "utf-8" or not head.text.isascii():
-        guess.set("encoding", spelling.encoding, spelling.doubt)
+        guess.set("encoding", spelling.encoding)
     if _is_prose(head) and not re.search(r"(?i)\.(csv|tsv|tab|psv)(\.\w+)?$", path):
         guess.set("format", "text", "prose, not a table")
         return guess, []

@@ -66,7 +66,7 @@ def draw_file(chance):
         lines[:0] = chance.sample(TITLES, chance.choice([0, 0, 1, 3]))
     end = chance.choice(["\n", "\r\n"])
     content = (end.join(lines) + chance.choice(["", end, end * 2])).encode(
-        chance.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+        chance.choice(["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
     )
     used = chance.sample(range(len(kinds)), chance.randint(1, len(kinds)))
     options = {} if has_header else {"header": False}

@@ -1,7 +1,6 @@
-"""Files with two readings: the job stops or warns, and the key that it names settles the matter."""
+"""Files with two readings: the job stops, and the key that it names settles the matter."""
 
 import io
-import re
 import zlib
 
 import pytest
@@ -46,17 +45,37 @@ def test_titles_that_resemble_the_table(read, write, title):
     assert read(write(title + "day,y,z\n2020-01-01,2,3\n"), ["y"])["y"] == [2]
 
 
-@pytest.mark.parametrize("above", ["Oslo,042,", '"two\nlines",,', "Report\nOslo,sun,"])
-def test_a_title_that_could_be_a_row_draws_a_warning(read, write, above):
+SKY = {"city": TEXT, "sky": TEXT, "n": {"fill": "0"}}
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        "Oslo,042,",
+        '"two\nlines",,',
+        "Report\nOslo,sun,",
+        "Oslo,,",
+        "Oslo,NA,-",
+        "Oslo,rain",
+        "Oslo,,x",
+    ],
+)
+def test_a_title_that_could_be_a_row_stops_the_job(read, write, above):
     path = write(above + "\ncity,sky,n\nRome,rain,1\n")
-    (warning,) = read(path, ["n"]).warnings
-    advised = read(path, ["n"], skip_rows=int(re.search(r"skip_rows: (\d+)", warning)[1]))
-    assert (advised["n"], advised.warnings) == ([1], set())
+    with pytest.raises(DataError, match="looks like data.*`input.skip_rows") as error:
+        read(path, SKY)
+    assert read(path, SKY, skip_rows=error.value.guess)["n"] == [1]
 
 
-@pytest.mark.parametrize("above", ["Report,,", "Weather, by city, day", "# a,b,c", "Source:,NOAA"])
-def test_a_plain_title_draws_none(read, write, above):
-    assert not read(write(above + "\ncity,sky,n\nRome,rain,1\n"), ["n"]).warnings
+@pytest.mark.parametrize(
+    "above", ["Weather report,,", "Weather, by city, day", "# a,b,c", "Source:,NOAA", "Rome"]
+)
+def test_a_plain_title_is_skipped(read, write, above):
+    assert read(write(above + "\ncity,sky,n\nRome,rain,1\n"), SKY)["n"] == [1]
+
+
+def test_one_word_is_a_title_where_the_job_could_not_use_it_as_a_row(read, write):
+    assert read(write("Report,,\ncity,sky,n\nRome,rain,1\n"), ["n"])["n"] == [1]
 
 
 @pytest.mark.parametrize("above", [",b,,\n", ',,"two\nlines",\n'])
@@ -109,10 +128,10 @@ def test_runs_of_spaces(read, write, task_bytes):
 
 
 @pytest.mark.parametrize("content", ["t,v\n1,10,1.5\n2,20,2.5\n", "t\tv\na\t10\tx\nb\t20\ty\n"])
-def test_unquoted_row_names_draw_a_warning(read, write, content):
-    result = read(write(content), ["t"])
-    assert result["t"] == [10, 20]
-    assert "taken for the row's name" in result.warnings.pop()
+def test_unquoted_row_names_are_asked_about(read, write, content):
+    with pytest.raises(DataError, match="`input.columns`") as error:
+        read(write(content), ["t"])
+    assert read(write(content), ["t"], header=True, columns=error.value.guess)["t"] == [10, 20]
 
 
 def test_a_row_with_stray_quotes_is_no_title(read, write):
@@ -147,12 +166,32 @@ def test_a_total_row(read, write, tmp_path):
     assert read(tmp_path, ["x"], total_row="keep").good("x") == [1, 2, 3, 5, 6, 7]
 
 
-def test_an_encoding_that_is_no_unicode_draws_a_warning(read, write):
-    paths = [write("city\nOslo\n", "a.csv"), write("city\nin Wrocław\n".encode("cp1250"), "b.csv")]
-    (warning,) = read(paths, {"city": TEXT}).warnings
-    assert "'Wroc³aw' in" in warning and "b.csv" in warning and "`input.encoding`" in warning
-    result = read(paths, {"city": TEXT}, encoding="cp1250")
-    assert result["city"][1].decode() == "in Wrocław" and not result.warnings
+@pytest.mark.parametrize("lines", [1, 100_000])
+@pytest.mark.parametrize(("city", "encoding"), [("Wrocław", "cp1250"), ("Москва", "cp1251")])
+def test_an_encoding_that_is_no_unicode_is_asked_for(read, write, lines, city, encoding):
+    content = ("city\n" + "Oslo\n" * lines + city).encode(encoding)
+    paths = [write("city\nZürich\n".encode("utf-8-sig"), "a.csv"), write(content, "b.csv")]
+    with pytest.raises(DataError, match=f"b.csv, line {lines + 2:,}, .*`input.encoding`"):
+        read(paths, {"city": TEXT})
+    cities = read(paths, {"city": TEXT}, encoding=encoding)["city"]
+    assert (cities[0].decode(), cities[-1].decode()) == ("Zürich", city)
+
+
+@pytest.mark.parametrize(
+    ("cells", "dtype"),
+    [("950 2,000", "int64"), ("950 2,000", "float32"), ("3,000 2,000", "int32")],
+)
+def test_thousands_are_not_read_by_the_decimal_comma_of_another_column(read, write, cells, dtype):
+    path = write("x;n\n" + "".join(f"1,5;{cell}\n" for cell in cells.split()))
+    features = {"x": {}, "n": {"dtype": dtype}}
+    assert "`input.decimal`" in read(path, features).reason(1)
+    assert read(path, features, decimal=",").good("n")[1] == 2
+
+
+def test_thousands_are_not_read_by_a_decimal_point_either(read, write):
+    features = {"n": {"dtype": "int64"}}
+    assert "`input.decimal`" in read(write("n\n950\n2.000\n"), features).reason(1)
+    assert read(write("n\n950.000\n2.000\n"), features).good("n") == [950, 2]
 
 
 @pytest.mark.parametrize("level", range(10))

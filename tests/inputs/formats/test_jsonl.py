@@ -66,7 +66,7 @@ def test_integers_are_exact(read_lines):
     ids=lambda text: ascii(text[:20]),
 )
 def test_a_malformed_line_is_a_bad_row_in_its_place(read_lines, line, reason):
-    result = read_lines(['{"x": 1}', " ", line, '{"x": 3}'], ["x"])
+    result = read_lines(['{"x": 1}', " ", line, '{"x": 3}'], ["x"], encoding="utf-8")
     assert (result.good("x"), list(result.bad)) == ([1, 3], [1])
     assert result.reason(1).startswith(f"line {result.lead + 3} {reason}")
 
@@ -115,7 +115,7 @@ def test_a_field_that_starts_late(read, write):
         read(path, {"nn": {"fill": "0"}})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize("end", ["\r\n", "\r"])
 def test_as_windows_saves_it(read, write, encoding, end):
     path = write(f'{{"x": "é"}}{end}{end}{{"x": "b"}}'.encode(encoding), "no_suffix")

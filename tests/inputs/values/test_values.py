@@ -229,11 +229,6 @@ def test_categories_that_only_look_alike_draw_a_warning(read_cells, cell):
     assert not read_cells(["Zürich", "New York", " "], {"encode": "one_hot"}).warnings
 
 
-def test_a_whole_number_with_a_decimal_comma_draws_a_warning(read, write):
-    result = read(write("x;n\n1,5;1\n2;2,000\n"), {"x": {}, "n": {"dtype": "int64"}})
-    assert result["n"] == [1, 2] and "2,000 is read as 2" in result.warnings.pop()
-
-
 @pytest.mark.parametrize(
     ("value", "types", "text"),
     [

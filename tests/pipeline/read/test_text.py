@@ -93,10 +93,14 @@ def test_tokens_are_those_of_whole_documents_however_a_file_is_cut(
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
 def test_encodings_and_compression_change_nothing(intake, encoding):
     files = {"a.txt.gz": gzip.compress("café au lait\n".encode(encoding)), "b.txt": b""}
-    read = intake(files, TEXT, format="text", tokenize={"by": "words"})
+    options = {"format": "text", "tokenize": {"by": "words"}}
+    if encoding == "cp1252":
+        with pytest.raises(DataError, match="`input.encoding`"):
+            intake(files, TEXT, **options)
+        options["encoding"] = encoding
+    read = intake(files, TEXT, **options)
     assert read["token"] == ["café".encode(), b"au", b"lait"]
     assert read.census.empty == 1
-    assert ("input.encoding" in read.warnings) == (encoding == "cp1252")
 
 
 def test_documents_without_tokens_are_rows(intake):

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,19 @@ from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs.formats.csv import head as heads
 from beam_jobs.inputs.formats.csv.head import Head, Row, first_data_row, has_values
-from beam_jobs.inputs.raw import match_names
+from beam_jobs.inputs.raw import Request, match_names
+from beam_jobs.inputs.values.numbers import EITHER_MARK
 
 _WHOLE_LINES = "\x1f"  # the delimiter of a file with one column, whose values may hold any other
 _MOST_UNIT_ROWS = 4
+_VOTES = 9
+_NUMBER = (
+    r"[-+\u2212]?((\d{1,3}([G' \xa0\u202f]\d{3})+|\d*)P\d+([eE][-+]?\d+)?|\d{1,3}(G\d{3}){2,})"
+)
+_WITH_MARK = {
+    ".": re.compile(_NUMBER.replace("P", r"\.").replace("G", ",")),
+    ",": re.compile(_NUMBER.replace("P", ",").replace("G", r"\.")),
+}
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,6 @@ class Dialect:
     is_padded: bool  # with spaces after each delimiter
     is_aligned: bool  # with runs of spaces
     unit_rows: int  # rows without a number or date, between the header and the first with one
-    doubt: str  # a warning that a title is skipped, or the names are placed, by a guess
 
     @property
     def has_quotes(self) -> bool:
@@ -45,30 +53,36 @@ class Dialect:
         }
 
 
-def find_dialect(head: Head, options: Input, wanted: Collection[str], path: str) -> Dialect:
+def find_dialect(head: Head, request: Request, path: str) -> Dialect:
+    options, wanted = request.options, request.wanted or request.hints
     found = None if options.header is False else _find_header(head, options, wanted, path)
     has_header = bool(found or options.header or options.header is None and not options.columns)
-    delimiter, place = found or _likeliest_table(head, options, has_header, path)
+    delimiter, place = found or _likeliest_table(head, options, has_header, bool(wanted), path)
     above, rows = head.rows[delimiter][:place], head.rows[delimiter][place:]
     first = rows[0]
-    start = head.start
+    if has_header and (found or not wanted):
+        _refuse_rows_as_titles(head, above, rows, request.needed, path)
+    seems_absent = has_header and not found and not options.columns
+    seems_absent = seems_absent and heads.is_headless(first, rows[1:])
+    if seems_absent and not wanted and options.header is None:  # as `init` asks
+        has_header = False
+    start = first.start if seems_absent else head.start
     if has_header:
         start = heads.after_lines(head.text, first.stop, (options.header_rows or 1) - 1)
     body = [row for row in rows if row.start >= start]
     if row := first_data_row([r for r in rows[1:] if r.start < start and has_values(r)], body):
         raise DataError(
             f"{path}, line {head.line_at(row.start)}, looks like data, but `input.header_rows` "
-            "makes it a part of the header."
+            "makes it a part of the header.",
+            key="input.header_rows",
         )
-    seems_absent = has_header and not found and not options.columns and has_values(first)
     place_name = f"{path}, line {head.line_at(first.start)}"
     names = _names(first, body, has_header, options, place_name)
     if not seems_absent:
         _refuse_twins(names, options, place_name)
     has_spare = _all_are(body, len(names) + 1) and not any(r.cells[-1].strip() for r in body)
-    doubt = ""
     if has_header and not has_spare and _all_are(body, len(names) + 1):
-        names, doubt = _with_row_names(head, names, rows, delimiter, place_name)
+        names = _with_row_names(head, names, rows, place_name)
     if not head.given and not has_spare and _is_one_column(names, body, has_header, options):
         delimiter, names = _WHOLE_LINES, names[:1]
     valued = (n for n, row in enumerate(body[:_MOST_UNIT_ROWS]) if has_values(row))
@@ -85,7 +99,6 @@ def find_dialect(head: Head, options: Input, wanted: Collection[str], path: str)
         is_padded=delimiter != " " and len(names) > 1 and _is_padded(head.text, delimiter, rows),
         is_aligned=delimiter == " " and head.is_aligned,
         unit_rows=next(valued, 0) if has_header else 0,
-        doubt=f"{_doubt_of_titles(head, above, first, path)} {doubt}".strip(),
     )
 
 
@@ -116,36 +129,43 @@ def _find_header(
     above = full or rows[:place]
     if rank[0] < len(names) or len(names) == 1 and first_data_row([rows[place]], above):
         return None  # a row of data that happens to hold the names
-    line = head.line_at(rows[place].start)
-    raise DataError(
-        f"{path}, line {head.line_at(data.start)}, looks like data, but the header with the "
-        f"job's columns is in line {line}. Move the header up, or leave out all above it with "
-        f"`input.skip_rows: {line - 1}`, which holds for every file."
+    raise _data_above_header(head, data, rows[place], path)
+
+
+def _refuse_rows_as_titles(
+    head: Head, titles: list[Row], rows: list[Row], needed: Collection[str], path: str
+) -> None:
+    places = match_names(needed, rows[0].cells).values() if titles else ()
+    for title in titles:
+        if heads.may_be_row(title, rows[0], rows[1:], places):
+            raise _data_above_header(head, title, rows[0], path)
+
+
+def _data_above_header(head: Head, data: Row, header: Row, path: str) -> DataError:
+    line = head.line_at(header.start)
+    return DataError(
+        f"{path}, line {head.line_at(data.start)}, looks like data, but the header is in line "
+        f"{line}. Move the header up, or leave out all above it with `input.skip_rows: "
+        f"{line - 1}`, which holds for every file.",
+        key="input.skip_rows",
+        guess=line - 1,
     )
 
 
-def _doubt_of_titles(head: Head, titles: list[Row], header: Row, path: str) -> str:
-    """`Source:,NOAA,` is a padded title, or a row whose last value is missing."""
-    for row in titles:
-        pieces = [line for cell in row.cells for line in cell.splitlines() if line.strip()]
-        is_prose = row.is_comment or row.is_spaced and len(pieces) == len(row.cells)
-        if len(row.cells) == len(header.cells) and len(pieces) > 1 and not is_prose:
-            return (
-                f"{path}, line {head.line_at(row.start)}, is skipped as a title, though it has as "
-                "many fields as the header. If it is data, move the header up. Otherwise "
-                f"`input.skip_rows: {head.line_at(header.start) - 1}` ends this warning."
-            )
-    return ""
-
-
-def _likeliest_table(head: Head, options: Input, has_header: bool, path: str) -> tuple[str, int]:
+def _likeliest_table(
+    head: Head, options: Input, has_header: bool, has_names: bool, path: str
+) -> tuple[str, int]:
     """The delimiter and the first row, where no line holds the job's columns."""
-    delimiter, *others = head.likeliest_delimiters(len(options.columns or ()))
+    delimiter, *others = marks = head.likeliest_delimiters(len(options.columns or ()))
     if others:
         raise JobError(
             f"{path} reads as well with {delimiter!r} as with {others[0]!r} between its fields. "
-            "Set `input.delimiter`."
+            "Set `input.delimiter`.",
+            key="input.delimiter",
+            guess="\t" if "\t" in marks else delimiter,
         )
+    if not has_names and heads.usual_width(head.rows[delimiter]) == 1 and head.has_spaced_numbers():
+        delimiter = " "
     is_sought = has_header and options.skip_rows is None
     return delimiter, heads.table_start(head.rows[delimiter]) if is_sought else 0
 
@@ -195,31 +215,21 @@ def _refuse_twins(names: list[str], options: Input, where: str) -> None:
         )
 
 
-def _with_row_names(
-    head: Head, names: list[str], rows: list[Row], delimiter: str, where: str
-) -> tuple[list[str], str]:
-    """For a header that is one name short, as R writes it. Unless all are quoted, a warning too."""
+def _with_row_names(head: Head, names: list[str], rows: list[Row], where: str) -> list[str]:
+    """For a header that is one name short. R writes it so, and quotes the rows' names."""
     are_distinct = len({row.cells[0] for row in rows[1:]}) == len(rows) - 1
     if are_distinct and all(head.text[row.start] == '"' for row in rows):
-        return ["", *names], ""
+        return ["", *names]
     if len(names) == 1 or len(rows) < 3:
-        return names, ""
-    message = (
+        return names
+    raise DataError(
         f"{where}: the header has {len(names)} names, and the rows have {len(names) + 1} fields. "
         "If each row begins with a name of its own, set `input.header: true` and list all fields "
         f"in `input.columns`, as in [row, {names[0]}, ...]. A value that holds the delimiter needs "
-        "quotes."
+        "quotes.",
+        key="input.columns",
+        guess=["row_id", *names] if are_distinct else None,
     )
-    shapes = {heads.kinds(row.cells) for row in rows[1:]}
-    # Two words, or two numbers without a point, may be one value that lacks its quotes.
-    has_point = any("." in cell for row in rows[1:] for cell in row.cells)
-    may_be_cut = delimiter in ", " and any("tt" in shape for shape in shapes)
-    may_be_cut |= delimiter == "," and not has_point
-    are_counted = all(row.cells[0] == str(number) for number, row in enumerate(rows[1:], 1))
-    are_names = are_counted or are_distinct and all(shape[:1] == "t" for shape in shapes)
-    if may_be_cut or not are_names:
-        raise DataError(message)
-    return ["", *names], f"{message} The first field is taken for the row's name, as R writes it."
 
 
 def are_fractions(rows: list[Row]) -> bool:
@@ -242,3 +252,44 @@ def _is_padded(text: str, delimiter: str, rows: list[Row]) -> bool:
     lines = (re.sub(r'"[^"]*"', " ", text[row.start : row.stop]) for row in rows)
     first = re.sub(r'"[^"]*"', "x", text[rows[0].start : rows[0].stop])
     return not any(map(tight.search, itertools.chain([first], lines)))
+
+
+def find_decimal(text: str, dialect: Dialect, request: Request, path: str) -> str | None:
+    """Whether the job's number columns write 1.5 or 1,5 in `text`, the head; None for neither."""
+    numeric = [name for name, use in (request.wanted or {}).items() if use != "text"]
+    if request.options.decimal or not numeric:
+        return request.options.decimal
+    # A file with another delimiter comes from another program, or another country.
+    is_alike = dialect.describe()["delimiter"] == request.sampled.get("delimiter")
+    inherited: str | None = request.sampled["decimal"] if is_alike else None
+    if "." not in text and ('"' if dialect.delimiter == "," else ",") not in text:
+        return inherited
+    places = set(match_names(numeric, dialect.names).values())
+    rows = heads.split_rows(text, dialect.delimiter, len(dialect.preamble), dialect.has_quotes)
+    lines = (list(filter(None, row.cells)) if dialect.is_aligned else row.cells for row in rows)
+    mark, doubtful = shown_mark(
+        cells[place] for cells in lines if len(cells) == len(dialect.names) for place in places
+    )
+    if mark or inherited or not doubtful or ("." in doubtful and dialect.delimiter != ";"):
+        return mark or inherited
+    raise JobError(
+        f"{path}: {doubtful!r} may be a fraction or a number of thousands, and no other value "
+        'settles it. Set `input.decimal` to "," or ".".',
+        key="input.decimal",
+        guess="," if "," in doubtful and dialect.delimiter != "," else ".",
+    )
+
+
+def shown_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
+    """The mark that most of the first clear numbers have, and a number that may have either."""
+    votes: list[str] = []
+    doubtful = set[str]()
+    for cell in (cell.strip() for cell in cells if "," in cell or "." in cell):
+        if len(votes) >= _VOTES:
+            break
+        if EITHER_MARK.fullmatch(cell):
+            doubtful.add(cell)
+        else:
+            votes += (mark for mark, number in _WITH_MARK.items() if number.fullmatch(cell))
+    example = min(doubtful, key=lambda cell: ("." in cell, cell), default=None)
+    return max(".,", key=votes.count) if votes else None, example

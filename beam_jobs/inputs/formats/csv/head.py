@@ -1,17 +1,15 @@
 """The first rows of a CSV under each delimiter that it may have, and what they look like."""
 
-import codecs
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from beam_jobs import limits
 from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
-from beam_jobs.inputs.formats import charsets, streams
-from beam_jobs.inputs.formats.lines import too_long
+from beam_jobs.inputs.formats import lines, streams
 from beam_jobs.inputs.raw import SAMPLE_BYTES, Spelling
 from beam_jobs.inputs.values.cells import MISSING
 
@@ -19,7 +17,7 @@ LINE_END = re.compile(r"\r\n|\n|\r")
 NUMBER = re.compile(r"[-+]?(\d+([.,' ]\d+)*\.?|[.,]\d+)([eE][-+]?\d+)?")
 
 _ROWS = 100
-_ENCODING_SAMPLE = 4 * limits.MIB
+_YEAR = re.compile(r"(1[89]|2[01])\d\d")
 _COMMENT = re.compile(r"(#|//)(?![^\W_])")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[ \t]*(?:\r\n|\n|\r)', re.IGNORECASE)
 _TIME = re.compile(r"(\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}|\d\d?:\d\d)(\W.*|T.*)?")
@@ -92,6 +90,57 @@ def first_data_row(rows: Sequence[Row], body: Sequence[Row]) -> Row | None:
     return None
 
 
+def may_be_row(title: Row, header: Row, body: Sequence[Row], needed: Collection[int]) -> bool:
+    """Whether a line above the header may be data with empty cells, and no title padded with them.
+
+    A row is of no use without its cells at the places `needed`.
+    """
+    width, cells = len(header.cells), dict(enumerate(map(str.strip, title.cells)))
+    filled = {place: cell for place, cell in cells.items() if cell and place < width}
+    is_single = sum(len(cell.splitlines()) for cell in filled.values()) < 2
+    is_prose = title.is_spaced and all(cells.values()) and not all(row.is_spaced for row in body)
+    if title.is_comment or is_prose or not filled or (is_single and len(cells) < width):
+        return False
+    table = [row.cells for row in body if len(row.cells) >= width]
+    below = {place: {row[place].strip() for row in table} - {""} for place in filled}
+    if any(cell in below[place] for place, cell in filled.items()):
+        return True
+    shapes = {place: {kinds([cell]) for cell in below[place]} - {""} for place in filled}
+    misfits = sum(
+        bool(shapes[place] and kinds([cell])) and not shapes[place] & {"t", kinds([cell])}
+        for place, cell in filled.items()
+    )
+    is_label = next(iter(filled.values())).endswith(":")
+    if len(cells) != width or 2 * misfits > len(filled) or (misfits and is_label):
+        return False
+    if not is_single:
+        return True
+    ((place, cell),) = filled.items()
+    most_words = max((len(other.split()) for other in below[place]), default=1)
+    return set(needed) <= {place} and len(cell.split()) <= most_words
+
+
+def is_headless(first: Row, body: Sequence[Row]) -> bool:
+    """Where no names show it: whether the first row of a table is data."""
+    body = [row for row in body if len(row.cells) == len(first.cells) and row.cells != first.cells]
+    cells = [cell.strip() for cell in first.cells]
+    columns = [{row.cells[place].strip() for row in body} for place in range(len(cells))]
+    if not has_values(first):  # categories and codes come again in their columns; names do not
+        forms = [{re.sub(r"\d+", "0", cell) for cell in column} - {""} for column in columns]
+        again = [re.sub(r"\d+", "0", cell) in form for cell, form in zip(cells, forms, strict=True)]
+        return 2 * sum(again) > len(cells)
+    numbered = [place for place, cell in enumerate(cells) if kinds([cell]) == "n"]
+    years = [int(cells[place]) for place in numbered if _YEAR.fullmatch(cells[place])]
+    below = [bool(_YEAR.fullmatch(cell)) for place in numbered for cell in columns[place]]
+    # Below years in even steps, an amount may well look like one.
+    is_run = {abs(b - a) for a, b in itertools.pairwise(years)} in ({1}, {2}, {5}, {10})
+    if below and len(years) == len(numbered) and sum(below) <= is_run * len(below) / 2:
+        return False
+    if len(cells) > 1 and cells == list(map(str, range(len(cells)))):
+        return False  # as pandas names columns
+    return not body or any(agree(kinds(cells), kinds(row.cells)) for row in body)
+
+
 def split_rows(text: str, delimiter: str, start: int, has_quotes: bool) -> Iterator[Row]:
     """The rows that are not blank. Unlike the csv module, this knows where each one lies."""
     mark = re.escape(delimiter)
@@ -148,6 +197,14 @@ class Head:
     def line_at(self, position: int) -> int:
         return len(LINE_END.findall(self.text, 0, position)) + 1
 
+    def has_spaced_numbers(self) -> bool:
+        """Whether spaces make a table, unlike those in a name or between a date and its time."""
+        rows = self.rows.get(" ", [])
+        if usual_width(rows) == 1 or evenness(rows) < 0.8:
+            return False
+        is_one_name = len(rows[0].cells) == 1 and len(rows) > 1 and has_values(rows[1])
+        return all("n" in kinds(row.cells) for row in rows[-3:][1:]) and not is_one_name
+
     def likeliest_delimiters(self, width: int | None) -> list[str]:
         """Where no header shows it: those that make even rows, and leave no other in them."""
 
@@ -166,22 +223,24 @@ class Head:
 
 def open_head(options: Input, path: str) -> tuple[Head, Spelling] | None:
     """None for a file without a line of text."""
-    data, size = streams.read_head(path, _ENCODING_SAMPLE), SAMPLE_BYTES
-    spelling = charsets.spelling_of(data, options, path)
-    decoder = codecs.getincrementaldecoder(spelling.encoding)
+    data, size = streams.read_head(path, SAMPLE_BYTES), SAMPLE_BYTES
+    spelling = lines.spelling_of(data, options)
+    if lines.is_binary(data, options.encoding):
+        raise DataError(
+            f"{path} is not text. If it is not damaged, set `input.format` or `input.encoding`."
+        )
     while True:
-        text = decoder(charsets.error_handler(spelling.encoding)).decode(data[:size])
-        if charsets.is_binary(text):
-            raise DataError(
-                f"{path} is not text. If it is not damaged, set `input.format` or `input.encoding`."
-            )
+        try:
+            text = lines.decoder_of(spelling).decode(data[:size])
+        except UnicodeError as error:
+            raise lines.wrong_encoding(path, spelling, error, 0) from None
         is_whole = len(data) < size
         if all((head := Head(text, is_whole, options)).rows.values()):
             return head, spelling
         if is_whole:
             return None
         if size >= limits.FIELD_BYTES:
-            raise too_long(path, 1, limits.FIELD_BYTES)
+            raise lines.too_long(path, 1, limits.FIELD_BYTES)
         size *= 8
         data = streams.read_head(path, size)
 

@@ -15,7 +15,6 @@ from beam_jobs.config.feature import Span
 from beam_jobs.inputs.formats.csv import untidy
 from beam_jobs.inputs.formats.csv.dialect import Dialect
 from beam_jobs.inputs.formats.csv.head import kinds
-from beam_jobs.inputs.formats.csv.quotes import last_row_start
 from beam_jobs.inputs.formats.lines import Chunk, TextFile
 from beam_jobs.inputs.raw import (
     BATCH_BYTES,
@@ -42,7 +41,7 @@ class Parser:
         self.request, self.dialect, self.spelling = request, dialect, spelling
         self.file = TextFile(
             path,
-            spelling.encoding,
+            spelling,
             self._last_row_start,
             limits.FIELD_BYTES,
             dialect.newline,
@@ -56,7 +55,8 @@ class Parser:
 
     def _last_row_start(self, data: bytes) -> int:
         dialect = self.dialect
-        return last_row_start(untidy.unpad(data, dialect), dialect.delimiter, dialect.has_quotes)
+        data = untidy.unpad(data, dialect)
+        return untidy.last_row_start(data, dialect.delimiter, dialect.has_quotes)
 
     @functools.cached_property
     def _floats(self) -> set[int]:
@@ -72,9 +72,9 @@ class Parser:
         dialect, spelling = self.dialect, self.spelling
         table, faults = self._cells(chunk)
         choice = self.request.options.total_row
-        if chunk.is_last and choice != "keep" and (total := total_row(chunk.data, dialect)):
+        if chunk.is_last and choice != "keep" and ends_with_total(chunk.data, dialect):
             reason = "is a total; set `input.total_row` to `skip`, or to `keep` if it is data"
-            faults[table.num_rows - 1] = Fault(None, total, reason)
+            faults[table.num_rows - 1] = Fault(None, None, reason, "input.total_row", "skip")
             if choice == "skip":
                 table = table[:-1]
                 del faults[table.num_rows]
@@ -176,10 +176,13 @@ class Parser:
         count = self.dialect.unit_rows
         rows = count + (self.request.options.header_rows or 1)
         reason = f"is no number; if the header goes on with units, set `input.header_rows: {rows}`"
-        for name, use in (self.request.wanted or {}).items():
-            cells = columns[name][:count]
-            if use in ("float", "integer") and parse_floats(cells, self.spelling).is_bad.any():
-                return {row: Fault(name, cell, reason) for row, cell in enumerate(cells)}
+        uses = self.request.wanted or {}
+        for name, cells in columns.items():
+            is_bad = parse_floats(cells[: count + 20], self.spelling).is_bad
+            is_numeric = uses[name] in ("float", "integer") if uses else not is_bad[count:].any()
+            if is_numeric and is_bad[:count].any():
+                fault = Fault(name, None, reason, "input.header_rows", rows)
+                return {row: fault._replace(value=cells[row]) for row in range(count)}
         return {}
 
     def _hint(self, rows: int) -> str:
@@ -195,14 +198,12 @@ class Parser:
         return ""
 
 
-def total_row(data: bytes, dialect: Dialect) -> bytes | None:
-    """The last row, if it alone begins with a word such as Total."""
+def ends_with_total(data: bytes, dialect: Dialect) -> bool:
+    """Whether the last row alone begins with a word such as Total."""
     data = data.rstrip(b"\r\n\x1a\t ,;|")
     start = data.rfind(dialect.newline) + 1
     label = len(dialect.names) > 1 and _TOTAL.match(data, start)
-    if not label or re.search(rb'(?m)^[ \t",;|]*' + label[1] + rb"\b", data[:start]):
-        return None
-    return data[start:]
+    return bool(label and not re.search(rb'(?m)^[ \t",;|]*' + label[1] + rb"\b", data[:start]))
 
 
 def _trim(cells: pa.Array) -> pa.Array:
