@@ -16,6 +16,7 @@ from beam_jobs.errors import DataError, JobError
 from beam_jobs.transforms.sequence.permutation import Permutation, ShardMix
 
 if TYPE_CHECKING:
+    from beam_jobs.dataset.read.mixture import Draws
     from beam_jobs.dataset.read.opening import Data
 
 _MOST_STEPS = 64  # that a planner prepares at once
@@ -58,7 +59,7 @@ class Order:
 class Batches:
     """The batches that `Data.batches` gives. It has a length, and can be indexed and iterated."""
 
-    data: "Data"
+    data: "Data | Draws"
     size: int | None  # of a global batch; None where a window is the step
     order: Order
     shard: tuple[int, int]
@@ -96,7 +97,7 @@ class Batches:
         return f"{self.data!r}.batches({self.size}, {', '.join(named)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Batches, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+        return type(self), tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     @functools.cached_property
     def _epoch_length(self) -> int:

@@ -91,7 +91,7 @@ def load(
 def _batches(steps: Batches) -> tf.data.Dataset:
     whole, world = steps.size or 1, steps.shard[1]
     size = whole // world if steps.drop_last or len(steps.data) % whole == 0 else None
-    like = steps[0] if steps else steps.data[:0]
+    like = steps[0] if steps else steps.data.source(0, 1).take(np.arange(0))
     return _from_python(steps.__getitem__, len(steps), like, size)
 
 
