@@ -53,9 +53,12 @@ class Stream:
         self._run = run
         self.length = int(self._starts[-1])
 
-    def read(self, starts: np.ndarray, stops: np.ndarray) -> pa.Table:
+    def read(
+        self, starts: np.ndarray, stops: np.ndarray, columns: list[str] | None = None
+    ) -> pa.Table:
         ranges = zip(starts.tolist(), stops.tolist(), strict=True)
-        return blocks.to_table(page for bounds in ranges for page in self._pages(*bounds))
+        pages = (page for bounds in ranges for page in self._pages(*bounds))
+        return blocks.to_table(pages, columns)
 
     def series_around(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The start and the stop of the series at each of the ascending `positions`.

@@ -75,9 +75,14 @@ class Samples(Section):
     """What becomes of a sample that reaches past its series."""
     across_series: bool = False
     """Treats the whole stream of a split as one series, as language models do."""
+    pack: Literal["best_fit", "single"] | None = None
+    """Puts whole series in a sample and pads it: as many as fit, or a single one."""
 
     @model_validator(mode="after")
     def _check(self) -> "Samples":
+        for key in ("horizon", "stride", "across_series", "edges") if self.pack else ():
+            if getattr(self, key) != Samples.model_fields[key].default:
+                raise ValueError(f"`pack` puts each row in exactly one sample; remove `{key}`")
         for name in (name for name in self.known if name in (self.future or ())):
             raise ValueError(f"{name!r} is in `future`, as a label, and in `known`; remove one")
         return self

@@ -118,6 +118,7 @@ class Samples:
     across_series: bool
     record_rows: int  # a split's last record may have fewer
     known: tuple[str, ...] = ()
+    pack: str | None = None  # then `record_rows` is a whole number of samples, padding included
     id_dtype: str = "int64"  # of the ids of a record that has to list them
     made_up: tuple[str, ...] = ()  # the features that have a bit in a record's `made_up`
     time_order: tuple[str, ...] = ()  # the splits from early to late, with `split.by: time`
@@ -159,6 +160,18 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Documents:
+    """What `input.tokenize` made of the documents that were kept. Lengths are in tokens."""
+
+    count: int
+    tokens: int
+    shortest: int
+    median: int
+    longest: int
+    loss_tokens: int | None = None  # where a feature stores `loss`
+
+
+@dataclass(frozen=True)
 class Inputs:
     count: int
     bytes: int
@@ -195,6 +208,7 @@ class Manifest:
     grown_from: tuple[str, ...] = ()  # the transforms that this one appends to, by 16 hex digits
     previous_run: str | None = None  # the replaced run, whose files are kept for its readers
     samples: Samples | None = None
+    documents: Documents | None = None
     series: str | None = None  # the table of keys by series_id
     day: Day | None = None
 

@@ -7,7 +7,13 @@ from beam_jobs import limits
 from beam_jobs.config import Job
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.dataset.index import MAX_CELLS
-from beam_jobs.dataset.layouts import RecordLayout, RowLayout, SampleLayout, WindowLayout
+from beam_jobs.dataset.layouts import (
+    PackLayout,
+    RecordLayout,
+    RowLayout,
+    SampleLayout,
+    WindowLayout,
+)
 from beam_jobs.dataset.layouts.samples.layout import MADE_UP
 from beam_jobs.dataset.manifest import Feature, Samples, Windows
 from beam_jobs.errors import DataError, JobError
@@ -45,8 +51,8 @@ def of_job(
             Windows(**keys), given.inter_cursor_space, given.count, has_series_ids
         )
     elif job.samples:
-        layout = SampleLayout(_samples(job, features, columns, next_id))
-        layout = _with_full_records(job, layout, features, text_bytes or {})
+        samples = _samples(job, features, columns, next_id)
+        layout = _with_full_records(job, samples, features, text_bytes or {})
     check_record(layout, layout.record_bytes(features, text_bytes or {}))
     return layout
 
@@ -110,11 +116,12 @@ def _time_order(job: Job, columns: Sequence[Column]) -> tuple[str, ...]:
 
 
 def _with_full_records(
-    job: Job, layout: SampleLayout, features: Mapping[str, Feature], text_bytes: Mapping[str, float]
-) -> SampleLayout:
+    job: Job, samples: Samples, features: Mapping[str, Feature], text_bytes: Mapping[str, float]
+) -> RecordLayout:
+    kind, unit = (PackLayout, samples.context) if samples.pack else (SampleLayout, 1)
     usual = max(_SAMPLE_RECORD_BYTES[job.output.compression], _SAMPLE_ENTRY_BYTES * len(features))
-    rows = min(usual, job.output.shard_mb * 2**20) / layout.row_bytes(features, text_bytes)
-    return SampleLayout(dataclasses.replace(layout.samples, record_rows=max(1, int(rows))))
+    rows = min(usual, job.output.shard_mb * 2**20) / kind(samples).row_bytes(features, text_bytes)
+    return kind(dataclasses.replace(samples, record_rows=max(1, int(rows) // unit) * unit))
 
 
 def check_record(layout: RecordLayout, size: int) -> None:

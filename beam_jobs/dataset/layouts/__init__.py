@@ -1,15 +1,18 @@
-"""How a stream becomes records: one class for each of rows, windows and samples."""
+"""How a stream becomes records: one class for each of rows, windows, samples and packs."""
 
 from beam_jobs.dataset.layouts.base import RecordLayout
+from beam_jobs.dataset.layouts.packs import PackLayout
 from beam_jobs.dataset.layouts.rows import RowLayout
 from beam_jobs.dataset.layouts.samples import SampleLayout
 from beam_jobs.dataset.layouts.windows import WindowLayout
 from beam_jobs.dataset.manifest import Manifest
 
-__all__ = ["RecordLayout", "RowLayout", "SampleLayout", "WindowLayout", "of_manifest"]
+__all__ = ["PackLayout", "RecordLayout", "RowLayout", "SampleLayout", "WindowLayout", "of_manifest"]
 
 
 def of_manifest(manifest: Manifest) -> RecordLayout:
+    if manifest.samples and manifest.samples.pack:
+        return PackLayout(manifest.samples)
     if manifest.samples:
         return SampleLayout(
             manifest.samples, manifest.format_version < 3 and manifest.rows.inserted > 0

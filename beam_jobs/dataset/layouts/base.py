@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 NUMBER = Feature("int64", (), Stored("int64", ()))
 FLAG = Feature("bool", (), Stored("int64", ()))
+# What a sample has where it may hold several series.
+SEGMENT_COLUMNS = dict.fromkeys(("segment", "position"), Feature("int32", (), Stored("int32", ())))
 
 _USUAL_INTEGER_BYTES = 3
 _STRING_OVERHEAD_BYTES = 2

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from beam_jobs.dataset.layouts.base import source_of
 from beam_jobs.dataset.layouts.elements import Batch, Take
 from beam_jobs.dataset.layouts.samples.layout import SampleLayout
 from beam_jobs.dataset.layouts.samples.stored import Columns, DayRows, SpanRows
+from beam_jobs.dataset.manifest import Feature
 from beam_jobs.dataset.records.parsing import expand
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError
@@ -77,11 +78,7 @@ class Cutter:
             for name in element
             if (feature := features.get(source_of(name, features)))
         }
-        self.sample_bytes = (self._cut.context + self._cut.horizon) * _WORKING_BYTES_PER_ROW + sum(
-            math.prod(each.shape)
-            * np.dtype(object if each.dtype == "string" else each.dtype).itemsize
-            for each in element.values()
-        )
+        self.sample_bytes = sample_bytes(element.values(), self._cut.context + self._cut.horizon)
         self.check_size(1)
 
     def samples(self, positions: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Columns:
@@ -127,17 +124,35 @@ class Cutter:
         return batch
 
     def check_size(self, count: int) -> None:
-        if (size := count * self.sample_bytes) > _MOST_BATCH_BYTES:
-            rows = self._cut.context + self._cut.horizon
-            raise JobError(
-                f"{count:,} x {rows:,} rows of samples would take {size / 2**30:,.1f} GiB, and the "
-                f"limit on one batch is {_MOST_BATCH_BYTES >> 30} GiB. Ask for fewer samples or "
-                "`features` at a time, or lower `context` or `horizon`."
-            )
+        check_batch_size(count, self._cut.context + self._cut.horizon, self.sample_bytes)
 
     def _read_context(self, firsts: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Columns:
         context = self._rows.select(firsts, self._cut.context, starts, stops)
-        return context.read(self._context) | {"reset": context.resets()}
+        columns = context.read(self._context) | {"reset": context.resets()}
+        if self._cut.across_series:
+            segments = context.segments()
+            added = {"segment": segments.numbers(), "position": segments.positions()}
+            columns |= {
+                name: each for name, each in added.items() if name not in self._rows.features
+            }
+        return columns
+
+
+def sample_bytes(element: Iterable[Feature], rows: int) -> int:
+    """About how much memory it takes to make one sample."""
+    return rows * _WORKING_BYTES_PER_ROW + sum(
+        math.prod(each.shape) * np.dtype(object if each.dtype == "string" else each.dtype).itemsize
+        for each in element
+    )
+
+
+def check_batch_size(count: int, rows: int, bytes_each: int) -> None:
+    if (size := count * bytes_each) > _MOST_BATCH_BYTES:
+        raise JobError(
+            f"{count:,} x {rows:,} rows of samples would take {size / 2**30:,.1f} GiB, and the "
+            f"limit on one batch is {_MOST_BATCH_BYTES >> 30} GiB. Ask for fewer samples or "
+            "`features` at a time, or lower `context` or `horizon`."
+        )
 
 
 def _repeated(

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from beam_jobs.dataset.damage import require
-from beam_jobs.dataset.layouts.base import FLAG, NUMBER, RecordLayout, with_axes
+from beam_jobs.dataset.layouts.base import FLAG, NUMBER, SEGMENT_COLUMNS, RecordLayout, with_axes
 from beam_jobs.dataset.layouts.draft import ShardDraft
 from beam_jobs.dataset.layouts.elements import Source, StoredRows, check_series_ids
+from beam_jobs.dataset.layouts.figures import Figure
 from beam_jobs.dataset.layouts.samples import spans
 from beam_jobs.dataset.manifest import Feature, Samples, Split
 from beam_jobs.dataset.records.reader import Dataset
@@ -18,7 +19,7 @@ from beam_jobs.transforms.sequence import cursors
 from beam_jobs.transforms.sequence.samples import Cut, Sampler
 
 if TYPE_CHECKING:
-    pass
+    from beam_jobs.dataset.read.opening import Data
 
 # The entry of a record that marks made-up values, and its bit for an inserted row that has any.
 MADE_UP = "valid"  # no feature can have this name
@@ -106,6 +107,16 @@ class SampleLayout(RecordLayout):
                 f"{name} gives {len(sampler)} samples, but the manifest has {split.samples}.",
             )
 
+    def draw_element(self, data: "Data", number: int) -> Iterable[Figure]:
+        from beam_jobs.dataset.layouts.samples import drawing
+
+        return drawing.draw_sample(self.samples, data, number)
+
+    def draw_split(self, data: "Data") -> Iterable[Figure]:
+        from beam_jobs.dataset.layouts.samples import drawing
+
+        return drawing.draw_split(self.samples, data)
+
     def recut(self, keys: Mapping[str, Any], features: Mapping[str, Feature]) -> "SampleLayout":
         """With a reader's own `keys`. A feature that it lists under one leaves the job's other."""
         future, known = keys.get("future", ()), keys.get("known", ())
@@ -151,7 +162,8 @@ class SampleLayout(RecordLayout):
         coming |= {"example_id": NUMBER, "valid": FLAG}
         future = {f"future_{name}": feature for name, feature in coming.items()}
         ahead = with_axes((self.samples.horizon,), future) if self.samples.horizon else {}
-        return super().element(features) | ahead | {"series_id": NUMBER}
+        segments = with_axes(self.cell_shape, SEGMENT_COLUMNS) if self.samples.across_series else {}
+        return segments | super().element(features) | ahead | {"series_id": NUMBER}
 
     def earlier_splits(self, split: str) -> tuple[str, ...]:
         """Those that a context may reach back into, the nearest first."""

@@ -15,6 +15,7 @@ from beam_jobs.dataset.records.reader import Dataset, Records
 from beam_jobs.errors import DataError
 from beam_jobs.transforms.arrays.assembly import Assembly, Rows, spread
 from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.sequence.packing import Segments
 
 EMPTY = -1  # the place of an entry that a record has no need of
 _OPTIONAL = ("example_id", MADE_UP)
@@ -163,6 +164,15 @@ class Selection:
         resets.reshape(-1)[self._assembly.cells[opens & (self._along == 0)]] = True
         return resets
 
+    def segments(self) -> Segments:
+        """The runs of cells that each hold one series."""
+        cells, opens = self._assembly.cells, self._rows.series.opens[self._places]
+        is_first = np.diff(cells // self._shape[1], prepend=-1) != 0
+        firsts = np.flatnonzero(is_first | (opens & (self._along == 0)))
+        return Segments(
+            cells[firsts], np.add.reduceat(self._assembly.lengths, firsts), *self._shape
+        )
+
     def _later(self, shift: int) -> "Selection":
         """The rows that lie `shift` rows on, as far as their series stays in its split."""
         stops = np.minimum(self._stops + shift, self._rows.split_stops[self._places])
@@ -170,7 +180,7 @@ class Selection:
 
     def _text(self, name: str, stored: Stored) -> Rows:
         read, size = self._reader(name, (stored.size, 2))
-        entries, view = self._entry(name), self._data.data
+        entries, data = self._entry(name), self._data
 
         def read_bounds(parts: np.ndarray, first: Any, width: int) -> Rows:
             within, starts = read(parts, first, width), entries[parts, None, None, None]
@@ -178,15 +188,7 @@ class Selection:
 
         bounds = self._assembly.rows(read_bounds, size, 0)
 
-        def make(some: slice) -> np.ndarray:
-            """A value that many cells hold is one object, however long it is."""
-            starts, stops = bounds(some).reshape(-1, 2).T
-            _, own, which = np.unique(starts * (starts < stops), True, True)
-            pairs = zip(starts[own].tolist(), stops[own].tolist(), strict=True)
-            values = np.fromiter((view[a:b].tobytes() for a, b in pairs), object, len(own))
-            return values[which].reshape(-1, self._shape[1], *stored.shape)
-
-        return make
+        return lambda some: texts_at(data, bounds(some)).reshape(-1, self._shape[1], *stored.shape)
 
     def _reader(self, name: str, shape: tuple[int, ...]) -> tuple[Any, int]:
         """What reads an entry's values for an `Assembly`, and the bytes of one row."""
@@ -204,6 +206,14 @@ class Selection:
 
     def _entry(self, name: str) -> np.ndarray:
         return self._entries[self._rows.columns[name]][self._which]
+
+
+def texts_at(data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """The text between each start and stop. A value that many cells hold is one object."""
+    (starts, stops), view = bounds.reshape(-1, 2).T, data.data
+    _, own, which = np.unique(starts * (starts < stops), True, True)
+    pairs = zip(starts[own].tolist(), stops[own].tolist(), strict=True)
+    return np.fromiter((view[a:b].tobytes() for a, b in pairs), object, len(own))[which]
 
 
 def _distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -26,7 +26,7 @@ def write_shard(layout: SampleLayout, shard: ShardDraft) -> tuple[int, bytes]:
         for row in range(0, len(ids), size):
             found, entries = rows.record(slice(row, min(row + size, len(ids))), types)
             tables.append(found)
-            shard.add_records({name: _listed(values) for name, values in entries.items()}, 1)
+            shard.add_records({name: listed(values) for name, values in entries.items()}, 1)
         shard.add_ids(ids[None], np.array([start - shard.first * size]))
         count += len(ids)
     return count, spans.to_bytes(spans.join(tables), compressed=False)
@@ -95,7 +95,7 @@ def text_entry(values: pa.Array) -> np.ndarray:
     return np.concatenate([pairs.reshape(-1).view(np.uint8), text])
 
 
-def _listed(values: np.ndarray) -> tuple[str, np.ndarray]:
+def listed(values: np.ndarray) -> tuple[str, np.ndarray]:
     """An entry as the list of a tf.train.Feature: floats as they are, and all else as bytes."""
     if values.dtype == np.float32:
         return "float32", values

@@ -1,0 +1,95 @@
+"""Rewrites each split for `samples.pack`: sample after sample, each padded to the context.
+
+A task packs one group of positions, so no worker sees the lengths of all series.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+
+from beam_jobs import blocks
+from beam_jobs.blocks import ID, SEGMENT, Block, Streams
+from beam_jobs.blocks.cells import INSERTED, Stream
+from beam_jobs.config.layouts import Samples
+from beam_jobs.dataset.layouts.packs import RESET
+from beam_jobs.job.run import Run
+from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Given
+from beam_jobs.transforms.arrays.ranges import cover
+from beam_jobs.transforms.sequence import packing
+
+STAGE = "pack"
+_BLOCKS_READ_WHOLE = 4  # a larger group is read piece by piece
+
+
+class Pack(beam.PTransform):
+    def __init__(self, run: Given[Run], samples: Samples) -> None:
+        super().__init__()
+        self._run, self._samples = run, samples
+
+    def expand(self, streams: beam.PCollection) -> beam.PCollection:
+        groups = streams | Do(plan_groups, self._run, self._samples.context) | Deal()
+        whole = beam.pvalue.AsSingleton(streams)
+        return groups | Do(pack_group, self._run, whole, self._samples) | CollectStreams()
+
+
+class Group(NamedTuple):
+    split: int
+    first: int
+    stop: int
+
+
+def plan_groups(run: Run, streams: Streams, context: int) -> Iterator[tuple[str, Group]]:
+    run.work.expect(STAGE, sum(block.rows for block in streams.blocks))
+    for split in sorted({block.split for block in streams.blocks}):
+        for first, stop in packing.groups(int(streams.starts(split)[-1]), context):
+            yield f"{split}-{first}", Group(split, first, stop)
+
+
+def pack_group(run: Run, group: Group, streams: Streams, samples: Samples) -> Iterator[Block]:
+    """Padding has the id and the segment -1, and else the values of some row."""
+    work, context, stream = run.work, samples.context, Stream(run, streams, group.split)
+    usual = streams.of_split(group.split)[0]
+    step = max(work.block_bytes * usual.rows // usual.size, 1)
+    bounds = _series_bounds(stream, group, step)
+    packed = packing.pack(bounds, (group.first, group.stop), context, str(samples.pack))
+    end = min(group.stop + context, stream.length)
+    is_small = end - group.first <= _BLOCKS_READ_WHOLE * step
+    whole = stream.read(np.array([group.first]), np.array([end])) if is_small else None
+
+    together = max(step // context, 1)
+    for first in range(0, packed.sample_count, together):
+        positions, firsts = packed.positions(first, first + together, context)
+        is_padding = positions < 0
+        positions[is_padding] = positions[0]
+        if whole is None:
+            starts, stops, rows = cover(positions)
+            table = stream.read(starts, stops).take(rows)
+        else:
+            table = whole.take(positions - group.first)
+        resets = np.zeros(len(positions), bool)
+        resets[firsts] = np.isin(positions[firsts], bounds)
+        table = _with_padding(table, is_padding).append_column(RESET, pa.array(resets))
+        yield blocks.write_block(work, STAGE, group.split, (group.first, first), table)
+    work.advance(STAGE, group.stop - group.first)
+
+
+def _series_bounds(stream: Stream, group: Group, step: int) -> np.ndarray:
+    """Where the series that reach into a group start, and where the last one stops."""
+    starts, stops = stream.series_around(np.array([group.first, group.stop - 1]))
+    bounds = [starts[:1]]
+    for first in range(group.first, group.stop, step):
+        ends = np.array([first]), np.array([min(first + step + 1, group.stop)])
+        segments = stream.read(*ends, [SEGMENT])[SEGMENT].to_numpy()
+        bounds.append(first + 1 + np.flatnonzero(segments[1:] != segments[:-1]))
+    return np.concatenate([*bounds, stops[1:]])
+
+
+def _with_padding(table: pa.Table, is_padding: np.ndarray) -> pa.Table:
+    for name, blank in ((ID, -1), (SEGMENT, -1), (INSERTED, False)):
+        if name in table.column_names:
+            values = np.where(is_padding, blank, table[name].to_numpy())
+            table = table.set_column(table.column_names.index(name), name, pa.array(values))
+    return table

@@ -1,0 +1,141 @@
+"""Which whole series share a sample, for `samples.pack`.
+
+A series longer than a sample is cut into pieces, and any other is one piece. The pieces that start
+within one group of a stream's positions are packed together, so that groups can be packed apart
+and in flat memory. Their size follows from the context alone, and so does the result.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beam_jobs.transforms.arrays.assembly import Rows
+from beam_jobs.transforms.arrays.ranges import offsets
+
+_GROUP_ROWS = 1 << 20
+_GROUP_SAMPLES = 256  # at least, as about one sample in each group is left half empty
+
+
+class Packed(NamedTuple):
+    """Pieces, sample by sample. Both the samples and their pieces are in the stream's order."""
+
+    samples: np.ndarray  # from 0
+    starts: np.ndarray  # positions in the stream
+    lengths: np.ndarray
+
+    @property
+    def sample_count(self) -> int:
+        return int(self.samples.max(initial=-1)) + 1
+
+    def positions(self, first: int, stop: int, context: int) -> tuple[np.ndarray, np.ndarray]:
+        """For these samples: each cell's position in the stream or -1, and where pieces start."""
+        own = slice(*self.samples.searchsorted([first, stop]))
+        samples, lengths = self.samples[own] - first, self.lengths[own]
+        before, count = offsets(lengths), int(samples[-1]) + 1
+        cells = samples * context + before[:-1] - before[samples.searchsorted(samples)]
+        size = count * context
+        shifts = Segments(cells, lengths, count, context).spread(self.starts[own] - cells, -size)
+        return np.maximum(shifts(slice(0, count)).reshape(-1) + np.arange(size), -1), cells
+
+
+def groups(length: int, context: int) -> list[tuple[int, int]]:
+    """The first and the stop position of each group in a stream of `length` rows."""
+    size = max(_GROUP_ROWS, _GROUP_SAMPLES * context)
+    return [(first, min(first + size, length)) for first in range(0, length, size)]
+
+
+def pack(bounds: np.ndarray, group: tuple[int, int], context: int, how: str) -> Packed:
+    """Packs a group, given where the series that reach into it start, and where the last stops.
+
+    >>> [each.tolist() for each in pack(np.array([0, 1, 7, 10]), (0, 10), 4, "best_fit")]
+    [[0, 0, 1, 2], [0, 7, 1, 5], [1, 3, 4, 2]]
+    """
+    # For each series, how many of its pieces start before the group's start and its stop.
+    before, until = (
+        -((bounds[:-1] - edge.clip(bounds[:-1], bounds[1:])) // context) for edge in np.array(group)
+    )
+    series = np.repeat(np.arange(len(before)), until - before)
+    numbers = np.arange(len(series)) + (before - offsets(until - before)[:-1])[series]
+    starts = bounds[series] + numbers * context
+    lengths = np.minimum(bounds[series + 1] - starts, context)
+    if how == "single":
+        return Packed(np.arange(len(starts)), starts, lengths)
+    _, firsts, bins = np.unique(best_fit(lengths, context), return_index=True, return_inverse=True)
+    samples = firsts.argsort().argsort()[bins]
+    order = samples.argsort(kind="stable")
+    return Packed(samples[order], starts[order], lengths[order])
+
+
+def best_fit(lengths: np.ndarray, size: int) -> np.ndarray:
+    """A bin for each item: from the longest on, the fullest bin that has room for it.
+
+    A bin that takes an item is still the fullest, so items of one length are placed all at once.
+    """
+    order = np.argsort(-lengths, kind="stable")
+    bins, free, placed = np.empty_like(order), np.zeros(0, np.int64), 0
+    for length, count in reversed(np.transpose(np.unique(lengths, return_counts=True)).tolist()):
+        fitting = np.flatnonzero(free >= length)
+        fitting = fitting[free[fitting].argsort(kind="stable")]
+        lacking = max(count - int((free[fitting] // length).sum()), 0)
+        added = -(-lacking // (size // length))
+        fitting = np.append(fitting, np.arange(len(free), len(free) + added))
+        free = np.append(free, np.full(added, size))
+        taken = np.diff((free[fitting] // length).cumsum().clip(max=count), prepend=0)
+        bins[order[placed : placed + count]] = fitting.repeat(taken)
+        free[fitting] -= taken * length
+        placed += count
+    return bins
+
+
+def count_samples(lengths: np.ndarray, context: int, how: str) -> int:
+    """How many samples a stream of series with these lengths gives."""
+    bounds, count = offsets(lengths[lengths > 0]), 0
+    for first, stop in groups(int(bounds[-1]), context):
+        own = bounds[bounds.searchsorted(first, "right") - 1 : bounds.searchsorted(stop) + 1]
+        count += pack(own, (first, stop), context, how).sample_count
+    return count
+
+
+class Segments:
+    """Runs of cells in `count` samples of `width` cells, of which each is part of one series.
+
+    Segment n has `lengths[n]` cells from the flat `cells[n]` on. Any other cell is padding.
+
+    >>> segments = Segments(np.array([0, 1, 5]), np.array([1, 2, 3]), count=2, width=4)
+    >>> segments.numbers()(slice(0, 2)).tolist(), segments.positions()(slice(0, 2)).tolist()
+    ([[1, 2, 2, 0], [0, 1, 1, 1]], [[0, 0, 1, 0], [0, 0, 1, 2]])
+    """
+
+    def __init__(self, cells: np.ndarray, lengths: np.ndarray, count: int, width: int) -> None:
+        self._cells, self._width, samples = cells, width, np.arange(count + 1) * width
+        edges = np.sort(np.concatenate([cells, cells + lengths, samples]))
+        owners = cells.searchsorted(edges[:-1], "right") - 1
+        self._owners = np.where(edges[:-1] < np.append(cells + lengths, 0)[owners], owners, -1)
+        self._runs, self._bounds = np.diff(edges), edges.searchsorted(samples)
+
+    def spread(self, values: np.ndarray, padding: int) -> Rows:
+        """Each segment's value in all of its cells."""
+        by_run = np.append(values, values.dtype.type(padding))[self._owners]
+
+        def make(some: slice) -> np.ndarray:
+            bounds = self._bounds[some.start : some.stop + 1]
+            own = slice(bounds[0], bounds[-1])
+            return by_run[own].repeat(self._runs[own]).reshape(-1, self._width)
+
+        return make
+
+    def numbers(self) -> Rows:
+        """1, 2, ... within each sample, and 0 in padding."""
+        firsts = self._cells.searchsorted(self._cells - self._cells % self._width)
+        return self.spread((np.arange(len(firsts)) - firsts + 1).astype(np.int32), 0)
+
+    def positions(self) -> Rows:
+        """From 0 within each segment, and 0 in padding."""
+        starts = self.spread((self._cells % self._width).astype(np.int32), self._width)
+        counting, zeros = np.arange(self._width, dtype=np.int32), np.zeros(self._width, np.int32)
+
+        def make(some: slice) -> np.ndarray:
+            values = starts(some)
+            return np.maximum(np.subtract(counting, values, out=values), zeros, out=values)
+
+        return make
