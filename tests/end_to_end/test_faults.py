@@ -11,7 +11,7 @@ import pytest
 
 import beam_jobs
 from beam_jobs.cli.main import main
-from beam_jobs.runtime import calls
+from beam_jobs.runtime import tasks
 from tests.end_to_end import faults
 from tests.support import shard_bytes, write_csv
 
@@ -75,7 +75,7 @@ STAGES = [
     r"\.live",
     "/read/",
     "/sort/",
-    "/views/",
+    "/markers/Sort",
     "/archives/",
     r"\.tfrecord",
     r"\.sealed",
@@ -123,7 +123,7 @@ def test_a_failure_exits_with_1_and_keeps_only_whole_files(site, fault, stage, m
     assert site.run(fault, f"write .*{stage}", stage not in ON_BEAM) == 1
     assert message in site.log.read_text() and "Traceback" not in site.log.read_text()
     assert site.committed() == site.old_run and not list(site.folder.rglob("*.partial"))
-    assert list(site.folder.glob("scratch/*/receipts/*"))
+    assert list(site.folder.glob("scratch/*/markers/*"))
 
 
 def test_a_second_run_at_the_same_time_is_turned_away(site, capsys):
@@ -146,17 +146,17 @@ def test_an_input_that_changes_during_the_run_is_an_error(site):
     assert site.committed() == site.old_run and not site.leftovers()
 
 
-def test_every_step_may_run_twice_at_once(site, original, monkeypatch):
-    make, doubled = calls.Call.make, set()
+def test_every_task_may_run_twice_at_once(site, original, monkeypatch):
+    process, doubled = tasks._TaskFn.process, set()
 
-    def twice(call, arguments):
-        doubled.add(call.name.partition("/")[0])
+    def twice(self, *arguments):
+        doubled.add(self._function.__name__)
         with ThreadPoolExecutor(2) as pool:
-            attempts = [pool.submit(make, call, arguments) for _ in range(2)]
+            attempts = [pool.submit(list, process(self, *arguments)) for _ in range(2)]
         return [attempt.result() for attempt in attempts][-1]
 
-    monkeypatch.setattr(calls.Call, "make", twice)
+    monkeypatch.setattr(tasks._TaskFn, "process", twice)
     beam_jobs.run(site.folder / "job.yaml", overwrite=True)
-    assert {"Read", "Sort", "Divide", "Write", "Finish"} <= doubled
+    assert {"read_rows", "cut", "merge", "save"} <= doubled and len(doubled) > 10
     assert site.committed() != site.old_run and not site.leftovers()
     assert shard_bytes(site.out) == shard_bytes(original / "out")

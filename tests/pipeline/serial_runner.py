@@ -4,15 +4,19 @@ It runs the real PTransforms in a fraction of the time that Beam's own runner ta
 """
 
 import collections
+import functools
 import random
 
 import apache_beam as beam
 from apache_beam import pvalue
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import PipelineRunner
-from apache_beam.transforms import combiners, core
+from apache_beam.transforms import combiners, core, userstate
 from apache_beam.transforms.util import Reshuffle
 from apache_beam.utils.windowed_value import WindowedValue
+
+from beam_jobs.blocks import Streams
+from beam_jobs.runtime.tasks import CollectStreams, Deal
 
 _OPTIONS = ["--no_pipeline_type_check", "--no_save_main_session"]
 
@@ -52,11 +56,14 @@ class DirectRunner(PipelineRunner):
             return {None: list(self.values(given))}
         if isinstance(transform, combiners.ToList):
             return {None: [list(self.values(given))]}
-        if isinstance(transform, beam.GroupByKey):
+        if isinstance(transform, CollectStreams):
+            return {None: [Streams.of(self.values(given))]}
+        if isinstance(transform, beam.GroupByKey | Deal):
             groups = collections.defaultdict(list)
             for key, value in self.values(given):
                 groups[key].append(value)
-            return {None: list(groups.items())}
+            is_dealt = isinstance(transform, Deal)
+            return {None: sum(groups.values(), []) if is_dealt else list(groups.items())}
         if isinstance(transform, beam.ParDo):
             return [self._par_do(transform, given) for _ in range(self.repeat)][-1]
         return None
@@ -92,8 +99,40 @@ class ClusterRunner(DirectRunner):
     """The stages take it for a cluster: rows go through the shuffle, and no block is freed."""
 
 
+class _Options(PipelineOptions):
+    """Beam would parse the options anew for each transform."""
+
+    def view_as(self, cls):
+        return _view(cls)
+
+
+@functools.cache
+def _view(cls):
+    return PipelineOptions(_OPTIONS).view_as(cls)
+
+
+class _Pipeline(beam.Pipeline):
+    def _infer_result_type(self, *_):
+        """Nothing is serialized, so no coder is needed."""
+
+
+def _once_for_each_class(inspect):
+    """Beam inspects all methods of each DoFn twice, which was a third of a test's time."""
+    known = {}
+
+    def get_dofn_specs(dofn):
+        if not type(dofn).__module__.startswith("beam_jobs"):
+            return inspect(dofn)
+        return known.get(type(dofn)) or known.setdefault(type(dofn), inspect(dofn))
+
+    return get_dofn_specs
+
+
+userstate.get_dofn_specs = _once_for_each_class(userstate.get_dofn_specs)
+
+
 def pipeline(runner=DirectRunner):
-    return beam.Pipeline(runner(), PipelineOptions(_OPTIONS))
+    return _Pipeline(runner(), _Options([]))
 
 
 def values(collection):

@@ -15,7 +15,6 @@ import beam_jobs
 from beam_jobs import storage
 from beam_jobs.api.attempt import Attempt
 from beam_jobs.errors import RunError
-from beam_jobs.runtime import calls
 from tests.end_to_end.faults import watched_storage
 from tests.pipeline.direct import eager_runs
 from tests.support import write_csv
@@ -39,21 +38,15 @@ class Site:
     out: str
 
     def run(self, on_event=lambda event: None, **changes):
-        """The summary, with the steps that were performed and the files written or removed."""
-        events, performed, perform = [], collections.Counter(), calls.Call._perform
+        """The summary, with the number of files that were written of each kind."""
+        events = []
         create, delete = watched_storage(lambda event: (events.append(event), on_event(event)))
-
-        def counted(call, *arguments):
-            performed[call.name.partition("/")[0]] += 1
-            return perform(call, *arguments)
-
         with (
             eager_runs(block_bytes=1500, task_bytes=300, chunk_bytes=10_000),
             mock.patch.object(storage, "create", create),
             mock.patch.object(storage, "delete", delete),
-            mock.patch.object(calls.Call, "_perform", counted),
         ):
-            return beam_jobs.run(self.job | changes) | {"performed": performed, "events": events}
+            return beam_jobs.run(self.job | changes) | {"written": written_by(events)}
 
     def stop(self, is_due, error=Killed):
         """A killed run cleans up nothing."""
@@ -79,6 +72,12 @@ class Site:
         ]
         shards = [shard for split in manifest.splits.values() for shard in split.shards]
         return [storage.read(f"{self.out}/{path}") for s in shards for path in (s.path, s.index)]
+
+
+def written_by(events):
+    """Blocks are counted by their stage."""
+    kinds = (re.search(r"/work/(\w+)/[-\d]+\.arrow$|\.(tfrecord)$", event) for event in events)
+    return collections.Counter(k[1] or k[2] for k in kinds if k and k.string.startswith("write"))
 
 
 def site_in(folder, out):
@@ -110,37 +109,30 @@ def fourth_shard():
     return lambda event: bool(re.match(r"write .*\.tfrecord", event)) and next(count) == 4
 
 
-def test_a_kill_after_every_few_files_loses_only_the_step_it_falls_into(tmp_path, unbroken):
-    """Each attempt gets a little further than the last, so kills fall into every stage."""
-    site, performed = site_in(tmp_path, str(tmp_path / "out")), collections.Counter()
-    seen, perform = set(), calls.Call._perform
-
-    def counted(call, *arguments):
-        performed[call.name.partition("/")[0]] += 1
-        return perform(call, *arguments)
+def test_kills_all_through_a_job_lose_only_the_stage_or_task_they_fall_into(tmp_path, unbroken):
+    """Each attempt gets a little further than the last."""
+    site, seen, events = site_in(tmp_path, str(tmp_path / "out")), set(), []
 
     def strike(event):
         name = event.partition("/run-")[2].partition("/")[2]
         if event.startswith("write") and name not in seen:
             seen.add(name)
-            if len(seen) % 4 == 0:
+            if len(seen) % 7 == 0:
                 raise Killed
+        events.append(event)
 
     kills = 0
-    with (
-        mock.patch.object(calls.Call, "_perform", counted),
-        mock.patch.object(Attempt, "_cleaning_up", lambda *_: contextlib.nullcontext()),
-    ):
+    with mock.patch.object(Attempt, "_cleaning_up", lambda *_: contextlib.nullcontext()):
         while not site.files("manifest.json"):
             try:
                 summary = site.run(strike)
             except Killed:
                 kills += 1
-    assert summary["resumed"] and kills > 15 and site.shards() == unbroken["shards"]
-    assert performed.total() <= unbroken["performed"].total() + kills
-    assert all(
-        performed[stage] > unbroken["performed"][stage] for stage in ("Read", "Sort", "Write")
-    )
+    assert summary["resumed"] and kills > 7 and site.shards() == unbroken["shards"]
+    markers = [e.partition("/markers/")[2] for e in events if re.match("write .*/markers/", e)]
+    assert {name for name, count in collections.Counter(markers).items() if count > 1} == {
+        "files.json"
+    }
 
 
 @pytest.mark.parametrize("error", [Killed, OSError])
@@ -148,15 +140,14 @@ def test_finished_stages_and_shards_are_reused(site, unbroken, error):
     site.stop(fourth_shard(), error)
     summary = site.run()
     assert summary["resumed"] is True and site.shards() == unbroken["shards"]
-    assert set(summary["performed"]) == {"Write", "Finish"}
-    assert summary["performed"]["Write"] == len(unbroken["shards"]) // 2 - 3
+    assert summary["written"] == {"tfrecord": len(unbroken["shards"]) // 2 - 3}
     assert (summary["rows"], summary["splits"]) == (unbroken["rows"], unbroken["splits"])
 
 
 def test_a_kill_in_the_commit_is_only_committed(site, unbroken):
     site.stop(lambda event: event.endswith("manifest.json"))
     summary = site.run()
-    assert summary["resumed"] and not summary["performed"] and site.shards() == unbroken["shards"]
+    assert summary["resumed"] and not summary["written"] and site.shards() == unbroken["shards"]
 
 
 @pytest.mark.parametrize(
@@ -166,7 +157,7 @@ def test_a_kill_in_the_commit_is_only_committed(site, unbroken):
         (".tfrecord", "remove"),
         (".arrow", "flip"),
         (".arrow", "remove"),
-        ("/receipts/", "cut"),
+        ("/markers/", "cut"),
     ],
 )
 def test_a_damaged_piece_is_never_trusted(tmp_path, unbroken, part, harm):
@@ -238,7 +229,7 @@ def targets_of(feature, *shifts):
         (SORTED, False),
         (SORTED | SHUFFLED, False),
         (SORTED | SHUFFLED | targets_of("x", 1, 2, 3), False),
-        (SHUFFLED | targets_of("wide", 1), False),
+        (SHUFFLED | targets_of("x", 1), False),
         (SORTED | SHUFFLED, True),
     ],
 )

@@ -1,5 +1,6 @@
 """`WriteDataset` as a part of the user's own pipeline."""
 
+import collections
 import json
 
 import apache_beam as beam
@@ -30,9 +31,11 @@ def test_each_execution_writes_a_run_of_its_own_with_the_shapes_it_finds(tmp_pat
     counters = pipeline.run().metrics().query()["counters"]
     first = beam_jobs.describe(out)
     assert load_all(out)["v"].tolist() == [[1, 2], [3, 4]]
-    totals = {(c.key.metric.namespace, c.key.metric.name): c.result for c in counters}
-    assert totals["Read", "rows_written"] == 2 <= totals["Write", "rows_read"]
-    assert {"Number", "Sort", "Finish"} <= {stage for stage, _ in totals}
+    totals = collections.Counter()
+    for counter in counters:
+        totals[counter.key.step.split("/")[1], counter.key.metric.name] += counter.result
+    assert totals["ReadRows", "rows_written"] == 2 <= totals["Renumber", "rows_read"]
+    assert {"AssignIds", "Sort", "Fit"} <= {stage for stage, _ in totals}
 
     before = (out / first.splits["train"].shards[0].path).read_bytes()
     rows.write_text(json.dumps([{"t": 1, "v": [5, 6, 7]}]))
