@@ -1,6 +1,8 @@
 """Rows from a PCollection. They become files; having no order, they get their ids once sorted."""
 
 import dataclasses
+import itertools
+import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,8 +10,9 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from beam_jobs import blocks
+from beam_jobs import blocks, storage, tfrecord
 from beam_jobs.blocks import ID, Block, Streams
+from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Given
@@ -52,8 +55,22 @@ class Renumber(beam.PTransform):
 def spill(
     work: WorkFolder, elements: Sequence[Any], names: Sequence[str] | None
 ) -> Iterator[InputFile]:
-    for table in memory.tables_of_elements(elements, names):
+    if records := [element for element in elements if isinstance(element, bytes)]:
+        yield _write_records(work, records)
+    rows = (element for element in elements if not isinstance(element, bytes))
+    for table in memory.tables_of_elements(rows, names):
         yield memory.write_file(work.path_of(_FOLDER), [table])
+
+
+def _write_records(work: WorkFolder, records: Sequence[bytes]) -> InputFile:
+    """Serialized Examples become a TFRecord file, so they are read just as those of a file are."""
+    path = work.path_of(f"{_FOLDER}/{uuid.uuid4().hex}.tfrecord")
+    headers = tfrecord.headers(np.array(list(map(len, records))))
+    frames = zip(map(bytes, headers), records, map(bytes, tfrecord.footers(records)), strict=True)
+    storage.write(path, b"".join(itertools.chain.from_iterable(frames)))
+    info = storage.stat(path)
+    assert info
+    return InputFile(0, TRAIN, path, info.size, info.stamp)
 
 
 def list_files(work: WorkFolder, files: Sequence[InputFile]) -> Iterator[list[InputFile]]:

@@ -37,7 +37,7 @@ def python_without_pydantic(tmp_path_factory):
 
 def python_without(home, *names):
     """An environment with all that ours has, except for our own packages and those named."""
-    left_out = ("transforms", "easy-install.pth", *names)
+    left_out = ("easy-install.pth", *names)
     venv.create(home, symlinks=True)
     (packages,) = home.glob("lib/*/site-packages")
     for entry in Path(sysconfig.get_path("purelib")).iterdir():

@@ -8,6 +8,9 @@ import subprocess
 import urllib.request
 
 import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -43,17 +46,16 @@ def results_by_task_manager(flink, step):
     return +results
 
 
-@pytest.mark.parametrize("package", ["beam_jobs", "transforms"])
-def test_the_workers_python_lacks_our_packages(worker_python, package):
-    arguments = [worker_python, "-I", "-c", f"import pyarrow, {package}"]
+def test_the_workers_python_lacks_our_package(worker_python):
+    arguments = [worker_python, "-I", "-c", "import pyarrow, beam_jobs"]
     result = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True, check=False)
-    assert f"No module named '{package}'" in result.stderr
+    assert "No module named 'beam_jobs'" in result.stderr
 
 
 def test_all_stages_on_both_task_managers(flink, tmp_path, windowed_locally):
     process = jobs.start(jobs.write_job(tmp_path, jobs.WINDOWED), *flink.beam_options)
     # No worker has started yet, and none will find the user's function on disk.
-    jobs.wait_for(lambda: list(tmp_path.glob("out/*/work/code.zip")), process)
+    jobs.wait_for(lambda: list(tmp_path.glob("out/*/work/markers/files.json")), process)
     (tmp_path / "function.py").unlink()
     jobs.assert_succeeds(process)
 
@@ -104,15 +106,37 @@ def test_everything_on_s3(flink, s3, tmp_path):
     assert not storage.walk(f"{root}/work")
 
 
-def test_a_task_manager_is_killed_in_mid_job(flink, tmp_path):
-    settings = jobs.PLAIN | {"sequence": {"order_by": ["step"]}}
-    expected = jobs.run_locally(tmp_path / "local", settings)
-    process = jobs.start(jobs.write_job(tmp_path, settings), *flink.beam_options)
-    jobs.wait_for(lambda: list(tmp_path.glob("out/*/work/read/*.arrow")), process)
+def test_two_million_rows_are_sorted_though_a_task_manager_is_killed(flink, tmp_path):
+    rows, series, random = 2_400_000, 600, np.random.default_rng(0)
+    places = random.permutation(rows)
+    columns = {"key": places // (rows // series), "t": places % (rows // series), "x": places}
+    columns |= {name: random.random(rows) for name in "abcd"}
+    (tmp_path / "data").mkdir()
+    for part in range(4):
+        table = pa.table(columns).slice(part * rows // 4, rows // 4)
+        pq.write_table(table, tmp_path / f"data/part-{part}.parquet", row_group_size=100_000)
+    job = {
+        "input": "data",
+        "features": {"x": {"dtype": "int64"}, "v": {"from": list("abcd"), "scale": "z_score"}},
+        "sequence": {"series_by": "key", "order_by": "t"},
+        "samples": {"context": rows // series},
+        "output": "out",
+    }
+    (tmp_path / "job.yaml").write_text(json.dumps(job))
+    process = jobs.start(tmp_path / "job.yaml", *flink.beam_options)
+    jobs.wait_for(lambda: list(tmp_path.glob("out/*/work/sort/*.arrow")), process)
     os.killpg(flink.pids["taskmanager-2"], signal.SIGKILL)
     assert not (tmp_path / "out/manifest.json").exists()
 
     # Flink is set to retry, and runs again whatever was lost on the TaskManager that is left.
     jobs.assert_succeeds(process)
-    jobs.assert_same_dataset(tmp_path / "out", expected)
+    found = beam_jobs.open(tmp_path / "out")[:]
+    np.testing.assert_array_equal(found["x"].reshape(-1), np.arange(rows))
+    np.testing.assert_array_equal(found["example_id"].reshape(-1), np.argsort(places))
+    raw = columns["a"][np.argsort(places)]
+    scaled = (raw - raw.mean()) / raw.std()
+    np.testing.assert_allclose(found["v"][..., 0].reshape(-1), scaled, atol=1e-5)
     assert results_by_task_manager(flink, "write_shard").keys() == {"taskmanager-1"}
+    # The rows themselves went through Flink, and not references to them.
+    shuffled = (v["metrics"]["read-bytes"] for v in last_job(flink)["vertices"])
+    assert max(shuffled) > 20 * rows

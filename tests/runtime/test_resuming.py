@@ -229,11 +229,11 @@ def targets_of(feature, *shifts):
         (SORTED, False),
         (SORTED | SHUFFLED, False),
         (SORTED | SHUFFLED | targets_of("x", 1, 2, 3), False),
-        (SHUFFLED | targets_of("x", 1), False),
+        (SHUFFLED | targets_of("wide", 1), False),
         (SORTED | SHUFFLED, True),
     ],
 )
-def test_blocks_are_freed_as_the_job_goes_on(tmp_path, rules, is_in_memory):
+def test_the_work_folder_holds_the_blocks_of_two_stages_at_most(tmp_path, rules, is_in_memory):
     rng, rows, sizes = np.random.default_rng(0), 20_000, []
     data = {"x": rng.permutation(rows)} | {name: rng.integers(9, size=rows) for name in "abcdef"}
     features = {"x": {"dtype": "int64"}, "wide": {"from": list("abcdef"), "dtype": "int64"}}
@@ -243,16 +243,23 @@ def test_blocks_are_freed_as_the_job_goes_on(tmp_path, rules, is_in_memory):
         if ".arrow" in event:
             work = [*tmp_path.glob("out/*/work/**/*.arrow")]
             sizes.append(sum(path.stat().st_size for path in work))
-            if "/read/" in event and event.startswith("write"):
-                read[:] = [sum(path.stat().st_size for path in work if path.parent.name == "read")]
+            for stage, size in by_stage(work).items():
+                largest[stage] = max(largest[stage], size)
 
-    read, (create, _) = [], watched_storage(measure)
+    def by_stage(paths):
+        return sum(
+            (collections.Counter({p.parent.name: p.stat().st_size}) for p in paths),
+            collections.Counter(),
+        )
+
+    largest, (create, _) = collections.Counter(), watched_storage(measure)
     with (
-        eager_runs(block_bytes=140_000, task_bytes=40_000, chunk_bytes=1 << 20),  # three rounds
+        eager_runs(block_bytes=140_000, task_bytes=40_000, chunk_bytes=1 << 20),  # two rounds
         mock.patch.object(storage, "create", create),
     ):
         if is_in_memory:
             beam_jobs.run(job, data=data | {"unused": np.zeros((rows, 30))})
         else:
             beam_jobs.run(job | {"input": write_csv(tmp_path / "d.csv", data)})
-    assert max(sizes) < 3 * read[0]
+    assert max(sizes) < 2.1 * max(largest.values())
+    assert max(largest.values()) < (2.2 if "targets" in rules else 1.25) * largest["read"]

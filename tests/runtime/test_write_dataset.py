@@ -5,9 +5,12 @@ import json
 
 import apache_beam as beam
 import pytest
+import tensorflow as tf
+from apache_beam.utils.timestamp import Timestamp
 
 import beam_jobs
 from beam_jobs.cli.main import main
+from tests.pipeline import serial_runner
 from tests.support import load_all
 
 
@@ -52,3 +55,35 @@ def test_an_error_is_in_plain_words(tmp_path):
     ) as raised:
         pipeline_of(rows, {"features": ["v"], "output": tmp_path / "out"}).run()
     assert "%20" not in str(raised.value)
+
+
+def write(rows, job, out):
+    (summary,) = serial_runner.run(rows, beam_jobs.WriteDataset(job | {"output": out}))
+    return summary, beam_jobs.open(out)[:]
+
+
+def test_serialized_examples_need_no_order_and_get_dense_ids(tmp_path):
+    def example(number):
+        features = {"n": {"int64_list": {"value": [number]}}}
+        features["pair"] = {"float_list": {"value": [number, 0.5]}}
+        return tf.train.Example(features={"feature": features}).SerializeToString()
+
+    job = {"features": {"n": {"dtype": "int64"}, "pair": {}}, "ids": {"start": 5}}
+    job |= {"input": {"where": {"n": [1, 2, 4, 7]}}}
+    _, rows = write([example(number) for number in range(9)], job, tmp_path / "out")
+    assert rows["example_id"].tolist() == [5, 6, 7, 8]
+    assert sorted(rows["n"]) == [1, 2, 4, 7]
+    assert rows["pair"].tolist() == [[number, 0.5] for number in rows["n"]]
+
+
+def test_beams_timestamps_are_times(tmp_path):
+    micros = [1_700_000_000_000_001, -5, 1_600_000_000_000_000]
+    job = {"features": {"t": {"dtype": "timestamp"}}, "sequence": {"order_by": "t"}}
+    _, rows = write([{"t": Timestamp(micros=each)} for each in micros], job, tmp_path / "out")
+    assert rows["t"].tolist() == sorted(micros)
+
+
+def test_a_job_that_joins_rows_needs_an_order(tmp_path):
+    job = {"features": ["v"], "samples": {"context": 2}, "output": tmp_path / "out"}
+    with pytest.raises(beam_jobs.JobError, match="sequence.order_by"):
+        beam_jobs.WriteDataset(job)
