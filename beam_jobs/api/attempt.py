@@ -15,9 +15,7 @@ from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job import monitor, preparation, scratch
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import DRAFT, LostWorkError
-from beam_jobs.runtime import frameworks, resuming
-
-_START = "start"  # the stage of importing Beam and TensorFlow
+from beam_jobs.runtime import resuming
 
 
 class InputChangedError(RunError):
@@ -64,11 +62,8 @@ class Attempt:
         run = scratch.measure_input(run, files)
         if not resumed:
             scratch.check_input_fits(run)
-        run.work.expect(_START, 1)
-        frameworks.import_transform()
-        from beam_jobs.api import launch
-
-        run.work.advance(_START, 1)
+        with run.work.waiting("import Beam"):
+            from beam_jobs.api import launch
         try:
             launch.run_pipeline(run, self.beam_args, self.workers)
         except Exception:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib.util
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -30,6 +31,8 @@ def run(
 ) -> dict[str, Any]:
     """Runs the job at a path, or given as a mapping, and returns its summary.
 
+    Its warnings go to the logger `beam_jobs`.
+
     Args:
         data: In place of `input.path`: a DataFrame or other Arrow-compatible table, a dict of
             arrays, or a finite `tf.data.Dataset` of dicts.
@@ -44,7 +47,10 @@ def run(
         DataError: The input is bad.
     """
     with progress.in_notebook() as listener:
-        return drive(job, (), data, overwrite, after, allow_empty, workers, beam_args, listener)
+        summary = drive(job, (), data, overwrite, after, allow_empty, workers, beam_args, listener)
+    for warning in summary["warnings"]:
+        logging.getLogger(__name__).warning(warning)
+    return summary
 
 
 def drive(
@@ -89,9 +95,8 @@ def drive(
     if beam_args:  # wrong ones are refused before anything is written
         from beam_jobs.runtime import runners
 
-        runners.make_pipeline(
-            beam_args, workers, (*(f.path for f in files), run.folder, run.work.path)
-        )
+        paths = (*(file.path for file in files), *run.other_inputs, run.folder, run.work.path)
+        runners.make_pipeline(beam_args, workers, paths)
     attempt = Attempt(output, files, overwrite, workers, beam_args, listener)
     with output.lock():
         if summary := summary_if_up_to_date():  # another run has finished meanwhile

@@ -1,36 +1,85 @@
 """Takes a run's pipeline to the draft of a manifest."""
 
+import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import apache_beam as beam
 
 from beam_jobs import storage
+from beam_jobs.dataset import manifest
 from beam_jobs.dataset.manifest import Manifest
+from beam_jobs.errors import JobError
 from beam_jobs.inputs import InputFile
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import DRAFT, FILES, WorkFolder
 from beam_jobs.pipeline.wiring import Wiring
-from beam_jobs.runtime import runners, tasks
+from beam_jobs.runtime import frameworks, runners, tasks
 from beam_jobs.runtime.patches import notebooks
-from beam_jobs.runtime.tasks import Do
+from beam_jobs.runtime.tasks import CheckWorkers, Do
+
+_EARLY_BYTES = 32 << 20  # of rows; fewer are read in less time than a pipeline takes to start
 
 
 def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> None:
     """The driver commits, not a worker: a job that outlives its driver must change nothing."""
     pipeline = runners.make_pipeline(beam_args, workers)
-    runners.stage_package(pipeline)
     try:
         with notebooks.labels_left_alone():
-            files = pipeline | beam.Impulse() | Do(list_files, run.work)
-            Wiring(run).build(files) | Do(save_draft, run.work)
+            if _starts_early(run, pipeline):
+                # The rows are read and sorted while TensorFlow is imported. The whole pipeline
+                # then finds the markers of those stages, as a resumed one would.
+                with ThreadPoolExecutor(1) as thread:
+                    imported = thread.submit(_import_transform, run.work)
+                    early = runners.make_pipeline(beam_args, workers)
+                    wiring = Wiring(run)
+                    wiring.sort(wiring.read(_start(early, run)))
+                    runners.execute(early)
+                    imported.result()
+            else:
+                _import_transform(run.work)
+            Wiring(run).build(_start(pipeline, run)) | Do(save_draft, run.work)
             runners.execute(pipeline)
     except Exception as error:
         raise tasks.cause_of(run.work, error) from None
 
 
-def list_files(work: WorkFolder, _: bytes) -> Iterator[list[InputFile]]:
+def _starts_early(run: Run, pipeline: beam.Pipeline) -> bool:
+    is_worth_it = (run.size or 0) > _EARLY_BYTES and "tensorflow_transform" not in sys.modules
+    return is_worth_it and runners.is_in_process(pipeline)
+
+
+def _import_transform(work: WorkFolder) -> None:
+    with work.waiting("import TensorFlow"):
+        frameworks.import_transform()
+
+
+def _start(pipeline: beam.Pipeline, run: Run) -> beam.PCollection:
+    """The one list of the input's files."""
+    start = pipeline | beam.Impulse()
+    if not runners.is_local(pipeline):
+        runners.stage_package(pipeline)
+        start |= CheckWorkers(_modules_needed(run))
+    return start | Do(list_files, run.work, run.other_inputs)
+
+
+def _modules_needed(run: Run) -> list[str]:
+    tokenize = run.job.input.tokenize
+    return [__name__, *(["tokenizers"] if tokenize and tokenize.file else [])]
+
+
+def list_files(
+    work: WorkFolder, _: bytes, datasets: Sequence[str] = ()
+) -> Iterator[list[InputFile]]:
     """From the work folder, since a million paths would not fit into a pipeline's description."""
-    yield work.load(FILES, list[InputFile])
+    files = work.load(FILES, list[InputFile])
+    manifests = (storage.join(folder, manifest.FILE_NAME) for folder in datasets)
+    for path in (*manifests, *(file.path for file in files[:1])):
+        if not storage.stat(path):
+            raise JobError(
+                f"A worker cannot reach {path}. Put it on storage that all workers share."
+            )
+    yield files
 
 
 def save_draft(work: WorkFolder, draft: Manifest) -> Iterator[None]:

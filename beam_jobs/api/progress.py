@@ -27,7 +27,7 @@ def on_stream(stream: TextIO) -> Iterator[Listener]:
 
     columns = (
         progress.SpinnerColumn(finished_text="✓"),
-        progress.TextColumn("{task.description:<8}"),
+        progress.TextColumn("{task.description}"),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TimeElapsedColumn(),
@@ -58,7 +58,7 @@ def in_notebook() -> Iterator[Listener | None]:
 
     def draw() -> None:
         bars = [
-            f"{stage:<8} {'█' * (percent * _BAR_WIDTH // 100):░<{_BAR_WIDTH}} {percent:3}%"
+            f"{stage:<17} {'█' * (percent * _BAR_WIDTH // 100):░<{_BAR_WIDTH}} {percent:3}%"
             for stage, percent in percents.copy().items()
         ]
         text = "\n".join([*bars, f"{time.monotonic() - started:.0f} s"])

@@ -17,7 +17,7 @@ from beam_jobs.job.run import Run
 from beam_jobs.job.work import WorkFolder
 
 REJECTED = "rejected.jsonl"
-MARKER = "AssignIds"
+MARKER = "ReadRows"
 _INPUTS_NAMED = 100
 
 

@@ -5,9 +5,11 @@ import logging
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from typing import TextIO
 
+from beam_jobs.cli import process
 from beam_jobs.errors import DataError, JobError, RunError
 
 _TAIL_BYTES = 4000
@@ -41,8 +43,18 @@ def hushed(is_verbose: bool) -> Iterator[TextIO]:
         finally:
             _flush()
             os.dup2(saved_out, 1)
-            os.dup2(saved_error, 2)
             os.close(saved_out)
+            if process.is_ours and not is_verbose:
+                _keep_to_ourselves(saved_error)
+            else:
+                os.dup2(saved_error, 2)
+
+
+def _keep_to_ourselves(standard_error: int) -> None:
+    """Beam's threads outlive a failed run, and what they print would run into our last lines."""
+    logging.disable()
+    threading.excepthook = lambda _: None
+    sys.stderr = open(os.dup(standard_error), "w", errors="backslashreplace")  # noqa: SIM115
 
 
 def _flush() -> None:

@@ -67,6 +67,11 @@ class Run:
         return WorkFolder(path, self.name, self.folder, self.s3_options, *sizes)
 
     @property
+    def other_inputs(self) -> list[str]:
+        """The folders of earlier outputs that workers read."""
+        return sorted(filter(None, {self.after, self.job.transform.reuse}))
+
+    @property
     def is_large(self) -> bool:
         """Whether the rows may fill too many blocks to be sorted in one round."""
         return self.size is None or self.size > self.tuning.fan_out * self.tuning.block_bytes

@@ -7,7 +7,7 @@ import glob
 import json
 import os
 import tempfile
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import IO, Any, TypeVar, cast
@@ -77,6 +77,13 @@ class WorkFolder:
         """Reports work done. It raises once the driver has given up, which ends the task."""
         monitor.of(self.run_name).report(stage, done=amount)
 
+    @contextlib.contextmanager
+    def waiting(self, stage: str) -> Iterator[None]:
+        """Shows a stage that cannot tell how far it is."""
+        self.expect(stage, 1)
+        yield
+        self.advance(stage, 1)
+
     def write(self, name: str, fill: Callable[[Any], object]) -> WorkFile:
         """Creates a file, which `fill` is given to write to."""
         with storage.create(self.path_of(name)) as file:
@@ -86,32 +93,27 @@ class WorkFolder:
     def save(self, marker: str, result: object) -> None:
         """Notes that some work is finished. `result` is made of dataclasses and plain values."""
         text = json.dumps(result, default=_plain)
-        content = f'{{"checksum": {google_crc32c.value(text.encode())}, "result": {text}}}'
-        storage.write(self._marker_path(marker), content.encode())
+        head = f'"run": "{self.run_name}", "checksum": {google_crc32c.value(text.encode())}'
+        storage.write(self._marker_path(marker), f'{{{head}, "result": {text}}}'.encode())
 
     def has(self, marker: str) -> bool:
         return storage.stat(self._marker_path(marker)) is not None
 
-    def load(self, marker: str, kind: type[T]) -> T:
-        """The result that was saved under `marker`."""
+    def load(self, marker: str, kind: type[T], checks_files: bool = False) -> T:
+        """The result that was saved under `marker`. Only another run's files need a check."""
         with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
             saved = json.loads(storage.read(self._marker_path(marker)))
             if saved["checksum"] == google_crc32c.value(json.dumps(saved["result"]).encode()):
-                return _parser(cast(Hashable, kind))(saved["result"])
+                result: T = _parser(cast(Hashable, kind))(saved["result"])
+                is_trusted = not checks_files or saved["run"] == self.run_name
+                if is_trusted or self._are_intact(files_in(result)):
+                    return result
         raise self.lost()
-
-    def restore(self, marker: str, kind: type[T]) -> T:
-        """`load`, for a result that an earlier attempt has left: its files are checked too."""
-        result = self.load(marker, kind)
-        with ThreadPoolExecutor(_CHECKED_AT_ONCE) as pool:
-            if any(pool.map(self._is_damaged, files_in(result))):
-                raise self.lost()
-        return result
 
     def once(self, marker: str, kind: type[T], compute: Callable[[], T]) -> T:
         """What `compute` gives, unless an earlier attempt has left that intact."""
         with contextlib.suppress(LostWorkError):
-            return self.restore(marker, kind)
+            return self.load(marker, kind, checks_files=True)
         self.save(marker, result := compute())
         return result
 
@@ -122,6 +124,10 @@ class WorkFolder:
 
     def _marker_path(self, marker: str) -> str:
         return self.path_of(f"{MARKERS}/{marker}.json")
+
+    def _are_intact(self, files: Iterable[WorkFile]) -> bool:
+        with ThreadPoolExecutor(_CHECKED_AT_ONCE) as pool:
+            return not any(pool.map(self._is_damaged, files))
 
     def _is_damaged(self, expected: WorkFile) -> bool:
         checksum = 0

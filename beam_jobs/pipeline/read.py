@@ -15,14 +15,20 @@ from beam_jobs.runtime.tasks import Deal, Do, Given
 
 
 class ReadRows(beam.PTransform):
-    """From the one list of the input's files to a `ReadResult` for each task."""
+    """From the one list of the input's files to the one `InputCounts`, which lists the blocks.
 
-    def __init__(self, work: Given[WorkFolder], how: Given[Reading]) -> None:
+    Each task numbers its rows from 0. A prefix sum of the counts then gives each block its first
+    id, so no row is moved for its id.
+    """
+
+    def __init__(
+        self, work: Given[WorkFolder], how: Given[Reading], job: Job, allow_empty: bool
+    ) -> None:
         super().__init__()
-        self._work, self._how = work, how
+        self._work, self._how, self._job, self._allow_empty = work, how, job, allow_empty
 
     def expand(self, files: beam.PCollection) -> beam.PCollection:
-        return (
+        results = (
             files
             | Do(group_files, self._work, self._how)
             | "DealFiles" >> Deal()
@@ -30,19 +36,8 @@ class ReadRows(beam.PTransform):
             | "DealTasks" >> Deal()
             | Do(read_rows, self._work, self._how)
         )
-
-
-class AssignIds(beam.PTransform):
-    """From the `ReadResult`s and the list of files to the one `InputCounts`."""
-
-    def __init__(self, work: Given[WorkFolder], job: Given[Job], allow_empty: bool) -> None:
-        super().__init__()
-        self._work, self._job, self._allow_empty = work, job, allow_empty
-
-    def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> beam.PCollection:
-        results, files = inputs
         every_result = beam.pvalue.AsList(results)
-        return files | Do(number_rows, self._work, every_result, self._job, self._allow_empty)
+        return files | Do(assign_ids, self._work, every_result, self._job, self._allow_empty)
 
 
 def group_files(
@@ -66,7 +61,7 @@ def read_rows(work: WorkFolder, task: ReadTask, how: Reading) -> Iterator[ReadRe
     work.advance(STAGE, task.size)
 
 
-def number_rows(
+def assign_ids(
     work: WorkFolder,
     files: Sequence[InputFile],
     results: Sequence[ReadResult],

@@ -17,7 +17,7 @@ from beam_jobs.pipeline.arrange.complete import Complete, filled_features
 from beam_jobs.pipeline.arrange.divide import Divide
 from beam_jobs.pipeline.arrange.rewrite import Rewrite
 from beam_jobs.pipeline.collection import Renumber
-from beam_jobs.pipeline.read import AssignIds, ReadRows
+from beam_jobs.pipeline.read import ReadRows
 from beam_jobs.pipeline.sort import Sort
 from beam_jobs.runtime import frameworks
 from beam_jobs.runtime.checkpoints import Checkpoint
@@ -53,10 +53,9 @@ class Wiring:
 
     def read(self, files: beam.PCollection) -> beam.PCollection:
         """Gives the `InputCounts`, which list the blocks in input order."""
-        work = self._work
-        results = files | ReadRows(work, self._given("Reading", Reading.of))
-        assign_ids = AssignIds(work, self._job, self._run.allow_empty)
-        return (results, files) | Checkpoint(assign_ids, work, InputCounts)
+        how = self._given("Reading", Reading.of)
+        stage = ReadRows(self._work, how, self._job, self._run.allow_empty)
+        return files | Checkpoint(stage, self._work, InputCounts)
 
     def sort(self, counts: beam.PCollection) -> beam.PCollection:
         streams = counts | "ListBlocks" >> beam.Map(lambda found: found.streams)

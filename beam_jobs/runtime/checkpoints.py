@@ -42,7 +42,7 @@ class Checkpoint(beam.PTransform):
 
 
 def restore(work: WorkFolder, _: bytes, marker: str, kind: Any) -> Iterator[Any]:
-    yield work.restore(marker, kind)
+    yield work.load(marker, kind, checks_files=True)
 
 
 def save(work: WorkFolder, result: object, marker: str, spent: Streams | None) -> Iterator[Any]:

@@ -78,6 +78,13 @@ def is_local(pipeline: beam.Pipeline) -> bool:
     return _short_name(type(pipeline.runner).__name__) in _LOCAL_NAMES
 
 
+def is_in_process(pipeline: beam.Pipeline) -> bool:
+    return (
+        isinstance(pipeline.runner, fn_runner.FnApiRunner)
+        and _running_mode(pipeline) == "in_memory"
+    )
+
+
 def stage_package(pipeline: beam.Pipeline) -> None:
     """Has Beam install this package on workers that are not of this machine's Python."""
     setup = pipeline.options.view_as(pipeline_options.SetupOptions)

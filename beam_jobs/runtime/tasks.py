@@ -1,8 +1,10 @@
 """The small transforms that all stages are made of."""
 
 import contextlib
+import importlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import apache_beam as beam
@@ -20,10 +22,8 @@ T = TypeVar("T")
 Given: TypeAlias = T | beam.pvalue.AsSingleton
 
 _EXPLAINED = (JobError, DataError, LostWorkError, RunError)
-# A worker in this state can leave no file for the driver.
-UNREACHABLE = (
-    "Put `output.path` and `output.work_dir` on storage that the driver and all workers share."
-)
+# A worker that cannot leave a file for the driver puts its complaint between these in the error.
+_OPENING, _CLOSING = "<beam-jobs>", "</beam-jobs>"
 
 _reached: set[str] = set()
 
@@ -54,8 +54,8 @@ class _TaskFn(beam.DoFn):
 @contextlib.contextmanager
 def _on_worker(work: WorkFolder) -> Iterator[None]:
     storage.configure(work.s3_options)
+    _check_reach(work)
     with monitor.of(work.run_name).task() as counts:
-        _check_reach(work)
         try:
             yield
         except FileNotFoundError as error:
@@ -71,8 +71,12 @@ def _on_worker(work: WorkFolder) -> Iterator[None]:
 def _check_reach(work: WorkFolder) -> None:
     """Checks, once per process, that this worker shares the run's folders with the driver."""
     if work.run_name and work.run_name not in _reached:
-        if not (_is_live(work) and work.has(FILES)):
-            raise JobError(f"A worker cannot reach {work.run_folder} or {work.path}. {UNREACHABLE}")
+        for folder, is_reached in ((work.path, work.has(FILES)), (work.run_folder, _is_live(work))):
+            if not is_reached:
+                raise RunError(
+                    f"{_OPENING}A worker cannot reach {folder}. Put `output.path` and "
+                    f"`output.work_dir` on storage that the driver and all workers share.{_CLOSING}"
+                )
         _reached.add(work.run_name)
 
 
@@ -97,9 +101,32 @@ def cause_of(work: WorkFolder, error: Exception) -> BaseException:
     with contextlib.suppress(OSError, RunError):
         kind, text = json.loads(storage.read(work.path_of(FAILURE)))
         return _EXPLAINED[kind](text)
-    if UNREACHABLE in str(error):
-        return JobError(f"A worker cannot reach {work.run_folder} or {work.path}. {UNREACHABLE}")
-    return error
+    complaint = re.search(f"{_OPENING}(A worker .+?){_CLOSING}", str(error))
+    return JobError(complaint[1]) if complaint else error
+
+
+class CheckWorkers(beam.PTransform):
+    """Lets its elements pass once a worker has imported `modules`.
+
+    If a worker fails to unpickle a stage, Beam's Java side waits for minutes and loses the reason.
+    """
+
+    def __init__(self, modules: Sequence[str]) -> None:
+        super().__init__()
+        self._modules = modules
+
+    def expand(self, start: beam.PCollection) -> beam.PCollection:
+        modules = self._modules
+        complaint = f"{_OPENING}A worker has no module {{}}. Install it there.{_CLOSING}"
+
+        def check(element: Any) -> Any:  # nested, so that Beam pickles it without this module
+            try:
+                list(map(importlib.import_module, modules))
+            except ModuleNotFoundError as error:
+                raise RuntimeError(complaint.format(error.name)) from None
+            return 0, element
+
+        return start | beam.Map(check) | Deal()
 
 
 class Deal(beam.PTransform):

@@ -38,7 +38,7 @@ def test_each_execution_writes_a_run_of_its_own_with_the_shapes_it_finds(tmp_pat
     for counter in counters:
         totals[counter.key.step.split("/")[1], counter.key.metric.name] += counter.result
     assert totals["ReadRows", "rows_written"] == 2 <= totals["Renumber", "rows_read"]
-    assert {"AssignIds", "Sort", "Fit"} <= {stage for stage, _ in totals}
+    assert {"Sort", "Fit"} <= {stage for stage, _ in totals}
 
     before = (out / first.splits["train"].shards[0].path).read_bytes()
     rows.write_text(json.dumps([{"t": 1, "v": [5, 6, 7]}]))
