@@ -90,5 +90,5 @@ def _run(arguments, log, fault, at, is_eager):
 
     storage.create, storage.delete = watched_storage(maybe_strike)
     sys.argv = ["beam-jobs", *arguments]
-    with eager_runs(1 << 20, 1 << 20, 256, 1 << 20) if is_eager else contextlib.nullcontext():
+    with eager_runs(1 << 20, 100, 256, 1 << 20) if is_eager else contextlib.nullcontext():
         main_and_exit()
