@@ -63,7 +63,7 @@ def test_each_guess_is_written_down(draft):
         "first_year": 1935,
     }
     assert job["features"]["Tag"]["format"] == "%d.%m.%y %H:%M"
-    assert "'Städte'" in job["text"]
+    assert "Köln" in job["text"]
     assert job["rows"]["x"] == [1.5, 2] and job["rows"]["Tag"][0] < 0
 
 

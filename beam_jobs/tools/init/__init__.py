@@ -12,10 +12,10 @@ import numpy as np
 from beam_jobs import inputs
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.rows import TEXT
-from beam_jobs.errors import DataError, JobError
+from beam_jobs.errors import InputError
 from beam_jobs.inputs import InputFile
 from beam_jobs.inputs.formats.arrays import ArrayReader
-from beam_jobs.tools.init import numeric, panels, sequences
+from beam_jobs.tools.init import dialect, numeric, panels, sequences
 from beam_jobs.tools.init.binary import guess_image_files
 from beam_jobs.tools.init.columns import guess_columns
 from beam_jobs.tools.init.draft import Draft, job_of, try_out
@@ -54,18 +54,21 @@ def _draft_of_paths(paths: Sequence[str | os.PathLike[str]]) -> Draft:
     absolute = options.path[TRAIN]
     given = Keys({"path": absolute[0] if len(absolute) == 1 else list(absolute)})
     files = name_splits(given, inputs.find_files(options))
-    try:
-        return _draft(copy.deepcopy(given), files)
-    except DataError as error:
-        # A CSV that cannot be read as it seems may have plain quotes, or rows that end early.
-        with contextlib.suppress(DataError, JobError):
-            if "input.quoting: false" not in str(error):
+    first: InputError | None = None
+    while True:
+        try:
+            draft = _draft(copy.deepcopy(given), files)
+        except InputError as question:
+            first = first or question
+            if dialect.answer(given, question, files):
+                continue
+            with contextlib.suppress(InputError):  # the rows of a CSV may end early
                 return _draft(given, files, is_ragged=True)
-            given.set("quoting", False, "a quote here is plain text, as some are never closed")
-            draft = _draft(given, files)
-            if not draft.trial.bad and not any('"' in name for name in draft.guesses):
-                return draft
-        raise error from None
+            raise first if "quoting" in given.values else question from None
+        has_quotes = draft.trial.bad or any('"' in name for name in draft.guesses)
+        if first and "quoting" in given.values and has_quotes:
+            raise first
+        return draft
 
 
 def _draft(keys: Keys, files: Sequence[InputFile], is_ragged: bool = False) -> Draft:

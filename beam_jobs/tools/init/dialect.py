@@ -1,15 +1,16 @@
-"""Guesses how CSV files are written. A run guesses nothing, so each guess goes into the job."""
+"""How text files are written. The reader works that out, and `init` guesses where it would ask."""
 
-import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from beam_jobs.config.input import Input
-from beam_jobs.errors import DataError
-from beam_jobs.inputs import InputFile
+from beam_jobs.errors import DataError, InputError
+from beam_jobs.inputs import InputFile, Sample
+from beam_jobs.inputs.formats import streams
 from beam_jobs.inputs.formats.csv import head as heads
-from beam_jobs.inputs.formats.csv.dialect import are_fractions, shown_mark
-from beam_jobs.inputs.formats.csv.head import Head, Row, agree, has_values, kinds, open_head
+from beam_jobs.inputs.formats.csv.dialect import Dialect, find_dialect, shown_mark
+from beam_jobs.inputs.raw import SAMPLE_BYTES, Request
 from beam_jobs.tools.init.guess import Keys
 
 _ROWS = 2000  # that may show a decimal mark
@@ -18,168 +19,126 @@ _OTHER_FORMATS = {
     r"(?i)(([#%@\r].*)?\n)*?@(relation|data)\b": "an ARFF or TSF file",
     r"(?i)\W*<(\?xml|!doctype|html)": "XML or HTML",
 }
-_YEAR = re.compile(r"(1[89]|2[01])\d\d")
+# Of encodings that fit equally well, the first is taken.
+_ENCODINGS = (
+    *("cp1252", "cp1251", "cp1250", "shift_jis", "gbk", "euc_kr", "big5", "cp1254", "cp1253"),
+    *("cp1255", "cp1256", "cp1257", "koi8_r", "euc_jp", "cp874"),
+)
+_REMARKS = {
+    "encoding": "a guess: check that the text below reads right",
+    "skip_rows": "a title or comments",
+    "header_rows": "the others hold units or more names",
+    "quoting": "a quote here is plain text, as some are never closed",
+    "total_row": "the last row is a total; `keep` makes it data",
+}
 
 
-def guess_dialect(keys: Keys, files: Sequence[InputFile]) -> list[str]:
-    """Sets what `files` agree on, and gives the header's names, which show the rest in each."""
-    found = list(
-        filter(None, (_guess_file(Input.model_validate(keys.values), file.path) for file in files))
-    )
-    names = next((names for _, names in found if names), [])
-    for guess, _ in found:
-        for key, value in guess.values.items():
-            absent = value if key in ("decimal", "encoding") else None  # nothing in it needs them
-            if all(other.values.get(key, absent) == value for other, _ in found):
-                keys.set(key, value, guess.remarks[key])
-    if {guess.values.get("header") for guess, _ in found} >= {True, False}:
-        columns = [name or f"c{place}" for place, name in enumerate(names)]
-        keys.set("columns", columns, "only some files have a header")
-    if found and not any("encoding" in guess.values for guess, _ in found):
-        keys.set("encoding", "utf-8")
-    return list(filter(None, names))
+def answer(keys: Keys, question: InputError, files: Sequence[InputFile]) -> bool:
+    """Sets the key of `input` that the reader asks for to its likeliest value, if there is one."""
+    section, _, key = (question.key or "").partition(".")
+    guess = _guess_encoding(files) if key == "encoding" else question.guess
+    if section != "input" or key in keys.values or guess is None:
+        return False
+    keys.set(key, guess, _REMARKS.get(key, "a guess"))
+    if key == "columns":
+        keys.set("header", True)
+    return True
 
 
-def _guess_file(options: Input, path: str) -> tuple[Keys, list[str]] | None:
-    if not (opened := open_head(options, path)):
-        return None
-    head, spelling = opened
-    for pattern, kind in _OTHER_FORMATS.items():
-        if re.match(pattern, head.text[:4096]):
-            raise DataError(
-                f"{path} seems to be {kind}, and no CSV. Convert it to CSV or JSON Lines."
-            )
-    guess = Keys()
-    if spelling.encoding != "utf-8" or not head.text.isascii():
-        guess.set("encoding", spelling.encoding)
-    if _is_prose(head) and not re.search(r"(?i)\.(csv|tsv|tab|psv)(\.\w+)?$", path):
-        guess.set("format", "text", "prose, not a table")
-        return guess, []
-    delimiter = _delimiter(head)
-    rows = head.rows[delimiter]
-    if _is_one_column(rows, delimiter):
-        rows = [row._replace(cells=[delimiter.join(row.cells)]) for row in rows]
-    else:
-        guess.set("delimiter", delimiter)
-    start, names = _guess_header(guess, head, rows)
-    body = heads.split_rows(head.text, delimiter, start, options.quoting is not False)
-    cells = (row.cells for row in itertools.islice(body, _ROWS))
-    is_whole = "delimiter" not in guess.values
-    _guess_decimal(guess, [[delimiter.join(c)] if is_whole else c for c in cells], delimiter)
-    return guess, names
+def _guess_encoding(files: Sequence[InputFile]) -> str | None:
+    """From the first words that are not UTF-8, since digits and delimiters would drown them."""
+    import charset_normalizer
+
+    for block in (
+        block for file in files for block in streams.read_blocks(file.path, SAMPLE_BYTES)
+    ):
+        whole = block.rpartition(b"\n")[0] if len(block) >= SAMPLE_BYTES else block
+        lines = [line for line in whole.splitlines() if not line.isascii()]
+        broken = [line for line in lines if line.decode(errors="ignore").encode() != line]
+        if not broken:
+            continue
+        if 2 * len(broken) < len(lines):
+            return "utf-8"  # which makes bad rows of the damaged ones
+        words = b" ".join(re.findall(rb"[A-Za-z ]*[\x80-\xff][@-\xff ]*", b"\n".join(broken)))
+        fits = [
+            (round(match.chaos, 1), -round(match.coherence, 1), place)
+            for place, name in enumerate(_ENCODINGS)
+            for match in charset_normalizer.from_bytes(words, cp_isolation=[name], threshold=10)
+        ]
+        return _ENCODINGS[min(fits)[-1]] if fits else None
+    return None
 
 
-def _is_prose(head: Head) -> bool:
+def write_dialect(keys: Keys, files: Sequence[InputFile]) -> list[str]:
+    """Sets what the CSV `files` agree on. Gives the header's names, which show the rest in each."""
+    dialects = list(_dialects(keys, files))
+    if not dialects:
+        return []
+    first = dialects[0]
+    has_title = first.skipped_lines and first.preamble.strip('\ufeff\r\n"')
+    needed = {"delimiter": len(first.names) > 1, "skip_rows": has_title, "header": True}
+    for key in filter(needed.get, needed):
+        values = {dialect.describe()[key] for dialect in dialects}
+        if len(values) == 1 and key not in keys.values:
+            keys.set(key, values.pop(), _REMARKS.get(key, ""))
+    headed = next((dialect for dialect in dialects if dialect.header is not None), None)
+    if not headed:
+        keys.remarks["header"] = (
+            "the first row looks like data; `columns: [a, b]` names the columns"
+        )
+        return []
+    names = [name or f"c{place}" for place, name in enumerate(headed.names)]
+    # pandas leaves the column of its index without a name, or names it in a line of its own.
+    below = headed.preamble.splitlines()[-1].rstrip(headed.delimiter)
+    if "header_rows" in keys.values and names[1:] and below and headed.delimiter not in below:
+        keys.set("columns", [below, *names[1:]])
+    elif "header" not in keys.values or not headed.names[0]:
+        keys.set("columns", names if headed.names[0] else ["row_id", *names[1:]])
+    return list(keys.values.get("columns") or filter(None, headed.names))
+
+
+def _dialects(keys: Keys, files: Sequence[InputFile]) -> Iterator[Dialect]:
+    """Of the files that are tables. If the first is prose, there are none."""
+    options = Input.model_validate(keys.values)
+    for file in files:
+        if not (opened := heads.open_head(options, file.path)):
+            continue
+        head, _ = opened
+        for pattern, kind in _OTHER_FORMATS.items():
+            if re.match(pattern, head.text[:4096]):
+                raise DataError(f"{file.path} seems to be {kind}. Convert it to CSV or JSON Lines.")
+        is_named = re.search(r"(?i)\.(csv|tsv|tab|psv)(\.\w+)?$", file.path)
+        if file is files[0] and not is_named and _is_prose(head):
+            keys.set("format", "text", "prose, not a table")
+            return
+        yield find_dialect(head, Request(options), file.path)
+
+
+def _is_prose(head: heads.Head) -> bool:
     """Words, in lines that no delimiter divides evenly but as punctuation does."""
     text = head.text[:20_000]
     for mark, rows in head.rows.items():
         is_spaced = mark == " " or 2 * sum(row.is_spaced for row in rows) > len(rows)
-        is_punctuation = is_spaced and not has_values(rows[-1])
+        is_punctuation = is_spaced and not heads.has_values(rows[-1])
         if heads.usual_width(rows) > 1 and heads.evenness(rows) >= _EVEN and not is_punctuation:
             return False
     return sum(map(str.isalpha, text)) > len(text) / 2
 
 
-def _delimiter(head: Head) -> str:
-    delimiter = max(head.likeliest_delimiters(None), key="\t".__eq__)
-    spaced = head.rows.get(" ", [])
-    if heads.usual_width(head.rows[delimiter]) > 1 or heads.usual_width(spaced) == 1:
-        return delimiter
-    # A date and its time are one value, and so are the words of a name.
-    has_numbers = all("n" in kinds(row.cells) for row in spaced[-3:][1:])
-    is_one = len(spaced[0].cells) == 1 and len(spaced) > 1 and has_values(spaced[1])
-    return " " if has_numbers and heads.evenness(spaced) >= _EVEN and not is_one else delimiter
-
-
-def _is_one_column(rows: list[Row], delimiter: str) -> bool:
-    """A name alone, right above values with commas, is no title."""
-    first, body = rows[0], rows[1:]
-    if heads.usual_width(rows) == 1:
-        return heads.usual_width(body) == 1 or len(first.cells) == 1 and delimiter == ","
-    if delimiter != "," or len(first.cells) > 1 or first.is_comment or body[0].start > first.stop:
-        return False
-    is_spaced = all(row.is_spaced for row in body if row.cells[1:])
-    is_name = " " not in first.cells[0] and not any(map(has_values, body))
-    has_header = not has_values(body[0]) and all(map(has_values, body[1:])) and len(body) > 1
-    return not has_header and (are_fractions(body) or is_spaced or is_name)
-
-
-def _guess_header(guess: Keys, head: Head, rows: list[Row]) -> tuple[int, list[str]]:
-    """Sets the keys that say where the data starts, and gives that place and the names."""
-    place = heads.table_start(rows)
-    first, body = rows[place], rows[place + 1 :]
-    is_absent = _is_data(first, body)
-    extra = [] if is_absent else _more_header_rows(body)
-    named = max(
-        [first, *extra],
-        key=lambda row: (row.cells[0][:1] not in ("#", "%"), len(set(filter(None, row.cells)))),
-    )
-    skipped = head.line_at(named.start) - 1
-    if head.text[: named.start].strip('\ufeff\r\n"'):
-        guess.set("skip_rows", skipped, "a title or comments")
-    if is_absent:
-        remark = "the first row looks like data; `columns: [a, b, ...]` names the columns"
-        guess.set("header", False, remark)
-        return first.start, []
-    guess.set("header", True)
-    names = [cell.strip() for cell in named.cells]
-    last, body = [first, *extra][-1], body[len(extra) :]
-    if last is not named:
-        count = head.line_at(last.start) - skipped
-        guess.set("header_rows", count, "the others hold units or more names")
-        if kinds(last.cells) == "t" and len(names) > 1:  # as pandas names its index
-            guess.set("columns", [last.cells[0].strip(), *names[1:]])
-    is_short = body and all(
-        len(row.cells) == len(names) + 1 and row.cells[-1].strip() for row in body
-    )
-    if is_short and len({row.cells[0] for row in body}) == len(body):
-        guess.set("columns", ["row_id", *names], "the header has no name for the first field")
-    return last.stop, names
-
-
-def _is_data(first: Row, body: list[Row]) -> bool:
-    body = [row for row in body if len(row.cells) == len(first.cells) and row.cells != first.cells]
-    cells = [cell.strip() for cell in first.cells]
-    columns = [{row.cells[place].strip() for row in body} for place in range(len(cells))]
-    if not has_values(first):  # categories and codes come again in their columns; names do not
-        forms = [{re.sub(r"\d+", "0", cell) for cell in column} - {""} for column in columns]
-        again = [re.sub(r"\d+", "0", cell) in form for cell, form in zip(cells, forms, strict=True)]
-        return 2 * sum(again) > len(cells)
-    numbered = [place for place, cell in enumerate(cells) if kinds([cell]) == "n"]
-    years = [int(cells[place]) for place in numbered if _YEAR.fullmatch(cells[place])]
-    below = [bool(_YEAR.fullmatch(cell)) for place in numbered for cell in columns[place]]
-    # Below years in even steps, an amount may well look like one.
-    is_run = {abs(b - a) for a, b in itertools.pairwise(years)} in ({1}, {2}, {5}, {10})
-    if below and len(years) == len(numbered) and sum(below) <= is_run * len(below) / 2:
-        return False
-    if len(cells) > 1 and cells == list(map(str, range(len(cells)))):
-        return False  # as pandas names columns
-    return not body or any(agree(kinds(cells), kinds(row.cells)) for row in body)
-
-
-def _more_header_rows(body: list[Row]) -> list[Row]:
-    """Rows of words, above rows that have numbers or dates in their place."""
-    shapes = {kinds(row.cells) for row in body if has_values(row)}
-
-    def is_words(row: Row) -> bool:
-        return not has_values(row) and not any(agree(kinds(row.cells), other) for other in shapes)
-
-    words = list(itertools.takewhile(is_words, body))
-    return words if shapes and len(words) <= 3 else []
-
-
-def _guess_decimal(guess: Keys, rows: list[list[str]], delimiter: str) -> None:
-    """From columns of numbers; 192.168.100.100 is none."""
-    shown = [
-        shown_mark(cell for cell in column if not re.fullmatch(r"\s*\d+(\.\d+){2,}\s*", cell))
-        for column in itertools.zip_longest(*rows, fillvalue="")
-        if (some := kinds(column[:50])).count("n") >= some.count("t")
-    ]
-    mark = max(".,", key=[mark for mark, _ in shown].count) if any(m for m, _ in shown) else None
-    doubtful = next((example for own, example in shown if example and not own), None)
-    if doubtful and (not mark or delimiter == ";" and "," in doubtful):
-        mark = "," if "," in doubtful and delimiter != "," else "."
-    if mark and doubtful:
-        guess.set("decimal", mark, "a guess: some numbers fit the other mark too")
-    elif mark:
-        guess.set("decimal", mark)
+def with_decimal(keys: Keys, sample: Sample) -> Sample:
+    """The reader takes the mark from a job's number columns, which are not known yet."""
+    shown = []
+    for column in sample.table[:_ROWS].columns:
+        cells = [cell for cell in column.to_pylist() if isinstance(cell, str)]
+        if (some := heads.kinds(cells[:50])).count("n") >= some.count("t"):
+            addresses = re.compile(r"\s*\d+(\.\d+){2,}\s*")  # 192.168.100.100 is no number
+            shown.append(shown_mark(cell for cell in cells if not addresses.fullmatch(cell)))
+    marks = [mark for mark, _ in shown if mark]
+    doubtful = next((example for own, example in shown if example and not own), "")
+    if not marks and not doubtful:
+        return sample
+    mark, delimiter = max(".,", key=marks.count), sample.detected["delimiter"]
+    if "," in doubtful and (delimiter == ";" or delimiter != "," and not marks):
+        mark = ","
+    keys.set("decimal", mark, "a guess: some numbers fit the other mark too" * bool(doubtful))
+    return replace(sample, spelling=replace(sample.spelling, decimal=mark))

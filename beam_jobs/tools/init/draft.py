@@ -10,7 +10,7 @@ from typing import Any
 from beam_jobs import inputs
 from beam_jobs.config import Job, read_job
 from beam_jobs.config.job import RESERVED_NAMES
-from beam_jobs.errors import DataError
+from beam_jobs.errors import DataError, InputError
 from beam_jobs.inputs import ReadTask
 from beam_jobs.inputs.values.cells import tidy
 from beam_jobs.tools.init.guess import Guess
@@ -32,7 +32,6 @@ class Trial:
     missing: Counter[str | None] = field(default_factory=Counter)  # by column
     misfits: Counter[str | None] = field(default_factory=Counter)  # likewise
     example: str = ""  # without its value, which may be of an unused column
-    has_total: bool = False
 
     @property
     def bad(self) -> int:
@@ -91,13 +90,18 @@ def try_out(draft: Draft) -> None:
     """Reads well past the head. Fills what is missing there, and leaves out what does not fit."""
     has_images = any(guess.is_image for guess in draft.kept.values())
     while True:
-        draft.trial = trial = _read(draft)
+        try:
+            draft.trial = trial = _read(draft)
+        except InputError as error:
+            blamed = draft.kept.get((error.key or "").removeprefix("features."))
+            if not blamed or blamed.settings.get("dtype") == "string":
+                raise
+            blamed.left_out("the input does not fit these settings")
+            continue
         limit = trial.rows * (_MOST_BAD_IMAGES if has_images else _MOST_BAD)
         kept = draft.kept.values()
         worst = max(kept, key=lambda guess: trial.misfits[guess.column])
-        if trial.has_total:
-            draft.head.keys.set("total_row", "skip", "a last row is a total; `keep` makes it data")
-        elif late := [g for g in kept if trial.missing[g.column] and g.fill and not g.has_missing]:
+        if late := [g for g in kept if trial.missing[g.column] and g.fill and not g.has_missing]:
             for guess in late:
                 guess.has_missing = True
         elif trial.misfits[worst.column] > limit and worst.settings.get("dtype") != "string":
@@ -142,7 +146,6 @@ def _read(draft: Draft) -> Trial:
         for bad, value in zip(batch.bad.to_pylist(), values.to_pylist(), strict=True):
             column = bad["column"]
             (trial.missing if column and not value else trial.misfits)[column] += 1
-            trial.has_total |= "`input.total_row`" in bad["reason"]
             place = files[batch.files[bad["index"]]].path + f", column {column!r}" * bool(column)
             trial.example = trial.example or f"{place}: {bad['reason']}"
         if time.process_time() > deadline:

@@ -16,7 +16,7 @@ from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile, Sample
 from beam_jobs.inputs.formats.hdf5 import episode_groups
 from beam_jobs.inputs.formats.registry import reader_of
-from beam_jobs.tools.init.dialect import guess_dialect
+from beam_jobs.tools.init import dialect
 from beam_jobs.tools.init.guess import Keys, words_of
 from beam_jobs.tools.init.sequences import last_range
 
@@ -75,7 +75,7 @@ def read_head(keys: Keys, files: Sequence[InputFile], is_ragged: bool) -> Head:
     """Adds to `keys` what it takes to read the files. `is_ragged` lets a CSV's rows end early."""
     train = [file for file in files if file.split == TRAIN]
     some = train[:: -(-len(train) // _DIALECT_FILES)]
-    names = guess_dialect(
+    names = dialect.write_dialect(
         keys, [f for f in some if "header" in reader_of(options_of(keys), f).keys]
     )
     reading: dict[str, Any] = {"document": "line"} if options_of(keys).is_prose else {}
@@ -85,6 +85,11 @@ def read_head(keys: Keys, files: Sequence[InputFile], is_ragged: bool) -> Head:
             raise DataError("A row can end early only among numbered columns.")
     samples = [_sample_arrays(keys, train, names, reading)]
     first = samples[0]
+    for fault in first.faults:
+        # One stray quote is a bad row, and no reason to read all others as text.
+        is_rare = fault.key == "input.quoting" and 10 * len(first.faults) < first.table.num_rows
+        if fault.key and not is_rare:
+            raise DataError(f"{files[0].path}: {fault.reason}.", key=fault.key, guess=fault.guess)
     if not first.table.num_rows or not any(first.table.column_names):
         raise DataError(f"{files[0].path} has no row that can be read, or no named column.")
     for split in dict.fromkeys(file.split for file in files if file.split != TRAIN):
@@ -106,7 +111,8 @@ def read_head(keys: Keys, files: Sequence[InputFile], is_ragged: bool) -> Head:
         files=np.cumsum(np.diff(numbers, prepend=0) | np.diff(splits, prepend=0) != 0),
         is_whole=all(sample.is_whole for sample in samples),
     )
-    return Head(keys, files, joined, splits)
+    is_csv = "header" in first.reader.keys
+    return Head(keys, files, dialect.with_decimal(keys, joined) if is_csv else joined, splits)
 
 
 def _sample_arrays(

@@ -41,7 +41,6 @@ _ORDERED_NAMES = (
     (["Q1", "Q2", "Q3", "Q4"], {"dtype": "string"}),
 )
 _TIME_WORDS = {"t", "ts", "time", "timestamp", "date", "datetime", "epoch", "at", "dt", "day", "ds"}
-_COMPACT_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 6: "%Y%m"}
 _PAST = dates.OPEN_YEARS.start - 100  # data is seldom of the future
 
 
@@ -89,8 +88,8 @@ def guess_numbered_times(guess: Guess, sample: Sample) -> Guess | None:
     if not guess.numbers or not guess.numbers.are_integers:
         return None
     cells = guess.cells if sample.reader.is_text else guess.cells.cast(pa.int64())
-    low, high = (f"{end:.0f}" for end in (guess.order.min(), guess.order.max()))
-    compact = _COMPACT_FORMATS.get(len(low)) if low >= "19" and high < "21" else None
+    compact = dates.compact_format(cells[:_LOOKED_AT].cast(pa.string())) or ""
+    compact *= compact.startswith("%Y%m")  # shorter ones fit too many plain numbers
     for spelling in filter(None, (compact, words & _TIME_WORDS and times.epoch_unit(guess.order))):
         parsed = times.parse_times(cells, sample.spelling, times.TimeSpelling(str(spelling)))
         if _is_clean(parsed):
