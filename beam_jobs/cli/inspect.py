@@ -97,6 +97,9 @@ def _summary_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]
         ("rows", wording.row_sums(manifest.row_counts)),
         ("ids", wording.id_range(manifest.ids.start, manifest.ids.next)),
     ]
+    facts += [
+        ("" if n else "text", line) for n, line in enumerate(wording.about_documents(manifest))
+    ]
     if manifest.rows.empty:
         facts.append(("empty", f"{counted(manifest.rows.empty, 'source row')} gave no step"))
     if manifest.rows.rejected:

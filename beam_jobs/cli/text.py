@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from beam_jobs.dataset.layouts import figures
 from beam_jobs.dataset.manifest import Feature
-from beam_jobs.tools.wording import byte_size, describe_feature, printable
+from beam_jobs.tools.wording import byte_size, describe_feature, printable, shortened
 
 _GAP = "..."
 _ROWS_AT_EACH_END = 4
@@ -59,7 +59,7 @@ def figure_lines(drawn: Iterable[figures.Figure], most_steps: int = 64) -> Itera
             case figures.CellGrid(numbers, reset, valid):
                 yield from grid(numbers, reset, valid, most_steps)
             case figures.Texts(_, pieces):
-                yield from table([(label, quoted(text)) for label, text in pieces.items()], "<<")
+                yield from _texts({label: shortened(piece) for label, piece in pieces.items()})
             case figures.Timeline():
                 yield from _timeline(figure)
         yield ""
@@ -94,6 +94,16 @@ def _ends(count: int, most: int) -> list[int | None]:
         return list(range(count))
     last = most // 3
     return [*range(most - last - 1), None, *range(count - last, count)]
+
+
+def _texts(pieces: Mapping[str, figures.Marked]) -> Iterator[str]:
+    rows = [
+        (label, repr("".join(f"⟦{part}⟧" if has_loss else part for part, has_loss in parts)))
+        for label, parts in pieces.items()
+    ]
+    yield from table(rows, "<<")
+    if any(has_loss for parts in pieces.values() for _, has_loss in parts):
+        yield "  What has loss stands between ⟦ and ⟧."
 
 
 def _timeline(timeline: figures.Timeline) -> Iterator[str]:

@@ -71,8 +71,3 @@ def mark_loss(spell: Callable[[int], str], loss: np.ndarray) -> list[tuple[str, 
     stops = [*np.flatnonzero(loss[1:] != loss[:-1]) + 1, len(loss)]
     texts = itertools.pairwise(["", *map(spell, stops)])
     return [(b[len(a) :], bool(loss[stop - 1])) for (a, b), stop in zip(texts, stops, strict=True)]
-
-
-def with_brackets(pieces: Iterable[tuple[str, bool]]) -> str:
-    """Marked text as plain text, in which what has loss stands between ⟦ and ⟧."""
-    return "".join(f"⟦{text}⟧" if has_loss else text for text, has_loss in pieces)

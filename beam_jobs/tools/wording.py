@@ -6,8 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_jobs.config.scalars import parse_number, parse_time
+from beam_jobs.dataset import text as documents
 from beam_jobs.dataset.layouts import figures
 from beam_jobs.dataset.manifest import Feature, Manifest
+
+_KEPT = 140  # characters at each end of a long text
+_MOST_PARTS = 6
 
 
 def printable(text: str) -> str:
@@ -52,6 +56,21 @@ def row_sums(counts: Mapping[str, int]) -> str:
 
 def id_range(start: int, next: int) -> str:
     return f"{start} to {next - 1}" if next > start else "none"
+
+
+def about_documents(manifest: Manifest) -> list[str]:
+    found = manifest.documents
+    return documents.summary(found, documents.fill_of(manifest)) if found else []
+
+
+def shortened(piece: str | figures.Marked) -> figures.Marked:
+    """The first parts of a text, each without its middle if it is long, so that all are seen."""
+    parts = [(piece, False)] if isinstance(piece, str) else piece
+    short = [
+        (f"{part[:_KEPT]} … {part[-_KEPT:]}" if len(part) > 2 * _KEPT else part, has_loss)
+        for part, has_loss in parts[:_MOST_PARTS]
+    ]
+    return short + [(" …", False)] * (len(parts) > _MOST_PARTS)
 
 
 def split_rows(manifest: Manifest) -> list[dict[str, str]]:

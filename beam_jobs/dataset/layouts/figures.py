@@ -8,6 +8,8 @@ import numpy as np
 from beam_jobs.transforms.arrays import zones
 from beam_jobs.transforms.sequence.cursors import Layout
 
+Marked = list[tuple[str, bool]]  # text in parts, each with whether it has loss
+
 MOST_FEATURES = 16  # of a timeline
 _MOST_ELEMENTS = 8  # of one row's value
 
@@ -38,7 +40,7 @@ class Texts:
     """The tokens of a feature as the text that they spell, each piece under its label."""
 
     feature: str
-    pieces: Mapping[str, str]
+    pieces: Mapping[str, str | Marked]
 
 
 @dataclass(frozen=True)

@@ -154,7 +154,7 @@ class PackLayout(RecordLayout):
             own = {name: values[first : first + length] for name, values in sample.items()}
             label = f"series {own['series_id'][0]}"
             if decoders.prose:
-                pieces[label] = text.with_brackets(text.marked(decoders, own))
+                pieces[label] = text.marked(decoders, own)
             else:
                 ids = own["example_id"]
                 yield Note(f"{label}: {length:,} rows, with the ids {ids[0]} to {ids[-1]}")

@@ -30,6 +30,7 @@ def render_report(folder: str) -> str:
     manifest = describe(folder)
     sections = {
         "Splits": _splits(manifest),
+        "Documents": _documents(manifest),
         **dict(_sections_of_records(Datasets(folder))),
         "Missing and out of vocabulary": _rates(manifest),
         "Rejected rows": _rejects(folder, manifest),
@@ -110,6 +111,11 @@ def _splits(manifest: Manifest) -> str:
         table(list(cells[0]), rows, range(1, len(cells[0]))),
         note(f"Times are those of {text(zone)}." if zone else ""),
     )
+
+
+def _documents(manifest: Manifest) -> str:
+    lines = wording.about_documents(manifest)
+    return card(*(f"<p>{line[0].upper()}{line[1:]}.</p>" for line in lines)) if lines else ""
 
 
 def _scope(manifest: Manifest, excerpts: Mapping[str, Excerpt]) -> str:

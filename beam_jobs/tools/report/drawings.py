@@ -1,12 +1,13 @@
 """The figures that a layout draws, as HTML: lanes over their stream, and samples over time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from beam_jobs.dataset.layouts import figures
 from beam_jobs.tools.report.excerpt import Excerpt
-from beam_jobs.tools.report.markup import card, code, legend, note, number, table, text
+from beam_jobs.tools.report.markup import card, legend, note, number, table, text
+from beam_jobs.tools.wording import shortened
 from beam_jobs.transforms.arrays.ranges import consecutive_runs
 from beam_jobs.transforms.sequence.cursors import Layout
 
@@ -38,13 +39,24 @@ def draw(drawn: Iterable[figures.Figure], excerpt: Excerpt) -> Iterator[str]:
             case figures.Note(words):
                 parts.append(note(text(words)))
             case figures.Texts(feature, pieces):
-                rows = ((text(label), code(piece)) for label, piece in pieces.items())
-                parts.append(table(("", text(feature)), rows))
+                parts.append(_texts(feature, pieces))
             case figures.Timeline(spans):
                 parts += _timeline(spans)
             case figures.Lanes(_, grid):
                 parts += _lanes(grid, excerpt), _about_lanes(grid, excerpt)
     yield from [card(*parts)] * bool(parts)
+
+
+def _texts(feature: str, pieces: Mapping[str, str | figures.Marked]) -> str:
+    def spelled(piece: str | figures.Marked) -> str:
+        parts = ((text(part), has_loss) for part, has_loss in shortened(piece))
+        return "".join(f"<mark>{part}</mark>" if has_loss else part for part, has_loss in parts)
+
+    rows = [(text(label), f"<code>{spelled(piece)}</code>") for label, piece in pieces.items()]
+    has_loss = any("<mark>" in cell for _, cell in rows)
+    return table(("", text(feature)), rows) + note(
+        "What has loss is <mark>marked</mark>." * has_loss
+    )
 
 
 def _timeline(spans: tuple[figures.Span, ...]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from beam_jobs.dataset import text
 from beam_jobs.dataset.layouts import figures
 from beam_jobs.dataset.layouts.figures import Figure, Heading, Note, Span, Texts, Timeline
 from beam_jobs.dataset.manifest import Samples
@@ -47,7 +48,7 @@ def draw_sample(samples: Samples, data: "Data", number: int) -> Iterator[Figure]
         steps = start + np.arange(len(ids))
         spans.append(Span(name, steps, ids, sample[f"{prefix}valid"], values, times))
         if (tokens := decoders.prose) and tokens.name in held:
-            spelled[name] = tokens.spell(held[tokens.name], ids)
+            spelled[name] = text.marked(decoders, held | {"example_id": ids})
     if decoders.prose:
         yield Texts(decoders.prose.name, spelled)
     else:
