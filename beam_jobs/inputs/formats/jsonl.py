@@ -4,9 +4,9 @@ import codecs
 import functools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +17,11 @@ from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import streams
+from beam_jobs.inputs.formats.base import even_pieces
 from beam_jobs.inputs.formats.jsonl_arrow import is_too_deep, parse_in_arrow, probe_types
 from beam_jobs.inputs.formats.lines import (
     Chunk,
+    Rows,
     TextFile,
     encoding_of,
     read_whole,
@@ -36,6 +38,15 @@ _ARRAY_BYTES = 64 * limits.MIB  # an array is held whole, several times over
 _GAP = re.compile(r"\s*,?\s*")
 
 
+class _Lines(NamedTuple):
+    text: pa.Array
+    numbers: np.ndarray
+    name: Callable[[int], str]  # of a line by its number, for a message
+
+    def place(self, index: int) -> str:
+        return self.name(int(self.numbers[index]))
+
+
 def _open(options: Input, path: str) -> tuple[Spelling, TextFile | None]:
     """No TextFile where the file is one array of objects."""
     head = streams.read_head(path, SAMPLE_BYTES)
@@ -48,11 +59,13 @@ def _open(options: Input, path: str) -> tuple[Spelling, TextFile | None]:
         )
     if re.match(r"\[\s*(\{|\]\s*$|$)", start):
         return spelling, None
-    return spelling, TextFile(path, spelling, _after_last_line, limits.INPUT_RECORD_BYTES)
+    newline = b"\r" if b"\r" in head.strip() and b"\n" not in head else b"\n"
+    rows = Rows(re.compile(newline + rb"(?=[\s\S])"), _after_last_line)
+    return spelling, TextFile(path, spelling, rows, limits.INPUT_RECORD_BYTES, newline)
 
 
-def _array_items(path: str, spelling: Spelling) -> tuple[pa.Array, np.ndarray]:
-    """The items of a file that is one array, as lines; and the line on which each starts."""
+def _array_items(path: str, spelling: Spelling) -> _Lines:
+    """The items of a file that is one array, as lines."""
     data = read_whole(path, spelling, _ARRAY_BYTES)
     if len(data) > _ARRAY_BYTES:
         raise DataError(
@@ -77,7 +90,8 @@ def _array_items(path: str, spelling: Spelling) -> tuple[pa.Array, np.ndarray]:
         raise DataError(
             f"{path} starts as one JSON array, but is cut or broken: {error}."
         ) from None
-    return pa.array([item + b"\n" for item in items], pa.large_binary()), np.array(numbers)
+    lines = pa.array([item + b"\n" for item in items], pa.large_binary())
+    return _Lines(lines, np.array(numbers), "line {:,}".format)
 
 
 def _after_last_line(data: bytes) -> int:
@@ -102,44 +116,44 @@ class JsonLines(RecordReader):
 
     def pieces(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
         _, text = _open(request.options, file.path)
-        return text.pieces(size) if text else ()
+        return even_pieces(file.size, file, size) if text and text.can_be_cut else ()
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
         spelling, text = _open(request.options, path)
         encoding, size = spelling.encoding, request.batch_bytes
-        batches: Iterable[tuple[pa.Array, np.ndarray]]
+        batches: Iterable[_Lines]
         if text:
             batches = (_lines(chunk, path) for chunk in text.chunks(size, part))
         else:
             batches = [_array_items(path, spelling)]
-        for lines, numbers in batches:
-            for raw in _parse(lines, numbers, request):
+        for lines in batches:
+            for raw in _parse(lines, request):
                 yield replace(raw, spelling=spelling, detected={"encoding": encoding})
 
 
-def _lines(chunk: Chunk, path: str) -> tuple[pa.Array, np.ndarray]:
-    """The lines that are not blank, and their numbers."""
+def _lines(chunk: Chunk, path: str) -> _Lines:
+    """The lines that are not blank."""
     data = chunk.data.removeprefix(codecs.BOM_UTF8)
     if b"\n" not in data:
         data = data.replace(b"\r", b"\n")
     codes = np.frombuffer(data, np.uint8)
     offsets = np.concatenate([[0], np.flatnonzero(codes[:-1] == ord("\n")) + 1, [len(codes)]])
     lines = from_flat_bytes(codes, offsets)
-    numbers = chunk.lines_before + 1 + np.arange(len(lines))
+    numbers = np.arange(len(lines))
     if (is_long := np.diff(offsets) > limits.INPUT_RECORD_BYTES).any():
-        raise too_long(path, int(numbers[is_long.argmax()]), limits.INPUT_RECORD_BYTES)
+        raise too_long(path, chunk.line(int(is_long.argmax())), limits.INPUT_RECORD_BYTES)
     if data and (codes[offsets[:-1]] == ord("{")).all():
-        return lines, numbers
+        return _Lines(lines, numbers, chunk.line)
     is_row = pc.match_substring_regex(lines, r"[^ \t\r\n\x1a]")
-    return lines.filter(is_row), numbers[is_row.to_numpy(zero_copy_only=False)]
+    return _Lines(lines.filter(is_row), numbers[is_row.to_numpy(zero_copy_only=False)], chunk.line)
 
 
-def _parse(lines: pa.Array, numbers: np.ndarray, request: Request) -> Iterator[Raw]:
-    wanted = request.wanted
+def _parse(numbered: _Lines, request: Request) -> Iterator[Raw]:
+    wanted, (lines, numbers, name) = request.wanted, numbered
     is_usual = len(lines) > _FEW_LINES and request.options.decimal != ","
     probe = probe_types(lines, wanted) if wanted and is_usual else None
     if probe is None:
-        yield _parse_in_python(lines, numbers, request)
+        yield _parse_in_python(numbered, request)
     elif raw := parse_in_arrow(lines, probe):
         yield raw
     else:  # most of the chunk is usually sound
@@ -147,7 +161,9 @@ def _parse(lines: pa.Array, numbers: np.ndarray, request: Request) -> Iterator[R
         for start in range(0, len(lines), step):
             some = lines[start : start + step]
             raw = parse_in_arrow(some, probe) or parse_in_arrow(some, probe.spelled())
-            yield raw or _parse_in_python(some, numbers[start : start + step], request)
+            yield raw or _parse_in_python(
+                _Lines(some, numbers[start : start + step], name), request
+            )
 
 
 class _Repeated:
@@ -189,14 +205,14 @@ def _load(line: bytes, decoder: json.JSONDecoder) -> dict[str, Any] | str:
     return row if isinstance(row, dict) else "is not a JSON object"
 
 
-def _parse_in_python(lines: pa.Array, numbers: np.ndarray, request: Request) -> Raw:
+def _parse_in_python(lines: _Lines, request: Request) -> Raw:
     wanted, decoder = request.wanted, _decoder(request.options.decimal)
     rows: list[dict[str, Any]] = []
     faults = {}
-    for index, line in enumerate(lines.to_pylist()):
+    for index, line in enumerate(lines.text.to_pylist()):
         row = _load(line, decoder)
         if isinstance(row, str):
-            faults[index] = Fault(None, None, f"line {numbers[index]} {row}")
+            faults[index] = Fault(None, None, f"{lines.place(index)} {row}")
         rows.append({} if isinstance(row, str) else row)
     columns = {}
     for name in wanted or _all_names(rows):
@@ -206,13 +222,13 @@ def _parse_in_python(lines: pa.Array, numbers: np.ndarray, request: Request) -> 
                 if problem := _problem(value):
                     values[index] = None
                     if wanted:
-                        reason = f"line {numbers[index]} {problem}"
+                        reason = f"{lines.place(index)} {problem}"
                         faults.setdefault(index, Fault(name, None, reason))
         columns[name] = to_array(values)
     for name in _step_objects(request):
         for index, row in enumerate(rows):
             if isinstance(value := field_of(row, name), str | bool) and value != "":
-                reason = f"line {numbers[index]} has a single value in place of a list of objects"
+                reason = f"{lines.place(index)} has a single value in place of a list of objects"
                 faults.setdefault(index, Fault(name, value, reason))
     return Raw(len(rows), columns, faults=faults)
 

@@ -1,7 +1,9 @@
 """A text file: its encoding, and chunks of whole rows for parsing and for sharing among workers."""
 
 import codecs
+import functools
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -20,6 +22,8 @@ MEASURED_BYTES = 8 * limits.MIB  # at the start of a file, from which its rows a
 _PLACES_MEASURED = 16
 _PLACE_BYTES = limits.MIB // 8
 _CACHED_BYTES = 1 << 18
+_WINDOW, _LONGEST_MATCH = 1 << 18, 1 << 14
+_COUNTED_BYTES = 256 * limits.MIB  # the most that are read again to number a line in a message
 # In these an ASCII byte always is that character, so that a file can be cut at one.
 _BYTEWISE = re.compile(r"utf-8|ascii|cp125\d|cp437|cp85\d|iso8859-\d+|mac-roman|koi8-\w")
 _CONTROL = re.compile(r"[\x00-\x08]")
@@ -51,13 +55,15 @@ def decoder_of(spelling: Spelling) -> codecs.IncrementalDecoder:
     return codecs.getincrementaldecoder(spelling.encoding)(errors)
 
 
-def wrong_encoding(path: str, spelling: Spelling, error: UnicodeError, lines: int) -> DataError:
-    """`lines` are those above the bytes that the decoder was given."""
-    if isinstance(error, UnicodeDecodeError):
-        lines += error.object.count(b"\n", 0, error.start)
+def lines_above(error: UnicodeError) -> int:
+    """Within the bytes that the decoder was given."""
+    return error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
+
+
+def wrong_encoding(place: str, spelling: Spelling) -> DataError:
     damaged = " If it is only damaged, `utf-8` makes bad rows of the broken values."
     return DataError(
-        f"{path}, line {lines + 1:,}, is not {spelling.encoding} text. Set `input.encoding` to "
+        f"{place}, is not {spelling.encoding} text. Set `input.encoding` to "
         "what it was saved as, such as cp1252, cp1251 or gbk; `beam-jobs init` suggests one."
         + damaged
         * (spelling.encoding == "utf-8"),
@@ -67,68 +73,131 @@ def wrong_encoding(path: str, spelling: Spelling, error: UnicodeError, lines: in
 
 class Chunk(NamedTuple):
     data: bytes
-    lines_before: int
+    line: Callable[[int], str]  # names the line that lies so many below its first, for a message
     is_first: bool  # of its file
     is_last: bool
+
+
+class Scanner:
+    """Searches a file from any offset, and reads only as far as it must."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._start, self._data = path, 0, b""
+
+    def find(self, pattern: re.Pattern[bytes], start: int, stop: float) -> tuple[int, bytes] | None:
+        """Where the first match ends that begins in a range, and the byte after it."""
+        while start < stop:
+            if not self._data or not self._start <= start < self._start + _WINDOW:
+                self._start = max(start - 1, 0)  # a pattern may look one byte back
+                self._data = storage.read(self._path, self._start, _WINDOW + _LONGEST_MATCH)
+            found = pattern.search(self._data, start - self._start)
+            if found and found.start() < min(_WINDOW, stop - self._start):
+                return self._start + found.end(), self._data[found.end() : found.end() + 1]
+            if len(self._data) <= _WINDOW:
+                break
+            start = self._start + _WINDOW
+        return None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Where the rows of a text format begin: after each match of `separator`."""
+
+    separator: re.Pattern[bytes]
+    last_start: Callable[[bytes], int]  # that of the last row, in data that begins with one
+
+    def first_start(self, scanner: Scanner, start: int, stop: float) -> int | None:
+        """That of the first row whose separator begins in a range of the file."""
+        found = scanner.find(self.separator, start, stop)
+        return found[0] if found else None
 
 
 @dataclass(frozen=True)
 class TextFile:
     path: str
     spelling: Spelling
-    last_row_start: Callable[[bytes], int]  # in data that begins with a row
+    rows: Rows
     row_limit: int
     newline: bytes = b"\n"
     preamble: str = ""  # the text above the first row
 
-    def pieces(self, size: int) -> Iterator[Part]:
-        if not _BYTEWISE.fullmatch(self.spelling.encoding):
-            return
-        start = len(self.preamble.encode(self.spelling.encoding, "surrogateescape"))
-        for chunk in self._cut(_skip(streams.read_blocks(self.path, size), start), Part()):
-            yield Part(start, before=chunk.lines_before, size=len(chunk.data))
-            start += len(chunk.data)
+    @property
+    def can_be_cut(self) -> bool:
+        """Whether `chunks` takes any range of bytes as a part."""
+        return _BYTEWISE.fullmatch(self.spelling.encoding) is not None
 
     def chunks(self, size: int, part: Part) -> Iterator[Chunk]:
-        """In UTF-8."""
-        blocks = _as_utf8(streams.read_blocks(self.path, size, part), self.spelling)
-        preamble = "" if part.start else self.preamble
-        return self._cut(_skip(blocks, len(preamble.encode(errors="surrogateescape"))), part)
+        """The rows that begin in a part of the file, in UTF-8."""
+        start, stop = 0, None
+        if part.start or part.stop is not None:
+            scanner = Scanner(self.path)
+            first = len(self.preamble.encode(self.spelling.encoding, "surrogateescape"))
+            end = math.inf if part.stop is None else max(part.stop, first)
+            if part.start:
+                start = self.rows.first_start(scanner, max(part.start, first), end) or 0
+                if not start:
+                    return iter(())
+            stop = None if part.stop is None else self.rows.first_start(scanner, int(end), math.inf)
+        blocks = _as_utf8(streams.read_blocks(self.path, size, Part(start, stop)), self.spelling)
+        preamble = b"" if start else self.preamble.encode(errors="surrogateescape")
+        return self._cut(_skip(blocks, len(preamble)), start, stop is None)
 
-    def _cut(self, blocks: Iterable[bytes], part: Part) -> Iterator[Chunk]:
-        lines = part.before if part.start else self.preamble.count(self.newline.decode())
+    def _namer(self, start: int) -> Callable[[int, int], str]:
+        """Names a line by two counts from the byte `start`. Those above it are counted if cheap."""
+
+        @functools.cache
+        def above() -> int:
+            blocks = streams.read_blocks(self.path, limits.MIB, Part(0, start)) if start else ()
+            return sum(_count(block, self.newline) for block in blocks)
+
+        def name(lines: int, more: int) -> str:
+            if start > _COUNTED_BYTES:
+                return f"line {lines + more + 1:,} from byte {start:,} on"
+            return f"line {above() + lines + more + 1:,}"
+
+        return name
+
+    def _cut(self, blocks: Iterable[bytes], start: int, ends_file: bool) -> Iterator[Chunk]:
+        name = self._namer(start)
+        lines = 0 if start else self.preamble.count(self.newline.decode())
         pending: list[bytes] = []
-        rest, held, is_first = b"", 0, not part.start
+        rest, held, is_first = b"", 0, not start
         try:
             for block in filter(None, blocks):
                 # A block is cut only once another follows, so a small file is one chunk. Waiting
                 # for twice the bytes keeps the search for the end of a long row linear.
                 if held > len(rest) or held + len(rest) > self.row_limit:
                     data = b"".join([rest, *pending])
-                    cut = self.last_row_start(data)
-                    data, rest, pending, held = data[:cut], data[cut:], [], 0
+                    pending, held, cut = [], 0, self.rows.last_start(data)
+                    data, rest = data[:cut], data[cut:]
                     if cut:
-                        chunk = Chunk(data, lines, is_first, False)
+                        chunk = Chunk(data, functools.partial(name, lines), is_first, False)
                         lines, is_first = lines + _count(data, self.newline), False
                         yield chunk
                     if len(rest) > self.row_limit:
-                        raise too_long(self.path, lines + 1, self.row_limit)
+                        raise too_long(self.path, name(lines, 0), self.row_limit)
                 pending.append(block)
                 held += len(block)
         except (streams.BrokenStream, UnicodeError) as error:
             lines += sum(piece.count(self.newline) for piece in [rest, *pending])
-            if isinstance(error, UnicodeError):
-                above = lines if held or rest else part.before  # else the preamble is in the error
-                raise wrong_encoding(self.path, self.spelling, error, above) from None
-            raise DataError(f"{error}, at line {lines + 1:,}.") from None
-        yield Chunk(b"".join([rest, *pending]), lines, is_first, part.stop is None)
+            if isinstance(error, streams.BrokenStream):
+                raise DataError(f"{error}, at {name(lines, 0)}.") from None
+            above = lines if held or rest else 0  # else the decoder was given the preamble too
+            place = f"{self.path}, {name(above, lines_above(error))}"
+            raise wrong_encoding(place, self.spelling) from None
+        data, rest, pending = b"".join([rest, *pending]), b"", []
+        yield Chunk(data, functools.partial(name, lines), is_first, ends_file)
 
 
 def _as_utf8(blocks: Iterable[bytes], spelling: Spelling) -> Iterator[bytes]:
     decoder = decoder_of(spelling)
     for block in blocks:
-        text = decoder.decode(block)
-        yield block if spelling.encoding == "utf-8" else text.encode()
+        if spelling.encoding != "utf-8":
+            yield decoder.decode(block).encode()
+            continue
+        if not block.isascii() or decoder.getstate()[0]:  # ASCII is UTF-8, and far quicker to tell
+            decoder.decode(block)
+        yield block
     decoder.decode(b"", final=True)
 
 
@@ -141,13 +210,14 @@ def read_whole(path: str, spelling: Spelling, limit: int) -> bytearray:
             if len(data) > limit:
                 break
     except UnicodeError as error:
-        raise wrong_encoding(path, spelling, error, data.count(b"\n")) from None
+        line = data.count(b"\n") + lines_above(error) + 1
+        raise wrong_encoding(f"{path}, line {line:,}", spelling) from None
     return data
 
 
-def too_long(path: str, line: int, limit: int) -> DataError:
+def too_long(path: str, line: str, limit: int) -> DataError:
     return DataError(
-        f"{path}, line {line:,}: the row is longer than the limit of {limit // limits.MIB} MiB. "
+        f"{path}, {line}: the row is longer than the limit of {limit // limits.MIB} MiB. "
         "Is a quote left open, or are the line ends missing?"
     )
 

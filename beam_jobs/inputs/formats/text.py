@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from beam_jobs.config.input import Input
 from beam_jobs.config.rows import TEXT
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import lines, streams
-from beam_jobs.inputs.formats.base import Reader
+from beam_jobs.inputs.formats.base import Reader, even_pieces
 from beam_jobs.inputs.raw import Fault, Part, Raw, Request, Spelling
 from beam_jobs.inputs.rows.tokens import document_limit, too_long
 from beam_jobs.transforms.arrays.text import from_flat_bytes
@@ -34,7 +34,7 @@ class Text(Reader):
 
     def pieces(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
         _, text = _open(request.options, file.path)
-        return text.pieces(size) if text else ()
+        return even_pieces(file.size, file, size) if text and text.can_be_cut else ()
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
         options, size = request.options, request.batch_bytes // _GROWTH
@@ -65,19 +65,27 @@ class Text(Reader):
 def _open(options: Input, path: str) -> tuple[Spelling, lines.TextFile | None]:
     """No TextFile where the file can only be read whole."""
     spelling = lines.spelling_of(streams.read_head(path, 4), options)
-    cut = _cutter(options)
-    return spelling, cut and lines.TextFile(path, spelling, cut, limits.INPUT_RECORD_BYTES)
+    rows = _rows(options)
+    if rows is None:
+        return spelling, None
+    return spelling, lines.TextFile(path, spelling, rows, limits.INPUT_RECORD_BYTES)
 
 
-def _cutter(options: Input) -> Callable[[bytes], int] | None:
-    """Finds the last place at which text can be cut without a change to any document or token."""
+def _rows(options: Input) -> lines.Rows | None:
+    """The places at which text can be cut without a change to any document or token."""
     if options.document == "line":
-        return lambda data: data.rfind(b"\n") + 1
+        return lines.Rows(re.compile(rb"\n(?=[\s\S])"), lambda data: data.rfind(b"\n") + 1)
     if options.document == "paragraph":
-        return lambda data: found.end() if (found := _TO_LAST_BLANK_LINE.match(data)) else 0
+        return lines.Rows(re.compile(rb"\n[ \t\r]{0,999}\n(?=[\s\S])"), _after_last_blank_line)
     if options.tokenize is None or options.tokenize.file:
         return None
-    return _after_last_word if options.tokenize.by == "words" else _before_last_character
+    if options.tokenize.by == "words":
+        return lines.Rows(re.compile(rb"\S(?=[ \t\n])"), _after_last_word)
+    return lines.Rows(re.compile(rb"[\s\S](?=[^\x80-\xbf])"), _before_last_character)
+
+
+def _after_last_blank_line(data: bytes) -> int:
+    return found.end() if (found := _TO_LAST_BLANK_LINE.match(data)) else 0
 
 
 def _after_last_word(data: bytes) -> int:

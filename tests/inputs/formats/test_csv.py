@@ -260,6 +260,25 @@ def test_quoted_newlines_across_tasks(read, write):
     assert rows_of(result) == [(n, note.encode()) for n, note in enumerate(notes)]
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_file_is_cut_at_any_offset_whatever_its_quotes(read, write, seed):
+    chance = random.Random(seed)
+    pieces = chance.sample(["\n", ",", '"', "a", "1,b\n", " "], 4)
+    notes = ["".join(chance.choices(pieces, k=chance.randint(1, 4))) for _ in range(25)]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([("n", "note"), *enumerate(notes)])
+    options = {"quoting": True, "task_bytes": chance.randint(3, 30)}
+    result = read(write(text.getvalue()), {"n": {}, "note": TEXT}, **options)
+    assert rows_of(result) == [(n, note.encode()) for n, note in enumerate(notes)]
+
+
+def test_a_cut_inside_a_long_field_is_noticed(read, write):
+    path = write("n,t\n" + "1,plain\n" * 40_000 + '2,"' + "3,inside\n" * 400_000 + '"\n')
+    with pytest.raises(DataError, match="line 40,002: a quote opens.*`input.quoting: true`"):
+        read(path, ["n"], task_bytes=2 * limits.MIB)
+    assert read(path, ["n"], task_bytes=2 * limits.MIB, quoting=True)["n"] == [1] * 40_000 + [2]
+
+
 @settings(max_examples=500)
 @given(st.text('a,"\n\r ', max_size=30))
 def test_rows_end_where_the_csv_module_ends_them(text):

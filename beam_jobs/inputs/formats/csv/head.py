@@ -233,14 +233,15 @@ def open_head(options: Input, path: str) -> tuple[Head, Spelling] | None:
         try:
             text = lines.decoder_of(spelling).decode(data[:size])
         except UnicodeError as error:
-            raise lines.wrong_encoding(path, spelling, error, 0) from None
+            place = f"{path}, line {lines.lines_above(error) + 1:,}"
+            raise lines.wrong_encoding(place, spelling) from None
         is_whole = len(data) < size
         if all((head := Head(text, is_whole, options)).rows.values()):
             return head, spelling
         if is_whole:
             return None
         if size >= limits.FIELD_BYTES:
-            raise lines.too_long(path, 1, limits.FIELD_BYTES)
+            raise lines.too_long(path, "line 1", limits.FIELD_BYTES)
         size *= 8
         data = streams.read_head(path, size)
 

@@ -21,7 +21,6 @@ from beam_jobs.inputs.raw import (
     Fault,
     Raw,
     Request,
-    Spelling,
     locate,
     match_names,
     whole,
@@ -37,26 +36,13 @@ _TOTAL = re.compile(
 class Parser:
     """Of one file."""
 
-    def __init__(self, request: Request, path: str, dialect: Dialect, spelling: Spelling) -> None:
-        self.request, self.dialect, self.spelling = request, dialect, spelling
-        self.file = TextFile(
-            path,
-            spelling,
-            self._last_row_start,
-            limits.FIELD_BYTES,
-            dialect.newline,
-            dialect.preamble,
-        )
+    def __init__(self, request: Request, file: TextFile, dialect: Dialect) -> None:
+        self.request, self.file, self.dialect, self.spelling = request, file, dialect, file.spelling
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:
         """Not before there is a chunk, since a damaged file lacks columns for another reason."""
         return locate(self.request, self.dialect.names, self.file.path)
-
-    def _last_row_start(self, data: bytes) -> int:
-        dialect = self.dialect
-        data = untidy.unpad(data, dialect)
-        return untidy.last_row_start(data, dialect.delimiter, dialect.has_quotes)
 
     @functools.cached_property
     def _floats(self) -> set[int]:

@@ -6,14 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from beam_jobs import limits
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import lines, streams
-from beam_jobs.inputs.formats.base import Numbered, Reader
+from beam_jobs.inputs.formats.base import Numbered, Reader, even_pieces
+from beam_jobs.inputs.formats.csv import untidy
 from beam_jobs.inputs.formats.csv.dialect import find_decimal, find_dialect
 from beam_jobs.inputs.formats.csv.head import open_head
 from beam_jobs.inputs.formats.csv.parser import Parser, ends_with_total
-from beam_jobs.inputs.formats.csv.untidy import Quotes
 from beam_jobs.inputs.raw import SAMPLE_BYTES, Part, Raw, Request
 
 _HEADER_KEYS = ("columns", "header", "header_rows", "skip_rows")
@@ -30,7 +31,7 @@ class Csv(Reader):
 
     def pieces(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
         parser = _open(request, file.path)
-        return parser.file.pieces(size) if parser else ()
+        return even_pieces(file.size, file, size) if parser and parser.file.can_be_cut else ()
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
         # Each column of each batch has a fixed cost, which a wide file spreads over more rows.
@@ -77,7 +78,11 @@ def _open(request: Request, path: str) -> Parser | None:
         may_group_by_points=decimal is None and dialect.delimiter == ";",
         is_decimal_found=not request.options.decimal,
     )
-    return Parser(request, path, dialect, spelling)
+    rows = untidy.rows_of(dialect, head.text)
+    file = lines.TextFile(
+        path, spelling, rows, limits.FIELD_BYTES, dialect.newline, dialect.preamble
+    )
+    return Parser(request, file, dialect)
 
 
 def _alike_bodies(parser: Parser, files: Sequence[InputFile]) -> Iterator[bytes]:
@@ -113,10 +118,10 @@ def _parse_as_one(
     """None unless every line is a sound row, since only then is each row's file known."""
     data, stops = b"".join(bodies), np.cumsum(list(map(len, bodies)))
     try:
-        raw = parser.parse(lines.Chunk(data, 0, is_first=True, is_last=False))
+        raw = parser.parse(lines.Chunk(data, str, is_first=True, is_last=False))
     except DataError:  # which must name the right file
         return None
-    offsets = Quotes(data, parser.dialect.delimiter, parser.dialect.has_quotes).row_offsets()
+    offsets = untidy.Quotes(data, parser.dialect.delimiter, parser.dialect.has_quotes).row_offsets()
     ends = np.searchsorted(offsets, stops)
     if raw.faults or raw.rows != len(offsets) - 1 or (offsets[ends] != stops).any():
         return None

@@ -5,6 +5,7 @@ Its own `invalid_row_handler` fails on a row that is not UTF-8, and knows no lin
 
 import re
 from codecs import BOM_UTF8
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from beam_jobs import limits
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.formats.csv.dialect import Dialect
 from beam_jobs.inputs.formats.csv.head import agree, kinds, share_values
-from beam_jobs.inputs.formats.lines import Chunk, too_long
+from beam_jobs.inputs.formats.lines import Chunk, Rows, Scanner, too_long
 from beam_jobs.inputs.raw import Fault
 from beam_jobs.inputs.values.cells import mask
 from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
@@ -25,6 +26,9 @@ _UNQUOTED: dict[str, Any] = {"key": "input.quoting", "guess": False}
 _MERGERS_CHECKED = 100  # in a chunk
 _QUOTE, _LF, _CR, _SPACE = b'"\n\r '
 _TAIL_BYTES = 64
+_ODD_QUOTES = re.compile(rb'"(?<!"")(?:"")*(?!")')
+# Blank rows stay with the row above them, which may then prove to be the file's last.
+_BEFORE_ROW = rb"(?=[ \t,;|]{0,9999}[^\r\n\x1a \t,;|])"
 
 
 class Quotes:
@@ -116,7 +120,41 @@ class Quotes:
         return [(rows[row], rows[row + 1]) for row in np.flatnonzero((full > 1) & (odd == 0))]
 
 
-def last_row_start(data: bytes, delimiter: str, has_quotes: bool) -> int:
+@dataclass(frozen=True)
+class _QuotedRows(Rows):
+    """Rows whose quoted fields may hold line ends."""
+
+    delimiter: bytes
+    longest_field: int
+
+    def first_start(self, scanner: Scanner, start: int, stop: float) -> int | None:
+        """A line is outside quotes if the next quote cannot close a field, or is too far away.
+
+        Were that wrong, the rows before it would end inside quotes, which stops the job.
+        """
+        while (line := super().first_start(scanner, start, stop)) is not None:
+            quote = scanner.find(_ODD_QUOTES, line, line + self.longest_field)
+            if not quote or quote[1] not in self.delimiter + b" \r\n\x1a":
+                return line
+            start = quote[0]
+        return None
+
+
+def rows_of(dialect: Dialect, head: str) -> Rows:
+    """Where a file's rows begin. A file without a quote in its head seldom has long fields."""
+
+    def last_start(data: bytes) -> int:
+        return _last_row_start(unpad(data, dialect), dialect.delimiter, dialect.has_quotes)
+
+    separator = re.compile(dialect.newline + _BEFORE_ROW)
+    if not dialect.has_quotes:
+        return Rows(separator, last_start)
+    is_quoted = dialect.quoting or '"' in head[len(dialect.preamble) :]
+    longest_field = limits.FIELD_BYTES if is_quoted else limits.MIB
+    return _QuotedRows(separator, last_start, dialect.delimiter.encode(), longest_field)
+
+
+def _last_row_start(data: bytes, delimiter: str, has_quotes: bool) -> int:
     """Where the last row that is not empty starts, so that empty lines at the end stay with it."""
     tail = data[-_TAIL_BYTES:]  # stripping all of it would copy all of it
     kept = len(tail.rstrip(b"\r\n"))
@@ -158,13 +196,15 @@ def check_quotes(chunk: Chunk, dialect: Dialect, places: list[int], path: str) -
     data = chunk.data
 
     def refuse(position: int, problem: str) -> DataError:
-        line = chunk.lines_before + data.count(dialect.newline, 0, position) + 1
-        return DataError(f"{path}, line {line:,}: a quote opens a field {problem}.", **_UNQUOTED)
+        line = chunk.line(data.count(dialect.newline, 0, position))
+        return DataError(f"{path}, {line}: a quote opens a field {problem}.", **_UNQUOTED)
 
     quotes = Quotes(data, dialect.delimiter)
     garbled = quotes.garbled()
     if (position := quotes.unclosed(garbled)) is not None:
         cause = 'The file is cut, or a quote in the text is not doubled ("", never \\")'
+        if quotes.ends_inside and not chunk.is_last and not dialect.quoting:
+            cause += ". If the field is over 1 MiB long, set `input.quoting: true`"
         raise refuse(position, f"and is not closed at the field's end. {cause}. {_PLAIN_QUOTES}")
     is_trusted = dialect.quoting or (dialect.header or "").startswith('"')
     if not is_trusted and len(dialect.names) > 1:
@@ -205,9 +245,9 @@ def sift(
     offsets = quotes.row_offsets()
     rows = from_flat_bytes(quotes.codes, offsets)
     newlines = np.flatnonzero(quotes.codes == ord(dialect.newline))
-    lines = chunk.lines_before + np.searchsorted(newlines, offsets[:-1]) + 1
+    lines = np.searchsorted(newlines, offsets[:-1])
     if (is_long := np.diff(offsets) > limits.FIELD_BYTES).any():
-        raise too_long(path, int(lines[is_long.argmax()]), limits.FIELD_BYTES)
+        raise too_long(path, chunk.line(lines[is_long.argmax()]), limits.FIELD_BYTES)
     fields = np.diff(np.searchsorted(quotes.delimiters(), offsets)) + 1
 
     mark, empty = f"\\x{ord(dialect.delimiter):02x}", r'[ \t]*(" *")?[ \t]*'
@@ -233,7 +273,9 @@ def sift(
             reason += f"; a value that holds {dialect.delimiter!r} needs quotes"
         # The line is not shown, since it holds columns that the job leaves out.
         remedy = _UNQUOTED if fits[row] and not is_header[row] else {}
-        faults[int(numbers[row])] = Fault(None, None, f"line {lines[row]} {reason}", **remedy)
+        faults[int(numbers[row])] = Fault(
+            None, None, f"{chunk.line(lines[row])} {reason}", **remedy
+        )
     places = pa.array((np.cumsum(is_good) - 1)[is_row], mask=~is_good[is_row])
     return flat_bytes(rows.filter(is_good))[0], places, faults
 
