@@ -165,4 +165,4 @@ def _value_text(decoder: Decoder, loaded: np.ndarray, series_id: Any) -> str:
         return f"{stored}  ({decoder.decode(loaded).item()!r})"
     if decoder.is_time:
         return f"{stored}  ({listed(list(map(time_text, raw)), _VALUES_SHOWN)})"
-    return f"{stored}  (raw {listed(raw, _VALUES_SHOWN)})" if decoder.settings.scale else stored
+    return f"{stored}  (raw {listed(raw, _VALUES_SHOWN)})" if decoder.spec.is_rescaled else stored

@@ -62,10 +62,12 @@ class Feature(Section):
     """Unpacks a bytes column: little-endian values, an image or its path, or a tensor."""
     resize: bool = False
     """Scales images of another size to `shape`, instead of refusing them."""
-    scale: Literal["z_score", "min_max", "unit"] | None = None
-    """Standardises, maps to 0..1, or divides by 255. The result is float32."""
+    scale: Literal["z_score", "min_max", "quantile", "unit"] | None = None
+    """Standardises, maps the range to 0..1 or 98% of values to -1..1, or divides by 255."""
+    log: bool = False
+    """Takes log(1 + x), before any `scale`."""
     fill: Text | None = None
-    """A value, `mean` or `previous`, for missing numbers, which are otherwise bad rows."""
+    """A value, `mean` or `previous` for missing numbers, else bad rows; `previous` for text."""
     scale_by: Literal["series"] | None = None
     """Takes the statistics of `scale` and `fill: mean` for each `series_by` key."""
     aggregate: Literal["sum", "mean", "min", "max", "count", "first", "last"] | None = None
@@ -73,7 +75,7 @@ class Feature(Section):
     where: Tests = Field(default_factory=dict)
     """With `aggregate`: the tests of `input.where`, for this feature alone."""
     calendar: Literal[tuple(PERIODS)] | None = None  # type: ignore[valid-type]
-    """That part of a time, in UTC, counted from 0."""
+    """That part of a time, in `input.timezone` or UTC, counted from 0."""
     max_length: Positive | None = None
     """Cuts or pads a list to this many values, and adds the feature NAME_length."""
     flag_missing: bool = False
@@ -88,6 +90,8 @@ class Feature(Section):
     """Keeps only this many of the most frequent values."""
     min_count: Positive | None = None
     """Keeps only values seen this often."""
+    capacity: Positive | None = None
+    """Gives the vocabulary this many slots, which runs with --after go on to fill."""
     vocabulary: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
     """A fixed list of values, in slot order."""
     oov_buckets: Count = 1
@@ -125,16 +129,19 @@ class Feature(Section):
     def makes_up_values(self) -> bool:
         return self.fill in MADE_UP_FILLS
 
-    @property
-    def fill_value(self) -> float | int | str | None:
+    def fill_value(self, zone: str | None = None) -> float | int | str | None:
         """`fill` in the feature's own type, or "mean" or "previous"."""
         if self.fill is None or self.makes_up_values:
             return self.fill
-        return parse_value(self.fill, self.value_dtype, self.format)
+        return parse_value(self.fill, self.value_dtype, self.format, zone)
 
     @property
     def encoding(self) -> FeatureSpec:
-        """The feature as far as the job file fixes it."""
+        """The feature as far as its own keys fix it."""
+        return self.encoding_in(None)
+
+    def encoding_in(self, zone: str | None) -> FeatureSpec:
+        """`encoding` in a job with this `input.timezone`."""
         kind = self._kind
         dtype = "int64" if self.value_dtype == "timestamp" else self.value_dtype
         return kind(
@@ -142,7 +149,8 @@ class Feature(Section):
             dtype=dtype,
             shape=self.shape if self.encode else None,
             resize=self.resize,
-            fill=self.fill_value,
+            fill=self.fill_value(zone),
+            zone=zone if self.calendar and zone != "UTC" else None,
             flag_missing=self.flag_missing,
             max_length=self.max_length,
             is_dense=self.store == "dense" and "store" in kind.keys,
@@ -165,7 +173,7 @@ class Feature(Section):
         if self.dtype and self.dtype != self.value_dtype:
             yield "dtype", f"with {self._reading}"
         if self.scale_by and not self.encoding.needs_moments:
-            yield "scale_by", "without `scale: z_score` or `min_max`, or `fill: mean` or `previous`"
+            yield "scale_by", "without a `scale` or a `fill` that is learned from train"
 
     @property
     def _reading(self) -> str:
@@ -205,8 +213,8 @@ class Feature(Section):
             yield "`flag_missing` needs `fill`: what is stored for a missing number"
         if self.max_length and (self.decode or (self.encode and self.shape is not None)):
             yield f"`max_length` does not go with `{'decode' if self.decode else 'shape'}`"
-        if self.max_length and self.fill == "previous":
-            yield "`max_length` does not go with `fill: previous`, as lists differ in length"
+        if self.value_dtype == "string" and self.fill not in (None, "previous"):
+            yield "text takes only `fill: previous`; else missing text is stored empty"
         encoding = self.encoding
         if encoding.slots and (width := math.prod(encoding.natural_shape)) > limits.ONE_HOT_WIDTH:
             yield f"its one-hot is {width:,} wide; the limit is {limits.ONE_HOT_WIDTH:,}"
@@ -244,12 +252,10 @@ class Feature(Section):
             yield "`resize` needs `decode: image` or `image_file`, and `shape`"
         if self.scale and dtype == "string":
             yield "text cannot be scaled; use `encode`"
-        if self.fill is not None and dtype == "string":
-            yield "`fill` is for numbers; missing text is stored empty"
         if self.decode and dtype in ("string", "timestamp"):
             yield f"`decode` gives numbers, not `dtype: {dtype}`"
-        if self.decode and (self.fill is not None or self.flag_missing):
-            yield "`fill` and `flag_missing` do not go with `decode`"
+        if self.decode and (self.fill not in (None, "previous") or self.flag_missing):
+            yield "`decode` goes with no `flag_missing`, and no `fill` but `previous`"
         if self.decode in _IMAGES and self.shape is not None:
             if len(self.shape) not in (2, 3) or self.shape[2:] not in ((), (1,), (3,), (4,)):
                 yield "an image's shape is [height, width] or [height, width, 1|3|4]"

@@ -94,14 +94,16 @@ def parse_step(text: str) -> tuple[Decimal, str] | None:
     return None if (number := parse_number(text)) is None else (number, "")
 
 
-def parse_value(text: str, dtype: str, spelling: str | None = None) -> float | int:
+def parse_value(
+    text: str, dtype: str, spelling: str | None = None, zone: str | None = None
+) -> float | int:
     """`text` as a value of a numeric feature's `dtype`."""
     number = parse_number(text)
     value: float | int | None = None
     if dtype == "bool":
         value = _BOOLEANS.get(text.lower())
     elif dtype == "timestamp" and number is None:
-        value = parse_time(text, spelling)
+        value = parse_time(text, spelling, zone)
     elif dtype.startswith("float"):
         limit = _FLOAT32_MAX if dtype == "float32" else math.inf
         if text.lower() in ("nan", ".nan"):

@@ -14,8 +14,9 @@ import pyarrow as pa
 
 from beam_jobs import storage
 from beam_jobs.dataset import damage
+from beam_jobs.transforms.encodings.fitting import Learned
 from beam_jobs.transforms.encodings.moments import SUMMARY, Moments
-from beam_jobs.transforms.encodings.specs import FeatureSpec
+from beam_jobs.transforms.encodings.specs import FeatureSpec, Scaling, Specs, series_inputs
 
 FILE_NAME = "statistics.json"
 SERIES_FILE_NAME = "series_statistics.arrow"  # in the transform's folder
@@ -24,7 +25,7 @@ KEY = "key"
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of one feature. The numbers have one entry per element, and are of the raw values."""
+    """Of one feature. The numbers have one entry per element, and are in raw units, or `log`'s."""
 
     definition: dict[str, Any]  # what a job must say of the feature to reuse the transform
     vocabulary: list[str] | None = None  # in slot order
@@ -33,23 +34,48 @@ class Statistics:
     deviation: list[float] | None = None
     min: list[float] | None = None
     max: list[float] | None = None
+    scaling: dict[str, list[float]] | None = None  # the parts of a `Scaling`; since format 3
 
-    @classmethod
-    def of(
-        cls, spec: FeatureSpec, definition: dict[str, Any], counts: list[int] | None
-    ) -> "Statistics":
-        summary = spec.moments.summary if spec.moments else {}
-        texts = spec.vocabulary and [
-            each.decode(errors="surrogateescape") for each in spec.vocabulary
-        ]
-        numbers = {part: values.tolist() for part, values in summary.items()}
-        return cls(definition, texts or None, counts, **numbers)
+    def restore(self, spec: FeatureSpec, by_series: pa.Table | None = None) -> FeatureSpec:
+        """`spec` as it was fitted. Without `by_series` it has only the overall scaling."""
+        if self.vocabulary is not None:
+            tokens = tuple(text.encode(errors="surrogateescape") for text in self.vocabulary)
+            spec = dataclasses.replace(spec, vocabulary=tokens)
+        if self.mean is None:
+            return spec
+        names = Scaling._fields if self.scaling else SUMMARY
+        if by_series is not None and spec.series_inputs:
+            parts = {name: _matrix(by_series[f"{spec.name}/{name}"]) for name in names}
+        else:
+            parts = {name: np.array([(self.scaling or vars(self))[name]]) for name in names}
+        if self.scaling:
+            return dataclasses.replace(spec, scaling=Scaling(**parts))
+        scaling = spec.scaling_of(Moments.of_summary(parts), borrows=False)
+        return dataclasses.replace(spec, scaling=scaling)
 
-    def restore(self, spec: FeatureSpec) -> FeatureSpec:
-        """`spec` as it was fitted, but for the statistics of each series."""
-        tokens = tuple(text.encode(errors="surrogateescape") for text in self.vocabulary or ())
-        moments = Moments.of_summary(vars(self)) if self.mean else None
-        return dataclasses.replace(spec, vocabulary=tokens or None, moments=moments)
+
+def _matrix(lists: pa.ChunkedArray) -> np.ndarray:
+    return lists.combine_chunks().flatten().to_numpy().reshape(len(lists), -1)
+
+
+def as_text(tokens: Any) -> list[str]:
+    return [token.decode(errors="surrogateescape") for token in tokens]
+
+
+def describe(learned: Learned, definitions: Mapping[str, dict[str, Any]]) -> dict[str, Statistics]:
+    described = {}
+    for spec in learned.specs:
+        numbers: dict[str, Any] = {}
+        if spec.scaling:
+            summary = learned.moments[spec.name][-1].summary
+            numbers = {name: part.tolist() for name, part in summary.items()}
+            numbers["scaling"] = {
+                n: part[-1].tolist() for n, part in spec.scaling._asdict().items()
+            }
+        vocabulary = None if spec.vocabulary is None else as_text(spec.vocabulary)
+        counts = learned.counts.get(spec.name)
+        described[spec.name] = Statistics(definitions[spec.name], vocabulary, counts, **numbers)
+    return described
 
 
 def to_json(by_feature: Mapping[str, Statistics]) -> bytes:
@@ -69,29 +95,19 @@ def read_statistics(path: str) -> dict[str, Statistics]:
         }
 
 
-def series_table(keys: pa.Array, by_feature: Mapping[str, Mapping[str, np.ndarray]]) -> pa.Table:
-    """A row for each key, with a column `FEATURE/part` of one entry per element."""
-    columns = {
-        f"{name}/{part}": pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-        for name, parts in by_feature.items()
-        for part, values in parts.items()
-    }
-    return pa.table({KEY: keys, **columns})
+def series_to_bytes(learned: Learned) -> bytes:
+    """A row for each key, with a column `FEATURE/part` of one entry per element.
 
-
-def series_parts(table: pa.Table, name: str, parts: tuple[str, ...]) -> dict[str, np.ndarray]:
-    lists = {part: table[f"{name}/{part}"].combine_chunks() for part in parts}
-    return {
-        part: each.flatten().to_numpy().reshape(-1, each.type.list_size)
-        for part, each in lists.items()
-    }
-
-
-def series_to_bytes(keys: pa.Array, specs: list[FeatureSpec]) -> bytes:
-    """Its last row has no key, and the statistics for all keys that are not in it."""
-    summaries = {spec.name: spec.series_moments.summary for spec in specs if spec.series_moments}
-    table = series_table(pa.concat_arrays([keys, pa.nulls(1, keys.type)]), summaries)
-    sink = pa.BufferOutputStream()
+    The last row has no key, and the statistics for all keys that are not in the table.
+    """
+    assert learned.series_keys is not None
+    columns = {KEY: pa.concat_arrays([learned.series_keys, pa.nulls(1, pa.large_binary())])}
+    for spec in learned.specs:
+        if spec.series_inputs and spec.scaling:
+            for name, part in (learned.moments[spec.name].summary | spec.scaling._asdict()).items():
+                lists = pa.FixedSizeListArray.from_arrays(part.ravel(), part.shape[1])
+                columns[f"{spec.name}/{name}"] = lists
+    table, sink = pa.table(columns), pa.BufferOutputStream()
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table)
     return sink.getvalue().to_pybytes()
@@ -103,5 +119,8 @@ def read_series(transform_folder: str) -> pa.Table:
         return pa.ipc.open_file(storage.read(path)).read_all()
 
 
-def series_moments(table: pa.Table, name: str) -> Moments:
-    return Moments.of_summary(series_parts(table, name, SUMMARY))
+def restore(specs: Specs, found: Mapping[str, Statistics], transform_folder: str) -> Learned:
+    """The features as they were fitted, with the scalings of all their series."""
+    by_series = read_series(transform_folder) if series_inputs(specs) else None
+    keys = None if by_series is None else by_series[KEY].combine_chunks()[:-1]
+    return Learned([found[spec.name].restore(spec, by_series) for spec in specs], keys)

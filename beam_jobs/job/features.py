@@ -4,11 +4,15 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from beam_jobs import limits
 from beam_jobs.config import Job
 from beam_jobs.dataset.manifest import Feature, Manifest, Stored
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.inputs.columns import Column, feature_column
+from beam_jobs.transforms.encodings import fitting
 from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 _WIDE_ONE_HOT = 10_000
@@ -18,7 +22,7 @@ def specs_of(job: Job, columns: Sequence[Column]) -> tuple[FeatureSpec, ...]:
     by_name = {column.name: column for column in columns}
     specs = []
     for name, feature in job.features.items():
-        column, spec = by_name[feature_column(name)], feature.encoding
+        column, spec = by_name[feature_column(name)], feature.encoding_in(job.input.timezone)
         is_by_series = feature.scale_by and spec.needs_moments
         specs.append(
             dataclasses.replace(
@@ -30,6 +34,15 @@ def specs_of(job: Job, columns: Sequence[Column]) -> tuple[FeatureSpec, ...]:
                 series_inputs=_series_inputs(job, by_name) if is_by_series else (),
             )
         )
+    for spec in specs:
+        if (
+            spec.needs_percentiles
+            and spec.raw_size // (spec.max_length or 1) > limits.QUANTILE_SIZE
+        ):
+            raise JobError(
+                f"features.{spec.name} has {spec.raw_size:,} values in a row; the limit for "
+                f"`scale: quantile` is {limits.QUANTILE_SIZE:,}. Use `z_score` or `min_max`."
+            )
     return tuple(specs)
 
 
@@ -64,17 +77,9 @@ def describe_features(
     job: Job, specs: Sequence[FeatureSpec], extra: Mapping[str, Feature] | None = None
 ) -> dict[str, Feature]:
     """All that a row of the output has, bar its id and flags. `extra` is the user's function's."""
-    features = _own_features(specs)
-    for name, feature in (extra or {}).items():
-        if name in (*features, *job.reserved_names):
-            raise JobError(
-                f"preprocessing_fn returns {name!r}, a name that the output already has."
-            )
-        features[name] = feature
+    features = {**_own_features(specs), **(extra or {})}
     for key in ("future", "known"):
-        for name in (
-            name for name in getattr(job.samples, key, None) or () if name not in features
-        ):
+        for name in sorted({*(getattr(job.samples, key, None) or ())} - features.keys()):
             raise JobError(
                 f"samples.{key}: there is no feature {name!r}. {suggest(name, features)}"
             )
@@ -90,7 +95,27 @@ def foresee_features(job: Job, specs: Sequence[FeatureSpec]) -> dict[str, Featur
 
 def reused_features(job: Job, earlier: Manifest) -> dict[str, Feature]:
     own = {name: feature for name, feature in earlier.features.items() if not feature.target_of}
+    # Formats 1 and 2 do not say what the user's function reads, so it may be any feature.
+    ours = {each for name, spec in job.features.items() for each in (name, *spec.added_names(name))}
+    for name in own.keys() - ours:
+        if own[name].computed_from is None:
+            own[name] = dataclasses.replace(own[name], computed_from=tuple(job.features))
     return _with_targets(job, own)
+
+
+def learned_from(job: Job, train: pa.Table) -> pa.Table:
+    """The rows that count in statistics. Inserted ones do only where they hold sums or joins."""
+    if job.aggregates or job.input.join or "inserted" not in train.column_names:
+        return train
+    is_inserted = train["inserted"]
+    return train.filter(pc.invert(is_inserted)) if pc.any(is_inserted).as_py() else train
+
+
+def foresee(
+    job: Job, specs: Sequence[FeatureSpec], train: pa.Table, is_whole: bool
+) -> list[FeatureSpec]:
+    """The features with vocabularies of the sizes that a table of train rows suggests."""
+    return fitting.foresee(specs, learned_from(job, train), is_whole)
 
 
 def _with_targets(job: Job, sources: Mapping[str, Feature]) -> dict[str, Feature]:
@@ -119,7 +144,7 @@ def _own_features(specs: Sequence[FeatureSpec]) -> dict[str, Feature]:
             shape=spec.loaded_shape,
             stored=dataclasses.replace(features[spec.name].stored, depth=spec.index_depth),
             encoding=spec.encode,
-            vocabulary_size=None if spec.vocabulary is None else len(spec.vocabulary),
+            vocabulary_size=spec.capacity or (spec.vocabulary and len(spec.vocabulary)) or None,
         )
     return features
 

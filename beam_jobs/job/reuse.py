@@ -31,6 +31,7 @@ def definition_of(job: Job, spec: FeatureSpec) -> dict[str, Any]:
         "fill": None if spec.fill is None else str(spec.fill),
         "alphabet": spec.grammar and dict(spec.grammar.channels),
         "depth": spec.grammar and spec.grammar.depth,
+        "timezone": spec.zone,
         "scale_by": list(spec.series_inputs) or None,
     }
     definition = feature.model_dump(

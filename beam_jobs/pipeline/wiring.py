@@ -9,8 +9,8 @@ from beam_jobs.blocks import Streams
 from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.blocks.reading import Reading
 from beam_jobs.blocks.sorting import SequenceOrder, ShuffledOrder
-from beam_jobs.blocks.tallies import Fitted
 from beam_jobs.inputs import is_unordered
+from beam_jobs.job.fitted import Fitted, Fitting
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.arrange import align, attach
 from beam_jobs.pipeline.arrange.complete import Complete, filled_features
@@ -80,9 +80,10 @@ class Wiring:
 
     def fit(self, streams: beam.PCollection) -> beam.PCollection:
         frameworks.import_transform()
-        from beam_jobs.pipeline.fit.export import Fit
+        from beam_jobs.pipeline.fit import Fit
 
-        return streams | Checkpoint(Fit(self._run, self._whole), self._work, Fitted)
+        fit = Fit(self._work, Fitting.of(self._run), self._given("Fitting", Fitting.of))
+        return streams | Checkpoint(fit, self._work, Fitted)
 
     def lay_out(self, streams: beam.PCollection, fitted: beam.PCollection) -> beam.PCollection:
         """These stages free the blocks of `streams`, so they wait until `fitted` is there."""

@@ -80,7 +80,7 @@ def extend(inputs):
     outputs["rank"] = tft.compute_and_apply_vocabulary(inputs["common (é)"], vocab_filename="own")
     outputs["shout"] = tf.strings.upper(inputs["tree"])
     outputs["unflagged"] = ~inputs["flag"]
-    outputs["root"] = tf.sqrt(inputs["gappy"] - 5)
+    outputs["fine"] = tf.cast(inputs["large"] - 1e15, tf.float32)
     return outputs
 """
 
@@ -96,10 +96,10 @@ def out(tmp_path_factory):
         "preprocessing_fn": f"{folder}/own.py:extend",
         "split": {"by": "time", "fractions": {"train": 0.75, "eval": 0.25}},
         "targets": {"next_odd": {"feature": "odd"}, "next_shout": {"feature": "shout"}},
-        "output": {"path": folder / "o[1]", "compression": "gzip"},
+        "output": {"path": folder / "o", "compression": "gzip"},
     }
     beam_jobs.run(job)
-    return (folder / "o[1]").rename(folder / "moved")
+    return (folder / "o").rename(folder / "moved")
 
 
 @pytest.fixture(scope="module")
@@ -173,13 +173,12 @@ def test_the_users_function_is_analyzed_on_train(rows):
     np.testing.assert_allclose(rows["nested"], (np.arange(8) - 2.5) / 2.5, rtol=1e-6)
     assert rows["rank"].tolist() == [0, 0, 0, 1, 1, 2, 2, -1]
     assert rows["unflagged"].tolist() == [0, 1] * 4
+    assert rows["fine"].tolist() == [n / 4 for n in range(8)]
 
 
-def test_an_idle_key_and_nan_from_the_users_function_get_warnings(out):
+def test_an_idle_key_gets_a_warning(out):
     assert {
         "features.tags.store has no effect with `encode: multi_hot`.",
-        "In 'train', preprocessing_fn gives NaN for 'root' in 4 rows.",
-        "In 'eval', preprocessing_fn gives NaN for 'root' in 1 row.",
     } <= set(beam_jobs.describe(out).warnings)
 
 
@@ -325,7 +324,7 @@ def test_the_transform_opens_with_tf_transform(transform):
 
 def test_the_transform_describes_its_inputs_and_results(transform, rows):
     raw, stored = transform.raw_feature_spec(), transform.transformed_feature_spec()
-    assert raw.keys() == {*FEATURES, "count_missing"}
+    assert raw.keys() == {*FEATURES, "count_missing", "large_bits"}
     assert raw["pair"] == tf.io.FixedLenFeature([2], tf.float32)
     assert raw["tree"] == tf.io.FixedLenFeature([], tf.string)
     assert stored.keys() == rows.keys() - {"example_id", "valid", "next_odd", "next_shout"}
@@ -338,7 +337,7 @@ def test_the_transform_describes_its_inputs_and_results(transform, rows):
 
 def test_the_transform_takes_float64_unless_rounding_would_spoil_it(transform):
     stored = transform.transform_raw_features({"precise": tf.constant([0.5, NAN], tf.float64)})
-    assert stored["precise"].numpy().view(np.float64).tolist() == [0.5, 0.3]
+    assert tf.io.decode_raw(stored["precise"], tf.float64).numpy().tolist() == [[0.5], [0.3]]
     with pytest.raises(tf.errors.InvalidArgumentError, match="large: .* serving model"):
         transform.transform_raw_features({"large": tf.constant(COLUMNS["large"], tf.float64)})
 

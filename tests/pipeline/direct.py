@@ -2,27 +2,28 @@
 
 import contextlib
 import dataclasses
-import functools
 from unittest import mock
 
 import apache_beam as beam
 
 from beam_jobs import inputs
 from beam_jobs.api import launch
-from beam_jobs.blocks import archives
-from beam_jobs.blocks.tallies import Fitted
+from beam_jobs.blocks import learning, reusing
 from beam_jobs.config import read_job
+from beam_jobs.dataset.encoder import Encoder
 from beam_jobs.dataset.write.folder import OutputFolder
-from beam_jobs.job import features, preparation
+from beam_jobs.job import features, fitted, preparation
+from beam_jobs.job.fitted import Fitted, Fitting
 from beam_jobs.job.run import Tuning
 from beam_jobs.pipeline.wiring import Wiring
-from beam_jobs.runtime import resuming
+from beam_jobs.runtime import frameworks, resuming
+from beam_jobs.runtime.tasks import Do
 from tests.pipeline import serial_runner
 from tests.pipeline.serial_runner import DirectRunner
 
 
 class Direct:
-    """Where every feature is a plain copy no graph is exported, unless `fit` asks for one."""
+    """The twin in NumPy stands in for the graph where it can, unless `fit` asks for the models."""
 
     def __init__(
         self,
@@ -64,7 +65,9 @@ class Direct:
 
 
 @contextlib.contextmanager
-def eager_runs(block_bytes=200, task_bytes=150, fan_out=3, chunk_bytes=600, runner=DirectRunner):
+def eager_runs(
+    block_bytes=200, task_bytes=150, fan_out=3, chunk_bytes=600, runner=DirectRunner, fit=False
+):
     """Meanwhile `beam_jobs.run` and the command do all that they do, but as `Direct` would."""
 
     def run_pipeline(run, *_):
@@ -72,7 +75,7 @@ def eager_runs(block_bytes=200, task_bytes=150, fan_out=3, chunk_bytes=600, runn
         tuning = Tuning(block_bytes, chunk_bytes, fan_out)
         run = dataclasses.replace(run, source=source, tuning=tuning)
         files = serial_runner.pipeline(runner) | beam.Create(launch.list_files(run.work, b""))
-        launch.save_draft(run.work, draft_of(run, files))
+        launch.save_draft(run.work, draft_of(run, files, fit))
 
     with mock.patch.object(launch, "run_pipeline", run_pipeline):
         yield
@@ -80,16 +83,34 @@ def eager_runs(block_bytes=200, task_bytes=150, fan_out=3, chunk_bytes=600, runn
 
 def draft_of(run, files, fit=False):
     wiring = Wiring(run)
-    is_copied = all(spec.is_copied for spec in run.specs)
-    if is_copied and not (fit or run.user_function or run.job.transform.reuse):
-        wiring.fit = functools.partial(_no_graph, run)
-    return serial_runner.values(wiring.build(files))[0]
+    if fit or run.user_function or any(spec.needs_graph for spec in run.specs):
+        frameworks.import_transform()
+        # tf.Transform's stages need Beam's own runner, which `analyze_here` gives them.
+        patch = mock.patch("beam_jobs.pipeline.fit._is_reached", lambda _: False)
+    else:
+        wiring.fit = lambda streams: streams | Do(_fit_without_graph, run.work, Fitting.of(run))
+        patch = mock.patch.object(fitted, "_load_encoder", _load_twin)
+    with patch:
+        return serial_runner.values(wiring.build(files))[0]
 
 
-def _no_graph(run, streams):
-    with run.work.local_folder() as folder:
-        with open(f"{folder}/statistics.json", "w") as file:
-            file.write("{}")
-        archive = archives.pack(run.work, folder)
-    fitted = Fitted(archive, "", features.describe_features(run.job, run.specs))
-    return streams.pipeline | "Fit" >> beam.Create([fitted])
+def _fit_without_graph(work, streams, fitting):
+    tree = {}
+    for _, task in learning.plan_tasks(work, streams, fitting):
+        for node, summary in next(learning.summarize(work, task, fitting)).items():
+            learning.add_summary(tree, *node, summary)
+    summary = learning.total(tree)
+    tasks = [task for _, task in learning.plan_ranges(work, summary)]
+    ranges = [next(learning.add_up_range(work, task, fitting)) for task in tasks]
+    if fitting.reused_sha256:
+        return reusing.take_over(work, summary, fitting, ranges)
+    (analysis,) = learning.learn(work, summary, fitting, ranges)
+    with fitted.unpacked(work, analysis.archive) as folder:
+        specs = fitted.read_learned(folder, fitting.specs).specs
+    sha256 = analysis.archive.name[-68:-4] if analysis.has_rows else ""
+    described = features.describe_features(fitting.job, specs)
+    return [Fitted(analysis.archive, sha256, described, analysis.warnings)]
+
+
+def _load_twin(folder, found, specs):
+    return Encoder(fitted.read_learned(folder, specs), found.features, None, has_twin=True)

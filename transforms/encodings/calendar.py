@@ -1,6 +1,6 @@
-"""A part of a time in UTC, counted from 0: as a number, a one-hot, or a sine and a cosine.
+"""A part of a local time, counted from 0: as a number, a one-hot, or a sine and a cosine.
 
-Each part repeats, so it is a look-up in a table of one cycle. The graph and `of_times` share the
+Each part repeats, so it is a look-up in a table of one cycle. The graph and its twin share the
 tables, and so agree to the bit.
 """
 
@@ -10,16 +10,20 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from beam_jobs.transforms.encodings.specs import MADE_UP_FILLS, FeatureSpec, OneHotSpec, Tensor
+from beam_jobs.transforms.arrays import zones
+from beam_jobs.transforms.encodings.specs import FeatureSpec, OneHotSpec, Tensor
 
 if TYPE_CHECKING:
-    from beam_jobs.transforms.encodings.tables import Stack
+    from beam_jobs.transforms.encodings.stacks import Stack
 
 PERIODS = {"minute": 60, "hour": 24, "weekday": 7, "day": 31, "month": 12, "day_of_year": 366}
 
 _MINUTE = 60 * 10**6
 _DAYS_IN_400_YEARS = 146_097  # after which dates repeat
 _THURSDAY = 3  # 1 January 1970
+# No zone changed its clocks before the first of these, and from the second on all follow a rule.
+_FIRST_CHANGE, _RULES_BEGIN = np.array(["1840", "2100"], "M8[s]").astype(np.int64).tolist()
+_SHORTEST_OFFSET = 3 * 86_400  # seconds; no zone has kept one for less
 
 
 @functools.cache
@@ -38,6 +42,38 @@ def _cycle(part: str) -> tuple[int, np.ndarray]:
     return _MINUTE * 60 * 24, parts[part].astype(np.int16)
 
 
+@functools.cache
+def _clock_changes(zone: str) -> tuple[np.ndarray, np.ndarray]:
+    """The seconds at which a zone's offset changes, and its offsets around them in microseconds.
+
+    `zoneinfo` does not list them, so they are found by halving.
+    """
+
+    def offsets(seconds: np.ndarray) -> np.ndarray:
+        return zones.to_local(seconds * 10**6, zone) - seconds * 10**6
+
+    end = _RULES_BEGIN + _DAYS_IN_400_YEARS * 86_400 + _SHORTEST_OFFSET
+    probes = np.arange(_FIRST_CHANGE, end, _SHORTEST_OFFSET)
+    found = offsets(probes)
+    places = np.flatnonzero(np.diff(found))
+    before, after = probes[places], probes[places + 1]
+    while (after - before > 1).any():
+        middle = (before + after) // 2
+        is_early = offsets(middle) == found[places]
+        before, after = np.where(is_early, middle, before), np.where(is_early, after, middle)
+    return after, np.append(found[0], found[places + 1])
+
+
+def _to_local(times: Tensor, zone: str) -> Tensor:
+    import tensorflow as tf
+
+    changes, offsets = _clock_changes(zone)
+    seconds = tf.reshape(times, [-1]) // 10**6
+    in_first_cycle = _RULES_BEGIN + (seconds - _RULES_BEGIN) % (_DAYS_IN_400_YEARS * 86_400)
+    places = tf.searchsorted(changes, tf.minimum(seconds, in_first_cycle), side="right")
+    return times + tf.reshape(tf.gather(offsets, places), tf.shape(times))
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Part(FeatureSpec):
     source = "time"
@@ -47,8 +83,8 @@ class _Part(FeatureSpec):
 
     @classmethod
     def settings(cls, options: Any) -> dict[str, Any]:
-        if options.fill in MADE_UP_FILLS:
-            raise ValueError("with `calendar`, `fill` is a time, such as 2020-01-01")
+        if options.fill == "mean":
+            raise ValueError("with `calendar`, `fill` is `previous` or a time, such as 2020-01-01")
         return {"part": options.calendar}
 
     @property
@@ -57,25 +93,42 @@ class _Part(FeatureSpec):
 
     @property
     def loaded_values(self) -> np.ndarray:
-        """What is loaded for each value of the part."""
-        return np.arange(self.period)
+        """What is loaded for each value of the part, and then for a time that is missing."""
+        return np.append(np.arange(self.period), 0)
 
-    def parts(self, times: Tensor, missing: Tensor | None) -> Tensor:
-        import tensorflow as tf
-
-        if missing is not None:
-            times = tf.where(missing, tf.constant(self.fill, tf.int64), times)
-        step, cycle = _cycle(self.part)
-        return tf.cast(tf.gather(cycle, times // step % len(cycle)), tf.int64)
+    @property
+    def stored_values(self) -> np.ndarray:
+        return self.loaded_values if self.index_depth is None else np.arange(self.period + 1)
 
     def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
         import tensorflow as tf
 
-        return tf.gather(self.loaded_values, self.parts(values, missing))
+        step, cycle = _cycle(self.part)
+        times = _to_local(values, self.zone) if self.zone else values
+        parts = tf.cast(tf.gather(cycle, times // step % len(cycle)), tf.int32)
+        if missing is not None:
+            parts = tf.where(missing, self._filled_part, parts)
+        return tf.gather(self.stored_values, parts)
+
+    def encode_numbers(
+        self, values: np.ndarray, missing: np.ndarray | None, series: np.ndarray | None
+    ) -> np.ndarray:
+        parts = self._parts(values)
+        return self.stored_values[
+            parts if missing is None else np.where(missing, self._filled_part, parts)
+        ]
+
+    @property
+    def _filled_part(self) -> int:
+        return int(self._parts(np.array(self.fill))) if isinstance(self.fill, int) else self.period
+
+    def _parts(self, times: np.ndarray) -> np.ndarray:
+        step, cycle = _cycle(self.part)
+        local = zones.to_local(times.ravel(), self.zone) if self.zone else times
+        return cycle[local // step % len(cycle)].reshape(times.shape)
 
     def of_times(self, microseconds: np.ndarray) -> np.ndarray:
-        step, cycle = _cycle(self.part)
-        loaded = self.loaded_values[cycle[microseconds // step % len(cycle)]]
+        loaded = self.loaded_values[self._parts(microseconds)]
         return loaded.reshape(*microseconds.shape, *self.loaded_shape)
 
     def words(self, loaded: np.ndarray) -> str:
@@ -100,10 +153,7 @@ class CalendarOneHot(_Part, OneHotSpec):
 
     @property
     def loaded_values(self) -> np.ndarray:
-        return np.eye(self.period, dtype=np.float32)
-
-    def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
-        return self.store(self.parts(values, missing))
+        return np.eye(self.period + 1, self.period, dtype=np.float32)
 
     def invert(self, loaded: np.ndarray, series: np.ndarray | None = None) -> np.ndarray:
         return np.array([*map(str, range(self.period)), ""], object)[self.strongest(loaded)]
@@ -120,7 +170,8 @@ class Cyclic(_Part):
     @property
     def loaded_values(self) -> np.ndarray:
         angles = 2 * np.pi * np.arange(self.period) / self.period
-        return np.stack([np.sin(angles), np.cos(angles)], axis=1).astype(np.float32)
+        points = np.stack([np.sin(angles), np.cos(angles)], axis=1)
+        return np.vstack([points, [0, 0]]).astype(np.float32)
 
     def invert(self, loaded: np.ndarray, series: np.ndarray | None = None) -> np.ndarray:
         turns = np.arctan2(loaded[..., 0], loaded[..., 1]) / (2 * np.pi)

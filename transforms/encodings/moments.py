@@ -1,9 +1,9 @@
-"""Count, range, mean and spread of each element of a feature, mergeable across blocks.
+"""Count, range, mean and spread of each element of a feature, for runs of rows that can be pooled.
 
 Values are measured from their minimum, in float64, so that a large offset costs no precision.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,8 @@ _SLICE_VALUES = 1 << 17  # keeps the float64 copies in the CPU's cache
 
 @dataclass(frozen=True)
 class Moments:
+    """Each array is `[runs, elements]`."""
+
     count: np.ndarray
     low: np.ndarray  # int64 or float64, as is `high`
     high: np.ndarray
@@ -24,9 +26,20 @@ class Moments:
 
     @classmethod
     def of_summary(cls, summary: Mapping[str, Any]) -> "Moments":
-        """As far as `summary` has kept them, which is enough to undo a scale."""
-        mean, deviation, low, high = (np.asarray(summary[part]) for part in SUMMARY)
+        """The moments as far as `summary` has kept them, which is enough to undo a scale."""
+        mean, deviation, low, high = (np.atleast_2d(summary[part]) for part in SUMMARY)
         return cls(np.ones(mean.shape, np.int64), low, high, mean - low, deviation**2)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Moments"], axis: int = 0) -> "Moments":
+        arrays = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(each, axis) for each in arrays))
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Moments":
+        return Moments(*map(function, vars(self).values()))
+
+    def __getitem__(self, index: Any) -> "Moments":
+        return self.map(lambda part: part[index])
 
     @property
     def summary(self) -> dict[str, np.ndarray]:
@@ -44,25 +57,8 @@ class Moments:
     def deviation(self) -> np.ndarray:
         return np.sqrt(self.squares / self.count)
 
-    def merge(self, other: "Moments") -> "Moments":
-        """Chan's update, which never subtracts two large sums."""
-        count = self.count + other.count
-        low = np.minimum(self.low, other.low)
-        share = other.count / np.maximum(count, 1)
-        with np.errstate(all="ignore"):
-            mine, theirs = (
-                np.where(part.count > 0, _above(part.low, low) + part.mean_above_low, 0)
-                for part in (self, other)
-            )
-            step = theirs - mine
-            squares = self.squares + other.squares + step * step * self.count * share
-        return Moments(count, low, np.maximum(self.high, other.high), mine + step * share, squares)
-
-    def take(self, rows: np.ndarray) -> "Moments":
-        return Moments(*(part[rows] for part in vars(self).values()))
-
-    def pool(self, starts: np.ndarray) -> "Moments":
-        """Merges each run of rows, from one of `starts` to the next, into one row."""
+    def pool(self, starts: Sequence[int] | np.ndarray = (0,)) -> "Moments":
+        """Merges the runs from each of `starts` to the next, without subtracting two large sums."""
         lengths = np.diff(starts, append=len(self.count))
         count, low = np.add.reduceat(self.count, starts), np.minimum.reduceat(self.low, starts)
         with np.errstate(all="ignore"):
@@ -73,69 +69,53 @@ class Moments:
             squares = np.add.reduceat(self.squares + above * above * self.count, starts)
         return Moments(count, low, np.maximum.reduceat(self.high, starts), mean, squares)
 
-    def across(self, places: int) -> "Moments":
-        """Merges the `places` equal parts of the last axis, and gives each of them the result."""
-        shape = self.count.shape
-        rows = Moments(*(part.reshape(-1, shape[-1] // places) for part in vars(self).values()))
-        pooled = rows.pool(np.arange(0, len(rows.count), places))
-        return Moments(*(a.repeat(places, axis=0).reshape(shape) for a in vars(pooled).values()))
-
     def or_else(self, overall: "Moments") -> "Moments":
-        """With `overall` wherever nothing was counted, and as a last row."""
+        """These moments with `overall` wherever nothing was counted, and as a last run."""
         pairs = zip(vars(self).values(), vars(overall).values(), strict=True)
         return Moments(*(np.vstack([np.where(self.count > 0, a, b), b]) for a, b in pairs))
 
 
-def measure_runs(values: np.ndarray, missing: np.ndarray | None, starts: np.ndarray) -> Moments:
-    """`measure` for each run of rows.
+def measure(values: np.ndarray, missing: np.ndarray | None, starts: np.ndarray) -> Moments:
+    """The moments of `[elements, rows]` values in each run of rows, without the missing ones.
 
-    >>> measure_runs(np.array([[4], [8], [1]]), None, np.array([0, 2])).mean.tolist()
-    [[6.0], [1.0]]
-    """
-    values, lowest, highest = _widened(values)
-    present = np.ones(values.shape, bool) if missing is None else ~missing
-    low, high = np.where(present, values, highest), np.where(present, values, lowest)
-    zeros = np.zeros(values.shape)
-    return Moments(present.astype(np.int64), low, high, zeros, zeros).pool(starts)
-
-
-def measure(values: np.ndarray, missing: np.ndarray | None) -> Moments:
-    """The moments of each column of `[rows, elements]` values, leaving out the missing ones.
-
-    >>> moments = measure(np.array([[4.0], [np.nan], [8.0]]), np.array([[False], [True], [False]]))
+    >>> values = np.array([[4.0, np.nan, 8.0, 1.0]])
+    >>> moments = measure(values, np.isnan(values), np.array([0, 3]))
     >>> moments.mean.tolist(), moments.deviation.tolist()
-    ([6.0], [2.0])
+    ([[6.0], [1.0]], [[2.0], [0.0]])
     """
-    step = max(16, _SLICE_VALUES // values.shape[1])
-    total = _measure(values[:step], None if missing is None else missing[:step])
-    for start in range(step, len(values), step):
-        rows = slice(start, start + step)
-        total = total.merge(_measure(values[rows], None if missing is None else missing[rows]))
-    return total
+    step = max(1, _SLICE_VALUES // values.shape[1])
+    slices = [slice(first, first + step) for first in range(0, len(values), step)]
+    parts = [_measure(values[s], None if missing is None else missing[s], starts) for s in slices]
+    return Moments.concatenate(parts).map(np.transpose)
 
 
-def _measure(values: np.ndarray, missing: np.ndarray | None) -> Moments:
-    values, lowest, highest = _widened(values)
-    present = True if missing is None else ~missing
-    count = np.full(values.shape[1], len(values)) - (0 if missing is None else missing.sum(axis=0))
-    low = values.min(axis=0, where=present, initial=highest)
-    high = values.max(axis=0, where=present, initial=lowest)
+def _measure(values: np.ndarray, missing: np.ndarray | None, starts: np.ndarray) -> Moments:
+    is_float = values.dtype.kind == "f"
+    values = values.astype(np.float64 if is_float else np.int64, order="C")
+    highest = np.inf if is_float else np.iinfo(np.int64).max
+    lowest = -np.inf if is_float else np.iinfo(np.int64).min
+    lengths = np.diff(starts, append=values.shape[1])
+
+    def reduce(operation: np.ufunc, array: np.ndarray, neutral: float) -> np.ndarray:
+        present = array if missing is None else np.where(missing, neutral, array)
+        return operation.reduceat(present, starts, axis=1)
+
+    def by_row(by_run: np.ndarray) -> np.ndarray:
+        return by_run if len(starts) == 1 else by_run.repeat(lengths, axis=1)
+
+    count = np.tile(lengths, (len(values), 1))
+    if missing is not None:
+        count -= np.add.reduceat(missing, starts, axis=1, dtype=np.int64)
+    low, high = reduce(np.minimum, values, highest), reduce(np.maximum, values, lowest)
     with np.errstate(all="ignore"):
-        above = _above(values, low)
-        mean = above.sum(axis=0, where=present) / np.maximum(count, 1)
-        above -= mean
-        squares = np.square(above, out=above).sum(axis=0, where=present)
+        above = _above(values, by_row(low), out=values)
+        mean = reduce(np.add, above, 0) / np.maximum(count, 1)
+        above -= by_row(mean)
+        squares = reduce(np.add, np.square(above, out=above), 0)
     return Moments(count, low, high, mean, squares)
 
 
-def _widened(values: np.ndarray) -> tuple[np.ndarray, float, float]:
-    """As float64 or int64, with the least and the greatest that this holds."""
-    if values.dtype.kind == "f":
-        return values.astype(np.float64), -np.inf, np.inf
-    return values.astype(np.int64), -(2**63), 2**63 - 1
-
-
-def _above(values: np.ndarray, low: np.ndarray) -> np.ndarray:
-    difference = values - low
+def _above(values: np.ndarray, low: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    difference = np.subtract(values, low, out=out)
     # Two int64 can lie 2**64 apart: the difference wraps, and is right again as unsigned.
     return difference if values.dtype.kind == "f" else difference.view(np.uint64).astype(np.float64)

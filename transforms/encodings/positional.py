@@ -15,7 +15,7 @@ from beam_jobs.transforms.encodings.grammar import Grammar, before_stop
 from beam_jobs.transforms.encodings.specs import OneHotSpec, Tensor
 
 if TYPE_CHECKING:
-    from beam_jobs.transforms.encodings.tables import Stack
+    from beam_jobs.transforms.encodings.stacks import Stack
 
 _WORD_BYTES = 8
 _UNUSED = 0xFF  # never occurs in UTF-8
@@ -34,9 +34,10 @@ class Positional(OneHotSpec):
         "row_width",
         "stop",
         "store",
+        "fill",
     )
     takes_one_text = True
-    warns_of_missing = True
+    missing_looks_real = True
 
     grammar: Grammar
 
@@ -82,8 +83,13 @@ class Positional(OneHotSpec):
     def likeness(self) -> object:
         return self.name  # which the error for a bad string gives
 
+    @property
+    def needs_graph(self) -> bool:
+        return True
+
     def condense(self, text: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
         """All boards as one string: a tensor of many would add half to the cost of encoding."""
+        text = text.cast(pa.large_binary())
         separator, width = (self.grammar.row_separator or "").encode(), self.grammar.row_width
         if not width or text.null_count or self.flag_missing:
             return text, None

@@ -1,22 +1,76 @@
-"""The serving graph: decodes raw inputs, applies the fitted transform and expands the one-hots."""
+"""The serving model: decodes raw inputs, applies the fitted transform and expands the one-hots."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import tensorflow as tf
 
 from beam_jobs.transforms.encodings import decoding
-from beam_jobs.transforms.encodings.preprocessing import Tensors, series_inputs, unstack
 from beam_jobs.transforms.encodings.specs import (
     MISSING_TEXT,
     FeatureSpec,
     Form,
+    Specs,
     flag_name,
+    group_alike,
     length_name,
+    series_inputs,
 )
-from beam_jobs.transforms.encodings.tables import Specs, group_alike
+from beam_jobs.transforms.encodings.stacks import Tensors, apply_user_function, unstack
 
 
-def signatures(specs: Specs) -> dict[str, dict[str, tf.TensorSpec]]:
+def save_serving(folder: str, saved_transform: str, specs: Specs, has_user_function: bool) -> None:
+    """Saves one graph around the saved transform, whose inputs all signatures share.
+
+    `tf.saved_model.save` would trace each signature twice over, and takes only names that are
+    Python identifiers.
+    """
+    v1, server, inputs = tf.compat.v1, _Server(specs, has_user_function), _signatures(specs)
+    with tf.Graph().as_default() as graph:
+        transform = tf.saved_model.load(saved_transform)
+        _hide_constants(transform.transform_fn)
+        every = {name: form for signature in inputs.values() for name, form in signature.items()}
+        given = {name: v1.placeholder(each.dtype, each.shape) for name, each in every.items()}
+        signatures = {}
+        for key, names in inputs.items():
+            own = {name: given[name] for name in names}
+            signatures[key] = v1.saved_model.build_signature_def(
+                _infos(own),
+                _infos(server.serve(own, transform)),
+                tf.saved_model.PREDICT_METHOD_NAME,
+            )
+        with v1.Session(graph=graph, config=v1.ConfigProto(device_count={"GPU": 0})) as session:
+            if v1.global_variables():
+                session.run(v1.global_variables_initializer())
+            builder = v1.saved_model.Builder(folder)
+            builder.add_meta_graph_and_variables(
+                session,
+                [tf.saved_model.SERVING],
+                signatures,
+                v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS),
+                main_op=v1.tables_initializer(),
+                clear_devices=True,
+            )
+            builder.save()
+
+
+def _hide_constants(function: Any) -> None:
+    """Else a division by what a user's function has learned would be folded, and round apart."""
+    captured = function.captured_inputs
+    hidden = [tf.raw_ops.DeepCopy(x=each) if each.dtype.is_floating else each for each in captured]
+    function.set_external_captures(hidden)
+
+
+def _infos(tensors: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+    return {
+        name: tf.compat.v1.TensorInfo(
+            name=each.name, dtype=each.dtype.as_datatype_enum, tensor_shape=each.shape.as_proto()
+        )
+        for name, each in tensors.items()
+    }
+
+
+def _signatures(specs: Specs) -> dict[str, dict[str, tf.TensorSpec]]:
     """The inputs of each serving signature."""
     values = dict.fromkeys(series_inputs(specs), tf.TensorSpec([None], tf.string))
     text_flags: dict[str, tf.TensorSpec] = {}
@@ -36,18 +90,22 @@ def signatures(specs: Specs) -> dict[str, dict[str, tf.TensorSpec]]:
     return result
 
 
-class Server:
+class _Server:
     """Make it outside the serving graph, in which `==` would not compare the values of tensors."""
 
-    def __init__(self, specs: Specs) -> None:
+    def __init__(self, specs: Specs, has_user_function: bool) -> None:
+        self._has_user_function = has_user_function
         self._groups, self._keys = group_alike(specs), series_inputs(specs)
         self._decoders = {g[0].name: _trace_decoder(g) for g in self._groups if g[0].decode}
 
-    def serve(self, given: Tensors, stacked_fn: Callable[..., Tensors]) -> dict[str, tf.Tensor]:
+    def serve(self, given: Tensors, transform: tf.Module) -> dict[str, tf.Tensor]:
         """The features as `load` gives them."""
         inputs = {name: v for group in self._groups for name, v in _inputs(given, group).items()}
         inputs |= {name: decode(inputs[name]) for name, decode in self._decoders.items()}
-        outputs = dict(stacked_fn(inputs, [given[name] for name in self._keys]))
+        keys = [given[name] for name in self._keys]
+        outputs = dict(transform.checking_fn(inputs, keys, tf.range(tf.size(keys[:1]))))
+        if self._has_user_function:
+            outputs |= apply_user_function(transform, inputs, keys, self._groups)
         for group in self._groups:
             spec = group[0]
             expanded = spec.expand(outputs[spec.name])

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -13,7 +14,7 @@ from beam_jobs.transforms.encodings.grammar import Grammar
 from beam_jobs.transforms.encodings.moments import Moments
 
 if TYPE_CHECKING:
-    from beam_jobs.transforms.encodings.tables import Stack
+    from beam_jobs.transforms.encodings.stacks import Stack
 
 Tensor = Any  # a tf.Tensor. Only graph code imports TensorFlow, and only when it is called.
 
@@ -52,12 +53,24 @@ class Form(NamedTuple):
     shape: tuple[int, ...]
 
 
+class Scaling(NamedTuple):
+    """What was learned for numbers: a value x becomes `(x - origin - centre) / unit`.
+
+    Each array has a row for each series key that has its own, and then one for all other rows.
+    """
+
+    origin: np.ndarray
+    fill: np.ndarray  # stands in for `x - origin` where x is missing
+    centre: np.ndarray
+    unit: np.ndarray
+
+
 @dataclass(frozen=True, kw_only=True)
 class FeatureSpec:
     """A feature: what comes in, what is done to it, and what was learned for it.
 
     A subclass gives what its options fix. The name and the raw form are added once the input is
-    known, and the vocabulary or the moments once it is fitted.
+    known, and the vocabulary or the scaling once it is fitted.
     """
 
     encode: ClassVar[str | None] = None  # its name in the job file
@@ -66,7 +79,7 @@ class FeatureSpec:
     idle_keys: ClassVar[tuple[str, ...]] = ()  # accepted, but without effect
     takes_one_text: ClassVar[bool] = False  # for each row, and never a list
     has_vocabulary: ClassVar[bool] = False
-    warns_of_missing: ClassVar[bool] = False  # where a missing value looks like a real one
+    missing_looks_real: ClassVar[bool] = False  # whether a missing value is stored as a real one
 
     name: str = ""
     raw_dtype: str = "string"  # of the graph's input
@@ -82,9 +95,12 @@ class FeatureSpec:
     separator: str | None = None
     grammar: Grammar | None = None
     series_inputs: tuple[str, ...] = ()  # the text inputs whose keys have statistics of their own
+    zone: str | None = None  # in which a time's parts are taken, if not in UTC
+    top_k: int | None = None
+    min_count: int | None = None
+    capacity: int | None = None
     vocabulary: tuple[bytes, ...] | None = None  # given, or learned
-    moments: Moments | None = None
-    series_moments: Moments | None = None  # a row for each key, and a last one for all other keys
+    scaling: Scaling | None = None
 
     # Options
 
@@ -109,15 +125,32 @@ class FeatureSpec:
 
     @property
     def needs_moments(self) -> bool:
-        return self.fill in MADE_UP_FILLS
+        return False
+
+    @property
+    def needs_percentiles(self) -> bool:
+        return False
 
     @property
     def learns(self) -> bool:
         return self.learns_vocabulary or self.needs_moments
 
-    def tokens_of(self, text: pa.Array) -> pa.Array:
-        """What a vocabulary counts in these values."""
-        return text
+    def count_tokens(self, text: pa.Array, counts: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+        """From values and their counts to what a vocabulary counts in them."""
+        return text, counts
+
+    def measured(self, values: np.ndarray) -> np.ndarray:
+        """What statistics are taken of, for these values."""
+        return values
+
+    def scaling_of(
+        self, moments: Moments, tails: np.ndarray | None = None, borrows: bool = True
+    ) -> Scaling:
+        """The scaling for these moments and percentiles, whose last row is the overall one.
+
+        With `borrows`, a series that never changes takes the overall unit.
+        """
+        raise NotImplementedError
 
     def find_unknown(self, text: pa.Array, stored: np.ndarray) -> np.ndarray:
         """Which rows of `stored` have a value that is outside the vocabulary."""
@@ -139,6 +172,16 @@ class FeatureSpec:
     def slots(self) -> int:
         """The length of the last axis of a one-hot; 0 for anything else."""
         return 0
+
+    @property
+    def is_rescaled(self) -> bool:
+        """Whether numbers load in other units than they came in."""
+        return False
+
+    @property
+    def is_standardized(self) -> bool:
+        """Whether numbers load in units of their own spread."""
+        return False
 
     @property
     def natural_shape(self) -> tuple[int, ...]:
@@ -169,7 +212,7 @@ class FeatureSpec:
     @property
     def takes_flag(self) -> bool:
         """An integer has no NaN, so whether it is missing is an input of its own."""
-        return self.fill is not None and not self.raw_dtype.startswith("float")
+        return self.fill is not None and not self.raw_dtype.startswith(("float", "string"))
 
     @property
     def inputs(self) -> dict[str, Form]:
@@ -193,11 +236,18 @@ class FeatureSpec:
         return False
 
     @property
+    def has_rules(self) -> bool:
+        """Whether the graph refuses some values, unless it trusts them."""
+        return self.grammar is not None
+
+    @property
     def likeness(self) -> object:
         """Equal for features that the same operations can transform together."""
-        if self.max_length:  # each list comes to the serving model with a width of its own
+        # Each list comes to the serving model with a width of its own, and each vocabulary that
+        # may grow has a table of its own.
+        if self.max_length or self.capacity:
             return self.name
-        learned: dict[str, Any] = dict.fromkeys(("vocabulary", "moments", "series_moments"))
+        learned: dict[str, Any] = dict.fromkeys(("top_k", "min_count", "vocabulary", "scaling"))
         return dataclasses.replace(self, name="", **learned), self.slots, self.index_depth
 
     def condense(self, text: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
@@ -207,10 +257,6 @@ class FeatureSpec:
         """
         return text, None
 
-    def parameters(self, moments: Moments) -> tuple[np.ndarray, ...]:
-        """What the graph needs of the moments."""
-        return ()
-
     def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
         """`[features, batch, *raw_shape]` values of like features to what is stored for them."""
         return values
@@ -219,12 +265,29 @@ class FeatureSpec:
         """What is stored to what is loaded, but for its shape."""
         return stored
 
+    # The graph's twin in NumPy, for readers that have no TensorFlow
+
+    @property
+    def needs_graph(self) -> bool:
+        """Whether the feature has no twin."""
+        return False
+
+    def encode_text(self, text: pa.Array) -> np.ndarray:
+        """What is stored for each of these strings."""
+        raise NotImplementedError
+
+    def encode_numbers(
+        self, values: np.ndarray, missing: np.ndarray | None, series: np.ndarray | None
+    ) -> np.ndarray:
+        """What is stored for `[rows, elements]` values. `series` are their rows of `scaling`."""
+        raise NotImplementedError
+
     # Inverse and display
 
     def invert(self, loaded: np.ndarray, series: np.ndarray | None = None) -> np.ndarray:
         """`[rows, *natural_shape]` values, or a model's guesses of them, to what the input said.
 
-        `series` has each row's place in `series_moments`.
+        `series` has each row's place in `scaling`.
         """
         return loaded
 
@@ -264,6 +327,12 @@ class OneHotSpec(FeatureSpec):
     def store(self, indices: Tensor) -> Tensor:
         return self._one_hot(indices) if self.is_dense else indices
 
+    def store_array(self, indices: np.ndarray) -> np.ndarray:
+        """`store`, in NumPy."""
+        if not self.is_dense:
+            return indices
+        return (indices[..., None] == np.arange(self.slots)).astype(np.float32)
+
     def expand(self, stored: Tensor) -> Tensor:
         return stored if self.is_dense else self._one_hot(stored)
 
@@ -275,3 +344,19 @@ class OneHotSpec(FeatureSpec):
     def strongest(self, loaded: np.ndarray) -> np.ndarray:
         """The index of each one-hot; one past the last where it is all zeros."""
         return np.where(loaded.any(axis=-1), loaded.argmax(axis=-1), self.slots)
+
+
+Specs = Sequence[FeatureSpec]
+
+
+def group_alike(specs: Iterable[FeatureSpec]) -> list[list[FeatureSpec]]:
+    """The features in groups that the same operations can transform together."""
+    groups = defaultdict(list)
+    for spec in specs:
+        groups[spec.likeness].append(spec)
+    return list(groups.values())
+
+
+def series_inputs(specs: Specs) -> tuple[str, ...]:
+    """The names under which the graph takes the series key, if any feature needs it."""
+    return max((spec.series_inputs for spec in specs), key=len, default=())

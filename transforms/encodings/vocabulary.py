@@ -1,6 +1,7 @@
 """Text by its place in a vocabulary: as that index, as a one-hot, or as a set of tokens."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -9,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_jobs.transforms.encodings.columns import distinct
 from beam_jobs.transforms.encodings.plain import plain_text
-from beam_jobs.transforms.encodings.specs import FeatureSpec, OneHotSpec, Tensor
+from beam_jobs.transforms.encodings.specs import MISSING_TEXT, FeatureSpec, OneHotSpec, Tensor
 
 if TYPE_CHECKING:
-    from beam_jobs.transforms.encodings.tables import Stack
+    from beam_jobs.transforms.encodings.stacks import Stack
 
-_KEYS = ("top_k", "min_count", "vocabulary", "oov_buckets")
+_KEYS = ("top_k", "min_count", "vocabulary", "oov_buckets", "capacity", "fill")
 _SLOTS_SHOWN = 8
 
 
@@ -25,25 +27,30 @@ class _Vocabulary(FeatureSpec):
     idle_keys: ClassVar[tuple[str, ...]] = ("store",)
 
     oov_buckets: int = 1
-    is_limited: bool = False
 
     @classmethod
     def settings(cls, options: Any) -> dict[str, Any]:
         return {
             "vocabulary": tuple(token.encode() for token in options.vocabulary or ()) or None,
             "oov_buckets": options.oov_buckets,
-            "is_limited": bool(options.top_k or options.min_count),
+            "top_k": options.top_k,
+            "min_count": options.min_count,
+            "capacity": options.capacity,
         }
 
     def problems(self) -> Iterator[str]:
-        if self.vocabulary and self.is_limited:
+        given = self.vocabulary or ()
+        if given and (self.top_k or self.min_count):
             yield "a fixed `vocabulary` does not go with `top_k` or `min_count`"
-        if len(set(self.vocabulary or ())) < self.size:
+        if len(set(given)) < len(given):
             yield "`vocabulary` has a value twice"
+        if self.capacity and (wanted := max(len(given), self.top_k or 0)) > self.capacity:
+            yield f"a `capacity` of {self.capacity:,} has no room for {wanted:,} values"
 
     @property
     def size(self) -> int:
-        return len(self.vocabulary or ())
+        """The slots for known values."""
+        return self.capacity or len(self.vocabulary or ())
 
     @property
     def depth(self) -> int:
@@ -56,8 +63,8 @@ class _Vocabulary(FeatureSpec):
         return (is_present & ~is_known).reshape(len(stored), -1).any(axis=1)
 
     def condense(self, text: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
-        distinct = text.dictionary_encode("encode")
-        return distinct.dictionary, distinct.indices.to_numpy()[:, None]
+        values, places = distinct(text)
+        return values, places[:, None]
 
     def look_up(self, text: Tensor, stack: "Stack", owners: Tensor | None = None) -> Tensor:
         """Each value's slot. Without buckets an unknown value is, like a missing one, the depth."""
@@ -66,7 +73,20 @@ class _Vocabulary(FeatureSpec):
         slots, unknown = stack.look_up(text, owners), tf.constant(self.size, tf.int64)
         if self.oov_buckets > 1:
             unknown += tf.strings.to_hash_bucket_fast(text, self.oov_buckets)
-        return tf.where(slots < 0, unknown, tf.minimum(slots, self.depth))
+        slots = tf.where(slots < 0, unknown, slots)
+        return tf.where(text == MISSING_TEXT, np.int64(self.depth), slots)
+
+    @property
+    def needs_graph(self) -> bool:
+        return self.oov_buckets > 1  # a bucket is chosen by TensorFlow's own hash
+
+    @functools.cached_property
+    def _slots(self) -> dict[bytes | None, int]:
+        return dict([(None, self.depth), *zip(self.vocabulary or (), itertools.count())])
+
+    def encode_text(self, text: pa.Array) -> np.ndarray:
+        slots, unknown = self._slots, self.size
+        return np.array([slots.get(token, unknown) for token in text.to_pylist()], np.int64)
 
     @functools.cached_property
     def _texts(self) -> np.ndarray:
@@ -74,7 +94,8 @@ class _Vocabulary(FeatureSpec):
         return np.array([*known, ""], object)
 
     def spell(self, slots: np.ndarray) -> np.ndarray:
-        return self._texts.take(np.where((slots >= 0) & (slots < self.size), slots, self.size))
+        used = len(self._texts) - 1
+        return self._texts.take(np.where((slots >= 0) & (slots < used), slots, used))
 
     def set_slots(self, loaded: np.ndarray) -> list[list[int]]:
         """For each value of one row."""
@@ -82,7 +103,7 @@ class _Vocabulary(FeatureSpec):
 
     def words(self, loaded: np.ndarray) -> str:
         def word(slot: int) -> str:
-            return repr(self._texts[slot]) if slot < self.size else "(out of vocabulary)"
+            return repr(self._texts[slot]) if slot < len(self._texts) - 1 else "(out of vocabulary)"
 
         return ", ".join(", ".join(map(word, own)) or "(missing)" for own in self.set_slots(loaded))
 
@@ -128,6 +149,9 @@ class OneHot(_Vocabulary, OneHotSpec):
     def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
         return self.store(self.look_up(values, stack))
 
+    def encode_text(self, text: pa.Array) -> np.ndarray:
+        return self.store_array(super().encode_text(text))
+
     def invert(self, loaded: np.ndarray, series: np.ndarray | None = None) -> np.ndarray:
         return self.spell(self.strongest(loaded))
 
@@ -159,15 +183,23 @@ class MultiHot(_Vocabulary):
         is_token = pc.greater(pc.binary_length(tokens), 0)
         return tokens.filter(is_token), pc.list_parent_indices(lists).filter(is_token)
 
-    def tokens_of(self, text: pa.Array) -> pa.Array:
-        return self._split(text)[0]
+    def count_tokens(self, text: pa.Array, counts: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+        tokens, rows = self._split(text)
+        return tokens, counts[rows.to_numpy()]
 
     def find_unknown(self, text: pa.Array, stored: np.ndarray) -> np.ndarray:
         if self.oov_buckets:
             return np.asarray(stored[:, self.size :].any(axis=1))
-        tokens, rows = self._split(text)
+        values, places = distinct(text)
+        tokens, rows = self._split(values)
         is_unknown = pc.invert(pc.is_in(tokens, pa.array(self.vocabulary, tokens.type)))
-        return np.bincount(rows.filter(is_unknown).to_numpy(), minlength=len(stored)) > 0
+        return np.bincount(rows.filter(is_unknown).to_numpy(), minlength=len(values))[places] > 0
+
+    def encode_text(self, text: pa.Array) -> np.ndarray:
+        tokens, rows = self._split(text)
+        hot = np.zeros((len(text), self.depth + 1), np.float32)
+        hot[rows.to_numpy(), super().encode_text(tokens)] = 1
+        return hot[:, :-1]
 
     def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
         import tensorflow as tf
@@ -183,4 +215,4 @@ class MultiHot(_Vocabulary):
 
     def invert(self, loaded: np.ndarray, series: np.ndarray | None = None) -> np.ndarray:
         known = self._texts[:-1]
-        return np.array([self.separator.join(known[r[: self.size] > 0.5]) for r in loaded], object)
+        return np.array([self.separator.join(known[r[: len(known)] > 0.5]) for r in loaded], object)

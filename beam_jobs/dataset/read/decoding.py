@@ -14,14 +14,15 @@ import pyarrow.compute as pc
 from beam_jobs import config, storage
 from beam_jobs.config.rows import TOKEN, Tokenize
 from beam_jobs.dataset import statistics, tokens
+from beam_jobs.dataset.encoder import spec_of
 from beam_jobs.dataset.layouts.base import source_of
 from beam_jobs.dataset.manifest import Feature, Manifest
 from beam_jobs.dataset.statistics import Statistics
 from beam_jobs.errors import JobError, suggest
-from beam_jobs.transforms.encodings.counting import join_keys
+from beam_jobs.transforms.encodings.columns import join_keys
 from beam_jobs.transforms.encodings.specs import FeatureSpec
 
-SeriesKeys = Callable[[np.ndarray], Sequence[Sequence[str]]]  # the key of each series id
+SeriesKeys = Callable[[np.ndarray], Sequence[Sequence[str | bytes]]]  # the key of each series id
 
 
 @dataclass(frozen=True)
@@ -56,20 +57,21 @@ class Decoder:
     def has_token_numbers(self) -> bool:
         """Whether its integers are as they came from `tokenize`."""
         keys, settings = self.tokenize, self.settings
-        return bool(keys and not (keys.gives_text or settings.encode or settings.scale))
+        return bool(
+            keys and not (keys.gives_text or settings.encode or settings.scale or settings.log)
+        )
 
     @functools.cached_property
     def spec(self) -> FeatureSpec:
-        spec = self.learned.restore(self.settings.encoding)
+        source, definition = self.feature.target_of or self.name, self.learned.definition
+        if not definition:
+            return self.settings.encoding
+        spec = spec_of(self.shared.manifest, source, definition)
         # Where all elements are treated alike, any number of them can be decoded.
-        if (spec.moments and self.settings.scale) or spec.shape is not None:
-            raw_shape = tuple(self.learned.definition.get("raw_shape", ()))
-            spec = dataclasses.replace(spec, raw_shape=raw_shape)
-        if not (self.settings.scale_by and self.settings.scale and spec.moments):
-            return spec
-        source = self.feature.target_of or self.name
-        by_key = statistics.series_moments(self.shared.by_series, source)
-        return dataclasses.replace(spec, series_moments=by_key)
+        if not (spec.needs_moments and spec.is_rescaled) and spec.shape is None:
+            spec = dataclasses.replace(spec, raw_shape=(), series_inputs=())
+        is_by_series = spec.series_inputs and self.learned.mean
+        return self.learned.restore(spec, self.shared.by_series if is_by_series else None)
 
     def decode(self, values: Any, series_id: Any = None) -> np.ndarray:
         """`values` have the feature's shape, behind any leading axes; `series_id` has the first."""
@@ -77,7 +79,7 @@ class Decoder:
         values = np.asarray(values, object if self.feature.dtype == "string" else None)
         if self.has_token_numbers:
             return tokens.to_text(self.shared.folder, self.shared.manifest, values)
-        if spec.learns_vocabulary or (spec.needs_moments and not spec.moments):
+        if spec.learns_vocabulary or (spec.needs_moments and not spec.scaling):
             raise JobError(f"decode: the dataset had no rows to fit {self.name!r} on.")
         leading = values.shape[: max(values.ndim - len(spec.loaded_shape), 0)]
         if values.shape[len(leading) :] != spec.loaded_shape:
@@ -85,7 +87,7 @@ class Decoder:
                 f"decode: the last axes of {self.name!r} must be {list(spec.loaded_shape)}, but "
                 f"the values have the shape {list(values.shape)}."
             )
-        series = self._series(series_id, leading) if spec.series_moments else None
+        series = self._series(series_id, leading) if spec.series_inputs else None
         decoded = spec.invert(values.reshape(math.prod(leading), *spec.natural_shape), series)
         return decoded.reshape(leading + decoded.shape[1:])
 
@@ -105,8 +107,7 @@ class Decoder:
         distinct, which = np.unique(ids, return_inverse=True)
         places = np.full(len(distinct), -1)
         if columns := list(zip(*keys_of(distinct[distinct >= 0]), strict=True)):
-            encoded = ([key.encode(errors="surrogateescape") for key in each] for each in columns)
-            wanted = join_keys([pa.array(each, pa.large_binary()) for each in encoded])
+            wanted = join_keys([pa.array(each, pa.large_binary()) for each in columns])
             # The few wanted keys are hashed, and not the many known ones.
             known = self.shared.by_series[statistics.KEY]
             found = pc.index_in(known, wanted).fill_null(-1).to_numpy()
@@ -133,7 +134,7 @@ class Decoder:
 
     def unscaled(self, loaded: np.ndarray, series_id: Any) -> np.ndarray:
         """`decode` for scaled numbers; anything else stays as it is."""
-        return np.asarray(self.decode(loaded, series_id)) if self.settings.scale else loaded
+        return np.asarray(self.decode(loaded, series_id)) if self.spec.is_rescaled else loaded
 
 
 class Decoders(dict[str, Decoder]):

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks
-from beam_jobs.blocks import Streams, cells
+from beam_jobs.blocks import Streams, cells, provenance
 from beam_jobs.blocks.cells import Stream
-from beam_jobs.blocks.tallies import Fitted
+from beam_jobs.dataset import quality
 from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.dataset.layouts.draft import Cells
 from beam_jobs.dataset.manifest import Feature, Shard
@@ -17,8 +17,8 @@ from beam_jobs.dataset.records import serializing
 from beam_jobs.dataset.records.writer import ShardWriter
 from beam_jobs.inputs import feature_column
 from beam_jobs.job import layouts, thresholds
+from beam_jobs.job.fitted import Fitted, open_encoder
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.write import encoding, quality
 from beam_jobs.transforms.sequence.cursors import Layout
 
 
@@ -85,10 +85,12 @@ class Builder:
         return fetch(self.run, self.stream, positions)
 
     def encode(self, table: pa.Table, counted: np.ndarray) -> dict[str, np.ndarray | pa.Array]:
-        run, archive = self.run, self.fitted.archive
-        encoded = encoding.encode(run, archive, table, self.fitted.features)
-        self.quality += quality.count(run, archive, table, encoded, counted)
-        return {name: each.values for name, each in encoded.items()}
+        work = self.run.work
+        encoder = open_encoder(work, self.fitted, self.run.specs)
+        encoded = encoder.encode(table)
+        quality.check_finite(encoder, table, encoded, lambda id_: provenance.place_of(work, id_))
+        self.quality += quality.count(encoder, table, encoded, counted)
+        return encoded
 
     def made_up(self, table: pa.Table, name: str) -> np.ndarray:
         return cells.find_made_up(self.run, table, name)

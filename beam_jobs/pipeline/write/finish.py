@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 
 import beam_jobs
 from beam_jobs import storage
-from beam_jobs.blocks import Streams, archives, provenance
+from beam_jobs.blocks import Streams, provenance
 from beam_jobs.blocks.provenance import InputCounts
-from beam_jobs.blocks.tallies import Fitted
-from beam_jobs.dataset import series, sources, statistics
+from beam_jobs.dataset import quality, series, sources, statistics
 from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.dataset.manifest import FORMAT_VERSION, Ids, Manifest, Rows, Split
 from beam_jobs.job import layouts
+from beam_jobs.job.fitted import Fitted, unpack
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.write import quality, records
+from beam_jobs.pipeline.write import records
 from beam_jobs.pipeline.write.builder import WrittenShard, part_path
 from beam_jobs.runtime.steps import Flow, Stage
 from beam_jobs.transforms.sequence.cursors import Layout
@@ -49,7 +49,7 @@ def finish(
         count = int(rows[0].starts(number)[-1])
         found = sum((shard.quality for shard in own), quality.Counts())
         splits[name] = _describe_split(run, layout, count, grids[number], own, found)
-        warnings += quality.warnings(run, name, sum(shard.ids for shard in own), found)
+        warnings += quality.warnings(run.specs, name, sum(shard.ids for shard in own), found)
 
     def save(name: str, content: bytes) -> str:
         storage.write(storage.join(run.folder, name), content, durable=True)
@@ -64,7 +64,7 @@ def finish(
     splits, remarks = layout.finish_splits(splits, parts, save)
     warnings += remarks
 
-    models = archives.unpack(run.work, transform.archive, run.folder, durable=True)
+    models = unpack(run.work, transform.archive, run.folder, durable=True)
     listed, names = provenance.publish(run, census)
     output_bytes = sum(each.shard.bytes for each in written)
     keys = f"{run.name}/{series.FILE_NAME}" if run.has_series_ids else None
@@ -90,6 +90,7 @@ def finish(
         job=job.model_dump(mode="json", by_alias=True, exclude_defaults=True),
         job_sha256=run.job_sha256,
         transform_sha256=transform.sha256,
+        grown_from=transform.grown_from,
         versions=_versions(),
         detected=run.source.detected if run.source else {},
         warnings=(
@@ -120,9 +121,9 @@ def _describe_split(
         dropped=rows - written,
         positions=grid.length,
         **layout.split_keys(grid),
-        missing=quality.missing(run, found),
-        out_of_vocabulary=quality.unknown(run, found),
-        cut=quality.cut(run, found),
+        missing=quality.missing(run.specs, found),
+        out_of_vocabulary=quality.unknown(run.specs, found),
+        cut=quality.cut(run.specs, found),
         shards=tuple(each.shard for each in own),
     )
 

@@ -7,12 +7,12 @@ from beam_jobs import storage
 from beam_jobs.blocks import Streams
 from beam_jobs.blocks.cells import Stream
 from beam_jobs.blocks.provenance import InputCounts
-from beam_jobs.blocks.tallies import Fitted
 from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.dataset.manifest import Shard
 from beam_jobs.dataset.records.writer import ShardWriter
 from beam_jobs.dataset.shards import shard_name
 from beam_jobs.job import layouts
+from beam_jobs.job.fitted import Fitted
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.write.builder import Builder, Task, WrittenShard, part_path
 from beam_jobs.runtime.steps import Flow, Stage

@@ -27,7 +27,6 @@ from beam_jobs.pipeline.arrange import align
 from beam_jobs.pipeline.arrange.complete import Complete, filled_features
 from beam_jobs.pipeline.arrange.divide import Divide
 from beam_jobs.pipeline.arrange.rewrite import Rewrite
-from beam_jobs.pipeline.fit import learning
 from beam_jobs.tools.plan import skips
 from beam_jobs.tools.plan.reading import Reading, read_input
 from beam_jobs.tools.plan.sizes import Sizes
@@ -171,7 +170,9 @@ def _features(run: Run, streams: Streams, is_whole: bool) -> tuple[dict[str, Fea
     if is_whole and not train and TRAIN in run.job.split_names:
         raise DataError("The split 'train' has no rows.")
     tables = (blocks.read_block(run.work, block) for block in train or streams.blocks)
-    specs = learning.foresee(run, pa.concat_tables(tables).combine_chunks(), is_whole)
+    specs = features.foresee(
+        run.job, run.specs, pa.concat_tables(tables).combine_chunks(), is_whole
+    )
     return features.foresee_features(run.job, specs), features.check_widths(specs)
 
 

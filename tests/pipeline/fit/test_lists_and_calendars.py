@@ -47,7 +47,7 @@ def out(tmp_path_factory):
         "features": CALENDARS | LISTS,
         "output": folder / "out",
     }
-    Direct(job, block_bytes=10**6, task_bytes=10**6, chunk_bytes=10**6).write()
+    Direct(job, block_bytes=10**6, task_bytes=10**6, chunk_bytes=10**6, fit=True).write()
     return job["output"]
 
 

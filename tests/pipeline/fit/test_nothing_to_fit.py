@@ -14,7 +14,7 @@ def test_the_first_rows_after_an_empty_dataset_fit_the_transform(tmp_path):
         return {"input": path, "features": {"x": {"scale": "min_max"}}, "output": tmp_path / name}
 
     empty = tmp_path / "empty"
-    with eager_runs():
+    with eager_runs(fit=True):
         beam_jobs.run(job("empty", []), allow_empty=True)
         with pytest.raises(JobError, match="no rows to fit a transform on"):
             beam_jobs.run(job("reused", [2, 4]) | {"transform": {"reuse": empty}})

@@ -56,7 +56,7 @@ def out(tmp_path_factory):
     job = job_of(
         tmp_path_factory.mktemp("series"), FRAME.sample(frac=1, random_state=0), split=split
     )
-    Direct(job, block_bytes=1500, task_bytes=2000, chunk_bytes=5000).write()
+    Direct(job, block_bytes=1500, task_bytes=2000, chunk_bytes=5000, fit=True).write()
     return job["output"]
 
 
@@ -129,7 +129,7 @@ def test_decode_gives_raw_units_by_series(out, rows):
 def test_a_later_run_goes_by_key_and_not_by_series_id(out, rows, tmp_path):
     is_later = (FRAME.town == "Rome").to_numpy()
     job = job_of(tmp_path, FRAME[is_later], transform={"reuse": out})
-    manifest = Direct(job, block_bytes=10**6, task_bytes=10**6, chunk_bytes=10**6).write()
+    manifest = Direct(job, block_bytes=10**6, task_bytes=10**6, chunk_bytes=10**6, fit=True).write()
     data = beam_jobs.open(job["output"])
     later = data[np.arange(len(data))]
     is_read = later["example_id"] >= 0

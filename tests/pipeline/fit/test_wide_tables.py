@@ -29,7 +29,7 @@ def out(tmp_path_factory):
     features |= dict.fromkeys(TAGS, {"encode": "multi_hot"})
     features |= {name: {"from": "many", "encode": "index", **keys} for name, keys in LIMITS.items()}
     job = {"input": folder / "rows.parquet", "features": features, "output": folder / "out"}
-    Direct(job, block_bytes=10_000, task_bytes=10_000, chunk_bytes=10**5).write()
+    Direct(job, block_bytes=10_000, task_bytes=10_000, chunk_bytes=10**5, fit=True).write()
     return job["output"]
 
 

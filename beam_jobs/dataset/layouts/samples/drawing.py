@@ -60,7 +60,7 @@ def _clock(data: "Data") -> "Decoder | None":
     order = [key["column"] for key in data.manifest.job.get("sequence", {}).get("order_by", ())]
     for each in data.datasets.decoders.without_targets:
         is_order = (each.settings.sources or (each.name,)) == tuple(order[:1])
-        if each.is_time and is_order and not each.settings.scale:
+        if each.is_time and is_order and not each.spec.is_rescaled:
             return each
     return None
 

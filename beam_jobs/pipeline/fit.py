@@ -1,0 +1,140 @@
+"""The stage that fits the transform to the train split, with tf.Transform."""
+
+import glob
+import uuid
+from collections.abc import Iterable, Iterator
+
+import apache_beam as beam
+import tensorflow as tf
+import tensorflow_transform.beam as tft_beam
+
+from beam_jobs import storage
+from beam_jobs.blocks import Block, Streams, learning, reusing
+from beam_jobs.blocks.learning import Analysis, Summary, Tree
+from beam_jobs.dataset.encoder import TRANSFORM
+from beam_jobs.job.fitted import Fitted, Fitting
+from beam_jobs.job.work import WorkFolder
+from beam_jobs.runtime import models, nested
+from beam_jobs.runtime.tasks import Deal, Do, Given
+
+
+class Fit(beam.PTransform):
+    """From the `Streams` to the `Fitted`.
+
+    `declared` is what the job file says, and `fitting` the same with the shapes of the rows.
+    """
+
+    def __init__(self, work: Given[WorkFolder], declared: Fitting, fitting: Given[Fitting]) -> None:
+        super().__init__()
+        self._work, self._declared, self._fitting = work, declared, fitting
+
+    def expand(self, streams: beam.PCollection) -> beam.PCollection:
+        work, declared, fitting = self._work, self._declared, self._fitting
+        if declared.reused_sha256 and not declared.grows:
+            return (
+                streams | beam.Map(lambda _: Summary()) | Do(reusing.take_over, work, fitting, [])
+            )
+        trees = streams | Do(learning.plan_tasks, work, fitting) | Deal()
+        trees |= Do(learning.summarize, work, fitting)
+        summary = trees | beam.CombineGlobally(MergeSummaries())
+        counts: Given[list[Block]] = []
+        if declared.counted:
+            ranges = summary | Do(learning.plan_ranges, work) | "DealRanges" >> Deal()
+            counts = beam.pvalue.AsList(ranges | Do(learning.add_up_range, work, fitting))
+        if declared.grows:
+            return summary | Do(reusing.take_over, work, fitting, counts)
+        analysis = summary | Do(learning.learn, work, fitting, counts)
+        if isinstance(work, WorkFolder) and isinstance(fitting, Fitting) and _is_reached(work):
+            return (streams, analysis) | Analyze(work, fitting, work.path)
+        return analysis | Do(analyze_here, work, fitting, beam.pvalue.AsSingleton(streams))
+
+
+class MergeSummaries(beam.CombineFn):
+    """Merges the moments and counts of blocks, with the same result in whatever order they come."""
+
+    def create_accumulator(self) -> Tree:
+        return {}
+
+    def add_input(self, tree: Tree, other: Tree) -> Tree:
+        for (first, size), summary in other.items():
+            learning.add_summary(tree, first, size, summary)
+        return tree
+
+    def merge_accumulators(self, trees: Iterable[Tree]) -> Tree:
+        merged: Tree = {}
+        for tree in trees:
+            self.add_input(merged, tree)
+        return merged
+
+    def extract_output(self, tree: Tree) -> Summary:
+        return learning.total(tree)
+
+
+class Analyze(beam.PTransform):
+    """tf.Transform analyzes, traces and saves the preprocessing function, below a `folder`.
+
+    It takes the `Streams` and our features' `Analysis`, and gives the `Fitted`.
+    """
+
+    def __init__(self, work: WorkFolder, fitting: Fitting, folder: str) -> None:
+        super().__init__()
+        self._work, self._fitting = work, fitting
+        self._temporary = storage.join(folder, f"fit-{uuid.uuid4().hex}")
+
+    def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> beam.PCollection:
+        (streams, analysis), work, fitting = inputs, self._work, self._fitting
+        batches = streams | Do(_blocks_to_analyze, work, fitting)
+        if fitting.user_function:
+            batches = batches | Deal() | Do(models.to_batches, work, fitting)
+        analyzer = _Analyzer(work, analysis, storage.join(self._temporary, "analysis"))
+        with tft_beam.Context(
+            self._temporary,
+            # With a deep copy, each pass of nested analyzers reads the blocks anew and holds none.
+            use_deep_copy_optimization=True,
+            save_options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
+        ):
+            analyze = tft_beam.AnalyzeDataset(models.preprocessing_fn(fitting, analyzer))
+            transform_fn = (batches, models.adapter_config(fitting)) | analyze
+        written = transform_fn | tft_beam.WriteTransformFn(storage.join(self._temporary, TRANSFORM))
+        is_written = beam.pvalue.AsList(written)
+        return analysis | Do(models.finish_models, work, fitting, self._temporary, is_written)
+
+
+class _Analyzer(beam.PTransform):
+    """The analyzer of all our features. They are counted in Arrow, so it needs no tensors."""
+
+    def __init__(self, work: WorkFolder, analysis: beam.PCollection, folder: str) -> None:
+        super().__init__()
+        self._work, self._analysis, self._folder = work, analysis, folder
+
+    def expand(self, _tensors: beam.PCollection) -> tuple[beam.PCollection]:
+        return (self._analysis | Do(models.unpack_analysis, self._work, self._folder),)
+
+
+def _blocks_to_analyze(
+    work: WorkFolder, streams: Streams, fitting: Fitting
+) -> Iterator[tuple[int, Block]]:
+    """Only the analyzers of the user's function need rows as tensors."""
+    return enumerate(learning.train_blocks(work, streams, fitting) if fitting.user_function else ())
+
+
+def _is_reached(work: WorkFolder) -> bool:
+    """Whether TensorFlow can use the folder. It knows few stores, and reads a path as a pattern."""
+    return storage.is_known_to_tensorflow(work.path) and not glob.has_magic(work.path)
+
+
+def analyze_here(
+    work: WorkFolder, analysis: Analysis, fitting: Fitting, streams: Streams
+) -> Iterator[Fitted]:
+    """One worker runs `Analyze`, as a pipeline of its own on a folder of its own.
+
+    tf.Transform needs the inputs' shapes while a pipeline is built, and a folder that it reaches.
+    """
+
+    @beam.ptransform_fn
+    def analyze(analyses: beam.PCollection) -> beam.PCollection:
+        listed = analyses | beam.Map(lambda _: streams)
+        return (listed, analyses) | Analyze(work, fitting, folder)
+
+    with work.local_folder() as folder:
+        yield from nested.run(work, [analysis], analyze())

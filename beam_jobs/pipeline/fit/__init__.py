@@ -1,1 +1,0 @@
-"""Learns from the train split, and saves the tf.Transform graph."""
