@@ -19,6 +19,7 @@ SAMPLE_BYTES = limits.MIB // 4
 SEARCH_ROWS, SEARCH_FILES = 2_000_000, 2000  # how far to look for a field's first value
 STEP_START = "\0start"  # a raw column, true where a SequenceExample or an HDF5 group begins
 FILE = "\0file"  # a raw column with the path of each row's file, where a request asks for it
+_GAPS = re.compile(r"[\s_\-\ufeff]+")
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Raw:
 
 def loose_name(name: str) -> str:
     """A column's name without the differences that typing it again would make."""
-    return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
+    return _GAPS.sub("", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def match_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, int]:

@@ -11,7 +11,7 @@ from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs.formats.csv import head as heads
 from beam_jobs.inputs.formats.csv.head import Head, Row, first_data_row, has_values
-from beam_jobs.inputs.raw import Request, match_names
+from beam_jobs.inputs.raw import Request, loose_name, match_names
 from beam_jobs.inputs.values.numbers import EITHER_MARK
 
 _WHOLE_LINES = "\x1f"  # the delimiter of a file with one column, whose values may hold any other
@@ -172,9 +172,11 @@ def _likeliest_table(
 
 def _naming_row(rows: list[Row], names: Collection[str]) -> tuple[int, int]:
     """How many of `names` the first row with most of them holds, and its place."""
-    best, best_place = (0, False), 0
+    best, best_place, sought = (0, False), 0, Counter(map(loose_name, names))
     for place, row in enumerate(rows if names else ()):
-        score = len(match_names(names, row.cells)), not row.is_comment
+        if len(row.cells) < best[0]:
+            continue
+        score = sum(sought[cell] for cell in set(map(loose_name, row.cells))), not row.is_comment
         # A title may be a column's name, too.
         is_wider = place == best_place + 1 and len(row.cells) > len(rows[best_place].cells)
         if score > best or score == best and is_wider:

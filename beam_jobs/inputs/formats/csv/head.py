@@ -256,11 +256,33 @@ def evenness(rows: Sequence[Row]) -> float:
     return sum(len(row.cells) == width for row in table) / len(table)
 
 
+def _is_lone_name(rows: Sequence[Row]) -> bool:
+    """A name right above values such as `1,5` or `Doe, J` heads one column, and is no title."""
+    first, *body = rows
+    if len(first.cells) > 1 or first.is_comment or not body or body[0].start > first.stop:
+        return False
+    is_fraction = (len(row.cells) <= 2 and "".join(row.cells).isdigit() for row in body)
+    is_spaced = (row.is_spaced and not has_values(row) for row in body if row.cells[1:])
+    return " " not in first.cells[0] and (all(is_fraction) or all(is_spaced))
+
+
+def _is_above_names(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row is a remark, or names groups of columns, with the header and data below it."""
+    if len(below) < 2 or has_values(row) or has_values(below[0]) or not has_values(below[1]):
+        return False
+    own, lower = (set(filter(None, each.cells)) for each in (row, below[0]))
+    return row.cells[0][:1] in ("#", "%") or len(own) < len(lower)
+
+
 def table_start(rows: Sequence[Row]) -> int:
     """Where no names show it: the first row that is no comment, and fills over half the table."""
     width = usual_width(rows)
     filled = [sum(1 for cell in row.cells if cell.strip()) for row in rows]
+    if _is_lone_name(rows):
+        return 0
     for place, row in enumerate(rows):
+        if _is_above_names(row, rows[place + 1 : place + 3]):
+            continue
         is_wide = len(row.cells) >= max(width - 1, min(width, 2))
         is_full = is_wide and 2 * filled[place] > max(filled)
         if not row.is_comment and (is_full or first_data_row([row], rows[place + 1 :])):
