@@ -5,6 +5,7 @@ import dataclasses
 from unittest import mock
 
 import apache_beam as beam
+import pytest
 
 from beam_jobs import inputs
 from beam_jobs.api import launch
@@ -113,4 +114,4 @@ def _fit_without_graph(work, streams, fitting):
 
 
 def _load_twin(folder, found, specs):
-    return Encoder(fitted.read_learned(folder, specs), found.features, None, has_twin=True)
+    return Encoder(fitted.read_learned(folder, specs), found.features, pytest.fail, has_twin=True)
