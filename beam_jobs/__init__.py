@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import importlib
 import importlib.util
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -66,20 +67,21 @@ def __dir__() -> list[str]:
     return sorted([*globals(), *_HOMES])
 
 
-def _load_triton_before_tensorflow() -> None:
+def _keep_triton_from_tensorflow() -> None:
     """Keeps PyTorch usable in a process in which we import TensorFlow.
 
     TensorFlow and Triton, which `torch.optim` imports, each bring an LLVM. Loaded second, Triton
-    binds to TensorFlow's and aborts the process. Its library alone loads in a tenth of the time
-    that importing it takes.
+    binds to TensorFlow's and aborts the process, unless it is told to prefer its own. That would
+    also bypass a preloaded allocator. Its library loads in a tenth of the time of its import.
     """
-    if "tensorflow" in sys.modules or "triton" in sys.modules:
+    is_late = "tensorflow" in sys.modules
+    if sys.platform != "linux" or "triton" in sys.modules or (is_late and os.getenv("LD_PRELOAD")):
         return
     triton = importlib.util.find_spec("triton")
-    if triton and importlib.util.find_spec("tensorflow"):
+    if triton and (is_late or importlib.util.find_spec("tensorflow")):
         for folder in triton.submodule_search_locations or ():
             with contextlib.suppress(OSError):
-                ctypes.CDLL(f"{folder}/_C/libtriton.so")
+                ctypes.CDLL(f"{folder}/_C/libtriton.so", os.RTLD_DEEPBIND * is_late)
 
 
-_load_triton_before_tensorflow()
+_keep_triton_from_tensorflow()

@@ -32,7 +32,7 @@ def uv(*arguments, **options):
     return run(sys.executable, "-m", "uv", "--quiet", *arguments, **options)
 
 
-@pytest.mark.parametrize("before", [RUN, f"import torch; {RUN}", f"import torch; {ENCODE}"])
+@pytest.mark.parametrize("before", [RUN, f"import torch; {RUN}", f"import tensorflow; {ENCODE}"])
 def test_pytorch_trains_after_we_have_used_tensorflow(before, tmp_path):
     run(sys.executable, "-c", f"{before}; {TRAIN}", cwd=tmp_path)
 
