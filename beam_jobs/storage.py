@@ -6,6 +6,7 @@ Object stores are reached through fsspec, which is imported only for a URL.
 import contextlib
 import fnmatch
 import functools
+import gzip
 import io
 import os
 import re
@@ -18,7 +19,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from glob import escape, iglob
 from stat import S_ISREG
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from beam_jobs.errors import JobError, RunError
 
@@ -50,6 +51,10 @@ tap: ContextVar[Callable[[str, IO[bytes]], Any]] = ContextVar("tap", default=lam
 
 class StoreError(RunError):
     """An object store has failed. It is no OSError, which parsers would report as damaged data."""
+
+
+class AccessDenied(JobError):
+    """An object store has refused the request."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,12 +108,11 @@ def stat(path: str) -> FileInfo | None:
             stamp = f"{status.st_mtime_ns}:{status.st_ctime_ns}"
             return FileInfo(path, status.st_size, stamp) if S_ISREG(status.st_mode) else None
         with _store(path) as store:
-            try:
-                return _object_info(path, store.info(path))
-            except PermissionError:  # a policy for `folder/*` does not cover the key `folder`
-                if list_names(path):
-                    return None
-                raise
+            return _object_info(path, store.info(path))
+    except AccessDenied:  # a policy for `folder/*` does not cover the key `folder`
+        if list_names(path):
+            return None
+        raise
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -117,13 +121,13 @@ def walk(folder: str) -> list[FileInfo]:
     """Every file below `folder`, in no particular order; empty if there is no such folder."""
     if is_local(folder):
         return list(_walk_disk(folder, frozenset()))
-    with _store(folder) as store:
-        try:
+    try:
+        with _store(folder) as store:
             entries = store.find(folder, detail=True)
-        except PermissionError:  # on finding nothing, it has tried the folder's own key
-            if list_names(folder):
-                raise
-            return []
+    except AccessDenied:  # on finding nothing, it has tried the folder's own key
+        if list_names(folder):
+            raise
+        return []
     infos = (_object_info(_url(folder, name), entry) for name, entry in entries.items())
     return [info for info in infos if info and info.path.startswith(join(folder, ""))]
 
@@ -132,10 +136,16 @@ def list_names(folder: str) -> list[str]:
     """The files and folders directly in `folder`."""
     if is_local(folder):
         return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
-    with contextlib.suppress(FileNotFoundError), _store(folder) as store:
-        urls = (_url(folder, name) for name in store.ls(folder, detail=False))
-        return sorted({url[len(folder) :].strip("/") for url in urls} - {""})
-    return []
+    try:
+        with _store(folder) as store:
+            urls = (_url(folder, name) for name in store.ls(folder, detail=False))
+            return sorted({url[len(folder) :].strip("/") for url in urls} - {""})
+    except AccessDenied:  # as in `walk`, unless a listing that stays inside is denied too
+        with _store(folder) as store:
+            store.find(folder, prefix=".")
+        return []
+    except FileNotFoundError:
+        return []
 
 
 def split_glob(path: str) -> tuple[str, list[str]]:
@@ -173,11 +183,13 @@ def natural_key(path: str) -> tuple[list[list[str | int]], str]:
     return [[int(p) if i % 2 else p for i, p in enumerate(name)] for name in names], path
 
 
-def open_file(path: str) -> IO[bytes]:
-    """A buffered, seekable reader."""
+def open_file(path: str, as_stored: bool = False) -> IO[bytes]:
+    """A buffered, seekable reader. It undoes GCS's `Content-Encoding: gzip`, unless `as_stored`."""
     if is_local(path):
         return open(path, "rb")
-    return io.BufferedReader(_ObjectReader(path), _READ_AHEAD_BYTES)
+    stored = _ObjectReader(path)
+    file = io.BufferedReader(stored, _READ_AHEAD_BYTES)
+    return cast(IO[bytes], gzip.open(file)) if stored.is_gzipped and not as_stored else file
 
 
 def read(path: str, start: int = 0, size: int = -1) -> bytes:
@@ -311,11 +323,15 @@ class _ObjectReader(io.RawIOBase):
 
     def __init__(self, path: str) -> None:
         self._path, self._position = path, 0
+        self._whole: bytes | None = None
         with _store(path) as store:
-            # s3fs holds on to a version by itself.
-            pin = {"generation": store.info(path)["generation"]} if scheme(path) == "gs" else {}
-            self._file = store.open(path, "rb", cache_type="none", **pin)
-            self._size = self._file.size
+            if scheme(path) == "gs":
+                self._entry = store.info(path)
+                self._size = self._entry["size"]
+            else:  # s3fs holds on to a version by itself
+                self._entry, self._file = {}, store.open(path, "rb", cache_type="none")
+                self._size = self._file.size
+        self.is_gzipped = self._entry.get("contentEncoding") == "gzip"
 
     def readable(self) -> bool:
         return True
@@ -337,13 +353,24 @@ class _ObjectReader(io.RawIOBase):
 
     def _next(self, count: int) -> bytes:
         count, data = max(min(count, self._size - self._position), 0), b""
-        with contextlib.suppress(FileNotFoundError), _store(self._path):
-            self._file.seek(self._position)
-            data = self._file.read(count)
+        with contextlib.suppress(FileNotFoundError):
+            data = self._fetch(self._position, self._position + count) if count else b""
         if len(data) != count:
             raise StoreError(f"{self._path} was replaced or removed while it was being read.")
         self._position += count
         return data
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        if self._whole is not None:
+            return self._whole[start:stop]
+        with _store(self._path, self.is_gzipped) as store:
+            if not self._entry:
+                self._file.seek(start)
+                return bytes(self._file.read(stop - start))
+            data = store.cat_file(self._path, start, stop, generation=self._entry["generation"])
+        if len(data) == self._size:  # GCS ignores the range for some objects that are gzipped
+            self._whole = data
+        return bytes(data if self._whole is None else data[start:stop])
 
 
 def _url(folder: str, name: str) -> str:
@@ -359,12 +386,14 @@ def _object_info(path: str, entry: Mapping[str, Any]) -> FileInfo | None:
 
 
 @contextlib.contextmanager
-def _store(path: str) -> Iterator[Any]:
+def _store(path: str, keeps_gzip: bool = False) -> Iterator[Any]:
     """The file system of a URL. Its errors become a JobError where a retry would not help."""
     # A client keeps the credentials and the endpoint that it was made with, and its process's loop.
     variables = [(n, os.environ[n]) for n in list(os.environ) if n.startswith(("AWS_", "STORAGE_"))]
     try:
-        yield _connect(scheme(path), tuple(_options.items()), tuple(variables), os.getpid())
+        yield _connect(
+            scheme(path), tuple(_options.items()), keeps_gzip, tuple(variables), os.getpid()
+        )
     except (JobError, StoreError):
         raise
     except Exception as error:  # each client library has its own
@@ -372,7 +401,7 @@ def _store(path: str) -> Iterator[Any]:
 
 
 @functools.cache
-def _connect(kind: str, options: tuple[tuple[str, str], ...], *_: object) -> Any:
+def _connect(kind: str, options: tuple[tuple[str, str], ...], keeps_gzip: bool, *_: object) -> Any:
     # Other processes write here too, so no listing may be remembered.
     fresh = {"use_listings_cache": False, "skip_instance_cache": True}
     try:
@@ -387,7 +416,8 @@ def _connect(kind: str, options: tuple[tuple[str, str], ...], *_: object) -> Any
 
             # An emulator needs no credentials, whose search would ask a metadata server.
             token = "anon" if os.environ.get(_GCS_ENDPOINT) else None
-            return gcsfs.core.GCSFileSystem(token=token, **fresh)
+            session = {"auto_decompress": not keeps_gzip}
+            return gcsfs.core.GCSFileSystem(token=token, session_kwargs=session, **fresh)
     except ImportError as error:
         raise JobError(f"{kind}:// needs {error.name}: install the [{kind}] extra.") from None
     raise JobError(f"beam-jobs cannot reach {kind}://. Use s3://, gs://, or a mounted file system.")
@@ -395,15 +425,29 @@ def _connect(kind: str, options: tuple[tuple[str, str], ...], *_: object) -> Any
 
 def _explain(path: str, error: Exception) -> Exception:
     reason = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
-    if "NoSuchBucket" in str(error.__cause__):
+    cause = error.__cause__
+    response = getattr(cause, "response", None)  # botocore's
+    if isinstance(response, dict) and response.get("Error", {}).get("Code") == "NoSuchBucket":
         return JobError(f"{path}: there is no bucket {path.split('/')[2]!r}.")
     if isinstance(error, FileNotFoundError):
         return FileNotFoundError(f"No such object: {path}")
     if type(error).__name__ == "FileExpired":
         return StoreError(f"{path} was replaced or removed while it was being read.")
-    is_denied = isinstance(error, PermissionError) or reason.startswith("Forbidden")
-    if is_denied or getattr(error, "code", None) == 401 or "Credentials" in type(error).__name__:
-        return JobError(f"{path}: access is denied ({reason}). Check the store's credentials.")
+    if _is_denial(path, error):
+        return AccessDenied(f"{path}: access is denied ({reason}). Check the store's credentials.")
     if isinstance(error, ValueError) or type(error).__name__ in _WRONG_SETTINGS:
         return JobError(f"{path}: the store's settings are wrong: {reason}.")
     return StoreError(f"{path}: the store failed ({reason}). Try again later.")
+
+
+def _is_denial(path: str, error: Exception) -> bool:
+    if scheme(path) != "gs":
+        return isinstance(error, PermissionError) or "Credentials" in type(error).__name__
+    from google.auth import exceptions
+
+    # gcsfs reports any failure to refresh its token as a 401, and a 403 as a bare OSError.
+    if isinstance(refresh := error.__cause__, exceptions.RefreshError):
+        return not (refresh.retryable or isinstance(refresh.__cause__, exceptions.TransportError))
+    is_refused = type(error) is OSError and error.errno is None
+    has_no_credentials = isinstance(error, exceptions.DefaultCredentialsError)
+    return is_refused or has_no_credentials or getattr(error, "code", None) == 401

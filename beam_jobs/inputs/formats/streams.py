@@ -52,7 +52,7 @@ def _compression(file: IO[bytes]) -> str | None:
 @contextlib.contextmanager
 def _open_stored(path: str) -> Iterator[IO[bytes]]:
     try:
-        file = storage.open_file(path)
+        file = storage.open_file(path, as_stored=True)
     except (FileNotFoundError, PermissionError) as error:
         raise JobError(f"Cannot read the input file {path}: {error.strerror or error}") from None
     with file:
