@@ -9,6 +9,8 @@ import tensorflow as tf
 from beam_jobs.transforms.encodings.specs import TENSOR_TYPES
 
 _PNG, _JPEG = b"\x89PNG", b"\xff\xd8"
+_EXIF_BYTES = 1 << 18  # how far into a file its EXIF data is sought
+_ORIENTATION_TAG = 0x0112
 
 
 def decode(
@@ -34,6 +36,7 @@ def decode(
     is_png = tf.strings.substr(start, 0, 4) == _PNG
     is_ordinary = is_png & (tf.strings.substr(start, 24, 1) == b"\x08")
     is_ordinary |= (tf.strings.substr(start, 0, 2) == _JPEG) & (channels == 3)
+    is_ordinary &= _exif(packed) == b""
 
     def ordinary(one: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.io.decode_image(one, channels, expand_animations=False), dtype)
@@ -75,12 +78,52 @@ def _decode_tensor(packed: tf.Tensor, dtype: str, shape: tuple[int, ...]) -> tf.
 
 
 def _any_image(encoded: tf.Tensor, channels: int, dtype: str) -> tf.Tensor:
-    """One image, whose format its content tells, to uint8 or uint16 pixels."""
-    return tf.cond(
+    """One image of any format, to uint8 or uint16 pixels as a viewer shows them."""
+    pixels = tf.cond(
         tf.strings.substr(encoded, 0, 4) == _PNG,
         lambda: _png(encoded, channels, dtype),
         lambda: tf.cast(_with_channels(_other_image(encoded, channels), channels), dtype),
     )
+    exif = _exif(encoded)
+    return tf.cond(exif == b"", lambda: pixels, lambda: _upright(pixels, _orientation(exif)))
+
+
+def _exif(encoded: tf.Tensor) -> tf.Tensor:
+    """The bytes of a JPEG or PNG from where its EXIF data begins; empty if it has none."""
+    start = tf.strings.substr(encoded, 0, _EXIF_BYTES)
+    # In RE2, \C is any byte.
+    exif = r"(?:Exif\x00\x00|eXIf)((?:II\*\x00|MM\x00\*)\C*)"
+    has_exif = tf.strings.regex_full_match(start, rf"\C*{exif}")
+    has_exif &= ~tf.strings.regex_full_match(tf.strings.substr(start, 0, 2), "BM|GI")
+    return tf.strings.regex_replace(tf.where(has_exif, start, b""), rf"^\C*?{exif}", r"\1")
+
+
+def _orientation(exif: tf.Tensor) -> tf.Tensor:
+    """From the first directory of TIFF data, whose entries take 12 bytes each; 0 if it has none."""
+    data = tf.cast(tf.io.decode_raw(exif, tf.uint8), tf.int64)
+    size = tf.size(data, tf.int64)
+    data = tf.pad(data, [[0, 1]])  # what lies past the end reads as 0
+
+    def number(at: tf.Tensor, length: int) -> tf.Tensor:
+        places = tf.minimum(tf.expand_dims(at, -1) + tf.range(length, dtype=tf.int64), size)
+        weights = tf.constant([256**place for place in range(length)], tf.int64)
+        weights = tf.where(data[0] == ord("I"), weights, weights[::-1])
+        return tf.reduce_sum(tf.gather(data, places) * weights, -1)
+
+    directory = number(tf.constant(4, tf.int64), 4)
+    entries = directory + 2 + 12 * tf.range(number(directory, 2))
+    values = tf.boolean_mask(number(entries + 8, 2), number(entries, 2) == _ORIENTATION_TAG)
+    return tf.reduce_sum(values[:1])
+
+
+def _upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+    def is_among(*orientations: int) -> tf.Tensor:
+        return tf.reduce_any(tf.constant(orientations, tf.int64) == orientation)
+
+    pixels.set_shape([None, None, None])
+    turned = tf.cond(is_among(5, 6, 7, 8), lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
+    flips = [is_among(3, 4, 7, 8), is_among(2, 3, 6, 7)]
+    return tf.reverse(turned, tf.where(flips)[:, 0])
 
 
 def _fitted(pixels: tf.Tensor, shape: tuple[int, ...], resize: bool) -> tf.Tensor:
@@ -139,8 +182,12 @@ def _other_image(encoded: tf.Tensor, channels: int) -> tf.Tensor:
         )
 
     def bmp() -> tf.Tensor:
-        has_palette = _number(encoded, 28, tf.uint16) <= 8
-        return tf.cond(has_palette, lambda: _palette_bmp(encoded), plain)
+        bits = _number(encoded, 28, tf.uint16)
+        kinds = [
+            (bits <= 8, lambda: _palette_bmp(encoded)),
+            (bits == 32, lambda: _wide_bmp(encoded)),
+        ]
+        return tf.case(kinds, plain)
 
     def plain() -> tf.Tensor:
         return tf.io.decode_image(encoded, expand_animations=False)
@@ -161,6 +208,23 @@ def _palette_bmp(encoded: tf.Tensor) -> tf.Tensor:
     palette = data[14 + header : start]
     colours = tf.reshape(palette[: tf.size(palette) // 4 * 4], [-1, 4])[:, 2::-1]
     return tf.gather(colours, tf.where(height > 0, indices[::-1], indices))
+
+
+def _wide_bmp(encoded: tf.Tensor) -> tf.Tensor:
+    """Of 32 bits, which TensorFlow would take for BGRA whatever the header's masks say."""
+    start, header, width, height = (_number(encoded, at, tf.int32) for at in (10, 14, 18, 22))
+    data = tf.io.decode_raw(encoded, tf.uint8)
+    stored = tf.reshape(data[start : start + tf.abs(height) * width * 4], [-1, width, 4])
+    masks = tf.reshape(tf.pad(data[54:70], [[0, 16]])[:16], [4, 4])  # a channel's bytes in a row
+    has_masks = (_number(encoded, 30, tf.int32) == 3) & tf.reduce_any(masks[:3] > 0)
+    is_whole = tf.reduce_all(tf.sort(tf.cast(masks[:3], tf.int32)) == [0, 0, 0, 255])
+    check = tf.debugging.Assert(is_whole | ~has_masks, ["A BMP must have 8 bits a channel"])
+    with tf.control_dependencies([check]):
+        places = tf.where(has_masks, tf.argmax(tf.cast(masks, tf.int32), 1, tf.int32), [2, 1, 0, 3])
+    has_alpha = (_number(encoded, 30, tf.int32) == 3) & (header >= 56)
+    has_alpha &= tf.reduce_any(masks[3] > 0) | ~has_masks
+    pixels = tf.gather(stored, places[: tf.where(has_alpha, 4, 3)], axis=2)
+    return tf.where(height > 0, pixels[::-1], pixels)
 
 
 def _with_channels(pixels: tf.Tensor, channels: int) -> tf.Tensor:

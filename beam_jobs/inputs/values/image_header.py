@@ -1,13 +1,19 @@
 """An image's size from its first bytes, so that limits hold before anything is decoded."""
 
+import contextlib
 import functools
 import io
+import re
+import struct
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 _SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
 _PNG_HEADER_BYTES = 33
+_EXIF = re.compile(rb"(?:Exif\0\0|eXIf)(II\*\0|MM\0\*)")
+_EXIF_BYTES = 1 << 18
+_ORIENTATION_TAG = 0x0112
 
 
 class Header(NamedTuple):
@@ -30,8 +36,28 @@ def usual_shape(headers: Sequence[Header]) -> tuple[int, ...]:
 def read_header(data: bytes) -> Header | None:
     """None if `data` does not begin as an image does."""
     if data.startswith(b"\x89PNG"):
-        return _png_header(data[:_PNG_HEADER_BYTES])
-    return _parse(data) if is_image(data) else None
+        header = _png_header(data[:_PNG_HEADER_BYTES])
+    else:
+        header = _parse(data) if is_image(data) else None
+    if header and 5 <= _orientation(data) <= 8:  # it is shown on its side
+        height, width, channels = header.shape
+        return header._replace(shape=(width, height, channels))
+    return header
+
+
+def _orientation(data: bytes) -> int:
+    """EXIF's, found as the graph that decodes the image finds it; 1 is upright."""
+    found = _EXIF.search(data, 0, _EXIF_BYTES)
+    if not found or data.startswith((b"BM", b"GIF")):
+        return 1
+    tiff, order = data[found.start(1) : _EXIF_BYTES], "<" if found[1][:1] == b"I" else ">"
+    with contextlib.suppress(struct.error):
+        (start,) = struct.unpack_from(f"{order}I", tiff, 4)
+        for entry in range(*struct.unpack_from(f"{order}H", tiff, start)):
+            tag, value = struct.unpack_from(f"{order}H6xH", tiff, start + 2 + 12 * entry)
+            if tag == _ORIENTATION_TAG:
+                return int(value)
+    return 1
 
 
 @functools.lru_cache(64)
@@ -58,6 +84,6 @@ def _parse(data: bytes) -> Header | None:
     # How pixels are stored, such as "RGB", "LA;16B" or "BGRX". A GIF's always come as RGB.
     stored = "P" if codec == "gif" else str(layout[0] if isinstance(layout, tuple) else layout)
     bands = stored.partition(";")[0]
-    channels = 1 if bands in ("1", "L", "LA", "I") else 4 if {"A", "X"} & set(bands) else 3
+    channels = 1 if bands in ("1", "L", "LA", "I") else 4 if "A" in bands else 3
     is_decodable = codec != "bmp_rle" and not stored.startswith("BGR;")
     return Header((image.height, image.width, channels), stored.endswith(";16B"), is_decodable)

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageOps
 
 from beam_jobs import inputs, storage
 from beam_jobs.config import Job
@@ -30,11 +30,24 @@ def four_bit_bmp():
     return b"BM" + struct.pack("<III", 78, 0, 66) + header + palette + rows
 
 
+def masked_bmp(order):
+    """Of 32 bits, with the channels' bytes in that order."""
+    masks = [255 << 8 * order.index(band) if band in order else 0 for band in "RGBA"]
+    header = struct.pack("<IiiHHIIiiII4I", 108, 5, 3, 1, 32, 3, 60, 0, 0, 0, 0, *masks)
+    return (
+        b"BM"
+        + struct.pack("<III", 182, 0, 122)
+        + header.ljust(108, b"\0")
+        + bytes(range(9, 249, 4))
+    )
+
+
 @pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
 def test_any_image_converts_as_pillow_converts_it(read, write, tmp_path, mode):
-    kinds = {"PNG": "1 L LA P RGBA", "BMP": "1 L P RGB", "GIF": "P", "JPEG": "L RGB CMYK"}
+    kinds = {"PNG": "1 L LA P RGBA", "BMP": "1 L P RGB RGBA", "GIF": "P", "JPEG": "L RGB CMYK"}
     images = [saved(COLOURS.convert(m), format) for format in kinds for m in kinds[format].split()]
     images += [saved(COLOURS.quantize(4), bits=2, transparency=1), four_bit_bmp()]
+    images += [masked_bmp(order) for order in ("XBGR", "RGBA", "BGRA", "ABGR")]
     for number, image in enumerate(images):
         write(image, f"a/{number}.png")
     result = read(tmp_path, {"image": {"shape": [3, 5, len(mode)]}})
@@ -43,6 +56,23 @@ def test_any_image_converts_as_pillow_converts_it(read, write, tmp_path, mode):
         expected = np.asarray(Image.open(io.BytesIO(image)).convert(mode), int).ravel()
         rounding = 4 if image.startswith(b"\xff") else int(mode == "L")
         assert np.abs(pixels - expected).max() <= rounding
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_a_photo_stands_as_a_viewer_shows_it(read, write, tmp_path, format):
+    images = []
+    for orientation in range(10):
+        exif = Image.Exif()
+        exif.endian = "<>"[orientation % 2]
+        exif[0x010F], exif[0x0112] = "a camera", orientation
+        lying = COLOURS.transpose(Image.TRANSPOSE) if 5 <= orientation <= 8 else COLOURS
+        images.append(saved(lying, format, exif=exif, quality=100, subsampling=0))
+        write(images[-1], f"a/{orientation}.jpg")
+    expected = np.stack([ImageOps.exif_transpose(Image.open(io.BytesIO(each))) for each in images])
+    result = read(tmp_path, ["image"])
+    assert np.abs(np.reshape(result["image"], expected.shape) - expected).max() <= 16  # JPEG
+    served = decoding.decode(tf.constant(images), "image", "uint8", (3, 5, 3))
+    assert served.numpy().reshape(10, -1).tolist() == result["image"]
 
 
 def test_depths_are_exact_or_refused(read, write, tmp_path):
