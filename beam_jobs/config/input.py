@@ -13,6 +13,9 @@ Format = Literal[
     "csv", "jsonl", "text", "parquet", "arrow", "tfrecord", "npz", "npy", "hdf5", "images"
 ]
 Paths = Annotated[Names, Field(min_length=1)]
+Groups = MappingOr[
+    Annotated[dict[SplitName, Name], Field(min_length=1), AfterValidator(train_first)], Name
+]
 
 
 def _by_split(given: Any) -> Any:
@@ -60,12 +63,23 @@ class Input(Dialect, RowKeys):
     """A file, folder, glob or a list of these; or a mapping from split name to such."""
     format: Format | None = None
     """Taken from each file's name and content by default."""
-    groups: Name | None = None
-    """The groups of an HDF5 file that are each a series, such as data/*."""
+    groups: Groups | None = None
+    """The HDF5 groups that are each a series: a pattern such as data/*, or an array that lists
+    their names; or a mapping from split name to such."""
     join: Annotated[
         tuple[Join, ...], BeforeValidator(as_list, json_schema_input_type=Join | list[Join])
     ] = ()
     """Side tables, whose columns features can read."""
+
+    @model_validator(mode="after")
+    def _check_splits(self) -> "Input":
+        if isinstance(self.groups, dict) and tuple(self.path) != (TRAIN,):
+            raise ValueError("`path` and `groups` both name splits; leave that to one of them")
+        return self
+
+    @property
+    def split_names(self) -> tuple[str, ...]:
+        return tuple(self.groups if isinstance(self.groups, dict) else self.path)
 
     @property
     def is_prose(self) -> bool:

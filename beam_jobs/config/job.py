@@ -97,7 +97,7 @@ class Job(Section):
 
     @property
     def split_names(self) -> tuple[str, ...]:
-        return self.split.names if self.split else tuple(self.input.path)
+        return self.split.names if self.split else self.input.split_names
 
     @property
     def joins_rows(self) -> bool:
@@ -185,8 +185,9 @@ class Job(Section):
     def _check_split(self) -> None:
         if self.split is None:
             return
-        if tuple(self.input.path) != (TRAIN,):
-            raise ValueError("input.path already names the splits; remove that or `split`")
+        if self.input.split_names != (TRAIN,):
+            key = "groups" if isinstance(self.input.groups, dict) else "path"
+            raise ValueError(f"input.{key} already names the splits; remove that or `split`")
         keys = self.sequence.order_by
         if self.split.starts and not keys:
             raise ValueError("`split.starts` needs `sequence.order_by`")

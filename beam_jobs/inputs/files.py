@@ -7,10 +7,13 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from posixpath import basename, dirname
+from typing import Any
 
 from beam_jobs import limits, storage
+from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.input import Input
 from beam_jobs.errors import JobError
+from beam_jobs.inputs import file_checks
 from beam_jobs.storage import FileInfo, names_below
 
 TASK_BYTES = 24 * limits.MIB
@@ -23,13 +26,13 @@ _RUN_FOLDER = re.compile(r"run-\d{8}T\d{6}-[0-9a-f]{8}")
 _NO_FILE = re.compile(r"\w+://<\w+>")
 _LITTER = re.compile(
     r"\..*|~\$.*|.*~|.*\.crc|.*_\$folder\$|thumbs\.db|desktop\.ini|__macosx|__pycache__"
-    r"|_(success|temporary|metadata|common_metadata|spark_metadata|(started|committed)_\w+)",
+    r"|_(success|temporary|metadata|common_metadata|spark_metadata|(started|committed)_\w+)"
+    # Unfinished output of Hive, Hadoop, Impala and browsers.
+    r"|_(task_)?tmp\..*|_impala_insert_staging|.*\.(_copying_|crdownload|inprogress)",
     re.IGNORECASE | re.DOTALL,
 )
-_UNFINISHED = re.compile(r"_tmp\..*|.*\._COPYING_")
-_SPARK_FOLDER = re.compile(r"_[^=]*")
 _TFDS_SHARD = re.compile(r"\.tfrecord[^/]*$")
-_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+_LEROBOT_INFO = "/meta/info.json"
 _ABOUT = re.compile(r"(readme|licen[sc]e)(\.(txt|rst|md))?", re.IGNORECASE)
 _NOTES = re.compile(rf"{_ABOUT.pattern}|.*\.(md|ya?ml|py|ipynb)", re.IGNORECASE)
 
@@ -43,41 +46,35 @@ class InputFile:
     stamp: str
 
 
-class Listing(list[InputFile]):
-    """Input files, with warnings about those that were left out."""
-
-    warnings: tuple[str, ...] = ()
-
-
-def find_files(input: Input, exclude: Sequence[str] = (), skips_images: bool = False) -> Listing:
+def find_files(
+    input: Input, exclude: Sequence[str] = (), skips_images: bool = False
+) -> list[InputFile]:
     """The input in id order. Scans of folders and globs never take what is in `exclude`."""
-    files = Listing()
-    notes = _ABOUT if input.is_prose else _NOTES
+    found: list[tuple[str, FileInfo]] = []
     matched_by: dict[str, str] = {}
     for split, paths in input.path.items():
         for path in map(storage.absolute, paths):
             try:
                 info = storage.stat(path)
-                found, unfinished = (
-                    ([info], []) if info else _scan(path, exclude, skips_images, notes)
-                )
+                infos = [info] if info else _scan(path, split, input, exclude, skips_images)
             except OSError as error:
                 raise JobError(f"input.path: cannot list {path}: {error}") from None
-            if unfinished:
-                others = f" and {len(unfinished) - 1:,} more" * (len(unfinished) > 1)
-                files.warnings += (
-                    f"Skipped {min(unfinished)}{others}: Spark and Hadoop name unfinished output "
-                    "so. To read it, name it in `input.path`.",
-                )
-            for info in found:
-                if info.path in matched_by:
+            for info in infos:
+                # Links among images are how people repeat the rare ones.
+                target = info.path if _is_image(info) or not info.size else _real(info.path)
+                if target in matched_by:
                     raise JobError(
-                        f"input.path takes {info.path} twice, through {matched_by[info.path]} and "
-                        f"through {path} ({split}). Its rows would be doubled; list it once."
+                        f"input.path takes {target} twice, through {matched_by[target]} and as "
+                        f"{info.path} ({split}). Its rows would be doubled; list it once."
                     )
-                matched_by[info.path] = f"{path} ({split})"
-                files.append(InputFile(len(files), split, info.path, info.size, info.stamp))
-    return files
+                matched_by[target] = f"{path} ({split})"
+                found.append((split, info))
+    if isinstance(input.groups, dict):  # each split has its own groups of every file
+        found = [(split, info) for split in input.groups for _, info in found]
+    return [
+        InputFile(number, split, info.path, info.size, info.stamp)
+        for number, (split, info) in enumerate(found)
+    ]
 
 
 def has_files(input: Input) -> bool:
@@ -116,9 +113,9 @@ def group_files(
 
 
 def _scan(
-    path: str, exclude: Sequence[str], skips_images: bool, notes: re.Pattern[str]
-) -> tuple[list[FileInfo], list[str]]:
-    """The data in a folder or glob, and the paths that look like unfinished output."""
+    path: str, split: str, input: Input, exclude: Sequence[str], skips_images: bool
+) -> list[FileInfo]:
+    """The data in a folder or glob."""
     root, pattern = storage.split_glob(path)
     found = [info for files in storage.glob(root, pattern).values() for info in files]
     found.sort(key=lambda info: storage.natural_key(info.path))
@@ -133,29 +130,26 @@ def _scan(
         info
         for info in found
         if not ours.holds(info.path)
-        and not _has_name(_LITTER, names_below(root, info.path), named)
+        and not _is_litter(names_below(root, info.path), named)
         and not (skips_images and _is_image(info))
     ]
     if pattern[-1:] in ([], ["*"], ["**"]):
+        notes = _ABOUT if input.is_prose else _NOTES
         kept = _without_notes([info for info in kept if not notes.fullmatch(basename(info.path))])
+        kept = _only_lerobot_frames(kept)
     if not kept:
         raise JobError(
             f"input.path: {path} holds only hidden files, notes or the output of a job. "
             "To read such a file, name it in full."
         )
-    _refuse_logged_tables(kept)
-    unfinished = {
-        info.path
-        for info in kept
-        if _has_name(_UNFINISHED, names_below(root, info.path), named)
-        or (
-            _has_name(_SPARK_FOLDER, names_below(root, info.path)[:-1], named)
-            and not _is_image(info)
-        )
-    }
-    finished = [info for info in kept if info.path not in unfinished]
-    data = finished or kept
-    return data, list(unfinished) if finished else []
+    file_checks.refuse_logged_tables(kept)
+    file_checks.refuse_twins([info for info in kept if not _is_image(info)])
+    file_checks.refuse_mixed_splits(kept, root, split, input.is_prose)
+    return kept
+
+
+def _real(path: str) -> str:
+    return os.path.realpath(path) if storage.is_local(path) else path.rstrip("/")
 
 
 def _is_image(info: FileInfo) -> bool:
@@ -172,20 +166,29 @@ def _without_notes(found: list[FileInfo]) -> list[FileInfo]:
     return [info for info in found if not info.path.lower().endswith(_ANNOTATION_SUFFIXES)]
 
 
-def _refuse_logged_tables(found: list[FileInfo]) -> None:
-    """Such a table's files also hold the rows that its log has deleted or replaced."""
-    folders = {dirname(info.path) for info in found if info.path.endswith(".parquet")}
-    for folder in sorted({re.sub(r"(/[^/]*=[^/]*)+$", "", folder) for folder in folders}):
-        for log in _TABLE_LOGS.keys() & storage.list_names(folder):
+def _only_lerobot_frames(found: list[FileInfo]) -> list[FileInfo]:
+    """Of a LeRobot dataset, only the frames under data/: not its metadata or its videos."""
+    for path in [info.path for info in found if info.path.endswith(_LEROBOT_INFO)]:
+        root = path.removesuffix(_LEROBOT_INFO)
+        if not any(info.path.startswith(f"{root}/data/") for info in found):
+            continue
+        splits = _json_object(path).get("splits") or {}
+        if len(splits) > 1 and TRAIN in splits:
             raise JobError(
-                f"input.path: {folder} is a {_TABLE_LOGS[log]} table, whose files also hold "
-                "deleted rows. Export its current version as plain Parquet."
+                f"input.path: {root} keeps episodes apart as {splits}, and all would be read as "
+                f"one split. Give `input.path` the files of each, or name {root}/data to read all."
             )
+        found = [
+            info
+            for info in found
+            if info.path.startswith(f"{root}/data/") or not info.path.startswith(f"{root}/")
+        ]
+    return found
 
 
-def _has_name(kind: re.Pattern[str], names: Iterable[str], asked_for: list[str]) -> bool:
+def _is_litter(names: Iterable[str], asked_for: list[str]) -> bool:
     return any(
-        kind.fullmatch(name) and not any(fnmatch.fnmatchcase(name, p) for p in asked_for)
+        _LITTER.fullmatch(name) and not any(fnmatch.fnmatchcase(name, p) for p in asked_for)
         for name in names
     )
 
@@ -195,19 +198,15 @@ class _OwnFiles:
 
     def __init__(self, root: str, exclude: Sequence[str]) -> None:
         self._root = root.rstrip("/")
-        self._excluded = {self._real(path) for path in exclude}
+        self._excluded = {_real(path) for path in exclude}
         self._folders: dict[str, bool] = {self._root: False}
-        self._real_root = self._real(root)
-
-    @staticmethod
-    def _real(path: str) -> str:
-        return os.path.realpath(path) if storage.is_local(path) else path.rstrip("/")
+        self._real_root = _real(root)
 
     def holds(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")
         if self._real_root + path[len(self._root) :] in self._excluded:
             return True
-        if name == _MANIFEST and (self._real(folder) in self._excluded or _is_manifest(path)):
+        if name == _MANIFEST and (_real(folder) in self._excluded or _is_manifest(path)):
             return True
         return self._holds_folder(folder)
 
@@ -217,18 +216,23 @@ class _OwnFiles:
             self._folders[folder] = (
                 self._holds_folder(parent)
                 or _RUN_FOLDER.fullmatch(name) is not None
-                or self._real(folder) in self._excluded
+                or _real(folder) in self._excluded
                 or _is_manifest(storage.join(folder, _MANIFEST))
             )
         return self._folders[folder]
 
 
 def _is_manifest(path: str) -> bool:
+    return {"format_version", "splits"} <= _json_object(path).keys()
+
+
+def _json_object(path: str) -> dict[str, Any]:
+    """Empty if there is no such file, or it holds anything else."""
     info = storage.stat(path)
     if info is None or info.size > limits.INPUT_RECORD_BYTES:
-        return False
+        return {}
     try:
         content = json.loads(storage.read(path))
     except (ValueError, RecursionError):
-        return False
-    return isinstance(content, dict) and {"format_version", "splits"} <= content.keys()
+        return {}
+    return content if isinstance(content, dict) else {}

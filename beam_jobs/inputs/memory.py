@@ -23,9 +23,8 @@ from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.errors import DataError, JobError, RunError
 from beam_jobs.inputs import tf_data
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.formats import objects
+from beam_jobs.inputs.formats import arrow, objects
 from beam_jobs.inputs.raw import BATCH_BYTES, match_names, unnest, whole
-from beam_jobs.inputs.values.cells import plain
 
 # The `input.path` of such a job. What follows the scheme names the input in its dataset.
 IN_MEMORY = "python://<data>"
@@ -135,7 +134,10 @@ def _plain(table: pa.Table) -> pa.Table:
     """A file has one dictionary for all its batches, which those of a stream need not share."""
     if twice := [name for name, count in Counter(table.column_names).items() if count > 1]:
         raise JobError(f"The data has the column {twice[0]!r} twice. Rename one.")
-    columns = [plain(whole(c)) if pa.types.is_dictionary(c.type) else c for c in table.columns]
+    columns = [
+        pa.chunked_array(map(arrow.without_dictionaries, column.chunks or [whole(column)]))
+        for column in table.columns
+    ]
     return pa.table(columns, table.column_names)
 
 
@@ -210,6 +212,8 @@ def _column(name: str, values: Any) -> np.ndarray | pa.Array | pa.ChunkedArray:
     if hasattr(values, "row_splits"):
         return tf_data.to_arrow(values)
     is_pandas = type(values).__module__.startswith("pandas")
+    if hasattr(values, "__arrow_c_stream__") and not is_pandas:  # NumPy has no integers with nulls
+        return pa.chunked_array(values)
     if hasattr(values, "__array__") and not is_pandas and not np.ma.isMaskedArray(values):
         values = np.asarray(values)
         if values.ndim and values.dtype.kind in "biufSUM" and all(values.shape[1:]):
@@ -217,7 +221,8 @@ def _column(name: str, values: Any) -> np.ndarray | pa.Array | pa.ChunkedArray:
     is_sequence = isinstance(values, list | tuple | range) or getattr(values, "ndim", 0) > 0
     if not is_sequence:
         raise JobError(f"The column {name!r} of the data is no array or list with a value per row.")
-    try:
-        return pa.array(values)
-    except (pa.ArrowException, OverflowError, TypeError, ValueError):  # mixed types, or 2-D cells
-        return objects.to_array(values.tolist() if np.ma.isMaskedArray(values) else list(values))
+    # Arrow fails on mixed types and 2-D cells. After a date, it drops the time of each datetime.
+    with contextlib.suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+        if not arrow.holds((inferred := pa.array(values)).type, pa.date32()):
+            return inferred
+    return objects.to_array(values.tolist() if np.ma.isMaskedArray(values) else list(values))

@@ -1,7 +1,6 @@
 """The input as a job sees it, settled once on the driver from a sample."""
 
 import heapq
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from beam_jobs.errors import DataError, JobError, suggest
 from beam_jobs.inputs import rows
 from beam_jobs.inputs.columns import START, Column, names_images, requested_columns
 from beam_jobs.inputs.file_order import check_file_order
-from beam_jobs.inputs.files import TASK_BYTES, InputFile, Listing, has_files
+from beam_jobs.inputs.files import TASK_BYTES, InputFile, has_files
 from beam_jobs.inputs.formats.base import Reader
 from beam_jobs.inputs.formats.registry import READERS, read_files, reader_of
 from beam_jobs.inputs.raw import (
@@ -98,11 +97,8 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
         detected["time_formats"] = resolver.time_formats
     warnings = [
         *resolver.warnings,
-        *(files.warnings if isinstance(files, Listing) else ()),
-        *_twin_warnings(files),
         *_idle_key_warnings(job.input, reader, files),
         *_empty_file_warnings(request, files if reader.is_text else ()),
-        *reader.review(files),
     ]
     request = replace(request, batch_bytes=BATCH_BYTES, hints=())
     return Source(tuple(columns), request, detected, tuple(dict.fromkeys(warnings)), rules=rules)
@@ -251,14 +247,3 @@ def _empty_file_warnings(request: Request, files: Iterable[InputFile]) -> Iterat
         first = next(raws, None)
         if first and first.hint and not first.rows and not any(raws):
             yield first.hint
-
-
-def _twin_warnings(files: Sequence[InputFile]) -> list[str]:
-    """A link to another input file, or a compressed copy of one, doubles its rows."""
-    seen: dict[str, str] = {}
-    for file in files[:SEARCH_FILES]:
-        is_link = storage.is_local(file.path) and os.path.islink(file.path)
-        name = (os.path.realpath(file.path) if is_link else file.path).removesuffix(".gz")
-        if seen.setdefault(name, file.path) != file.path:
-            return [f"{seen[name]} and {file.path} seem to be the same data, and both are read."]
-    return []

@@ -1,4 +1,3 @@
-import gzip
 import json
 
 import pytest
@@ -101,10 +100,59 @@ def test_a_file_matched_twice_is_refused(write, tmp_path):
         find_files(Input(path={"train": str(tmp_path), "dev": str(path)}))
 
 
-def test_a_compressed_copy_draws_a_warning(read, write, tmp_path):
-    write(gzip.compress(write("x\n1\n").read_bytes()), "data.csv.gz")
-    (warning,) = read(tmp_path, ["x"]).warnings
-    assert "same data" in warning
+@pytest.mark.parametrize(
+    "twin", ["a.csv.gz", "a.csv.zst", "a.parquet", "a (1).csv", "a - Copy.csv", "a.csv.bak"]
+)
+def test_twins_are_refused_unless_named(found, tmp_path, twin):
+    with pytest.raises(JobError, match="seem to be the same data"):
+        found(["a.csv", twin])
+    assert len(find_files(Input(path=[tmp_path / "a.csv", tmp_path / twin]))) == 2
+
+
+def test_files_that_only_look_alike_are_read(found, write):
+    write("x\n2\n", "a (1).csv")
+    assert len(found(["a.csv", "a.1", "a.2", "b/a.csv", "i.png", "i.jpg"])) == 7
+
+
+def test_a_link_to_another_input_file_is_refused(write, tmp_path):
+    (tmp_path / "latest.csv").symlink_to(write("x\n1\n"))
+    with pytest.raises(JobError, match="data.csv twice"):
+        find_files(Input(path=tmp_path))
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"train": ["train.csv"], "test": ["test.csv"]},
+        {"train": ["train/a/1.png", "train/b/1.png"], "val": ["val/a/1.png"]},
+        {"train": [f"v1/toy-train.tfrecord-{n}" for n in range(5)], "test": ["v1/toy-test.0"]},
+        {"train": ["ClimateTrain.csv"], "test": ["ClimateTest.csv"]},
+        {"train": ["ECG_TRAIN.tsv"], "test": ["ECG_TEST.tsv"]},
+        {"train": ["d/split=training/0"], "validation": ["d/split=validation/0"]},
+        {"train": ["adult.data"], "test": ["adult.test"]},
+        {"train": ["2020.csv", "2021/a.csv"], "eval": ["eval.csv"]},
+    ],
+)
+def test_files_of_other_splits_never_land_in_train(found, tmp_path, splits):
+    with pytest.raises(JobError, match="holds the splits train, ") as caught:
+        found([name for names in splits.values() for name in names])
+    files = find_files(Input(path=caught.value.guess))
+    assert [(file.split, file.path) for file in files] == [
+        (split, f"{tmp_path}/{name}") for split, names in splits.items() for name in names
+    ]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["bullet_train/1.png", "test_tube/1.png", "train/1.png"],
+        ["blood_test.csv", "contest.csv", "values.csv"],
+        ["test.csv"],
+        ["train-1.csv", "train-2.csv"],
+    ],
+)
+def test_other_names_are_no_splits(found, names):
+    assert found(names) == names
 
 
 def test_groups_keep_splits_apart_and_large_files_alone():
@@ -114,21 +162,28 @@ def test_groups_keep_splits_apart_and_large_files_alone():
     assert groups == [[0, 1], [2], [3], [4], [5]]
 
 
-def test_unfinished_spark_output_is_skipped_with_a_warning(read, write, tmp_path):
-    for name in ("_tmp.-ext-10002/part-0", "part-1._COPYING_"):
-        write("x\n9\n", name)
-    for name in ("_2024.csv", "_day=1/part-0", "part-0"):
-        write("x\n1\n", name)
-    result = read(tmp_path, ["x"])
-    assert result["x"] == [1, 1, 1]
-    (warning,) = result.warnings
-    assert "_tmp.-ext-10002/part-0 and 1 more" in warning
-    assert read(tmp_path / "_tmp.-ext-10002", ["x"])["x"] == [9]
+def test_only_unfinished_output_is_skipped_for_its_name(found):
+    unfinished = ["_tmp.-ext-10002/part-0", "part-1._COPYING_"]
+    data = ["_2024.csv", "_2025/a.csv", "_day=1/part-0", "part-0"]
+    assert found([*unfinished, *data]) == data
+    assert found([], "_tmp.-ext-10002") == unfinished[:1]
 
 
-def test_an_image_label_may_start_with_an_underscore(found):
-    names = ["_background/1.png", "cat/1.png"]
-    assert found(names) == names
+@pytest.mark.parametrize("pattern", ["", "t/data", "t/data/*/*.parquet", "t/data/0a"])
+def test_an_iceberg_table_is_refused(found, pattern):
+    assert found(["t/metadata/.keep", "t/data/0a/0.parquet"], pattern)
+    with pytest.raises(JobError, match="/t is an Iceberg table"):
+        found(["t/metadata/00001-5f.metadata.json"], pattern)
+
+
+def test_a_lerobot_folder_is_its_frames(found, write):
+    frames = ["set/data/chunk-000/file-000.parquet"]
+    others = ["set/meta/info.json", "set/meta/episodes/0.parquet", "set/videos/top/0.mp4"]
+    assert found([*frames, *others], "set") == frames
+    write(json.dumps({"splits": {"train": "0:8", "test": "8:10"}}), others[0])
+    with pytest.raises(JobError, match="keeps episodes apart"):
+        found([], "set")
+    assert found([], "set/data") == frames
 
 
 @pytest.mark.parametrize("pattern", ["", "t", "t/*/*.parquet", "t/day=1"])

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.feather as feather
 import pytest
 import tensorflow as tf
+from apache_beam.utils.timestamp import Timestamp
 
 from beam_jobs import DataError, JobError, inputs
 from beam_jobs.errors import RunError
@@ -197,3 +198,25 @@ def test_elements_of_a_collection_are_rows_or_batches():
     assert rows.to_pydict() == {"x": [1, 2, 3], "day": [day, None, day]}
     with pytest.raises(JobError, match="not tuple"):
         list(memory.tables_of_elements([(1, 2)], ["x"]))
+
+
+def test_a_date_does_not_cost_later_times_their_hours(read_data):
+    times = [datetime.date(1970, 1, 1), datetime.datetime(1970, 1, 1, 0, 0, 5)]
+    data = {"a": times, "b": pd.Series(times), "c": [{"at": time} for time in times]}
+    found = read_data(data, dict.fromkeys(["a", "b", "c.at"], {"dtype": "timestamp"}))
+    assert found["a"] == found["b"] == found["c.at"] == [0, 5 * 10**6]
+
+
+def test_dictionaries_of_views_and_in_lists_may_differ_between_chunks(read_data):
+    def chunk(word):
+        codes = pa.DictionaryArray.from_arrays([0], pa.array([word], pa.string_view()))
+        return pa.table({"one": codes, "many": pa.ListArray.from_arrays([0, 1], codes)})
+
+    found = read_data(pa.concat_tables(map(chunk, "ab")), {"one": TEXT, "many": TEXT})
+    assert (found["one"], found["many"]) == ([b"a", b"b"], [[b"a"], [b"b"]])
+
+
+def test_a_timestamp_of_beam_is_a_time_in_utc():
+    (table,) = memory.tables_of_elements([{"at": Timestamp(micros=5)}, {}], ["at"])
+    assert table["at"].type == pa.timestamp("us", "UTC")
+    assert table["at"].cast(pa.int64()).to_pylist() == [5, None]

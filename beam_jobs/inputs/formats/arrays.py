@@ -23,13 +23,15 @@ class Array:
     rows: int | None  # None for a value that repeats on each row
     row_bytes: int
     read: Callable[[int, int], np.ndarray]  # from a row up to another; asked in order
+    written: int | None = None  # the first row that was never written, if there is one
+    verify: Callable[[], None] = lambda: None  # checks what reading has left unchecked
 
     @staticmethod
     def repeating(value: np.ndarray) -> "Array":
         return Array(
             None,
             bytes_of(value),
-            lambda start, stop: np.broadcast_to(value, (stop - start, *value.shape)),
+            lambda start, stop: value[None].repeat(stop - start, 0),
         )
 
 
@@ -94,6 +96,8 @@ class ArrayReader(Reader):
                     if request.options.groups:
                         columns[STEP_START] = pa.array(np.arange(start, stop) == 0)
                     yield Raw(stop - start, columns, spelling, {}, detected, hint)
+                for name in filter(request.needs_values, arrays):
+                    arrays[name].verify()
 
     def estimate_rows(self, request: Request, file: InputFile) -> int:
         with blaming_file(file.path, self.kind):
@@ -117,7 +121,15 @@ def _choose(request: Request, episode: Episode) -> tuple[dict[str, Array], int]:
             f"{episode.label}: the arrays that the job uses differ in their rows: {listed}. "
             "`input.trim: true` cuts them to the shortest."
         )
-    return arrays, min(lengths) if lengths else _sampled(episode)[1]
+    length = min(lengths) if lengths else _sampled(episode)[1]
+    for name, array in arrays.items():
+        if array.written is not None and array.written < length:
+            raise DataError(
+                f"{episode.label}: {name!r} has {array.rows:,} rows, but some were never written, "
+                f"from row {array.written:,} on. Resize it to what was recorded or, if the "
+                "fill value is meant, write that."
+            )
+    return arrays, length
 
 
 def _wanted(request: Request, episode: Episode, name: str) -> Array:

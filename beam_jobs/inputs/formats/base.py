@@ -93,10 +93,6 @@ class Reader(ABC):
         """Columns that the input has although `first` does not, when the job seeks `absent`."""
         return ()
 
-    def review(self, files: Sequence[InputFile]) -> Iterable[str]:
-        """Warnings about the choice of files, some of which may have another format."""
-        return ()
-
 
 def even_pieces(count: int, file: InputFile, size: int) -> Iterator[Part]:
     """Of a file with `count` rows, groups or batches, which are taken to be equally large."""

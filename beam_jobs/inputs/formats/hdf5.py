@@ -3,21 +3,24 @@
 import contextlib
 import fnmatch
 import functools
+import importlib
 import itertools
+import math
 import posixpath
 import re
 import traceback
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
-from typing import Any
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import IO, Any
 
 import numpy as np
 
 from beam_jobs import limits
 from beam_jobs.config.input import Input
-from beam_jobs.errors import DataError
+from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs.files import InputFile
-from beam_jobs.inputs.formats import streams
+from beam_jobs.inputs.formats import netcdf, streams
 from beam_jobs.inputs.formats.arrays import (
     Array,
     ArrayReader,
@@ -26,7 +29,7 @@ from beam_jobs.inputs.formats.arrays import (
     bytes_of,
     check_layout,
 )
-from beam_jobs.inputs.formats.base import blaming_file, even_pieces, local_name
+from beam_jobs.inputs.formats.base import Numbered, blaming_file, even_pieces, local_name
 from beam_jobs.inputs.raw import Part, Request
 from beam_jobs.storage import natural_key
 
@@ -38,7 +41,7 @@ _ELSEWHERE = "another file, which is never followed. Copy the data into this one
 
 class Hdf5(ArrayReader):
     name = "hdf5"
-    suffixes = "hdf5?|h5"
+    suffixes = "hdf5?|h5|nc4?"
     signatures = (b"\x89HDF",)
     kind = "HDF5"
     keys = ("groups",)
@@ -48,20 +51,33 @@ class Hdf5(ArrayReader):
 
     def pieces(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
         """By group, or else by row."""
-        if not (pattern := request.options.groups):
+        if not (pattern := _for_split(request, file).options.groups):
             return even_pieces(self.estimate_rows(request, file), file, size)
         with blaming_file(file.path, self.kind), _open(file.path) as opened:
-            return even_pieces(len(_matches(opened, pattern, file.path)), file, size)
+            return even_pieces(len(_matches(opened, str(pattern), file.path)), file, size)
+
+    def read_files(
+        self, request: Request, files: Sequence[InputFile], part: Part
+    ) -> Iterator[Numbered]:
+        for file in files:
+            if isinstance(request.options.groups, dict) and not part.start:
+                with blaming_file(file.path, self.kind), _open(file.path) as opened:
+                    _check_apart(opened, request.options.groups, file.path)
+            yield from super().read_files(_for_split(request, file), [file], part)
+
+    def estimate_rows(self, request: Request, file: InputFile) -> int:
+        return super().estimate_rows(_for_split(request, file), file)
 
     def episodes(self, request: Request, path: str, part: Part) -> Generator[Episode, None, None]:
         pattern = request.options.groups
         with _open(path) as file:
-            for name in _matches(file, pattern, path)[part.start : part.stop] if pattern else [""]:
+            names = _matches(file, str(pattern), path)[part.start : part.stop] if pattern else [""]
+            for name in names:
                 if group := _group(file, name, path):
                     yield Episode(
                         f"{path}, group {name}" if name else path,
-                        functools.cache(functools.partial(_names, group, request.hints)),
-                        functools.partial(_find, group),
+                        functools.cache(functools.partial(_names, group, request)),
+                        functools.partial(_find, group, request),
                     )
 
     def hint(self, names: Iterable[str]) -> str:
@@ -80,19 +96,55 @@ def episode_groups(names: Iterable[str]) -> str | None:
     return f"{stem}*" if stem is not None and 2 * count > stems.total() else None
 
 
+def _for_split(request: Request, file: InputFile) -> Request:
+    """The request with only those groups that belong to the split of `file`."""
+    groups = request.options.groups
+    if not isinstance(groups, dict):
+        return request
+    return replace(
+        request, options=request.options.model_copy(update={"groups": groups[file.split]})
+    )
+
+
+def _check_apart(file: Any, groups: dict[str, str], path: str) -> None:
+    splits: dict[str, str] = {}
+    for split, pattern in groups.items():
+        for name in _matches(file, pattern, path):
+            if splits.setdefault(name, split) != split:
+                raise DataError(
+                    f"{path}: `input.groups` puts {name} into both {splits[name]} and {split}."
+                )
+
+
 @contextlib.contextmanager
 def _open(path: str) -> Iterator[Any]:
-    import h5py
-
     with streams.open_seekable(path) as stored:
         try:
-            file = h5py.File(local_name(stored) or stored, "r", locking=False)
+            file = _h5py_file(local_name(stored) or stored)
+        except BlockingIOError:
+            raise JobError(
+                f"Another process has {path} open for writing, so rows may not be in it yet. "
+                "Close it there."
+            ) from None
         except Exception as error:
             # h5py's frames hold settings that crash HDF5 at exit if the error is still kept then.
-            traceback.clear_frames(error.__traceback__)
+            for each in filter(None, (error, error.__context__)):
+                traceback.clear_frames(each.__traceback__)
             raise
         with file:
             yield file
+
+
+def _h5py_file(source: str | IO[bytes]) -> Any:
+    """A process that has the file open already must lock it alike, and some mounts cannot lock."""
+    import h5py
+
+    try:
+        return h5py.File(source, "r")
+    except BlockingIOError:
+        raise
+    except OSError:
+        return h5py.File(source, "r", locking=False)
 
 
 def _follow(node: Any, path: str, links: int = 0) -> Any:
@@ -137,9 +189,40 @@ def _matches(file: Any, pattern: str, path: str) -> list[str]:
             for name in fnmatch.filter(_group(file, parent, path) or (), part)
         ]
     if not any(_group(file, name, path) for name in found):
-        known = ", ".join(_names(file, ())[:5])
+        if len(found) == 1 and (listed := _listed_groups(file, found[0], path)) is not None:
+            return sorted(listed, key=natural_key)
+        known = ", ".join(itertools.islice(_walk(file, "", ()), 5))
         raise DataError(f"{path} has no group that matches `input.groups: {pattern}`, but {known}.")
     return sorted(found, key=natural_key)
+
+
+def _listed_groups(file: Any, name: str, path: str) -> set[str] | None:
+    """The groups that an array of text names: from the top, or all within one group there."""
+    import h5py
+
+    array = _follow(file, name)
+    if array is None or array.ndim != 1:
+        return None
+    if not array.size:
+        return set()
+    if not h5py.check_string_dtype(array.dtype) or array.is_virtual or array.external:
+        return None
+    names = {each.decode(errors="replace").strip("/") for each in array[()]}
+    is_own = {each: isinstance(file.get(each, getlink=True), h5py.HardLink) for each in file}
+    homes = [
+        home
+        for home in ["", *filter(is_own.get, is_own)]
+        if _group(file, posixpath.join(home, min(names)), path)
+    ]
+    if len(homes) > 1 and homes[0]:
+        raise DataError(
+            f"{path}: {name} lists {min(names)}, which is in both {homes[0]} and {homes[1]}. "
+            "List whole paths."
+        )
+    listed = {posixpath.join(*homes[:1], each) for each in names}
+    if absent := [each for each in listed if not _group(file, each, path)]:
+        raise DataError(f"{path}: {name} lists {min(absent)}, but there is no such group.")
+    return listed
 
 
 def _outwards(group: Any) -> Iterator[Any]:
@@ -148,13 +231,13 @@ def _outwards(group: Any) -> Iterator[Any]:
         yield (group := group.parent)
 
 
-def _names(group: Any, sought: Iterable[str]) -> list[str]:
+def _names(group: Any, request: Request) -> list[str]:
     """Its arrays and attributes, and those of the groups around it. A listing has a limit."""
-    around = (name for outer in _outwards(group) for name in outer.attrs)
+    around = (name for outer in _outwards(group) for name in outer.attrs if name != "_NCProperties")
     names = dict.fromkeys([*itertools.islice(_walk(group, "", ()), _NAMES_LISTED), *around])
-    for name in sought:
+    for name in request.hints:
         try:
-            names |= {name: None} if _find(group, name) else {}
+            names |= {name: None} if _find(group, request, name) else {}
         except Unusable:
             names[name] = None
     return list(names)
@@ -173,13 +256,15 @@ def _walk(group: Any, prefix: str, above: tuple[Any, ...]) -> Iterator[str]:
             yield prefix + name
         elif len(above) < limits.NESTING:
             yield from _walk(node, f"{prefix}{name}/", (*above, group))
-        yield from (f"{prefix}{name}/{attribute}" for attribute in node.attrs)
+        if not netcdf.is_variable(node):  # whose attributes only describe its values
+            yield from (f"{prefix}{name}/{attribute}" for attribute in node.attrs)
 
 
-def _find(group: Any, name: str) -> Array | None:
+def _find(group: Any, request: Request, name: str) -> Array | None:
     node = _follow(group, name)
     if hasattr(node, "shape"):
-        return _array(node)
+        is_number = (request.wanted or {}).get(name) in ("float", "integer")
+        return _array(node, True if name in request.times else False if is_number else None)
     parent, _, attribute = name.rpartition("/")
     for owner in [_follow(group, parent)] if parent else _outwards(group):
         if owner is not None and attribute and attribute in owner.attrs:
@@ -191,19 +276,51 @@ def _find(group: Any, name: str) -> Array | None:
 def _check(stored: Any) -> int:
     if stored.shape is None:
         raise Unusable("has no value")
-    if stored.dtype.hasobject and "vlen" not in (stored.dtype.metadata or ()):
+    item = (stored.dtype.metadata or {}).get("vlen", stored.dtype)
+    if item not in (str, bytes) and np.dtype(item).hasobject:
         raise Unusable("holds references or records, not numbers or text")
     return check_layout(stored.shape, stored.dtype)
 
 
-def _array(dataset: Any) -> Array:
+def _check_filters(dataset: Any) -> None:
+    import h5py
+
+    settings = dataset.id.get_create_plist()
+    for number, *_, name in map(settings.get_filter, range(settings.get_nfilters())):
+        if not h5py.h5z.filter_avail(number):
+            with contextlib.suppress(ImportError):
+                importlib.import_module("hdf5plugin")  # which registers its filters
+        if not h5py.h5z.filter_avail(number):
+            label = name.decode(errors="replace").partition(":")[0] or f"filter {number}"
+            raise Unusable(f"is compressed by a plug-in ({label}). Run `pip install hdf5plugin`")
+
+
+def _first_unwritten_row(dataset: Any) -> int | None:
+    """HDF5 gives the fill value for a chunk that it lacks, which is right if that means missing."""
+    fill = dataset.fillvalue
+    if not dataset.chunks or not dataset.size:
+        return None
+    if dataset.dtype.kind in "iuf" and (np.isnan(fill) or fill in netcdf.fill_values(dataset)):
+        return None
+    counts = [-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)]
+    if dataset.id.get_num_chunks() >= math.prod(counts):
+        return None
+    stored: Counter[int] = Counter()
+    dataset.id.chunk_iter(lambda chunk: stored.update(chunk.chunk_offset[:1]))
+    rows = range(0, len(dataset), dataset.chunks[0])
+    return next(row for row in rows if stored[row] < math.prod(counts[1:]))
+
+
+def _array(dataset: Any, as_time: bool | None) -> Array:
     if dataset.is_virtual or dataset.external:
         raise Unusable(f"has its values in {_ELSEWHERE}")
     row_bytes = _check(dataset)
     if dataset.size and not dataset.id.get_storage_size():
         raise Unusable("has a shape, but its values were never written")
+    _check_filters(dataset)
+    decode = netcdf.decoder(dataset, as_time)
     if not dataset.shape:
-        return Array.repeating(np.asarray(dataset[()]))
+        return Array.repeating(decode(np.atleast_1d(dataset[()])).reshape(()))
     if dataset.dtype.hasobject and len(dataset):  # of varying length
         row_bytes = max(bytes_of(dataset[row : row + 1]) for row in (0, len(dataset) // 2))
     # A compressed chunk is unpacked whole for any read that touches it.
@@ -214,6 +331,6 @@ def _array(dataset: Any) -> Array:
         nonlocal held, first
         if stop > first + len(held):
             held, first = dataset[start : max(stop, start + ahead)], start
-        return held[start - first : stop - first]
+        return decode(held[start - first : stop - first])
 
-    return Array(len(dataset), row_bytes, read)
+    return Array(len(dataset), row_bytes, read, _first_unwritten_row(dataset))

@@ -5,6 +5,7 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Generator
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -34,7 +35,7 @@ class Npz(ArrayReader):
             yield Episode(
                 path,
                 lambda: names,
-                lambda name: _array(archive.open(f"{name}.npy")) if name in names else None,
+                lambda name: _member(archive.open(f"{name}.npy")) if name in names else None,
             )
 
 
@@ -58,6 +59,15 @@ class Npy(ArrayReader):
                 return _array(file) if name in names else None
 
             yield Episode(path, lambda: names, find)
+
+
+def _member(stream: IO[bytes]) -> Array:
+    def read_to_the_end() -> None:
+        """Only there does zipfile compare the checksum, and `trim` may stop short of it."""
+        while stream.read(limits.MIB):
+            pass
+
+    return replace(_array(stream), verify=read_to_the_end)
 
 
 def _array(stream: IO[bytes]) -> Array:

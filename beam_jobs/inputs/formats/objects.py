@@ -64,6 +64,10 @@ def to_array(values: list[Any], depth: int = 0) -> pa.Array:
         items = to_array([item for value in lists for item in value or ()], depth + 1)
         is_null = pa.array([value is None for value in lists])
         return pa.LargeListArray.from_arrays(offsets, items, mask=is_null)
+    if kinds == {dict} and depth < limits.NESTING and any(values):
+        keys = list(dict.fromkeys(key for value in values for key in value or ()))
+        fields = [to_array([(value or {}).get(key) for value in values], depth + 1) for key in keys]
+        return pa.StructArray.from_arrays(fields, list(map(str, keys)))
     if len(kinds) <= 1 and kinds <= _EXACT_TYPES:
         with contextlib.suppress(OverflowError, UnicodeError, pa.ArrowInvalid):
             if isinstance(array := pa.array(values), pa.Array):  # and not several, as 2 GB make
@@ -73,14 +77,15 @@ def to_array(values: list[Any], depth: int = 0) -> pa.Array:
 
 def from_numpy(array: np.ndarray, element: pa.DataType | None = None) -> pa.Array:
     """A row for each index on the first axis."""
-    values = array.reshape(-1).astype(array.dtype.newbyteorder("="), copy=False)
+    is_null = np.ma.getmaskarray(array).reshape(-1) if np.ma.is_masked(array) else None
+    values = np.asarray(array).reshape(-1).astype(array.dtype.newbyteorder("="), copy=False)
     kind = values.dtype.kind
     if kind == "M" and np.datetime_data(values.dtype) not in (("ns", 1), ("D", 1)):
         values = values.astype("datetime64[us]")
     elif kind == "f" and values.dtype.itemsize not in (4, 8):
         values = values.astype(np.float64)
     # Arrow itself would cut text at its first NUL.
-    column = pa.array(values.tolist() if kind in "SUO" else values, element)
+    column = pa.array(values.tolist() if kind in "SUO" else values, element, mask=is_null)
     for size in reversed(array.shape[1:]):
         column = pa.FixedSizeListArray.from_arrays(column, size)
     return column
@@ -104,6 +109,8 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, tuple | set | frozenset):
         return list(value) if isinstance(value, tuple) else sorted(value, key=str)
+    if hasattr(value, "to_utc_datetime"):  # Beam's Timestamp
+        return value.to_utc_datetime(has_tz=True)
     if type(value).__name__ in ("NAType", "NaTType"):  # pandas, without importing it
         return None
     return bytes(value) if isinstance(value, bytearray | memoryview) else value

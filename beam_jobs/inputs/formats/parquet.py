@@ -15,6 +15,7 @@ from beam_jobs import limits
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import streams
+from beam_jobs.inputs.formats.arrow import readable
 from beam_jobs.inputs.formats.base import Reader, blaming_file, local_name
 from beam_jobs.inputs.raw import Part, Raw, Request, Spelling, is_list, locate, unnest
 from beam_jobs.inputs.values.cells import plain, to_numpy
@@ -54,7 +55,7 @@ class Parquet(Reader):
                 for name in used & constants.keys():
                     found[name] = pa.repeat(pa.scalar(constants[name], pa.string()), len(batch))
                 columns = {
-                    name: found[own] if own in used else pa.nulls(len(batch))
+                    name: readable(found[own]) if own in used else pa.nulls(len(batch))
                     for name, own in chosen.items()
                 }
                 for name in request.times & chosen.keys() if request.wanted else used:

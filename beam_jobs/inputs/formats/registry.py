@@ -32,6 +32,9 @@ _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
     b"PK\x03\x04": "a workbook; save it as CSV",
     b"SQLite format": "a database; export the table as CSV",
+    **dict.fromkeys(
+        (b"CDF\x01", b"CDF\x02", b"CDF\x05"), "classic netCDF; convert it with `nccopy -k nc4`"
+    ),
     b"%PDF-": "a PDF document; leave it out of `input.path`",
 }
 

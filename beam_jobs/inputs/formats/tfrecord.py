@@ -1,8 +1,6 @@
 """TFRecord files of Examples or SequenceExamples, and folders that TFDS wrote."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from beam_jobs import limits, tfrecord
@@ -11,8 +9,6 @@ from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import examples, lines, streams
 from beam_jobs.inputs.formats.records import RecordReader
 from beam_jobs.inputs.raw import STEP_START, Part, Raw, Request, Spelling
-
-_TFDS_SHARD = re.compile(r"(.*/\w+-)(\w+)\.tfrecord-\d+-of-\d+")
 
 
 class TfRecord(RecordReader):
@@ -62,18 +58,6 @@ class TfRecord(RecordReader):
         if raw is None or STEP_START not in raw.columns:
             return float(records)
         return float(records * raw.rows / max(raw.columns[STEP_START].true_count, 1))
-
-    def review(self, files: Sequence[InputFile]) -> Iterator[str]:
-        splits: dict[tuple[str, str], set[str]] = defaultdict(set)
-        for file in files:
-            if shard := _TFDS_SHARD.fullmatch(file.path):
-                splits[file.split, shard[1]].add(shard[2])
-        for (_, stem), names in splits.items():
-            if len(names) > 1 and "train" in names:
-                yield (
-                    f"The splits {', '.join(sorted(names))} of {stem}* are read as one. To keep "
-                    f"them apart, give `input.path` a glob for each: {{train: {stem}train.*, ...}}."
-                )
 
 
 def _damaged(path: str, error: tfrecord.FrameError) -> DataError:

@@ -32,7 +32,7 @@ class Reading:
 
 def read_input(run: Run, files: Sequence[InputFile], seconds: float) -> Reading:
     """Each split that `input.path` names gets a share of the time, so that all are sampled."""
-    reading, names = Reading([], []), list(run.job.input.path)
+    reading, names = Reading([], []), list(run.job.input.split_names)
     how = dataclasses.replace(read_stage.Reading.of(run), order=None)
     started, rows, size = None, 0, 0
     for number, name in enumerate(names):

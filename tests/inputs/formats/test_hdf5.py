@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 import tracemalloc
 
 import h5py
@@ -143,6 +145,7 @@ def test_a_long_episode_is_read_in_bounded_memory(tmp_path):
         frames = file.create_dataset(
             "x", (100_000, 32, 32), "u1", chunks=(6000, 8, 32), compression="lzf"
         )
+        frames[:] = np.zeros(frames.shape, np.uint8)
         frames[-1] = 3
     features = {"x": {"dtype": "uint8"}}
     job = Job.model_validate({"input": str(tmp_path), "features": features, "output": "unused"})
@@ -156,3 +159,67 @@ def test_a_long_episode_is_read_in_bounded_memory(tmp_path):
     finally:
         tracemalloc.stop()
     assert sum(sums) == sums[-1] == 3 * 32 * 32
+
+
+def test_chunks_that_were_never_written_are_no_rows(read, hdf5):
+    with h5py.File(path := hdf5({"short": [1, 2]}), "a") as file:
+        file.create_dataset("x", (6, 2), "f4", chunks=(2, 1))[:2] = 5
+        file["x"][2:4, 0] = 5
+        file.create_dataset("gaps", (4,), "f4", chunks=(2,), fillvalue=np.nan)[:2] = 1
+    with pytest.raises(DataError, match="'x' has 6 rows, but some were never written, from row 2"):
+        read(path, ["x"])
+    assert read(path, ["x", "short"], trim=True)["x"] == [[5, 5]] * 2
+    assert read(path, {"gaps": {"fill": 0}})["gaps"] == [1, 1, None, None]
+
+
+@pytest.mark.parametrize("options", [{"mode": "r"}, {"mode": "a"}, {"mode": "r", "locking": False}])
+def test_a_file_that_this_process_has_open(read, hdf5, options):
+    with h5py.File(path := hdf5({"x": [1, 2]}), **options) as file:
+        assert read(path, ["x"])["x"] == file["x"][:].tolist() == [1, 2]
+
+
+def test_a_file_that_another_process_is_writing(read, hdf5):
+    path = hdf5({"x": [1, 2]})
+    program = f"import h5py; file = h5py.File('{path}', 'a'); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as writer:
+        writer.stdout.readline()
+        with pytest.raises(JobError, match="open for writing"):
+            read(path, ["x"])
+        writer.communicate(b"\n")
+
+
+def test_a_filter_that_is_not_installed_is_named(read, hdf5):
+    with h5py.File(path := hdf5({"y": [1]}), "a") as file:
+        x = file.create_dataset("x", (1,), "i8", compression=300, allow_unknown_filter=True)
+        x.id.write_direct_chunk((0,), b"packed")
+    with pytest.raises(DataError, match="'x' is compressed by a plug-in.*pip install hdf5plugin"):
+        read(path, ["x"])
+
+
+def test_packed_numbers_and_times_mean_what_their_attributes_say(read, hdf5):
+    members = {"t": np.int16([150, -100, -32767, 500]), "rain": [1, -9999.0, 2, 3], "at": range(4)}
+    attributes = {"t/scale_factor": [0.01], "t/add_offset": [280.0], "t/_FillValue": [-32767]}
+    attributes |= {"rain/missing_value": -9999.0, "at/units": "hours since 1970-01-02 00:00:0.0"}
+    features = {"t": {"fill": 0}, "rain": {"fill": 0}, "at": {"dtype": "timestamp"}}
+    result = read(path := hdf5(members, attributes), features)
+    assert (result["t"], result["rain"]) == ([281.5, 279, None, 285], [1, None, 2, 3])
+    assert result["at"] == [hour * 3600 * 10**6 for hour in range(24, 28)]
+    assert read(path, ["at"])["at"] == [0, 1, 2, 3]
+    with pytest.raises(DataError, match="360_day calendar"):
+        read(hdf5(members, attributes | {"at/calendar": "360_day"}), features)
+
+
+@pytest.mark.parametrize("task_bytes", [None, 3000])
+def test_each_split_may_have_its_own_groups(read, hdf5, task_bytes):
+    members = {f"data/demo_{n}/x": [n, n] for n in (1, 2, 3, 10)}
+    members |= {"mask/train": np.bytes_(["demo_10", "demo_2"]), "mask/lost": ["demo_1", "demo_7"]}
+    path, groups = hdf5(members), {"eval": "data/demo_[13]", "train": "mask/train"}
+    result = read(path, ["x"], groups=groups, task_bytes=task_bytes)
+    splits = {file.number: file.split for task in result.tasks for file in task.files}
+    assert result["x"] == [2, 2, 10, 10, 1, 1, 3, 3]
+    assert [splits[number] for number in result.files] == ["train"] * 4 + ["eval"] * 4
+    with pytest.raises(DataError, match="puts data/demo_2 into both train and eval"):
+        read(path, ["x"], groups=groups | {"eval": "data/*"})
+    with pytest.raises(DataError, match="lists data/demo_7, but there is no such group"):
+        read(path, ["x"], groups="mask/lost")

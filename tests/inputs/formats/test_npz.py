@@ -88,3 +88,10 @@ def test_an_npy_file_is_one_column(read, write, tmp_path):
 def test_a_key_of_another_format_gets_a_warning(read, npz):
     (warning,) = read(npz(x=[1]), ["x"], delimiter=";").warnings
     assert warning.startswith("input.delimiter has no effect")
+
+
+def test_a_flipped_bit_shows_in_an_array_that_trim_cuts(read, npz, write):
+    content = bytearray(npz(x=np.full(100_000, 7.0), y=np.zeros(50_000)).read_bytes())
+    content[content.index(np.float64(7).tobytes()) + 6] ^= 1
+    with pytest.raises(DataError, match="damaged.*CRC"):
+        read(write(bytes(content), "flipped.npz"), ["x", "y"], trim=True)

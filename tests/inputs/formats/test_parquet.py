@@ -3,8 +3,10 @@ import datetime
 import gzip
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.feather as feather
 import pyarrow.parquet as pq
 import pytest
 
@@ -154,3 +156,16 @@ def test_periods_order_as_what_the_job_compares_them_with(read, tmp_path, gap, k
     )
     result = read(tmp_path, ["x"], sequence={"order_by": "m", "max_gap": gap})
     assert result.source.columns[1].dtype == kind
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (1, 2, 0)])
+def test_a_tensor_has_its_logical_order(read, tmp_path, order):
+    stored = np.arange(48, dtype=np.float32).reshape(2, 2, 3, 4)
+    kind = pa.fixed_shape_tensor(pa.float32(), [2, 3, 4], permutation=order)
+    x = pa.ExtensionArray.from_storage(kind, pa.FixedSizeListArray.from_arrays(stored.ravel(), 24))
+    expected = np.stack([tensor.transpose(order) for tensor in stored])
+    pq.write_table(pa.table({"x": x}), tmp_path / "a.parquet")
+    feather.write_feather(pa.table({"x": x}), tmp_path / "b.arrow", chunksize=1)
+    result = read(tmp_path, ["x"])
+    assert result.source.columns[0].shape == expected.shape[1:]
+    assert result["x"] == expected.reshape(2, -1).tolist() * 2

@@ -179,10 +179,10 @@ def test_the_limit_on_a_record(read, records, write):
         read(write(length + checksum + bytes(99), "a.tfrecord"), ["x"])
 
 
-def test_tfds_splits_that_are_read_as_one_get_a_warning(read, records, write, tmp_path):
+def test_tfds_splits_are_not_read_as_one(read, records, write, tmp_path):
     write("{}", "dataset_info.json")
     for split in ("train", "test"):
         records(numbered(2), f"toy-{split}.tfrecord-00000-of-00001")
-    (warning,) = read(tmp_path, ["x"]).warnings
-    assert f"train: {tmp_path}/toy-train.*" in warning
-    assert not read(tmp_path / "toy-train.*", ["x"]).warnings
+    with pytest.raises(JobError, match="holds the splits train, test"):
+        read(tmp_path, ["x"])
+    assert len(read(tmp_path / "toy-train.*", ["x"])["x"]) == 2
