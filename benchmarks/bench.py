@@ -69,9 +69,9 @@ class Bench:
     def script(self, workload: Workload) -> Usage:
         return self._baseline("script", workload, max(self._repeat, _LEAST_SCRIPT_RUNS))
 
-    def peer(self, name: str, workload: Workload) -> Usage:
+    def peer(self, name: str, workload: Workload, environment: str = "peers") -> Usage:
         """A baseline that needs the environment of the other tools."""
-        python = peers.python(self.data)
+        python = peers.python(self.data, environment)
         return self._baseline(name, workload, self._repeat, workload.rows, python=python)
 
     def probe(self, name: str, **arguments: Any) -> Any:

@@ -7,18 +7,17 @@ import sys
 import venv
 from pathlib import Path
 
-_REQUIREMENTS = Path(__file__).with_name("peers.txt")
-
 
 @functools.cache
-def python(data: Path) -> str:
-    """Builds it on first use, unless BEAM_JOBS_PEERS_PYTHON names one."""
-    if given := os.environ.get("BEAM_JOBS_PEERS_PYTHON"):
+def python(data: Path, name: str = "peers") -> str:
+    """Builds it from NAME.txt on first use, unless BEAM_JOBS_NAME_PYTHON names one."""
+    if given := os.environ.get(f"BEAM_JOBS_{name.upper()}_PYTHON"):
         return given
-    home = data / "peers"
+    home = data / name
     program = str(home / "bin" / "python")
     if not home.exists():
         venv.create(home, symlinks=True)
-    install = ["uv", "pip", "install", "--quiet", "--python", program, "-r", str(_REQUIREMENTS)]
+    requirements = Path(__file__).with_name(f"{name}.txt")
+    install = ["uv", "pip", "install", "--quiet", "--python", program, "-r", str(requirements)]
     subprocess.run([sys.executable, "-m", *install], check=True)
     return program

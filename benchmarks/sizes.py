@@ -15,6 +15,8 @@ class Sizes:
     long_robot: int = 2_097_152
     series: int = 4_000_000
     documents_mb: int = 400
+    prompts_mb: int = 200
+    short_documents: int = 10_000_000
     episode_frames: int = 100_000
     vocabulary: int = 1_000_000  # distinct values
     shapes: int = 131_072
@@ -34,6 +36,8 @@ QUICK = Sizes(
     long_robot=32_768,
     series=200_000,
     documents_mb=20,
+    prompts_mb=10,
+    short_documents=200_000,
     episode_frames=2_000,
     vocabulary=20_000,
     shapes=8_192,

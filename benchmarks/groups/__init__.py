@@ -23,6 +23,8 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Result]]] = {
     "series": samples.against_memory,
     "open": opening.against_others,
     "documents": documents.tokens,
+    "prompts": documents.packed_prompts,
+    "packing": documents.many_documents,
     "episode": documents.long_episode,
     "wide": cliffs.wide_tables,
     "vocabularies": cliffs.vocabularies,

@@ -1,5 +1,6 @@
-"""Text to tokens beside Hugging Face `datasets`, and memory on long text and on a long episode."""
+"""Text to tokens and packed samples beside Hugging Face's tools, and memory on long inputs."""
 
+import importlib.metadata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,7 +8,13 @@ import beam_jobs
 from benchmarks.bench import Bench
 from benchmarks.process import Usage
 from benchmarks.results import Result, at_least, at_most, marginal, number
-from benchmarks.workloads.documents import documents, episode, fetch_tokenizer
+from benchmarks.workloads.documents import (
+    documents,
+    episode,
+    fetch_tokenizer,
+    prompts,
+    short_documents,
+)
 from benchmarks.workloads.workload import Workload
 
 
@@ -55,6 +62,54 @@ def tokens(bench: Bench) -> Iterator[Result]:
         " bytes",
     )
     yield _memory(f"{title}: peak memory against a tenth of the text", *ours)
+
+
+def packed_prompts(bench: Bench) -> Iterator[Result]:
+    fetch_tokenizer(bench.data)
+    megabytes = bench.sizes.prompts_mb
+    small, large = prompts(megabytes // 10), prompts(megabytes)
+    title, path = f"`prompts`, {megabytes:,} MB", bench.dataset(large)
+    split = beam_jobs.describe(path).split("train")
+    added = split.rows - _tokens_and_bytes(bench, small)[0]
+    ours = bench.product(small), bench.product(large)
+    theirs = bench.peer("trl_packing", small, "trl"), bench.peer("trl_packing", large, "trl")
+    own, others = (marginal(added, b.cpu_seconds, a.cpu_seconds) for a, b in (ours, theirs))
+    yield Result(
+        f"{title}: marginal tokens per CPU-second against `datasets` with TRL's packing",
+        f"{number(own / 1e6)} million with tokenizers {importlib.metadata.version('tokenizers')}, "
+        f"against {number(others / 1e6)} million with the 0.23 that TRL needs",
+        own / others,
+        at_least(3),
+    )
+    fill = 100 * split.rows / split.positions
+    yield Result(f"{title}: the fill", f"{split.samples:,} samples", fill, at_least(98), "%")
+
+    def rate(*paths: str) -> float:
+        return bench.probe("packed", paths=paths, seconds=bench.sizes.probe_seconds)["cpu"]
+
+    stream = bench.dataset(prompts(megabytes, "stream"))
+    plain = rate(stream)
+    for name, paths in {
+        "packed": [path],
+        "mixed": [stream] * 2,
+        "mixed, packed": [path] * 2,
+    }.items():
+        found = rate(*paths)
+        yield Result(
+            f"{title}: {name} batches against plain samples",
+            f"{number(found)} against {number(plain)} samples per CPU-second",
+            found / plain,
+            at_least(0.5),
+        )
+
+
+def many_documents(bench: Bench) -> Iterator[Result]:
+    count = bench.sizes.short_documents
+    yield _memory(
+        f"Packing {count:,} documents: peak memory against a tenth of them",
+        bench.product(short_documents(count // 10)),
+        bench.product(short_documents(count)),
+    )
 
 
 def long_episode(bench: Bench) -> Iterator[Result]:

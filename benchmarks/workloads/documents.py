@@ -1,9 +1,9 @@
-"""`documents`: JSON Lines of English paragraphs, as GPT-2's tokens. `episode`: one HDF5 file."""
+"""Text as GPT-2's tokens, in `documents` and `prompts`; `short_documents`; one long `episode`."""
 
 import itertools
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from benchmarks.workloads.workload import Workload
 
 CONTEXT = 1024
 END = "<|endoftext|>"
+PROMPT = "Q: {question}\nA: "
 TOKENIZER = "gpt2-tokenizer.json"  # beside the inputs
 
 _PARAGRAPHS_PER_DOCUMENT = 4
@@ -25,7 +26,7 @@ def fetch_tokenizer(data: Path) -> Path:
         from tokenizers import Tokenizer
 
         path.parent.mkdir(parents=True, exist_ok=True)
-        Tokenizer.from_pretrained("openai-community/gpt2").save(path)
+        Tokenizer.from_pretrained("openai-community/gpt2").save(str(path))
     return path
 
 
@@ -37,7 +38,7 @@ def documents(megabytes: int) -> Workload:
         rows=megabytes,
         values_per_row=1,
         file_name=f"{name}.jsonl",
-        content=lambda: _lines(megabytes * 10**6),
+        content=lambda: _lines(megabytes * 10**6, lambda texts: {"text": "\n\n".join(texts)}),
         job={
             "input": {"tokenize": tokenize},
             "features": {"token": {"dtype": "uint16"}},
@@ -46,8 +47,47 @@ def documents(megabytes: int) -> Workload:
     )
 
 
-def _lines(size: int) -> Iterator[bytes]:
-    """The prose of Python's own manual, in random order."""
+def prompts(megabytes: int, layout: str = "packed") -> Workload:
+    """Questions and answers of about GSM8K's length, packed or as one stream."""
+    tokenize = {"by": f"../inputs/{TOKENIZER}", "prompt": PROMPT, "column": "answer", "end": END}
+    samples: dict[str, dict[str, object]] = {
+        "packed": {"pack": "best_fit"},
+        "stream": {"stride": CONTEXT, "across_series": True},
+    }
+    return Workload(
+        name=f"prompts-{megabytes}-{layout}",
+        rows=megabytes,
+        values_per_row=2,
+        file_name=f"prompts-{megabytes}.jsonl",
+        content=lambda: _lines(
+            megabytes * 10**6, lambda texts: {"question": texts[0], "answer": " ".join(texts[1:3])}
+        ),
+        job={
+            "input": {"tokenize": tokenize},
+            "features": {"token": {"dtype": "uint16"}, "loss": {"dtype": "bool"}},
+            "samples": {"context": CONTEXT, **samples[layout]},
+        },
+    )
+
+
+def short_documents(count: int) -> Workload:
+    """Lines of 1 to 15 bytes, so that memory shows what is held for each document."""
+    return Workload(
+        name=f"short-documents-{count}",
+        rows=count,
+        values_per_row=1,
+        file_name=f"short-documents-{count}.txt",
+        content=lambda: (b"x" * (1 + n * n % 15) + b"\n" for n in range(count)),
+        job={
+            "input": {"document": "line", "tokenize": {"by": "bytes"}},
+            "features": {"token": {"dtype": "uint8"}},
+            "samples": {"context": CONTEXT, "pack": "best_fit"},
+        },
+    )
+
+
+def _lines(size: int, to_row: Callable[[list[str]], dict[str, str]]) -> Iterator[bytes]:
+    """Rows made of paragraphs of Python's own manual, in random order."""
     from pydoc_data.topics import topics
 
     found = (text for topic in topics.values() for text in topic.split("\n\n"))
@@ -55,7 +95,7 @@ def _lines(size: int) -> Iterator[bytes]:
     random = np.random.default_rng(0)
     while size > 0:
         picks = random.integers(len(prose), size=_PARAGRAPHS_PER_DOCUMENT)
-        line = json.dumps({"text": "\n\n".join(prose[pick] for pick in picks)}).encode() + b"\n"
+        line = json.dumps(to_row([prose[pick] for pick in picks])).encode() + b"\n"
         size -= len(line)
         yield line
 
