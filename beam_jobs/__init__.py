@@ -24,6 +24,7 @@ _HOMES = {
     "WriteDataset": "beam_jobs.api.write_dataset",
     "open": "beam_jobs.dataset.read.opening",
     "load": "beam_jobs.dataset.read.loading",
+    "mix": "beam_jobs.dataset.read.mixture",
     "lookup": "beam_jobs.dataset.read.lookup",
     "describe": "beam_jobs.dataset.manifest",
 }
@@ -37,6 +38,7 @@ __all__ = [
     "init",
     "load",
     "lookup",
+    "mix",
     "plan",
     "positional",
     "run",
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
     from beam_jobs.dataset.manifest import describe
     from beam_jobs.dataset.read.loading import load
     from beam_jobs.dataset.read.lookup import lookup
+    from beam_jobs.dataset.read.mixture import mix
     from beam_jobs.dataset.read.opening import open as open
     from beam_jobs.tools.init import init
 else:

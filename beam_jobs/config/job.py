@@ -125,6 +125,8 @@ class Job(Section):
         names: tuple[str, ...] = RESERVED_NAMES
         if self.samples or any(feature.scale_by for feature in self.features.values()):
             names += ("series_id",)
+        if self.samples and self.samples.pack:
+            names += ("segment", "position")
         if self.samples and self.samples.horizon:
             future = self.samples.future
             coming = (*self.features, *self.flag_names) if future is None else future

@@ -21,10 +21,13 @@ OPTIONS = {
     "samples": {"batch_size": 12, "shuffle": 3, "mix_shards": 2, "drop_last": True},
     "windows": {},
 }
-each_layout = pytest.mark.parametrize("name", OPTIONS)
+each_layout = pytest.mark.parametrize("name", [*OPTIONS, "mixture"])
 
 
 def epoch(datasets, name, **more):
+    if name == "mixture":
+        mixture = beam_jobs.mix([beam_jobs.open(datasets / "samples")] * 2, {0: [3, 1], 2: [1, 2]})
+        return mixture.batches(12, shuffle=3, steps=6, **more)
     return beam_jobs.open(datasets / name).batches(**OPTIONS[name], **more)
 
 

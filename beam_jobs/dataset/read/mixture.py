@@ -175,12 +175,19 @@ def _check_alike(parts: tuple[Data, ...]) -> None:
     for place, other in enumerate(others, 1):
         for what in first | other:
             ours, theirs = first.get(what, "absent"), other.get(what, "absent")
-            if ours != theirs:
+            if ours != theirs and not _is_grown(ours, theirs):
                 raise JobError(
                     f"Parts 0 and {place} of the mixture differ: {what} is {ours!s:.150} in one, "
                     f"and {theirs!s:.150} in the other. They need the same features, shapes, "
                     "tokenizer and vocabularies; `transform.reuse` gives a job those of another."
                 )
+
+
+def _is_grown(ours: object, theirs: object) -> bool:
+    """Whether one vocabulary is the start of the other, as `capacity` lets it grow."""
+    if not (isinstance(ours, tuple) and isinstance(theirs, tuple)):
+        return False
+    return ours[: len(theirs)] == theirs[: len(ours)]
 
 
 def _traits(part: Data) -> dict[str, object]:
@@ -192,6 +199,7 @@ def _traits(part: Data) -> dict[str, object]:
         if (decoder := decoders.get(source_of(name, decoders))) is None:
             continue
         traits[f"the vocabulary of {name!r}"] = decoder.spec.vocabulary
+        traits[f"the number of slots of {name!r}"] = decoder.feature.stored.depth
         traits[f"the alphabet of {name!r}"] = decoder.settings.grammar
         if keys := decoder.tokenize:
             traits["the tokenizer"] = part.manifest.tokenizer_sha256 or keys.by
