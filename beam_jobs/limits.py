@@ -6,6 +6,7 @@ OUTPUT_RECORD_BYTES = (2 << 30) - 1  # protobuf cannot parse a larger message
 INPUT_RECORD_BYTES = 256 * MIB  # one TFRecord, JSON line or image file
 FIELD_BYTES = 16 * MIB  # one CSV row, or one text value that is encoded
 NESTING = 32  # brackets inside one another, in a JSON line or a job file
+PADDED_VALUES = 1 << 22  # in one row of a feature with `max_length`
 ONE_HOT_WIDTH = 1 << 24  # floats in one row's expanded encoding
 QUANTILE_SIZE = 4096  # values in one row of a feature with `scale: quantile`
 SERIES_SCALINGS = 50_000_000  # keys times values in a row with `scale_by`; a graph holds 2 GB

@@ -15,7 +15,7 @@ from beam_jobs.config.scalars import parse_number
 from beam_jobs.errors import InputError, JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import SEARCH_ROWS, Raw, is_list, is_text
-from beam_jobs.inputs.values import bounded, lists, numbers, packed, times
+from beam_jobs.inputs.values import lists, max_length, numbers, packed, times
 from beam_jobs.inputs.values.cells import as_text, plain, tidy, to_numpy
 from beam_jobs.transforms.arrays import dates
 
@@ -41,7 +41,7 @@ class Resolver:
         _check_settings(column)
         if column.decode or column.max_length:
             values = self._scan(column.source_names[0])
-            return (packed if column.decode else bounded).settle(column, values)
+            return (packed if column.decode else max_length).settle(column, values)
         if column.separator is None and column.grammar is None:
             column = self._shaped(column)
         if column.dtype == "order":
@@ -88,6 +88,13 @@ class Resolver:
     def _shaped(self, column: Column) -> Column:
         names = column.source_names
         if len(names) == 1:
+            if column.size > limits.PADDED_VALUES:  # each row that misfits would be padded to it
+                found = math.prod(self._shape_of(names[0], column))
+                if found != column.size:
+                    raise JobError(
+                        f"{column.setting}: shape {list(column.shape or ())} holds "
+                        f"{column.size:,} values, but the first rows have {found:,}."
+                    )
             if column.shape is not None:
                 return column
             return replace(column, shape=self._shape_of(names[0], column))
@@ -105,6 +112,8 @@ class Resolver:
 
     def _order_kind(self, column: Column) -> str:
         name = column.source_names[0]
+        if column.time_format and column.step and parse_number(column.step) is None:
+            return "time"  # a feature gives the format, and the step has a unit
         for values, raw in self._values(name):
             if pa.types.is_time(values.type):
                 return "clock"

@@ -26,7 +26,7 @@ from beam_jobs.inputs.raw import (
     Request,
     match_names,
 )
-from beam_jobs.inputs.values import bounded
+from beam_jobs.inputs.values import max_length
 
 _FILES_LOOKED_AT = 64
 
@@ -119,7 +119,7 @@ def empty_source(
     def declared(column: Column) -> Column:
         shape = column.shape
         if column.max_length:
-            shape = bounded.settle(column, []).shape
+            shape = max_length.settle(column, []).shape
         elif shape is None and column.is_image:
             shape = (1, 1, 3)
         span = column.sources

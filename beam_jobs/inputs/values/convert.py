@@ -13,11 +13,18 @@ from beam_jobs.config.scalars import INTEGER_RANGES
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import Fault, Raw, Spelling, is_bytes, is_list, is_text
-from beam_jobs.inputs.values import bounded, lists, numbers, packed, times, tokens
+from beam_jobs.inputs.values import lists, max_length, numbers, packed, times
 from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import Parsed, cells_of, is_present, parse_text, to_numpy
 from beam_jobs.transforms.arrays import exact
+from beam_jobs.transforms.arrays.text import flat_bytes
 from beam_jobs.transforms.encodings.grammar import find_bad
+
+_LOOKALIKES = {
+    r"^ +[^ ]|[^ ] +$": "a space at one end",
+    r"\w\xcc": "an accent stored apart",
+    r"\w(\xc2\xa0|\xe2\x80\x8b)|(\xc2\xa0|\xe2\x80\x8b)\w": "a no-break or zero-width space",
+}
 
 
 def convert_columns(columns: Sequence[Column], raw: Raw, findings: Findings) -> pa.Table:
@@ -40,7 +47,7 @@ def _in_utc(
 
 def _convert_column(column: Column, raw: Raw, findings: Findings) -> pa.Array:
     if column.max_length:
-        raw = bounded.cut(column, raw, findings)
+        raw = max_length.cut(column, raw, findings)
     if column.decode:
         values = packed.unpack(column, raw, findings)
     elif column.separator is not None:
@@ -148,7 +155,7 @@ class _Cells:
             self._check_encoded(values)
         is_category = column.is_encoded and not column.grammar and column.separator is None
         if self._spelling.encoding and is_category:
-            self._findings.warnings += tokens.lookalike_warnings(values, column.setting)
+            self._findings.warnings += _lookalike_warnings(values, column.setting)
         return values
 
     def _narrow(self, values: pa.Array, cells: pa.Array) -> pa.Array:
@@ -209,7 +216,7 @@ def _tokens(column: Column, raw: Raw, findings: Findings) -> pa.Array:
     for name in column.source_names:
         values = cells_of(raw, name)
         if is_text(values.type) and raw.spelling.encoding:
-            values = tokens.split_lists(values)
+            values = lists.split_lists(values)
         if is_list(values.type):
             elements = lists.elements_of(values)
             texts = _parse(column, name, elements.values, raw.spelling).values
@@ -225,3 +232,18 @@ def _tokens(column: Column, raw: Raw, findings: Findings) -> pa.Array:
             text = pc.coalesce(both, joined, text)
         joined = text
     return joined
+
+
+def _lookalike_warnings(text: pa.Array, setting: str) -> list[str]:
+    """Text stays as typed, so a value can differ from another in a way that nobody sees."""
+    codes, offsets = flat_bytes(text)
+    ends = codes.take([offsets[:-1], offsets[1:] - 1], mode="clip") if len(codes) else codes
+    if not (ends == ord(" ")).any() and codes.max(initial=0) < 0x80:
+        return []
+    text = text.unique()
+    return [
+        f"{setting}: a value has {cause}, so it differs from one that looks the same: "
+        f"{odd[0].as_py().decode(errors='replace')[:60]!r}."
+        for pattern, cause in _LOOKALIKES.items()
+        if len(odd := text.filter(pc.match_substring_regex(text, pattern)))
+    ]

@@ -1,6 +1,8 @@
-"""List values, nested or not, as a fixed number of elements for each row."""
+"""Lists, typed or spelled out in a cell, as a fixed number of elements for each row."""
 
+import ast
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +12,13 @@ import pyarrow.compute as pc
 from beam_jobs.inputs.raw import Fault, Raw, Spelling, is_list
 from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import cells_of, is_present, lengths_of, mask, plain, without
-from beam_jobs.inputs.values.tokens import split_lists
 from beam_jobs.transforms.arrays.ranges import offsets
 
 STEPS_ADVICE = ". To make each value of a sequence a row, name the column in `input.steps`"
+_QUOTED = r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\""""
+_QUOTED_LIST = rf"(?s)^\s*[\[({{]\s*(({_QUOTED})[\s,]*)+[\])}}]\s*$"
+_BARE_LIST = r"""^\s*\[[^\[\]'"]*\]\s*$"""
+_APART = "\0"
 
 
 class Elements(NamedTuple):
@@ -112,6 +117,45 @@ def split_text(text: pa.Array, spelling: Spelling) -> pa.Array:
     if not is_quoted.true_count:
         return bare
     return pc.if_else(is_quoted, split_lists(text).cast(bare.type), bare)
+
+
+def split_lists(text: pa.Array) -> pa.Array:
+    """Lists of tokens for cells such as `['x', 'y']` or `[1, 2]`; any other cell is one token.
+
+    >>> split_lists(pa.array(["['a, b', 'c']", "[1, 2]", "[]", "[x]", "d,e", None])).to_pylist()
+    [[b'a, b', b'c'], [b'1', b'2'], [b''], [b'x'], [b'd,e'], None]
+    """
+    if not pc.match_substring_regex(text, r"^\s*[\[({]").true_count:
+        return text
+    text = text.cast(pa.large_binary())
+    is_quoted, is_bare = (
+        mask(pc.match_substring_regex(text, p)) for p in (_QUOTED_LIST, _BARE_LIST)
+    )
+    # One word in brackets is a list only among lists.
+    if not pc.match_substring(text.filter(is_bare), ",").true_count:
+        is_bare &= mask(pc.match_substring_regex(text, r"^[-\d.\s\[\]]*$"))
+    inner = pc.replace_substring_regex(text, r"^\s*[\[({]\s*|[\s,]*[\])}]\s*$", "")
+    quoted = pc.replace_substring_regex(inner, rf"(?s)(?:{_QUOTED})[\s,]*", rf"\1\2{_APART}")
+    quoted = pc.binary_slice(quoted, 0, -1)
+    if (is_escaped := is_quoted & mask(pc.match_substring(text, "\\"))).any():
+        unescaped = pa.array(map(_unescape, text.filter(is_escaped).to_pylist()), text.type)
+        quoted = pc.replace_with_mask(quoted, pa.array(is_escaped), unescaped)
+    is_spaced = pc.match_substring_regex(inner, r"^[-\d.\s]*$")  # as NumPy prints numbers
+    bare = pc.if_else(is_spaced, pc.replace_substring_regex(inner, r"\s+", ","), inner)
+    bare = pc.replace_substring_regex(bare, r"\s*,\s*", _APART)
+    return pc.split_pattern(pc.if_else(is_quoted, quoted, pc.if_else(is_bare, bare, text)), _APART)
+
+
+def _unescape(cell: bytes) -> bytes:
+    """Python writes such lists, and so does JSON, whose escapes are nearly the same."""
+    try:
+        tokens = (
+            ast.literal_eval(token[0])
+            for token in re.finditer(_QUOTED, cell.decode().replace("\\/", "/"))
+        )
+        return _APART.join(tokens).encode("utf-16", "surrogatepass").decode("utf-16").encode()
+    except (SyntaxError, ValueError):
+        return cell
 
 
 def is_bracketed(text: pa.Array) -> bool:

@@ -57,3 +57,9 @@ def test_single_numbers_are_refused(read, tmp_path):
     pq.write_table(pa.table({"x": [1, 2]}), tmp_path / "a.parquet")
     with pytest.raises(JobError, match="`max_length` is for lists"):
         read(tmp_path, {"x": {"max_length": 2}})
+
+
+@pytest.mark.parametrize("key", ["max_length", "shape"])
+def test_an_absurd_length_is_refused_before_any_row_is_padded(read_lists, key):
+    with pytest.raises(JobError, match="400,000,000 values"):
+        read_lists([[1, 2]], **{key: 400_000_000})

@@ -231,5 +231,8 @@ def test_dates_in_digits_are_ordered_and_stepped_as_days(read, write):
     for name, step in [("day", 1), ("month", 1), ("month", "1mo")]:
         with pytest.raises(JobError, match="format: '%Y%m.*dtype: int64"):
             read(path, ["y"], sequence={"order_by": name, "every": step})
+    months = {"month": TIME | {"format": "%Y%m"}}
+    result = read(path, months, sequence={"order_by": "month", "every": "1mo"})
+    assert result["order/0"][1] == [micros(2025, 1, 1), 0]
     numbers = {"order_by": {"column": "day", "dtype": "int64"}, "every": 1}
     assert read(path, ["y"], sequence=numbers)["order/0"][0] == [20240131, 0]

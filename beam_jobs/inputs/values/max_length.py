@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from beam_jobs import limits
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import SEARCH_ROWS, Fault, Raw, is_list, is_text
@@ -28,6 +29,11 @@ def settle(column: Column, raws: Iterable[Raw]) -> Column:
         item = _usual_item(column, raws)
     else:
         item = column.shape[1:] if column.shape[:1] == (column.max_length,) else column.shape
+    if (size := (column.max_length or 0) * math.prod(item)) > limits.PADDED_VALUES:
+        raise JobError(
+            f"{column.setting}: `max_length` pads each row to {size:,} values, and the limit is "
+            f"{limits.PADDED_VALUES:,}. Lower it, or make each item a row with `input.steps`."
+        )
     shape = () if column.is_length else (column.max_length or 0, *item)
     return replace(column, shape=shape, item_shape=item)
 
