@@ -38,7 +38,7 @@ class Reading:
         job = run.job
         return cls(
             source=run.source,
-            splits=tuple(job.input.path),
+            splits=job.input.split_names,
             series_per_file=job.sequence.series_per_file,
             has_origin=run.has_origin,
             order=SequenceOrder(has_ids=not is_unordered(job)) if run.has_sort_keys else None,

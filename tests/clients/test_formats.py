@@ -31,7 +31,7 @@ def test_netcdf_reads_as_its_own_library_reads_it(tmp_path):
         packed = file.createVariable("packed", "i2", ["time"], fill_value=-32767, zlib=True)
         packed.scale_factor, packed.add_offset, packed.valid_max = 0.25, 280.0, np.int16(99)
         packed[:] = np.ma.masked_equal([281.5, 279, 0, 999], 0)
-        file.createVariable("unfinished", "f4", ["time", "place"])[:2] = 7
+        file.createVariable("unfinished", "f4", ["time", "place"])[::3] = 7
     names = ["packed", "unfinished"]
     with netCDF4.Dataset(path) as file:
         expected = {name: file[name][:].filled(-1).tolist() for name in names}

@@ -206,7 +206,9 @@ def _palette_bmp(encoded: tf.Tensor) -> tf.Tensor:
     holders = tf.cast(tf.gather(packed, places // 8, axis=1), tf.int32)
     indices = tf.bitwise.right_shift(holders, 8 - bits - places % 8) % 2**bits
     palette = data[14 + header : start]
-    colours = tf.reshape(palette[: tf.size(palette) // 4 * 4], [-1, 4])[:, 2::-1]
+    colours = tf.gather(
+        tf.reshape(palette[: tf.size(palette) // 4 * 4], [-1, 4]), [2, 1, 0], axis=1
+    )
     return tf.gather(colours, tf.where(height > 0, indices[::-1], indices))
 
 

@@ -291,7 +291,7 @@ def _check_filters(dataset: Any) -> None:
             with contextlib.suppress(ImportError):
                 importlib.import_module("hdf5plugin")  # which registers its filters
         if not h5py.h5z.filter_avail(number):
-            label = name.decode(errors="replace").partition(":")[0] or f"filter {number}"
+            label = name.decode(errors="replace").partition(";")[0] or f"filter {number}"
             raise Unusable(f"is compressed by a plug-in ({label}). Run `pip install hdf5plugin`")
 
 
