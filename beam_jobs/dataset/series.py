@@ -4,6 +4,7 @@ It has a binary column for each of `series_by`. Without a key it has rows but no
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -37,16 +38,21 @@ def parse(content: bytes) -> pa.Table:
     return pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
 
 
-def key_values(keys: pa.Table, series_ids: np.ndarray) -> list[tuple[str, ...]]:
-    """
-    >>> key_values(pa.table({"city": [b"Bonn", b"Lyon"]}), np.array([1]))
-    [('Lyon',)]
+def key_values(keys: pa.Table, series_ids: np.ndarray) -> list[tuple[Any, ...]]:
+    r"""The keys as the serving model takes them: as text, or as bytes if they are no UTF-8.
+
+    >>> key_values(pa.table({"city": [b"Bonn", bytes([200])]}), np.array([0, 1]))
+    [('Bonn',), (b'\xc8',)]
     """
     columns = [column.take(series_ids).to_pylist() for column in keys.columns]
-    return [
-        tuple(column[n].decode(errors="backslashreplace") for column in columns)
-        for n in range(len(series_ids))
-    ]
+    return [tuple(_text_or_bytes(column[n]) for column in columns) for n in range(len(series_ids))]
+
+
+def _text_or_bytes(key: bytes) -> str | bytes:
+    try:
+        return key.decode()
+    except UnicodeDecodeError:
+        return key
 
 
 def unite(tables: Sequence[pa.Table]) -> tuple[pa.Table, list[np.ndarray]]:

@@ -23,13 +23,13 @@ from beam_jobs.dataset.encoder import TRANSFORM, Encoder
 from beam_jobs.dataset.manifest import Feature
 from beam_jobs.job.run import Run
 from beam_jobs.job.user_function import UserFunction
-from beam_jobs.job.work import WorkFile, WorkFolder
+from beam_jobs.job.work import PickledOnce, WorkFile, WorkFolder
 from beam_jobs.transforms.encodings.fitting import Learned
 from beam_jobs.transforms.encodings.specs import FeatureSpec, Specs
 
 
 @dataclass(frozen=True)
-class Fitting:
+class Fitting(PickledOnce):
     """The arguments of the fit."""
 
     job: Job

@@ -1,11 +1,9 @@
 """All that a worker must know about a run. It is small, and travels with every step."""
 
 import functools
-import pickle
 import time
-import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 
 from beam_jobs import storage
 from beam_jobs.config import Job
@@ -14,7 +12,7 @@ from beam_jobs.dataset.write.folder import WORK
 from beam_jobs.inputs import Source, rows
 from beam_jobs.inputs.columns import START, Column
 from beam_jobs.job.user_function import UserFunction
-from beam_jobs.job.work import WorkFolder
+from beam_jobs.job.work import PickledOnce, WorkFolder
 from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 
@@ -28,7 +26,7 @@ class Tuning:
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(PickledOnce):
     name: str
     job: Job
     columns: tuple[Column, ...]
@@ -43,15 +41,6 @@ class Run:
     allow_empty: bool = False
     size: int | None = None  # about how many bytes its blocks will have, where that is known
     tuning: Tuning = Tuning()
-
-    def __reduce__(self) -> tuple:
-        """Packed and unpacked once: Beam would do both for every step, and a job may be wide."""
-        return _unpack, (self._packed,)
-
-    @functools.cached_property
-    def _packed(self) -> bytes:
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        return zlib.compress(pickle.dumps(values))
 
     @property
     def folder(self) -> str:
@@ -125,8 +114,3 @@ class Run:
         """Those that targets need of the row `shift` later. A derived one may need any."""
         names = {t.feature for t in self.job.targets.values() if shift and t.shift == shift}
         return names if names <= self.job.features.keys() else set(self.job.features)
-
-
-@functools.lru_cache(4)
-def _unpack(packed: bytes) -> Run:
-    return Run(**pickle.loads(zlib.decompress(packed)))

@@ -6,7 +6,9 @@ import functools
 import glob
 import json
 import os
+import pickle
 import tempfile
+import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -32,6 +34,27 @@ _CHECKED_AT_ONCE = 8
 
 class LostWorkError(RunError):
     """A file that a task needs is damaged, or has gone from the work folder."""
+
+
+class PickledOnce:
+    """For a frozen dataclass of a stage's arguments, which grows with the job's features.
+
+    Beam would pickle and unpickle it several times for every transform that it is passed to.
+    """
+
+    def __reduce__(self) -> tuple:
+        return _unpickle, (type(self), self._pickled)
+
+    @functools.cached_property
+    def _pickled(self) -> bytes:
+        return zlib.compress(pickle.dumps(_plain(self)), 1)
+
+
+@functools.lru_cache(16)
+def _unpickle(kind: type, pickled: bytes) -> Any:
+    value = kind(**pickle.loads(zlib.decompress(pickled)))
+    vars(value)["_pickled"] = pickled
+    return value
 
 
 @dataclass(frozen=True, slots=True)

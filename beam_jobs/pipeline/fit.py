@@ -1,5 +1,6 @@
 """The stage that fits the transform to the train split, with tf.Transform."""
 
+import functools
 import glob
 import uuid
 from collections.abc import Iterable, Iterator
@@ -93,7 +94,9 @@ class Analyze(beam.PTransform):
             use_deep_copy_optimization=True,
             save_options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
         ):
-            analyze = tft_beam.AnalyzeDataset(models.preprocessing_fn(fitting, analyzer))
+            analyze = tft_beam.AnalyzeDataset(
+                functools.partial(models.preprocessing_fn, fitting, analyzer)
+            )
             transform_fn = (batches, models.adapter_config(fitting)) | analyze
         written = transform_fn | tft_beam.WriteTransformFn(storage.join(self._temporary, TRANSFORM))
         is_written = beam.pvalue.AsList(written)

@@ -25,7 +25,6 @@ from beam_jobs.job import features, fitted
 from beam_jobs.job.fitted import Fitted, Fitting
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.transforms.encodings import columns, preprocessing, serving, stacks
-from beam_jobs.transforms.encodings.fitting import Learned
 from beam_jobs.transforms.encodings.specs import MISSING_TEXT, FeatureSpec, Form, Specs, flag_name
 
 STAGE = "export"
@@ -37,21 +36,10 @@ _FEATURE_TYPES = {"string": "BYTES", "float32": "FLOAT", "int64": "INT"}
 _saving = threading.Lock()  # a runner may make two attempts at once; TensorFlow saves one at a time
 
 
-def preprocessing_fn(fitting: Fitting, analyzer: Any) -> preprocessing.PreprocessingFn:
+def preprocessing_fn(fitting: Fitting, analyzer: Any, inputs: stacks.Tensors) -> stacks.Tensors:
     user = functools.partial(_call_user, fitting) if fitting.user_function else None
-    return preprocessing.PreprocessingFn(fitting.specs, analyzer, _Reader(fitting.specs), user)
-
-
-class _Reader:
-    """Reads an unpacked `Analysis` once, though tf.Transform traces more often."""
-
-    def __init__(self, specs: Specs) -> None:
-        self._specs, self._read = specs, dict[str, Learned]()
-
-    def __call__(self, folder: str) -> Learned:
-        if folder not in self._read:
-            self._read[folder] = fitted.read_learned(folder, self._specs)
-        return self._read[folder]
+    read = functools.partial(fitted.read_learned, specs=fitting.specs)
+    return preprocessing.preprocess(inputs, fitting.specs, analyzer, read, user)
 
 
 def _call_user(fitting: Fitting, inputs: stacks.Tensors) -> stacks.Tensors:

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,35 +31,33 @@ _SHAPE_OPERATIONS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 _EACH_BYTE = np.array([bytes([byte]) for byte in range(256)], object)
 
 
-@dataclass(frozen=True)
-class PreprocessingFn:
+def preprocess(
+    inputs: Tensors,
+    specs: Specs,
+    analyzer: Any,
+    read: Callable[[str], Learned],
+    user_function: Callable[[Tensors], Tensors] | None,
+) -> Tensors:
     """From raw features to features as records store them.
 
-    All our features share one analyzer, since each of tf.Transform's own costs seconds. It gives a
-    folder with the vocabulary files and statistics, which `read` understands; or no name at all, if
-    there were no rows to learn from.
+    All our features share one `analyzer`, a PTransform, since each of tf.Transform's own costs
+    seconds. It gives a folder with the vocabulary files and statistics, which `read` understands;
+    or no name at all, if there were no rows to learn from.
     """
-
-    specs: Specs  # before fitting
-    analyzer: Any  # a PTransform
-    read: Callable[[str], Learned]
-    user_function: Callable[[Tensors], Tensors] | None = None
-
-    def __call__(self, inputs: Tensors) -> Tensors:
-        for number, name in counting.listing_files(self.specs).items():
-            tft.annotate_asset(self.specs[number].name, name)
-        # After ours, so that a `vocab_filename` that is also a feature's name means the user's.
-        added = self.user_function(inputs) if self.user_function else {}
-        (analyzed,) = tft.experimental.ptransform_analyzer(
-            [tf.constant(0)], self.analyzer, [tf.string], [[]], name="features"
-        )
-        # Until the analyzer has run, its result is a placeholder, and no one-hot has a width.
-        folder = tf.get_static_value(analyzed)
-        if not folder:
-            return added or {"nothing": next(iter(inputs.values()))}
-        encodings = _Encodings(self.read(folder.decode()), folder.decode())
-        encodings.save_stacked()
-        return {**added, **encodings.by_name(inputs)}
+    for number, name in counting.listing_files(specs).items():
+        tft.annotate_asset(specs[number].name, name)
+    # After ours, so that a `vocab_filename` that is also a feature's name means the user's.
+    added = user_function(inputs) if user_function else {}
+    (analyzed,) = tft.experimental.ptransform_analyzer(
+        [tf.constant(0)], analyzer, [tf.string], [[]], name="features"
+    )
+    # Until the analyzer has run, its result is a placeholder, and no one-hot has a width.
+    folder = (tf.get_static_value(analyzed) or b"").decode()
+    if not folder:
+        return added or {"nothing": next(iter(inputs.values()))}
+    encodings = _Encodings(read(folder), folder)
+    encodings.save_stacked()
+    return {**added, **encodings.by_name(inputs)}
 
 
 def _keep(make: Callable[[], Any], name: str | None = None) -> Any:
