@@ -28,12 +28,14 @@ _CHART_WIDTH, _CHART_HEIGHT = 320, 84
 
 
 def feature_card(decoder: Decoder, excerpts: Mapping[str, Excerpt], zone: str | None) -> str:
-    """Numbers are shown for every split of `excerpts`, and anything else for the first."""
+    """Numbers and vocabularies are shown for every split of `excerpts`, and text for the first."""
     excerpt = next(iter(excerpts.values()))
     name, feature = decoder.name, decoder.feature
     most = max(_MOST_VALUES // feature.stored.size, 1)
     if feature.vocabulary_size is not None:
-        body = _vocabulary(decoder, excerpt.values(name, feature.stored.shape, most))
+        body = _vocabulary(
+            decoder, [each.values(name, feature.stored.shape, most) for each in excerpts.values()]
+        )
     elif feature.encoding or feature.dtype == "string":
         body = _strings(decoder, excerpt.values(name, feature.stored.shape, _STRINGS_SHOWN))
     else:
@@ -46,18 +48,23 @@ def feature_card(decoder: Decoder, excerpts: Mapping[str, Excerpt], zone: str | 
     return card(f"<h3>{text(name)}</h3>", note(text(facts)), body)
 
 
-def _vocabulary(decoder: Decoder, stored: np.ndarray) -> str:
-    tokens, counts, heading = decoder.learned.vocabulary or [], decoder.learned.counts, "in train"
-    if counts is None:  # a fixed vocabulary, which the run did not count
+def _vocabulary(decoder: Decoder, by_split: list[np.ndarray]) -> str:
+    """The counts of the fit, and for each split a bar with the value's share of its rows."""
+    tokens, seen = decoder.learned.vocabulary or [], []
+    for stored in by_split:
+        slots = stored
         if decoder.feature.stored.depth is None:
-            stored = np.nonzero(stored.reshape(-1, len(tokens) + decoder.settings.oov_buckets))[1]
-        known = stored[stored < len(tokens)]
-        counts, heading = np.bincount(known, minlength=len(tokens)).tolist(), "in these rows"
-    highest = max(counts) or 1
-    rows = [
-        (str(slot), _token(token), f"{counts[slot]:,}", meter(counts[slot] / highest))
-        for slot, token in enumerate(tokens[:_TOKENS_SHOWN])
-    ]
+            slots = np.nonzero(stored.reshape(-1, decoder.spec.natural_shape[-1]))[1]
+        seen.append(np.bincount(slots[slots < len(tokens)].astype(int), minlength=len(tokens)))
+    shares = np.array(seen) / [[len(stored)] for stored in by_split]
+    shares /= shares.max(initial=0) or 1
+    counts, heading = decoder.learned.counts, "in train"
+    if counts is None:  # a fixed vocabulary, which the run did not count
+        counts, heading = seen[0].tolist(), "seen"
+    rows = []
+    for slot, token in enumerate(tokens[:_TOKENS_SHOWN]):
+        bars = (meter(share, colour(split)) for split, share in enumerate(shares[:, slot]))
+        rows.append((str(slot), _token(token), f"{counts[slot]:,}", "".join(bars)))
     rest = counts[_TOKENS_SHOWN:]
     more = note(f"and {len(rest):,} more values, counted {sum(rest):,} times") if rest else ""
     return table(("slot", "value", heading, ""), rows, numbers=(0, 2)) + more

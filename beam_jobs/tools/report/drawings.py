@@ -67,12 +67,18 @@ def _timeline(spans: tuple[figures.Span, ...]) -> Iterator[str]:
     near = slice(-_ROWS_SPELLED, None), slice(_ROWS_SPELLED)
     for name in [name for name in first if first[name].dtype == object][:_FEATURES]:
         rows = (
-            (span.name, text(" ".join(span.values[name][span.ids >= 0][rows])))
+            (span.name, _words(span.values[name][span.ids >= 0][rows].tolist()))
             for span, rows in zip(spans, near, strict=False)
             if name in span.values
         )
         yield table(("", text(name)), rows)
     yield note(legend({"bar": "context", "future": "future"}) * (len(spans) > 1))
+
+
+def _words(words: list[str]) -> str:
+    return text(
+        f"{words[0]} × {len(words)}" if len(words) > 1 == len(set(words)) else " ".join(words)
+    )
 
 
 def _plot(spans: tuple[figures.Span, ...], name: str) -> str:
