@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beam_jobs.transforms.arrays import zones
 from beam_jobs.transforms.sequence.cursors import Layout
 
 Marked = list[tuple[str, bool]]  # text in parts, each with whether it has loss
@@ -92,6 +91,8 @@ def local_times(
     micros: np.ndarray, zone: str | None, absent: np.ndarray | None = None
 ) -> np.ndarray:
     """Microseconds in UTC as datetime64 on the clock of `zone`, and NaT where `absent`."""
+    from beam_jobs.transforms.arrays import zones  # which needs Arrow, unlike a reader
+
     counts = np.asarray(micros, np.int64)
     local = (zones.to_local(counts.ravel(), zone) if zone else counts).astype("M8[us]")
     local = local.reshape(counts.shape)
