@@ -132,7 +132,7 @@ def _read(draft: Draft) -> Trial:
     features = {name: guess.feature for name, guess in draft.kept.items() if not guess.is_image}
     if not features:
         return Trial()
-    job = job_of({"input": draft.head.keys.values, "features": features})
+    job = job_of(draft.job() | {"features": features})
     source = inputs.open_source(job, draft.head.files)
     files, trial = draft.head.files, Trial()
     deadline = time.process_time() + _SECONDS
