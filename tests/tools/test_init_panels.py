@@ -95,7 +95,10 @@ TIMES = {
 def test_spellings_of_time(job_of, name):
     axes, grid = TIMES[name]
     job = job_of(panel(land=["se", "no", "dk"], **axes)[::-1])
-    assert job["sequence"] == {"series_by": ["land"], "order_by": list(axes), **grid}
+    order = [
+        key if isinstance(key, str) else key["column"] for key in job["sequence"].pop("order_by")
+    ]
+    assert (order, job["sequence"]) == (list(axes), {"series_by": ["land"], **grid})
 
 
 def test_what_is_constant_in_a_series_goes_on_through_its_holes(job_of):

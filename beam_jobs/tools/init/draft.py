@@ -93,6 +93,10 @@ def try_out(draft: Draft) -> None:
         try:
             draft.trial = trial = _read(draft)
         except InputError as error:
+            order = draft.arrangement.sequence.values.get("order_by", [None])
+            if error.key == "sequence.order_by" and isinstance(order[0], str) and error.guess:
+                order[0] = {"column": order[0], "dtype": "int64"}  # numbers that resemble dates
+                continue
             blamed = draft.kept.get((error.key or "").removeprefix("features."))
             if not blamed or blamed.settings.get("dtype") == "string":
                 raise

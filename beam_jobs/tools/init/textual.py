@@ -41,6 +41,7 @@ _ORDERED_NAMES = (
     (["Q1", "Q2", "Q3", "Q4"], {"dtype": "string"}),
 )
 _TIME_WORDS = {"t", "ts", "time", "timestamp", "date", "datetime", "epoch", "at", "dt", "day", "ds"}
+_TIME_WORDS |= {"week", "month", "period", "yyyymm", "yyyymmdd"}
 _PAST = dates.OPEN_YEARS.start - 100  # data is seldom of the future
 
 
@@ -81,20 +82,20 @@ def guess_times(name: str, cells: pa.Array, micros: pa.Array) -> Guess:
 
 
 def guess_numbered_times(guess: Guess, sample: Sample) -> Guess | None:
-    """For whole numbers that are named as times, and spell a date or count from 1970."""
-    words = set(words_of(guess.column))
-    if guess.order is None or not words & {*_TIME_WORDS, "month", "period", "yyyymm", "yyyymmdd"}:
+    """For whole numbers that spell dates, or that are named as times and count from 1970."""
+    if guess.order is None or not guess.numbers or not guess.numbers.are_integers:
         return None
-    if not guess.numbers or not guess.numbers.are_integers:
-        return None
-    cells = guess.cells if sample.reader.is_text else guess.cells.cast(pa.int64())
-    compact = dates.compact_format(cells[:_LOOKED_AT].cast(pa.string())) or ""
-    compact *= compact.startswith("%Y%m")  # shorter ones fit too many plain numbers
-    for spelling in filter(None, (compact, words & _TIME_WORDS and times.epoch_unit(guess.order))):
+    is_named = bool(_TIME_WORDS & set(words_of(guess.column)))
+    cells = guess.cells if sample.reader.is_text else guess.cells.cast(pa.int64(), safe=False)
+    compact = dates.compact_format(cells.unique()[:_LOOKED_AT].cast(pa.string())) or ""
+    is_evident = is_named or guess.distinct >= FEW_ROWS and not is_named_as_identifier(guess.column)
+    spellings = [compact] * (is_evident and compact.startswith(("%Y%m", "%G")))
+    for spelling in filter(None, (*spellings, is_named and times.epoch_unit(guess.order))):
         parsed = times.parse_times(cells, sample.spelling, times.TimeSpelling(str(spelling)))
         if _is_clean(parsed):
             timed = guess_times(guess.column, parsed.values, parsed.values)
-            timed.settings["format"], timed.cells = spelling, guess.cells
+            timed.cells, timed.order_settings = guess.cells, {"format": str(spelling)}
+            timed.settings |= timed.order_settings
             return timed
     return None
 
