@@ -20,7 +20,7 @@ from beam_jobs.tools.init.binary import guess_image_files
 from beam_jobs.tools.init.columns import guess_columns
 from beam_jobs.tools.init.draft import Draft, job_of, try_out
 from beam_jobs.tools.init.guess import EPISODE_WORDS, Keys, words_of
-from beam_jobs.tools.init.head import Head, name_splits, options_of, read_head
+from beam_jobs.tools.init.head import Head, find_files, options_of, read_head
 from beam_jobs.tools.init.job_file import write_job_file
 from beam_jobs.tools.init.sequences import Reading
 
@@ -50,10 +50,9 @@ def infer_job(paths: Sequence[str]) -> str:
 
 
 def _draft_of_paths(paths: Sequence[str | os.PathLike[str]]) -> Draft:
-    options = job_of({"input": list(paths), "features": ["any"]}).input
-    absolute = options.path[TRAIN]
+    absolute = job_of({"input": list(paths), "features": ["any"]}).input.path[TRAIN]
     given = Keys({"path": absolute[0] if len(absolute) == 1 else list(absolute)})
-    files = name_splits(given, inputs.find_files(options))
+    files = find_files(given)
     first: InputError | None = None
     while True:
         try:

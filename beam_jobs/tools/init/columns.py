@@ -25,6 +25,8 @@ _EMPTY = "no sampled row has a value"
 
 def guess_columns(sample: Sample) -> list[Guess]:
     names = list(filter(None, sample.table.column_names))
+    if "groups" in sample.reader.keys:  # an array's attributes, such as its units, are no data
+        names = [name for name in names if name.rpartition("/")[0] not in names and name[0] != "_"]
     if not sample.reader.has_column_order:  # a span then goes by this one
         names.sort(key=natural_key)
     guesses = [guess_column(name, _cells(sample, name), sample) for name in names]

@@ -1,7 +1,6 @@
 """The `input` section for some files, and the first rows that it gives."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,19 +11,20 @@ import pyarrow as pa
 from beam_jobs import inputs
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.input import Input
-from beam_jobs.errors import DataError
+from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import InputFile, Sample
+from beam_jobs.inputs.file_checks import refuse_mixed_splits
 from beam_jobs.inputs.formats.hdf5 import episode_groups
 from beam_jobs.inputs.formats.registry import reader_of
+from beam_jobs.storage import FileInfo
 from beam_jobs.tools.init import dialect
-from beam_jobs.tools.init.guess import Keys, words_of
+from beam_jobs.tools.init.guess import Keys
 from beam_jobs.tools.init.sequences import last_range
 
 ROWS = 1_000_000
 _IMAGES = 1000
 _DIALECT_FILES = 20
-_SPLITS = {"train": TRAIN, "training": TRAIN, "test": "test", "testing": "test"}
-_SPLITS |= {word: word for word in ("eval", "val", "valid", "validation", "dev", "holdout")}
+_MASKS = (TRAIN, "eval", "val", "valid", "validation", "test")  # that robomimic names splits by
 
 
 @dataclass(frozen=True)
@@ -39,36 +39,21 @@ def options_of(keys: Keys, **others: Any) -> Input:
     return Input.model_validate(keys.values | others)
 
 
-def name_splits(keys: Keys, files: Sequence[InputFile]) -> Sequence[InputFile]:
-    """Splits by path, if the names of files or folders say `train` and another split."""
-    root = os.path.dirname(os.path.commonprefix([file.path for file in files]))
-    by_split: dict[str | None, list[InputFile]] = {TRAIN: []}
-    for file in files:
-        words = words_of(re.sub(r"\d+", " ", file.path[len(root) :]))
-        by_split.setdefault(next(filter(None, map(_SPLITS.get, words)), None), []).append(file)
-    others = by_split.pop(None, [])
-    if not by_split[TRAIN] or len(by_split) == 1:
+def find_files(keys: Keys) -> Sequence[InputFile]:
+    """Makes splits of files whose names say `train` and `test`, even if they are listed singly."""
+    try:
+        files = inputs.find_files(options_of(keys))
+        root = os.path.dirname(os.path.commonprefix([file.path for file in files]))
+        found = [FileInfo(file.path, file.size, file.stamp) for file in files]
+        if len(files) > 1:
+            refuse_mixed_splits(found, root, TRAIN, is_prose=False)
         return files
-    paths = {name: _paths(own, files) for name, own in by_split.items()}
-    keys.set("path", paths, _without(others, "name no split"))
-    return inputs.find_files(options_of(keys))
-
-
-def _paths(own: Sequence[InputFile], files: Sequence[InputFile]) -> str | list[str]:
-    """A file, folder or glob that stands for exactly `own`, or else their list."""
-    paths = [file.path for file in own]
-    prefix = os.path.commonprefix(paths)
-    if len(own) == 1:
-        return prefix
-    for start in (os.path.dirname(prefix) + "/", prefix.rstrip("0123456789")):
-        if sum(file.path.startswith(start) for file in files) == len(own):
-            return start[:-1] if start.endswith("/") else f"{start}*"
-    return paths
-
-
-def _without(files: Sequence[InputFile], reason: str) -> str:
-    more = f" and {len(files) - 1:,} more" * (len(files) > 1)
-    return f"without files that {reason}: {os.path.basename(files[0].path)}{more}" if files else ""
+    except JobError as question:
+        if question.key != "input.path" or not isinstance(question.guess, dict):
+            raise
+        paths = {name: own if own[1:] else own[0] for name, own in question.guess.items()}
+        keys.set("path", paths, "by the files' names; check that none is lacking")
+        return inputs.find_files(options_of(keys))
 
 
 def read_head(keys: Keys, files: Sequence[InputFile], is_ragged: bool) -> Head:
@@ -99,8 +84,7 @@ def read_head(keys: Keys, files: Sequence[InputFile], is_ragged: bool) -> Head:
             samples.append(sample)
         else:  # as the test file of a competition lacks the label
             del keys.values["path"][split]
-            remarks = keys.remarks["path"], _without(own, "lack columns")
-            keys.remarks["path"] = "; ".join(filter(None, remarks))
+            keys.remarks["path"] = f"without {split}, whose files lack some of the columns"
             files = inputs.find_files(options_of(keys))
     tables = (sample.table.select(first.table.column_names) for sample in samples)
     splits = np.repeat(np.arange(len(samples)), [len(sample.files) for sample in samples])
@@ -124,12 +108,12 @@ def _sample_arrays(
     if "groups" in sample.reader.keys and (pattern := episode_groups(arrays)):
         keys.set("groups", pattern, "each is a series")
         sample = _sample(options_of(keys), files, ())
-        lists = (name.removeprefix("mask/") for name in arrays if name.startswith("mask/"))
-        masks = {_SPLITS[name]: f"mask/{name}" for name in lists if name in _SPLITS}
+        masks = {name: f"mask/{name}" for name in _MASKS if f"mask/{name}" in arrays}
         if TRAIN in masks and len(masks) > 1 and not isinstance(keys.values["path"], dict):
             keys.set("groups", masks, "the file's own lists of groups; each group is a series")
+            reading = {"groups": pattern}
     if sample.detected.get("other_arrays"):
-        trimmed = _sample(options_of(keys, trim=True), files, ())
+        trimmed = _sample(options_of(keys, trim=True, **reading), files, ())
         if trimmed.table.num_columns > sample.table.num_columns:
             keys.set("trim", True, "the arrays differ by a step")
             sample = trimmed

@@ -110,8 +110,7 @@ def _suggestions(draft: Draft) -> Iterator[str]:
     is_tuning = any(guess.column == "loss" for guess in draft.kept.values()) and options.tokenize
     is_sequence = bool(found.sequence.values or options.has_steps or options.groups)
     sections: dict[str, Any] = {}
-    is_split = len(options.path) > 1 or isinstance(options.groups, dict)
-    if rows >= FEW_ROWS and not is_split:
+    if rows >= FEW_ROWS and len(options.split_names) == 1:
         has_episodes = len(found.lengths) >= FEW_ROWS and not (found.order or found.is_timed)
         by = "series" if is_tuning or has_episodes else "time"
         sections["split"] = {"by": by, "fractions": {"train": 0.8, "eval": 0.2}}

@@ -43,7 +43,7 @@ def feature_card(decoder: Decoder, excerpts: Mapping[str, Excerpt], zone: str | 
             decoder, {n: each.raw(decoder, most) for n, each in excerpts.items()}, zone
         )
     kind = f"{feature.dtype} {list(feature.shape) or ''}".strip()
-    scale = decoder.spec.is_rescaled and f"{decoder.settings.scale or 'log'}, shown in raw units"
+    scale = f"{decoder.settings.scale or 'log'}, shown in raw units" * decoder.spec.is_rescaled
     facts = " · ".join(filter(None, [kind, describe_feature(feature), scale]))
     return card(f"<h3>{text(name)}</h3>", note(text(facts)), body)
 
