@@ -12,7 +12,7 @@ from beam_jobs.dataset import days
 from beam_jobs.dataset.layouts.elements import Batch, Source, element
 from beam_jobs.dataset.read import arguments
 from beam_jobs.dataset.read.arguments import integers, rank_and_world, untracked, whole_number
-from beam_jobs.dataset.read.batches import Batches, Order
+from beam_jobs.dataset.read.batches import Batches, Order, Planner
 from beam_jobs.dataset.read.chain import Chain
 from beam_jobs.dataset.read.collection import Datasets
 from beam_jobs.dataset.records.cache import GB
@@ -74,6 +74,7 @@ class Data:
         days.check_order(datasets.listed)
         self._sources = self._open_sources(lanes=None)
         self._source = self._chained(self._sources)
+        self._planner = Planner(self._source, np.asarray, len(self._source), share=1)
 
     def __len__(self) -> int:
         return len(self._source)
@@ -87,9 +88,9 @@ class Data:
         flat = integers(indices, "An index")
         for wrong in flat[(flat < -count) | (flat >= count)][:1]:
             raise IndexError(f"{self.split!r} has {count:,} elements, from 0; not {wrong}.")
-        batch = self._source.take(flat.astype(np.int64) % max(count, 1))
         if not indices.ndim:
-            return element(batch, 0)
+            return element(self._planner.read(int(flat[0]) % count), 0)
+        batch = self._source.take(flat.astype(np.int64) % max(count, 1))
         return {name: each.reshape(indices.shape + each.shape[1:]) for name, each in batch.items()}
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:

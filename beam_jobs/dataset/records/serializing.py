@@ -4,6 +4,8 @@ The protobuf wire format is written directly. That keeps the order of features f
 gives equal bytes, and small integers are never widened to 64 bits on the way.
 """
 
+import functools
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -18,7 +20,7 @@ _FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"
 _LIST_FIELDS = {"float32": _FIELD_2, "int64": _FIELD_3}  # anything else is a bytes_list
 
 # Bytes that are the same in every record, or that differ. Their total length goes likewise.
-Parts = list[bytes | pa.Array]
+Parts = list[bytes | memoryview | pa.Array]
 Length = int | np.ndarray
 Columns = Mapping[str, tuple[str, np.ndarray | pa.Array]]
 
@@ -42,23 +44,27 @@ def serialize(columns: Columns, records: int) -> tuple[Parts, np.ndarray]:
 
 
 def join(parts: Parts) -> pa.Array:
-    merged: Parts = []
-    for part in parts:
-        if isinstance(part, bytes) and merged and isinstance(merged[-1], bytes):
-            merged[-1] += part
-        else:
-            merged.append(part)
-    arguments = [
-        pa.scalar(part, pa.large_binary()) if isinstance(part, bytes) else part
-        for part in (*merged, b"")
-    ]
-    return pc.binary_join_element_wise(*arguments)
+    """Each record's parts as one value."""
+    if not any(isinstance(part, pa.Array) for part in parts):  # one record, as samples are written
+        data = np.frombuffer(bytearray().join(parts), np.uint8)
+        return from_flat_bytes(data, np.array([0, len(data)]))
+    arguments: list[pa.Array | pa.Scalar] = []
+    for differ, some in itertools.groupby(parts, lambda part: isinstance(part, pa.Array)):
+        arguments += some if differ else [pa.scalar(b"".join(some), pa.large_binary())]
+    return pc.binary_join_element_wise(*arguments, pa.scalar(b"", pa.large_binary()))
 
 
 def fixed_width(values: np.ndarray, records: int) -> pa.Array:
     """The bytes of `values`, in equal shares."""
     data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
     return from_flat_bytes(data, np.arange(records + 1) * (len(data) // records))
+
+
+def shares(values: np.ndarray, records: int) -> pa.Array | memoryview:
+    """`fixed_width` as a part. For one record, making an Arrow array costs more than it saves."""
+    if records > 1:
+        return fixed_width(values, records)
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
 def _value_list(dtype: str, values: np.ndarray | pa.Array, records: int) -> tuple[Parts, Length]:
@@ -68,10 +74,10 @@ def _value_list(dtype: str, values: np.ndarray | pa.Array, records: int) -> tupl
         return _regroup(join(each), records)
     if dtype != "int64":
         little_endian = values.astype(np.dtype(dtype).newbyteorder("<"), copy=False)
-        return _field(_FIELD_1, [fixed_width(little_endian, records)], values.nbytes // records)
+        return _field(_FIELD_1, [shares(little_endian, records)], values.nbytes // records)
     if values.dtype == bool or (values.min() >= 0 and values.max() < 128):
         small = values.astype(np.uint8, copy=False)
-        return _field(_FIELD_1, [fixed_width(small, records)], values.size // records)
+        return _field(_FIELD_1, [shares(small, records)], values.size // records)
     return _field(_FIELD_1, *_regroup(_varints(values.reshape(-1)), records))
 
 
@@ -85,11 +91,12 @@ def _field(tag: bytes, parts: Parts, length: Length) -> tuple[Parts, Length]:
     if isinstance(length, np.ndarray) and length.min() < length.max():
         prefix = _varints(length)
         return [tag, prefix, *parts], 1 + np.diff(flat_bytes(prefix)[1]) + length
-    constant = int(np.max(length))
+    constant = length if isinstance(length, int) else int(length[0])
     header = tag + _varint(constant)
     return [header, *parts], len(header) + constant
 
 
+@functools.lru_cache(1 << 14)
 def _varint(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
 

@@ -91,7 +91,7 @@ class ShardWriter:
 
 def _framed(parts: serializing.Parts, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The bytes of the records, each with its length and checksums, and the bounds of those."""
-    headers = serializing.fixed_width(tfrecord.headers(lengths), len(lengths))
+    headers = serializing.shares(tfrecord.headers(lengths), len(lengths))
     data, bounds = flat_bytes(serializing.join([headers, *parts, bytes(tfrecord.FOOTER_BYTES)]))
     starts, stops = bounds[:-1] + tfrecord.HEADER_BYTES, bounds[1:] - tfrecord.FOOTER_BYTES
     if lengths[0] < _COPIED_BELOW_BYTES:
