@@ -10,10 +10,10 @@ import numpy as np
 from beam_jobs import blocks, storage
 from beam_jobs.blocks import ID, Block, Streams
 from beam_jobs.config import tokenizer
+from beam_jobs.config.rows import Tokenize
 from beam_jobs.dataset import sources, tokens
 from beam_jobs.dataset.manifest import Inputs
 from beam_jobs.inputs import InputFile
-from beam_jobs.job.run import Run
 from beam_jobs.job.work import WorkFolder
 
 REJECTED = "rejected.jsonl"
@@ -86,15 +86,16 @@ def describe_reject(reject: Mapping[str, Any]) -> str:
     return f"{', '.join(filter(None, parts))}: {reject['reason']}"
 
 
-def publish(run: Run, counts: InputCounts) -> tuple[Inputs, list[str]]:
+def publish(
+    work: WorkFolder, counts: InputCounts, keys: Tokenize | None, tokenizer_sha256: str | None
+) -> tuple[Inputs, list[str]]:
     """Writes the account into the run's folder. Gives its summary, and the names of its files."""
-    work, names = run.work, list[str]()
+    names, files = list[str](), counts.files
 
     def path_for(name: str) -> str:
         names.append(name)
-        return storage.join(run.folder, name)
+        return work.output_path(name)
 
-    keys, files = run.job.input.tokenize, counts.files
     has_steps = counts.step_starts and counts.has_order  # whose ids the sort gives anew
     listed = sources.Sources(
         path=[file.path for file in files],
@@ -113,9 +114,9 @@ def publish(run: Run, counts: InputCounts) -> tuple[Inputs, list[str]]:
         first_ids = (blocks.read_block(work, block)[ID].to_numpy() for block in counts.step_starts)
         sources.write_steps(path_for(sources.STEPS_FILE_NAME), first_ids)
     if keys and keys.file:
-        steps = run.source.rules.steps if run.source else None  # an empty input has none
-        sha256 = steps.tokenizer.sha256 if steps and steps.tokenizer else None
-        content = tokenizer.read(keys.file, sha256)
+        content = tokenizer.read(keys.file, tokenizer_sha256)
         storage.write(path_for(tokens.FILE_NAME), content, durable=True)
     first = tuple(listed.path[:_INPUTS_NAMED])
-    return Inputs(len(files), sum(listed.bytes), first, f"{run.name}/{sources.FILE_NAME}"), names
+    return Inputs(
+        len(files), sum(listed.bytes), first, f"{work.run_name}/{sources.FILE_NAME}"
+    ), names

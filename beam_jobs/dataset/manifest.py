@@ -158,6 +158,11 @@ class Rows:
     inserted: int = 0
     empty: int = 0  # source rows without steps, which take no id
 
+    @property
+    def add_up(self) -> bool:
+        left_out = self.rejected + self.filtered + self.dropped
+        return self.read + self.inserted == self.written + left_out
+
 
 @dataclass(frozen=True)
 class Documents:

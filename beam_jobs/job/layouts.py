@@ -16,7 +16,7 @@ from beam_jobs.dataset.layouts import (
 )
 from beam_jobs.dataset.layouts.samples.layout import MADE_UP
 from beam_jobs.dataset.manifest import Feature, Samples, Windows
-from beam_jobs.errors import DataError, JobError
+from beam_jobs.errors import DataError, JobError, option
 from beam_jobs.inputs import Column, feature_column
 from beam_jobs.inputs.values.times import EPOCH_UNITS
 from beam_jobs.job import thresholds
@@ -139,8 +139,8 @@ def check_record(layout: RecordLayout, size: int) -> None:
         )
 
 
-def check_split(layout: RecordLayout, split: str, grid: Layout, allow_empty: bool) -> list[str]:
-    """Raises if train would be empty, and returns warnings about what is legal but suspect."""
+def check_split(layout: RecordLayout, split: str, grid: Layout, may_be_empty: bool) -> list[str]:
+    """Raises if the split would be empty, and returns warnings about what is legal but suspect."""
     cells = grid.windows * layout.cells_per_record
     if grid.wraps and cells > max(_MOST_CELLS_IN_MORE_PASSES, _MOST_PASSES * grid.length):
         raise JobError(
@@ -149,8 +149,12 @@ def check_split(layout: RecordLayout, split: str, grid: Layout, allow_empty: boo
             f"cells the limit is {_MOST_PASSES:,} times. To train longer, read the dataset again."
         )
     remarks = layout.remarks(split, grid) if grid.length else [f"The split {split!r} has no rows."]
-    if split == TRAIN and not grid.windows and (grid.length or not allow_empty):
-        raise DataError(remarks[0])
+    if not grid.windows and not may_be_empty:
+        advice = "" if grid.length else " Check `split`, `input.where` and the split's files."
+        raise DataError(
+            f"{remarks[0]}{advice} For a split without records, pass "
+            f"{option('allow_empty', 'True')}."
+        )
     return remarks
 
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from beam_jobs import blocks
 from beam_jobs.blocks import ID, SEGMENT, Block, Streams
-from beam_jobs.blocks.cells import INSERTED, Stream
+from beam_jobs.blocks.stream import Stream, StreamReader
 from beam_jobs.config.layouts import Samples
 from beam_jobs.dataset.layouts.packs import RESET
-from beam_jobs.job.run import Run
+from beam_jobs.job.work import WorkFolder
 from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Given
 from beam_jobs.transforms.arrays.ranges import cover
 from beam_jobs.transforms.sequence import packing
@@ -25,14 +25,14 @@ _BLOCKS_READ_WHOLE = 4  # a larger group is read piece by piece
 
 
 class Pack(beam.PTransform):
-    def __init__(self, run: Given[Run], samples: Samples) -> None:
+    def __init__(self, work: Given[WorkFolder], samples: Samples) -> None:
         super().__init__()
-        self._run, self._samples = run, samples
+        self._work, self._samples = work, samples
 
     def expand(self, streams: beam.PCollection) -> beam.PCollection:
-        groups = streams | Do(plan_groups, self._run, self._samples.context) | Deal()
+        groups = streams | Do(plan_groups, self._work, self._samples.context) | Deal()
         whole = beam.pvalue.AsSingleton(streams)
-        return groups | Do(pack_group, self._run, whole, self._samples) | CollectStreams()
+        return groups | Do(pack_group, self._work, whole, self._samples) | CollectStreams()
 
 
 class Group(NamedTuple):
@@ -41,16 +41,18 @@ class Group(NamedTuple):
     stop: int
 
 
-def plan_groups(run: Run, streams: Streams, context: int) -> Iterator[tuple[str, Group]]:
-    run.work.expect(STAGE, sum(block.rows for block in streams.blocks))
+def plan_groups(work: WorkFolder, streams: Streams, context: int) -> Iterator[tuple[str, Group]]:
+    work.expect(STAGE, sum(block.rows for block in streams.blocks))
     for split in sorted({block.split for block in streams.blocks}):
         for first, stop in packing.groups(int(streams.starts(split)[-1]), context):
             yield f"{split}-{first}", Group(split, first, stop)
 
 
-def pack_group(run: Run, group: Group, streams: Streams, samples: Samples) -> Iterator[Block]:
+def pack_group(
+    work: WorkFolder, group: Group, streams: Streams, samples: Samples
+) -> Iterator[Block]:
     """Padding has the id and the segment -1, and else the values of some row."""
-    work, context, stream = run.work, samples.context, Stream(run, streams, group.split)
+    context, stream = samples.context, StreamReader(work, Stream.of(streams, group.split))
     usual = streams.of_split(group.split)[0]
     step = max(work.block_bytes * usual.rows // usual.size, 1)
     bounds = _series_bounds(stream, group, step)
@@ -76,7 +78,7 @@ def pack_group(run: Run, group: Group, streams: Streams, samples: Samples) -> It
     work.advance(STAGE, group.stop - group.first)
 
 
-def _series_bounds(stream: Stream, group: Group, step: int) -> np.ndarray:
+def _series_bounds(stream: StreamReader, group: Group, step: int) -> np.ndarray:
     """Where the series that reach into a group start, and where the last one stops."""
     starts, stops = stream.series_around(np.array([group.first, group.stop - 1]))
     bounds = [starts[:1]]
@@ -88,7 +90,7 @@ def _series_bounds(stream: Stream, group: Group, step: int) -> np.ndarray:
 
 
 def _with_padding(table: pa.Table, is_padding: np.ndarray) -> pa.Table:
-    for name, blank in ((ID, -1), (SEGMENT, -1), (INSERTED, False)):
+    for name, blank in ((ID, -1), (SEGMENT, -1), ("inserted", False)):
         if name in table.column_names:
             values = np.where(is_padding, blank, table[name].to_numpy())
             table = table.set_column(table.column_names.index(name), name, pa.array(values))

@@ -1,27 +1,29 @@
 """The path of a row through the stages. The whole job is one Beam pipeline, on any runner."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import apache_beam as beam
 
-from beam_jobs.blocks import Streams
 from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.blocks.reading import Reading
 from beam_jobs.blocks.sorting import SequenceOrder, ShuffledOrder
+from beam_jobs.blocks.writing import ShardSettings
 from beam_jobs.inputs import is_unordered
 from beam_jobs.job.fitted import Fitted, Fitting
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.arrange import align, attach
+from beam_jobs.pipeline.align import AlignSeries
 from beam_jobs.pipeline.arrange.complete import Complete, filled_features
 from beam_jobs.pipeline.arrange.divide import Divide
-from beam_jobs.pipeline.arrange.rewrite import Rewrite
 from beam_jobs.pipeline.collection import Renumber
+from beam_jobs.pipeline.manifest import DraftManifest, JobFacts
+from beam_jobs.pipeline.pack import Pack
 from beam_jobs.pipeline.read import ReadRows
+from beam_jobs.pipeline.shards import WriteShards
 from beam_jobs.pipeline.sort import Sort
+from beam_jobs.pipeline.targets import AttachTargets, wanted_by
 from beam_jobs.runtime import frameworks
 from beam_jobs.runtime.checkpoints import Checkpoint
-from beam_jobs.runtime.steps import Stage
 from beam_jobs.runtime.tasks import Given
 
 T = TypeVar("T")
@@ -41,15 +43,12 @@ class Wiring:
 
     def build(self, files: beam.PCollection) -> beam.PCollection:
         """From the one list of the input's files to the draft of the manifest."""
-        from beam_jobs.pipeline.write.finish import Finish
-        from beam_jobs.pipeline.write.records import Write
-
         counts = self.read(files)
         streams = self.scan(self.sort(counts), counts)
         fitted = self.fit(streams)
-        laid_out = self.lay_out(streams, fitted)
-        written = (laid_out, fitted, counts) | Write(self._run, self._whole)
-        return (counts, streams, laid_out, fitted, written) | Finish(self._run, self._whole)
+        written = self.write(self.lay_out(streams, fitted), fitted, counts)
+        draft = DraftManifest(self._work, self._given("Facts", JobFacts.of))
+        return (written, counts, streams, fitted) | draft
 
     def read(self, files: beam.PCollection) -> beam.PCollection:
         """Gives the `InputCounts`, which list the blocks in input order."""
@@ -88,18 +87,29 @@ class Wiring:
     def lay_out(self, streams: beam.PCollection, fitted: beam.PCollection) -> beam.PCollection:
         """These stages free the blocks of `streams`, so they wait until `fitted` is there."""
         run, job, work = self._run, self._job, self._work
-        if run.alignment > 1 or job.shuffle:
-            streams = Stage(run, self._whole).each(streams, _pass_on, fitted)
+        is_packed = job.samples and job.samples.pack
+        if run.alignment > 1 or job.shuffle or is_packed:
+            streams |= "AwaitFit" >> beam.Map(lambda own, _: own, beam.pvalue.AsSingleton(fitted))
         if run.alignment > 1:
-            streams |= Checkpoint(
-                Rewrite(run, self._whole, align.STAGE, align.pad), work, frees=True
-            )
-        if job.shuffle and job.targets:
-            stage = Rewrite(run, self._whole, attach.STAGE, attach.attach)
-            streams |= Checkpoint(stage, work, frees=True)
+            streams |= Checkpoint(AlignSeries(work, run.alignment), work, frees=True)
+        if job.targets and (job.shuffle or is_packed):
+            streams |= Checkpoint(AttachTargets(work, wanted_by(job)), work, frees=True)
         if job.shuffle:
             streams |= Sort(work, ShuffledOrder(job.shuffle.seed), run.is_large)
+        if job.samples and is_packed:
+            streams |= Checkpoint(Pack(work, job.samples), work, frees=True)
         return streams
+
+    def write(
+        self, streams: beam.PCollection, fitted: beam.PCollection, counts: beam.PCollection
+    ) -> beam.PCollection:
+        columns = self._given("Columns", lambda run: run.columns)
+        settings = self._given(
+            "Shards", lambda run: ShardSettings.of(run.job, run.columns, run.specs)
+        )
+        may_be_empty = self._run.allow_empty or self._run.after is not None
+        stage = WriteShards(self._work, self._job, columns, settings, may_be_empty)
+        return (streams, fitted, counts) | stage
 
     def _given(self, label: str, derive: Callable[[Run], T]) -> Given[T]:
         """An argument that depends on the settled run: its value, or else a side input."""
@@ -110,7 +120,3 @@ class Wiring:
 
 def _call(run: Any, derive: Any) -> Any:
     return derive(run)
-
-
-def _pass_on(run: Run, streams: Streams, _: object) -> Iterator[Streams]:
-    yield streams

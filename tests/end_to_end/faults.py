@@ -18,7 +18,7 @@ from beam_jobs.runtime import frameworks
 from tests.pipeline.direct import eager_runs
 from tests.support import ROOT
 
-_OWN_MODULES = ("api.launch", "cli.run", "pipeline.fit", "pipeline.write.records")
+_OWN_MODULES = ("api.launch", "cli.run", "pipeline.fit", "pipeline.shards")
 _PRELOADED = ("tensorflow_transform.beam", *(f"beam_jobs.{name}" for name in _OWN_MODULES))
 
 

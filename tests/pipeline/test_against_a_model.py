@@ -170,7 +170,7 @@ def test_the_stages_follow_the_data_model(case):
             with pytest.raises(beam_jobs.DataError):
                 Direct(job).write()
             return
-        manifest = Direct(job).write()
+        manifest = Direct(job, allow_empty=True).write()
 
         verify(str(folder / "out"))
         for name, info in manifest.splits.items():

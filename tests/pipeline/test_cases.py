@@ -125,9 +125,11 @@ def test_lanes_that_overlap_or_are_empty(write, end, warning):
     assert warning in found
 
 
-def test_similar_split_names_and_an_empty_split(write, tmp_path):
+def test_similar_split_names_and_an_empty_split(tmp_path):
     split = {"by": "time", "fractions": {"dev": 0.25, "dev_b": 0.25, "none": 0, "train": 0.5}}
-    assert write({"x": range(8)}, split=split).warnings == ("The split 'none' has no rows.",)
+    data = write_csv(tmp_path / "data.csv", {"x": range(8)})
+    job = {"input": data, "features": ["x"], "split": split, "output": tmp_path / "out"}
+    assert Direct(job, allow_empty=True).write().warnings == ("The split 'none' has no rows.",)
     assert [loaded(tmp_path, split=s) for s in ("dev", "dev_b", "none")] == [[4, 5], [6, 7], []]
 
 

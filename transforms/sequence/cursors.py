@@ -44,6 +44,20 @@ class Layout:
             positions[steps >= self.lane_lengths()] = PADDING
         return positions.reshape(stop - first, self.time_depth, self.batch_size)
 
+    def ranges(self, first: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """The starts and stops of the positions that windows `first` to `stop` hold.
+
+        >>> grid = lay_out(7, batch_size=2, time_depth=2, end="wrap")
+        >>> [each.tolist() for each in grid.ranges(1, 2)]
+        [[2, 6, 0], [4, 7, 1]]
+        """
+        begun = first * self.time_depth
+        counts = np.minimum(self.lane_lengths(), stop * self.time_depth) - begun
+        starts = (self._lane_starts()[counts > 0] + begun) % self.length
+        stops = starts + np.minimum(counts[counts > 0], self.length)
+        wrapped = stops[stops > self.length] - self.length
+        return np.append(starts, wrapped * 0), np.append(np.minimum(stops, self.length), wrapped)
+
     def lane_lengths(self) -> np.ndarray:
         """How many cells of each lane are not padding."""
         if self.wraps:

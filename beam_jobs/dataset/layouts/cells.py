@@ -35,7 +35,7 @@ class CellLayout(RecordLayout):
         owned_steps, lanes = grid.owned_steps()[:, None], np.arange(grid.batch_size)
         for first, stop in shard.chunks():
             cells = shard.cells(grid.positions(first, stop).reshape(-1, len(lanes)).T.reshape(-1))
-            ids = _by_row(cells, "id")[cells.rows]
+            ids = by_row(cells, "id")[cells.rows]
             steps = np.arange(first * grid.time_depth, stop * grid.time_depth)
             is_owned = (steps < owned_steps).reshape(-1)
             is_listed = is_owned & (ids >= 0)
@@ -62,20 +62,20 @@ class CellLayout(RecordLayout):
             shift: np.where(rows == ABSENT, ABSENT, time_major(each))
             for shift, each in cells.target_rows.items()
         }
-        integers = {"example_id": _by_row(cells, "id")[rows]}
+        integers = {"example_id": by_row(cells, "id")[rows]}
         if "reset" in self.companions:
             resets = time_major(cells.starts_series)
             resets[: lanes if first == 0 else 0] = True
             integers["reset"] = resets & (rows != ABSENT)
         integers |= dict.fromkeys(self.counters, np.arange(first, stop))
         if "valid" in self.companions:
-            integers["valid"] = _find_valid(shard, cells, rows, later)
+            integers["valid"] = find_valid(shard, cells, rows, later)
         if "series_id" in self.companions:
-            integers["series_id"] = _by_row(cells, "series_id")[rows]
+            integers["series_id"] = by_row(cells, "series_id")[rows]
         columns = {name: ("int64", values) for name, values in integers.items()}
         for name, feature in shard.features.items():
             own = rows if feature.shift is None else later[feature.shift]
-            values = _take(encoded[feature.target_of or name], own, feature.stored)
+            values = take_rows(encoded[feature.target_of or name], own, feature.stored)
             columns[name] = feature.stored.dtype, values
         return columns
 
@@ -99,12 +99,12 @@ class CellLayout(RecordLayout):
         return RecordSource(dataset, split)
 
 
-def _by_row(cells: Cells, name: str) -> np.ndarray:
+def by_row(cells: Cells, name: str) -> np.ndarray:
     """A column of integers, and at its end the -1 that an ABSENT row finds."""
     return np.append(numbers(cells.table, name), -1)
 
 
-def _take(values: "np.ndarray | pa.Array", rows: np.ndarray, stored: Stored) -> Any:
+def take_rows(values: "np.ndarray | pa.Array", rows: np.ndarray, stored: Stored) -> Any:
     """The stored values of `rows`, with padding for those that are ABSENT."""
     is_absent = rows == ABSENT
     if not isinstance(values, np.ndarray):
@@ -116,11 +116,11 @@ def _take(values: "np.ndarray | pa.Array", rows: np.ndarray, stored: Stored) -> 
     return taken
 
 
-def _find_valid(
+def find_valid(
     shard: ShardDraft, cells: Cells, rows: np.ndarray, later: dict[int, np.ndarray]
 ) -> np.ndarray:
-    """Cells with a row that was read, all of whose targets were read too."""
-    is_wrong = np.append(numbers(cells.table, "inserted") > 0, True)[rows]
+    """Cells with a row that is itself valid, all of whose targets exist and are not made up."""
+    is_wrong = np.append(shard.invalid(cells.table), True)[rows]
     for target in shard.features.values():
         if target.target_of:
             is_made_up = shard.made_up(cells.table, target.target_of)

@@ -57,6 +57,9 @@ class ShardDraft(Protocol):
     def made_up(self, table: "pa.Table", name: str) -> np.ndarray:
         """The rows in which this feature is no label."""
 
+    def invalid(self, table: "pa.Table") -> np.ndarray:
+        """The inserted rows that have a made-up value."""
+
     def times(self, table: "pa.Table", feature: str) -> np.ndarray:
         """The time of each row in microseconds, given a calendar feature that follows from it."""
 

@@ -94,6 +94,8 @@ def local_times(
     from beam_jobs.transforms.arrays import zones  # which needs Arrow, unlike a reader
 
     counts = np.asarray(micros, np.int64)
+    from beam_jobs.transforms.arrays import zones  # a first batch should not wait for Arrow
+
     local = (zones.to_local(counts.ravel(), zone) if zone else counts).astype("M8[us]")
     local = local.reshape(counts.shape)
     return local if absent is None else np.where(absent, np.datetime64("NaT"), local)

@@ -170,15 +170,14 @@ class _Chunk:
 
     def __init__(self, shard: ShardDraft, positions: np.ndarray, context: int) -> None:
         cells, self._features, self._context = shard.cells(positions), shard.features, context
-        table = cells.table.slice(0, len(positions))  # the rows of targets may follow
-        self.ids, segments = numbers(table, "id"), numbers(table, "segment")
-        is_row = self._is_row = segments >= 0
-        rows = np.where(is_row, cells.rows, ABSENT)
+        rows = cells.rows
+        self.ids, segments = (cell_layouts.by_row(cells, n)[rows] for n in ("id", "segment"))
+        is_row = self._is_row = rows != ABSENT
         later = {n: np.where(is_row, each, ABSENT) for n, each in cells.target_rows.items()}
-        encoded = shard.encode(cells.table, np.flatnonzero(self.ids >= 0))
-        self._valid = cell_layouts._find_valid(shard, cells, rows, later)
+        encoded = shard.encode(cells.table, rows[self.ids >= 0])
+        self._valid = cell_layouts.find_valid(shard, cells, rows, later)
         self._values = {
-            name: cell_layouts._take(
+            name: cell_layouts.take_rows(
                 encoded[f.target_of or name], rows if f.shift is None else later[f.shift], f.stored
             )
             for name, f in shard.features.items()
@@ -190,7 +189,7 @@ class _Chunk:
         self.segments = np.empty(len(starts), _SEGMENT)
         self.segments["rows"] = np.diff(edges, append=len(positions))[is_row[edges]]
         for name, column in (("series_id", "series_id"), ("first_id", "id"), (RESET, RESET)):
-            self.segments[name] = table[column].take(starts).to_numpy()
+            self.segments[name] = numbers(cells.table, column)[rows[starts]]
         self._skips = np.append(False, np.diff(self.ids) != 1) & is_row & ~is_edge
 
     def record(self, start: int, stop: int) -> Any:

@@ -49,7 +49,8 @@ def join(parts: Parts) -> pa.Array:
         data = np.frombuffer(bytearray().join(parts), np.uint8)
         return from_flat_bytes(data, np.array([0, len(data)]))
     arguments: list[pa.Array | pa.Scalar] = []
-    for differ, some in itertools.groupby(parts, lambda part: isinstance(part, pa.Array)):
+    for differ, group in itertools.groupby(parts, lambda part: isinstance(part, pa.Array)):
+        some = list(group)
         arguments += some if differ else [pa.scalar(b"".join(some), pa.large_binary())]
     return pc.binary_join_element_wise(*arguments, pa.scalar(b"", pa.large_binary()))
 

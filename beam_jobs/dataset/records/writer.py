@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 
 from beam_jobs import tfrecord
-from beam_jobs.dataset.index import ShardIndex
+from beam_jobs.dataset.index import IndexBuilder
 from beam_jobs.dataset.records import serializing
 from beam_jobs.dataset.shards import TAIL_BYTES
 from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
@@ -29,8 +29,7 @@ class ShardWriter:
         self._offset = 0  # among the uncompressed bytes
         self._last_interval = -1
         self._crc = 0
-        self._seek_points: list[tuple[int, int, int]] = []
-        self._runs: list[np.ndarray] = []
+        self.index = IndexBuilder()
         self._deflate = None
         if compression == "gzip":
             self._deflate = zlib.compressobj(_GZIP_LEVEL, wbits=-zlib.MAX_WBITS)
@@ -51,7 +50,8 @@ class ShardWriter:
             if self._deflate:  # after a full flush, inflating can start afresh
                 self._compress(data[written:start], zlib.Z_FULL_FLUSH)
                 written, file_offset = start, self.size
-            self._seek_points.append((self._records + record, self._offset + start, file_offset))
+            point = self._records + record, self._offset + start, file_offset
+            self.index.seek_points.append(point)
         if self._deflate:
             self._compress(data[written:], zlib.Z_NO_FLUSH)
         else:
@@ -60,22 +60,9 @@ class ShardWriter:
         self._offset += len(data)
         self._last_interval = int(intervals[-1])
 
-    def add_ids(self, ids: np.ndarray, first_cells: np.ndarray) -> None:
-        """Notes the `[lanes, cells]` ids that follow each lane's first cell; -1 is none."""
-        is_start = ids <= 0  # so that -1 and 0 make no run
-        is_start[:, 0] = True
-        is_start[:, 1:] |= np.diff(ids) != 1
-        starts = np.flatnonzero(is_start)
-        lanes, places = np.divmod(starts, ids.shape[1])
-        lengths = np.diff(starts, append=ids.size)
-        runs = np.stack([ids[lanes, places], first_cells[lanes] + places, lengths])
-        self._runs.append(runs[:, runs[0] >= 0])
-
-    def finish(self) -> ShardIndex:
+    def finish(self) -> None:
         if self._deflate:
             self._emit(self._deflate.flush() + struct.pack("<II", self._crc, self._offset % 2**32))
-        runs = np.hstack(self._runs)
-        return ShardIndex(np.array(self._seek_points), *runs.take(np.argsort(runs[0]), axis=1))
 
     def _compress(self, data: np.ndarray, flush: int) -> None:
         assert self._deflate

@@ -23,10 +23,9 @@ from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile
 from beam_jobs.job import features, layouts, preparation, scratch
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline.arrange import align
+from beam_jobs.pipeline import align
 from beam_jobs.pipeline.arrange.complete import Complete, filled_features
 from beam_jobs.pipeline.arrange.divide import Divide
-from beam_jobs.pipeline.arrange.rewrite import Rewrite
 from beam_jobs.tools.plan import skips
 from beam_jobs.tools.plan.reading import Reading, read_input
 from beam_jobs.tools.plan.sizes import Sizes
@@ -72,7 +71,9 @@ def _rehearse(real: Run, run: Run, files: Sequence[InputFile]) -> Forecast:
     census, streams, foreseen = _arrange(run, reading, files)
     laid_out = streams
     if run.alignment > 1:
-        (laid_out,) = Rewrite(run, None, align.STAGE, align.pad).expand([streams])
+        ends = [each for block in streams.blocks for each in align.find_ends(run.work, block)]
+        tasks = (task for _, task in align.link_ends(run.work, ends))
+        laid_out = Streams.of(b for t in tasks for b in align.pad_block(run.work, t, run.alignment))
     described, remarks = _features(run, streams, reading.is_whole)
     warnings = [*run.source.warnings, *census.warnings, *streams.warnings, *remarks]
     warnings += features.idle_keys(job)
@@ -85,7 +86,9 @@ def _rehearse(real: Run, run: Run, files: Sequence[InputFile]) -> Forecast:
     counts = {name: _counts(split, sizes) for name, split in splits.items()}
     for name, split in splits.items():
         if reading.is_whole or split.rows:  # a sample says nothing of a split that starts later
-            warnings += layouts.check_split(layout, name, split.grid, allow_empty=False)
+            warnings += layouts.check_split(
+                layout, name, split.grid, may_be_empty=run.after is not None
+            )
     if reading.is_whole:
         samplers = {name: each.sampler for name, each in splits.items() if each.sampler is not None}
         warnings += layout.check_samples(samplers)

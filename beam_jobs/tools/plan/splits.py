@@ -7,6 +7,7 @@ import numpy as np
 
 from beam_jobs import blocks
 from beam_jobs.blocks import ID, SEGMENT, Streams, cells
+from beam_jobs.blocks.stream import Stream, StreamReader
 from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.job.run import Run
 from beam_jobs.tools.plan.reading import Reading
@@ -52,7 +53,7 @@ def count_splits(
         {n: {"segment": own, "rows": rows} for n, (own, rows) in spans.items()}
     )
     for number, name in enumerate(job.split_names):
-        stream = cells.Stream(run, laid_out, number)
+        stream = StreamReader(run.work, Stream.of(laid_out, number))
         seen, series = len(segments[name]), len(spans[name][0])
         sampler = samplers.get(name)
         if reading.is_whole:

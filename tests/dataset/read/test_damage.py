@@ -87,8 +87,8 @@ def test_a_wrong_seek_point_shows_in_an_index_too_large_to_hash(damaged, monkeyp
     assert len(beam_jobs.open(damaged)[:]["word"]) == 4000
     path = damaged / shards_of(damaged)[0].index
     content = path.read_bytes()
-    # The counts; then the record and the offset in the file, of two seek points.
-    for word in (0, 1, 2, 4, 5, 7):
+    # The count of seek points; then the record and the offset in the file, of two seek points.
+    for word in (0, 2, 4, 5, 7):
         for bit in (0, 4, 16, 32, 63):
             path.write_bytes(flipped(content, 64 * word + bit))
             with pytest.raises(DataError, match=path.stem):

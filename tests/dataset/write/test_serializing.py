@@ -44,7 +44,6 @@ def written(records, compression, step):
     for start in range(0, len(records), step):
         some = records[start : start + step]
         writer.add_records([pa.array(some, pa.large_binary())], np.array(list(map(len, some))))
-    writer.add_ids(np.arange(1)[None], np.arange(1))
     writer.finish()
     return file.getvalue()
 

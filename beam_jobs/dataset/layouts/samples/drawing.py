@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from beam_jobs.dataset import text
 from beam_jobs.dataset.layouts import figures
 from beam_jobs.dataset.layouts.figures import Figure, Heading, Note, Span, Texts, Timeline
 from beam_jobs.dataset.manifest import Samples
@@ -48,6 +47,8 @@ def draw_sample(samples: Samples, data: "Data", number: int) -> Iterator[Figure]
         steps = start + np.arange(len(ids))
         spans.append(Span(name, steps, ids, sample[f"{prefix}valid"], values, times))
         if (tokens := decoders.prose) and tokens.name in held:
+            from beam_jobs.dataset import text  # a first batch should not wait for its imports
+
             spelled[name] = text.marked(decoders, held | {"example_id": ids})
     if decoders.prose:
         yield Texts(decoders.prose.name, spelled)

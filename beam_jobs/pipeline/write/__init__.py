@@ -1,1 +1,0 @@
-"""Streams to shards of records, and the draft of their manifest."""
