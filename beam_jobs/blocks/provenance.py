@@ -9,10 +9,9 @@ import numpy as np
 
 from beam_jobs import blocks, storage
 from beam_jobs.blocks import ID, Block, Streams
-from beam_jobs.config import tokenizer
-from beam_jobs.config.rows import Tokenize
-from beam_jobs.dataset import sources, tokens
-from beam_jobs.dataset.manifest import Inputs
+from beam_jobs.config.tokenizer import TokenizerFile
+from beam_jobs.dataset import sources
+from beam_jobs.dataset.manifest import TOKENIZER_FILE_NAME, Inputs
 from beam_jobs.inputs import InputFile
 from beam_jobs.job.work import WorkFolder
 
@@ -87,7 +86,7 @@ def describe_reject(reject: Mapping[str, Any]) -> str:
 
 
 def publish(
-    work: WorkFolder, counts: InputCounts, keys: Tokenize | None, tokenizer_sha256: str | None
+    work: WorkFolder, counts: InputCounts, tokenizer: TokenizerFile | None
 ) -> tuple[Inputs, list[str]]:
     """Writes the account into the run's folder. Gives its summary, and the names of its files."""
     names, files = list[str](), counts.files
@@ -113,9 +112,8 @@ def publish(
     if has_steps:
         first_ids = (blocks.read_block(work, block)[ID].to_numpy() for block in counts.step_starts)
         sources.write_steps(path_for(sources.STEPS_FILE_NAME), first_ids)
-    if keys and keys.file:
-        content = tokenizer.read(keys.file, tokenizer_sha256)
-        storage.write(path_for(tokens.FILE_NAME), content, durable=True)
+    if tokenizer:
+        storage.write(path_for(TOKENIZER_FILE_NAME), tokenizer.content, durable=True)
     first = tuple(listed.path[:_INPUTS_NAMED])
     return Inputs(
         len(files), sum(listed.bytes), first, f"{work.run_name}/{sources.FILE_NAME}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from beam_jobs import storage
 from beam_jobs.config import Job
-from beam_jobs.dataset import tokens
+from beam_jobs.dataset import text
 from beam_jobs.dataset.manifest import describe
 from beam_jobs.dataset.statistics import read_statistics
 from beam_jobs.errors import JobError, option
@@ -53,7 +53,7 @@ def check_reuse(run: Run, folder: str) -> None:
             f"{folder} had no rows to fit a transform on, so there is none to reuse. Name a "
             "dataset that has rows, or leave out transform.reuse to fit a new one."
         )
-    tokens.check_same(run.job, earlier)
+    text.check_same(run.job, earlier)
     theirs = _fitted_definitions(folder)
     ours = {spec.name: definition_of(run.job, spec) for spec in run.specs}
     lines = [

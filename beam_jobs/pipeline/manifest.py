@@ -15,6 +15,7 @@ from beam_jobs.blocks import Streams, provenance
 from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.blocks.writing import Plan, SplitTotals
 from beam_jobs.config import Job
+from beam_jobs.config.tokenizer import TokenizerFile
 from beam_jobs.dataset import quality, series, sources, statistics
 from beam_jobs.dataset.manifest import FORMAT_VERSION, Ids, Manifest, Rows, Split
 from beam_jobs.job import layouts
@@ -35,7 +36,7 @@ class JobFacts:
     specs: tuple[FeatureSpec, ...]
     job_sha256: str
     function_sha256: str | None
-    tokenizer_sha256: str | None
+    tokenizer: TokenizerFile | None
     detected: dict[str, Any]
     warnings: tuple[str, ...]
     has_series_ids: bool
@@ -43,13 +44,13 @@ class JobFacts:
     @classmethod
     def of(cls, run: Run) -> "JobFacts":
         source = run.source
-        steps = source.rules.steps if source else None  # an empty input has none
+        tokenizer = source.rules.tokenizer if source else None
         return cls(
             job=run.job,
             specs=run.specs,
             job_sha256=run.job_sha256,
             function_sha256=run.user_function.sha256 if run.user_function else None,
-            tokenizer_sha256=steps.tokenizer.sha256 if steps and steps.tokenizer else None,
+            tokenizer=tokenizer.file if tokenizer else None,
             detected=source.detected if source else {},
             warnings=tuple(source.warnings) if source else (),
             has_series_ids=run.has_series_ids,
@@ -98,7 +99,7 @@ def draft_manifest(
         names.append(name)
         return in_run(name)
 
-    inputs, names = provenance.publish(work, counts, job.input.tokenize, facts.tokenizer_sha256)
+    inputs, names = provenance.publish(work, counts, facts.tokenizer)
     names += unpack(work, fitted.archive, work.run_folder, durable=True)
     names += [series.FILE_NAME] * facts.has_series_ids
     splits, remarks = plan.layout.finish_splits(splits, parts, save)

@@ -3,8 +3,8 @@
 A task packs one group of positions, so no worker sees the lengths of all series.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import apache_beam as beam
 import numpy as np
@@ -16,6 +16,7 @@ from beam_jobs.blocks.stream import Stream, StreamReader
 from beam_jobs.config.layouts import Samples
 from beam_jobs.dataset.layouts.packs import RESET
 from beam_jobs.job.work import WorkFolder
+from beam_jobs.pipeline.links import LinkBlocks, Linked
 from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Given
 from beam_jobs.transforms.arrays.ranges import cover
 from beam_jobs.transforms.sequence import packing
@@ -30,36 +31,51 @@ class Pack(beam.PTransform):
         self._work, self._samples = work, samples
 
     def expand(self, streams: beam.PCollection) -> beam.PCollection:
-        groups = streams | Do(plan_groups, self._work, self._samples.context) | Deal()
-        whole = beam.pvalue.AsSingleton(streams)
-        return groups | Do(pack_group, self._work, whole, self._samples) | CollectStreams()
+        return (
+            streams
+            | LinkBlocks(self._work)
+            | Do(plan_groups, self._work, self._samples.context)
+            | Deal()
+            | Do(pack_group, self._work, self._samples)
+            | CollectStreams()
+        )
 
 
-class Group(NamedTuple):
-    split: int
+@dataclass(frozen=True)
+class Group:
+    """The positions of a split in which the pieces of one task start."""
+
     first: int
     stop: int
+    end: int  # no piece reaches further
+    stream: Stream  # with the blocks up to there
+    series_start: int  # of the series that the first of those blocks begins with
 
 
-def plan_groups(work: WorkFolder, streams: Streams, context: int) -> Iterator[tuple[str, Group]]:
+def plan_groups(
+    work: WorkFolder, linked: Sequence[Linked], context: int
+) -> Iterator[tuple[str, Group]]:
+    streams = Streams.of(each.block for each in linked)
+    rows_before = {each.block.order: each.rows_before for each in linked}
     work.expect(STAGE, sum(block.rows for block in streams.blocks))
     for split in sorted({block.split for block in streams.blocks}):
-        for first, stop in packing.groups(int(streams.starts(split)[-1]), context):
-            yield f"{split}-{first}", Group(split, first, stop)
+        stream = Stream.of(streams, split)
+        for first, stop in packing.groups(stream.length, context):
+            end = min(stop + context, stream.length)
+            own = stream.around(np.array([first]), np.array([end]), ())
+            start = int(own.starts[0]) - rows_before[own.blocks[0].order]
+            yield f"{split}-{first}", Group(first, stop, end, own, start)
 
 
-def pack_group(
-    work: WorkFolder, group: Group, streams: Streams, samples: Samples
-) -> Iterator[Block]:
+def pack_group(work: WorkFolder, group: Group, samples: Samples) -> Iterator[Block]:
     """Padding has the id and the segment -1, and else the values of some row."""
-    context, stream = samples.context, StreamReader(work, Stream.of(streams, group.split))
-    usual = streams.of_split(group.split)[0]
+    context, stream = samples.context, StreamReader(work, group.stream)
+    usual = group.stream.blocks[0]
     step = max(work.block_bytes * usual.rows // usual.size, 1)
     bounds = _series_bounds(stream, group, step)
     packed = packing.pack(bounds, (group.first, group.stop), context, str(samples.pack))
-    end = min(group.stop + context, stream.length)
-    is_small = end - group.first <= _BLOCKS_READ_WHOLE * step
-    whole = stream.read(np.array([group.first]), np.array([end])) if is_small else None
+    is_small = group.end - group.first <= _BLOCKS_READ_WHOLE * step
+    whole = stream.read(np.array([group.first]), np.array([group.end])) if is_small else None
 
     together = max(step // context, 1)
     for first in range(0, packed.sample_count, together):
@@ -74,19 +90,18 @@ def pack_group(
         resets = np.zeros(len(positions), bool)
         resets[firsts] = np.isin(positions[firsts], bounds)
         table = _with_padding(table, is_padding).append_column(RESET, pa.array(resets))
-        yield blocks.write_block(work, STAGE, group.split, (group.first, first), table)
+        yield blocks.write_block(work, STAGE, usual.split, (group.first, first), table)
     work.advance(STAGE, group.stop - group.first)
 
 
 def _series_bounds(stream: StreamReader, group: Group, step: int) -> np.ndarray:
-    """Where the series that reach into a group start, and where the last one stops."""
-    starts, stops = stream.series_around(np.array([group.first, group.stop - 1]))
-    bounds = [starts[:1]]
-    for first in range(group.first, group.stop, step):
-        ends = np.array([first]), np.array([min(first + step + 1, group.stop)])
+    """Where the series in a group's blocks start, and then the group's end."""
+    bounds = [np.array([group.series_start])]
+    for first in range(int(group.stream.starts[0]), group.end, step):
+        ends = np.array([first]), np.array([min(first + step + 1, group.end)])
         segments = stream.read(*ends, [SEGMENT])[SEGMENT].to_numpy()
         bounds.append(first + 1 + np.flatnonzero(segments[1:] != segments[:-1]))
-    return np.concatenate([*bounds, stops[1:]])
+    return np.concatenate([*bounds, [group.end]])
 
 
 def _with_padding(table: pa.Table, is_padding: np.ndarray) -> pa.Table:

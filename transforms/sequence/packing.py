@@ -45,7 +45,7 @@ def groups(length: int, context: int) -> list[tuple[int, int]]:
 
 
 def pack(bounds: np.ndarray, group: tuple[int, int], context: int, how: str) -> Packed:
-    """Packs a group, given where the series that reach into it start, and where the last stops.
+    """Packs a group, given where the series around it start, and where the last one stops.
 
     >>> [each.tolist() for each in pack(np.array([0, 1, 7, 10]), (0, 10), 4, "best_fit")]
     [[0, 0, 1, 2], [0, 7, 1, 5], [1, 3, 4, 2]]

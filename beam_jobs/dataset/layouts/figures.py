@@ -94,7 +94,6 @@ def local_times(
     from beam_jobs.transforms.arrays import zones  # which needs Arrow, unlike a reader
 
     counts = np.asarray(micros, np.int64)
-    from beam_jobs.transforms.arrays import zones  # a first batch should not wait for Arrow
 
     local = (zones.to_local(counts.ravel(), zone) if zone else counts).astype("M8[us]")
     local = local.reshape(counts.shape)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from beam_jobs import config, storage
 from beam_jobs.config.rows import TOKEN, Tokenize
-from beam_jobs.dataset import statistics, tokens
+from beam_jobs.dataset import statistics, text
 from beam_jobs.dataset.encoder import spec_of
 from beam_jobs.dataset.layouts.base import source_of
 from beam_jobs.dataset.manifest import Feature, Manifest
@@ -78,7 +78,7 @@ class Decoder:
         spec = self.spec
         values = np.asarray(values, object if self.feature.dtype == "string" else None)
         if self.has_token_numbers:
-            return tokens.to_text(self.shared.folder, self.shared.manifest, values)
+            return text.to_text(self.shared.folder, self.shared.manifest, values)
         if spec.learns_vocabulary or (spec.needs_moments and not spec.scaling):
             raise JobError(f"decode: the dataset had no rows to fit {self.name!r} on.")
         leading = values.shape[: max(values.ndim - len(spec.loaded_shape), 0)]
@@ -149,7 +149,7 @@ class Decoders(dict[str, Decoder]):
             source = feature.target_of or name
             keys = listed.get(source, {"dtype": "string"} if feature.dtype == "string" else {})
             is_token = source in listed and keys.get("from", [source]) == [TOKEN]
-            tokenize = tokens.keys_of(manifest) if is_token else None
+            tokenize = text.keys_of(manifest) if is_token else None
             settings, own = config.Feature.model_validate(keys), learned.get(source, Statistics({}))
             self[name] = Decoder(name, feature, settings, own, tokenize, shared)
 

@@ -142,8 +142,8 @@ class Data:
 
     def latest(self) -> Batch:
         """One batch with the last rows of each series, to forecast past the end."""
-        if not self.manifest.samples:
-            raise JobError("`latest` is for a dataset that was written with `samples`.")
+        if not self.manifest.samples or self.manifest.samples.pack:
+            raise JobError("`latest` is for a dataset that was written with `samples`, unpacked.")
         batches = []
         for number, source in enumerate(self._sources):
             batch, times = source.latest()

@@ -91,10 +91,6 @@ class Tokenizer:
         return replace(own, begin=own._token("begin", keys.begin), end=own._token("end", keys.end))
 
     @property
-    def sha256(self) -> str | None:
-        return self.file.sha256 if self.file else None
-
-    @property
     def highest(self) -> int:
         """The highest integer token."""
         if self.file:

@@ -16,14 +16,14 @@ from beam_jobs.blocks.sorting import SequenceOrder
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.job import BadRows
 from beam_jobs.config.rows import TOKEN
-from beam_jobs.dataset import tokens
+from beam_jobs.dataset import text
 from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.dataset.manifest import Feature, describe
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile
 from beam_jobs.job import features, layouts, preparation, scratch
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline import align
+from beam_jobs.pipeline import align, links
 from beam_jobs.pipeline.arrange.complete import Complete, filled_features
 from beam_jobs.pipeline.arrange.divide import Divide
 from beam_jobs.tools.plan import skips
@@ -71,8 +71,8 @@ def _rehearse(real: Run, run: Run, files: Sequence[InputFile]) -> Forecast:
     census, streams, foreseen = _arrange(run, reading, files)
     laid_out = streams
     if run.alignment > 1:
-        ends = [each for block in streams.blocks for each in align.find_ends(run.work, block)]
-        tasks = (task for _, task in align.link_ends(run.work, ends))
+        ends = [each for block in streams.blocks for each in links.find_ends(run.work, block)]
+        (tasks,) = links.link_ends(run.work, ends)
         laid_out = Streams.of(b for t in tasks for b in align.pad_block(run.work, t, run.alignment))
     described, remarks = _features(run, streams, reading.is_whole)
     warnings = [*run.source.warnings, *census.warnings, *streams.warnings, *remarks]
@@ -199,4 +199,4 @@ def _first_tokens(run: Run, table: pa.Table) -> str | None:
     if keys.gives_text:
         joint = b" " if keys.by == "words" else b""
         return joint.join(first.cast(pa.large_binary()).drop_null().to_pylist()).decode()
-    return tokens.speller(keys.file, keys.file_sha256())(np.array(first.to_pylist(), np.int64))
+    return text.speller(keys.file, keys.file_sha256())(np.array(first.to_pylist(), np.int64))

@@ -36,7 +36,7 @@ class Intake:
         """Each id's file, row and step, as `lookup` finds them in the published account."""
         manifest = types.SimpleNamespace(
             run=self.run.name,
-            inputs=provenance.publish(self.run, self.census)[0],
+            inputs=provenance.publish(self.run.work, self.census, None)[0],
             ids=self.run.job.ids,
         )
         found = sources.locate(self.run.job.output.path, manifest, np.array(self.ids))
