@@ -21,6 +21,7 @@ _HOMES = {
     "init": "beam_jobs.tools.init",
     "plan": "beam_jobs.cli.plan",
     "positional": "beam_jobs.api.positional",
+    "ReadDataset": "beam_jobs.api.read_dataset",
     "WriteDataset": "beam_jobs.api.write_dataset",
     "open": "beam_jobs.dataset.read.opening",
     "load": "beam_jobs.dataset.read.loading",
@@ -33,6 +34,7 @@ _HOMES = {
 __all__ = [
     "DataError",
     "JobError",
+    "ReadDataset",
     "WriteDataset",
     "describe",
     "init",
@@ -47,6 +49,7 @@ __all__ = [
 if TYPE_CHECKING:
     from beam_jobs.api.driver import run
     from beam_jobs.api.positional import positional
+    from beam_jobs.api.read_dataset import ReadDataset
     from beam_jobs.api.write_dataset import WriteDataset
     from beam_jobs.cli.plan import plan
     from beam_jobs.dataset.manifest import describe

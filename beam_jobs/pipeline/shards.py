@@ -1,6 +1,7 @@
 """Encodes the rows, and writes them as shards of records."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import AsDict, AsSingleton
@@ -32,7 +33,7 @@ class WriteShards(beam.PTransform):
         self._work, self._job, self._columns = work, job, columns
         self._settings, self._may_be_empty = settings, may_be_empty
 
-    def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
+    def expand(self, inputs: Any) -> beam.PCollection:
         work, job = self._work, self._job
         streams, (fitted, counts) = inputs[0], map(AsSingleton, inputs[1:])
         shifts = sorted({target.shift for target in job.targets.values()})

@@ -1,6 +1,7 @@
 import random
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -24,6 +25,12 @@ def test_shuffled_dicts_give_the_bytes_of_the_file_job(bundled, tmp_path):
     own_pipeline.main(["--input", str(tmp_path / "days.csv"), "--output", str(tmp_path / "out")])
 
     assert shard_bytes(tmp_path / "out") == shard_bytes(bundled.out / "weather")
+    ids, winds, errors = np.loadtxt(tmp_path / "out-errors.csv", delimiter=",", skiprows=1).T
+    rows = [row["features"] for row in beam_jobs.lookup(tmp_path / "out", ids.astype(int))]
+    assert sorted(ids) == list(range(1096, 1460))  # 2015, whose last day has no target
+    assert winds == pytest.approx([row["wind"] for row in rows], abs=1e-3)
+    changes = [abs(row["temp_max"] - row["next_temp_max"]) for row in rows]
+    assert errors == pytest.approx(changes, abs=1e-3)
 
 
 def test_shuffled_record_batches_give_the_bytes_of_the_file_job(bundled, shuffled_rows, tmp_path):
