@@ -8,6 +8,7 @@ class Sizes:
     small: int = 2_048  # the run whose time is the fixed cost
     table: int = 4_000_000
     long_table: int = 16_384_000
+    forecast: int = 8_000_000
     row_wise: int = 250_000  # enough that the extra time outweighs the noise in the fixed cost
     scale_from: int = 2_000_000
     scale_to: int = 20_000_000
@@ -29,6 +30,7 @@ FULL = Sizes()
 QUICK = Sizes(
     table=200_000,
     long_table=400_000,
+    forecast=400_000,
     row_wise=20_000,
     scale_from=20_000,
     scale_to=200_000,

@@ -1,12 +1,14 @@
 """The comparisons and their targets. Each group yields a result as soon as it is known."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from benchmarks.bench import Bench
 from benchmarks.groups import (
     cliffs,
     documents,
     encoder,
+    forecasting,
     growth,
     opening,
     reading,
@@ -20,6 +22,9 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Result]]] = {
     "small": speed.small_job,
     "table": speed.large_job,
     "peers": speed.long_job,
+    "forecast": partial(forecasting.against_peers, format="csv"),
+    "forecast_parquet": partial(forecasting.against_peers, format="parquet"),
+    "forecast_size": forecasting.size_on_disk,
     "series": samples.against_memory,
     "open": opening.against_others,
     "documents": documents.tokens,
