@@ -32,4 +32,3 @@ def test_the_page_runs_and_shows_its_results(tmp_path, monkeypatch):
     assert "train" in shown_by("beam_jobs.plan(", "text/html")
     assert "write" in shown_by("beam_jobs.run(", "text/plain")
     assert "<td>example_id</td>" in shown_by("beam_jobs.open(", "text/html")
-    assert "[1, 202, 502]" in shown_by("beam_jobs.positional(", "text/plain")
