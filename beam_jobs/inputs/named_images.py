@@ -10,7 +10,7 @@ from beam_jobs.config import Job
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats.registry import read_files
 from beam_jobs.inputs.source import NoRowsError, open_source
-from beam_jobs.inputs.values import packed, pictures
+from beam_jobs.inputs.values import images, packed
 
 
 def stamp_images(job: Job, files: Sequence[InputFile]) -> str:
@@ -24,7 +24,7 @@ def stamp_images(job: Job, files: Sequence[InputFile]) -> str:
         path
         for raw in read_files(source.request, files)
         for column in columns
-        for path in pictures.named_paths(column, *packed.present_cells(column, raw))
+        for path in images.named_paths(column, *packed.present_cells(column, raw))
     }
     digest, listed = hashlib.sha256(), "\0"
     for folder in sorted({storage.join(dirname(path), "") for path in paths}):

@@ -11,8 +11,7 @@ from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.files import IMAGE_SUFFIXES
 from beam_jobs.inputs.formats.base import Reader
 from beam_jobs.inputs.raw import FILE, Fault, Part, Raw, Request, Spelling
-from beam_jobs.inputs.values.image_header import is_image
-from beam_jobs.inputs.values.pictures import BadImage, read_file
+from beam_jobs.inputs.values.images import BadImage, is_image, read_file
 
 IMAGE = "image"
 

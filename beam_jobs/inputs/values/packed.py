@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import FILE, Fault, Raw, is_list, is_text
-from beam_jobs.inputs.values import lists, pictures, tensors
+from beam_jobs.inputs.values import images, lists, tensors
 from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import cells_of, is_present, lengths_of, to_numpy
 from beam_jobs.transforms.arrays.ranges import offsets
@@ -53,7 +53,7 @@ def _samples(column: Column, raws: Iterable[Raw]) -> Iterator[tuple[pa.Array, pa
 def settle(column: Column, raws: Iterable[Raw]) -> Column:
     """The column with the shape and the packed type that its first values have."""
     if column.is_image:
-        return pictures.settle(column, _samples(column, raws))
+        return images.settle(column, _samples(column, raws))
     if column.shape is not None and (column.packed_dtype or column.decode == "tensor"):
         return column
     cells, _ = next(_samples(column, raws), (pa.array([], pa.binary()), None))
@@ -88,7 +88,7 @@ def unpack(column: Column, raw: Raw, findings: Findings) -> pa.Array:
     findings.add_all(misfits, lambda row: Fault(name, lists.describe_size(elements, row), reason))
     findings.add_all(~is_present(cells), lambda _: Fault(name, None, "is missing"))
     if column.is_image:
-        return pa.array(pictures.unpack(column, cells, raw.columns.get(FILE), findings).reshape(-1))
+        return pa.array(images.unpack(column, cells, raw.columns.get(FILE), findings).reshape(-1))
     values = (tensors.unpack if column.decode == "tensor" else _unpack_raw)(column, cells, findings)
     if values.dtype.kind == "f":
         bad = ~np.isfinite(values) if column.must_be_finite else np.isnan(values)

@@ -11,9 +11,8 @@ from beam_jobs.config.input import Input
 from beam_jobs.inputs import Column, Sample
 from beam_jobs.inputs.files import IMAGE_SUFFIXES, input_folders
 from beam_jobs.inputs.raw import is_text
-from beam_jobs.inputs.values import pictures
 from beam_jobs.inputs.values.cells import invalid_utf8, to_numpy
-from beam_jobs.inputs.values.image_header import usual_shape
+from beam_jobs.inputs.values.images import BadImage, read_images, usual_shape
 from beam_jobs.inputs.values.tensors import tensor_form
 from beam_jobs.tools.init.guess import Guess, is_named_as_identifier, unusable
 
@@ -73,8 +72,8 @@ def _images(
     column: Column, cells: pa.Array, files: pa.Array | None, is_whole: bool
 ) -> Guess | None:
     """None unless most cells that are not empty give an image."""
-    images = pictures.read_images(column, cells.cast(pa.large_binary()), files)
-    headers = [image[1] for image in images if not isinstance(image, pictures.BadImage)]
+    images = read_images(column, cells.cast(pa.large_binary()), files)
+    headers = [image[1] for image in images if not isinstance(image, BadImage)]
     if 2 * len(headers) <= np.count_nonzero(to_numpy(pc.binary_length(cells))):
         return None
     dtype = "uint16" if any(header.is_deep for header in headers) else "uint8"

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from beam_jobs.errors import DataError, JobError
-from beam_jobs.inputs.values.image_header import read_header
+from beam_jobs.inputs.values.images import read_header
 
 
 def picture(mode, colour, size=(3, 2), format="PNG", **options):
