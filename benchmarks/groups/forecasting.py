@@ -16,7 +16,7 @@ def against_peers(bench: Bench, format: Format) -> Iterator[Result]:
     peers = {
         label: partial(bench.peer, name, environment="frames") for label, name in _PEERS.items()
     }
-    tools = (bench.product, *peers.values())
+    tools = [partial(bench.product), *peers.values()]
     bench.take_turns(*(partial(tool, workload) for workload in (small, large) for tool in tools))
     title, extra = f"`forecast` from {format}, {large.rows:,} rows", large.rows - small.rows
     whole = bench.product(large)
