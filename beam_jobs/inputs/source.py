@@ -68,6 +68,7 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     reader, names = first.reader, list(first.raw.columns)
     columns = [reader.adapt(_expand(column, first, job.input)) for column in columns]
     _check_names(columns, first, request, files)
+    del first  # its one row may be very large
     if job.needs_order and not job.sequence.states_order:
         check_file_order(job, request, reader, files)
     request = replace(

@@ -43,3 +43,12 @@ def test_compressed_files_are_read_in_bounded_memory(tmp_path, name):
         assert tracemalloc.get_traced_memory()[1] < 60 * limits.MIB  # of 100 MB in the file
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("end", ["", "\r\n", "\nlast\r\n"])
+def test_a_line_that_is_longer_than_a_batch(read, write, end):
+    text = "short\r\n\n" + "x" * 5000 + end
+    result = read(
+        write(text, "a.txt"), {"text": {"dtype": "string"}}, document="line", batch_bytes=400
+    )
+    assert result["text"] == text.encode().splitlines()

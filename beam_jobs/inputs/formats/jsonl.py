@@ -133,7 +133,7 @@ class JsonLines(RecordReader):
 
 def _lines(chunk: Chunk, path: str) -> _Lines:
     """The lines that are not blank."""
-    data = chunk.data.removeprefix(codecs.BOM_UTF8)
+    data = chunk.data[3:] if chunk.data.startswith(codecs.BOM_UTF8) else chunk.data
     if b"\n" not in data:
         data = data.replace(b"\r", b"\n")
     codes = np.frombuffer(data, np.uint8)

@@ -1,13 +1,13 @@
 """A text file: its encoding, and chunks of whole rows for parsing and for sharing among workers."""
 
 import codecs
-import functools
 import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -145,7 +145,7 @@ class TextFile:
     def _namer(self, start: int) -> Callable[[int, int], str]:
         """Names a line by two counts from the byte `start`. Those above it are counted if cheap."""
 
-        @functools.cache
+        @cache
         def above() -> int:
             blocks = streams.read_blocks(self.path, limits.MIB, Part(0, start)) if start else ()
             return sum(_count(block, self.newline) for block in blocks)
@@ -160,33 +160,29 @@ class TextFile:
     def _cut(self, blocks: Iterable[bytes], start: int, ends_file: bool) -> Iterator[Chunk]:
         name = self._namer(start)
         lines = 0 if start else self.preamble.count(self.newline.decode())
-        pending: list[bytes] = []
-        rest, held, is_first = b"", 0, not start
+        data: Any = bytearray()  # which serves wherever bytes do
+        searched, is_first = 0, not start
         try:
             for block in filter(None, blocks):
                 # A block is cut only once another follows, so a small file is one chunk. Waiting
                 # for twice the bytes keeps the search for the end of a long row linear.
-                if held > len(rest) or held + len(rest) > self.row_limit:
-                    data = b"".join([rest, *pending])
-                    pending, held, cut = [], 0, self.rows.last_start(data)
-                    data, rest = data[:cut], data[cut:]
-                    if cut:
-                        chunk = Chunk(data, functools.partial(name, lines), is_first, False)
-                        lines, is_first = lines + _count(data, self.newline), False
-                        yield chunk
-                    if len(rest) > self.row_limit:
+                if len(data) > 2 * searched or len(data) > self.row_limit:
+                    if cut := self.rows.last_start(data):
+                        rest = data[cut:]
+                        del data[cut:]  # in place, since a row may be very long
+                        yield Chunk(data, partial(name, lines), is_first, False)
+                        lines, data, is_first = lines + _count(data, self.newline), rest, False
+                    if (searched := len(data)) > self.row_limit:
                         raise too_long(self.path, name(lines, 0), self.row_limit)
-                pending.append(block)
-                held += len(block)
+                data += block
         except (streams.BrokenStream, UnicodeError) as error:
-            lines += sum(piece.count(self.newline) for piece in [rest, *pending])
+            lines += data.count(self.newline)
             if isinstance(error, streams.BrokenStream):
                 raise DataError(f"{error}, at {name(lines, 0)}.") from None
-            above = lines if held or rest else 0  # else the decoder was given the preamble too
+            above = lines if data else 0  # else the decoder was given the preamble too
             place = f"{self.path}, {name(above, lines_above(error))}"
             raise wrong_encoding(place, self.spelling) from None
-        data, rest, pending = b"".join([rest, *pending]), b"", []
-        yield Chunk(data, functools.partial(name, lines), is_first, ends_file)
+        yield Chunk(data, partial(name, lines), is_first, ends_file)
 
 
 def _as_utf8(blocks: Iterable[bytes], spelling: Spelling) -> Iterator[bytes]:

@@ -45,7 +45,11 @@ class Text(Reader):
             yield _whole_file(blank, path, document_limit(options.tokenize))
             return
         for data, _, is_first, is_last in text.chunks(size, part):
-            data = data.removeprefix(codecs.BOM_UTF8) if is_first else data
+            data = data[3:] if is_first and data.startswith(codecs.BOM_UTF8) else data
+            if document == "line" and (end := data.find(b"\n")) > size:  # too long to copy
+                line = memoryview(data)[: end - (data[end - 1] == ord("\r"))]
+                yield replace(blank, columns={TEXT: _one(line)})
+                data = data[end + 1 :]
             if document == "file":
                 piece = {TEXT: _one(data)}
                 yield replace(
@@ -104,14 +108,16 @@ def _whole_file(blank: Raw, path: str, limit: int) -> Raw:
     return replace(blank, columns={TEXT: _one(data.removeprefix(codecs.BOM_UTF8))})
 
 
-def _one(data: bytes | bytearray) -> pa.Array:
+def _one(data: bytes | bytearray | memoryview) -> pa.Array:
     """One value without a copy, since it may be very long."""
     return from_flat_bytes(np.frombuffer(data, np.uint8), np.array([0, len(data)]))
 
 
 def _lines(data: bytes) -> pa.Array:
+    if b"\n" not in data:
+        return _one(data)[: bool(data)]
     found = pc.split_pattern(_one(data.replace(b"\r\n", b"\n")), "\n").flatten()
-    return found[:-1] if data[-1:] in b"\n" else found
+    return found[:-1] if data.endswith(b"\n") else found
 
 
 def _paragraphs(data: bytes) -> pa.Array:
