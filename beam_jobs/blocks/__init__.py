@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 import numpy as np
@@ -11,15 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs import storage
-from beam_jobs.blocks.views import View
 from beam_jobs.job import monitor
 from beam_jobs.job.work import WorkFile, WorkFolder
 from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.rows import tables
+from beam_jobs.transforms.rows.tables import ID as ID
+from beam_jobs.transforms.rows.tables import ORIGIN as ORIGIN
+from beam_jobs.transforms.rows.tables import SEGMENT as SEGMENT
 
-ID = "id"  # -1 in the padding of `align_series`
-ORIGIN = "origin"  # for series without a key: the id of the series' first row
-SEGMENT = "segment"  # equal in neighbouring rows of a stream if and only if they are one series
-
+_LEAST_RUN = 8  # ids are stored as runs if those are this long on average
 _PAGE_BYTES = 1 << 19  # the least that is fetched from a remote block
 _PAGE_BYTES_PER_COLUMN = 1 << 14
 _PAGE_ROWS = b"page_rows"
@@ -44,34 +44,53 @@ class Block(WorkFile):
     # reading: ids count from `first_id`, and an origin of -1 is `earlier_origin`.
     first_id: int | None = None
     earlier_origin: int = 0
-    inserted: int = 0  # of its rows, those that `sequence.every` added
     sorted: Sorted | None = None
-    view: "Block | None" = None  # the runs of the stored rows that it shows; see `views`
-    hidden: tuple[str, ...] = ()  # what the names of the columns start with that a view leaves out
 
     @property
     def order(self) -> tuple[int, tuple[int, ...]]:
         return self.split, self.place
 
-    def completed(self, page: pa.RecordBatch, position: int = 0) -> pa.RecordBatch:
-        """Stored rows, from the row `position` on, with their true ids and origins."""
-        if self.first_id is None:
-            return page
-        for name in (ID,) if self.view else (ID, ORIGIN):
+    def completed(
+        self, page: pa.RecordBatch, position: int = 0, keeps_runs: bool = False
+    ) -> pa.RecordBatch:
+        """Stored rows, from the row `position` on, with their true ids and origins.
+
+        Labels that are stored as runs are spelled out, unless `keeps_runs`. Ids always are.
+        """
+        for name in (ID, ORIGIN, SEGMENT, tables.SERIES_ID):
             if (number := page.schema.get_field_index(name)) < 0:
                 continue
-            local, counts = page.column(number), None
-            if isinstance(local, pa.RunEndEncodedArray):  # of origins, or of ids less positions
-                local, counts = _runs_of(local)
-            values = local.to_numpy() + self.first_id
-            if name == ORIGIN:
-                values[values < self.first_id] = self.earlier_origin
-            if counts is not None:
-                values = values.repeat(counts)
-                if name == ID:
-                    values += np.arange(position, position + len(values))
-            page = page.set_column(number, name, pa.array(values))
+            stored, ends = page.column(number), None
+            first_id = self.first_id if name in (ID, ORIGIN) else None
+            if tables.is_runs(stored):  # of labels, or of ids less their positions
+                ends, stored = tables.run_ends(stored)
+            elif first_id is None:
+                continue
+            values = stored.to_numpy() + (first_id or 0)
+            if name == ORIGIN and first_id is not None:
+                values[values < first_id] = self.earlier_origin
+            if ends is None:
+                array = pa.array(values)
+            elif name == ID:
+                ids = np.arange(position, position + page.num_rows)
+                ids += values if len(values) == 1 else values.repeat(np.diff(ends, prepend=0))
+                array = pa.array(ids)
+            elif keeps_runs:
+                array = tables.runs(np.append(0, ends[:-1]), values, page.num_rows)
+            else:
+                array = pa.array(values.repeat(np.diff(ends, prepend=0)))
+            page = page.set_column(number, name, array)
         return page
+
+
+def with_runs_of_ids(table: pa.Table) -> pa.Table:
+    """Where ids mostly count up, stores them as runs. In full, they would outweigh a token."""
+    ids = tables.values(table, ID)
+    is_break = ids[1:] - ids[:-1] != 1
+    if _LEAST_RUN * np.count_nonzero(is_break) > len(ids):
+        return table
+    starts = np.append(0, np.flatnonzero(is_break) + 1)
+    return tables.with_columns(table, {ID: tables.runs(starts, ids[starts] - starts, len(ids))})
 
 
 def write_block(
@@ -110,43 +129,39 @@ def compacted(table: pa.Table) -> pa.Table:
 
 
 class BlockReader:
-    def __init__(self, work: WorkFolder, block: Block) -> None:
-        self._block = block
+    """Reads the columns whose names start with one of `prefixes`, or else all."""
+
+    def __init__(
+        self,
+        work: WorkFolder,
+        block: Block,
+        prefixes: tuple[str, ...] | None = None,
+        keeps_runs: bool = False,
+    ) -> None:
+        self._block, self._keeps_runs = block, keeps_runs
         path = work.path_of(block.name)
         source = pa.memory_map(path) if storage.is_local(path) else storage.open_file(path)
         self._file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
         self._page_rows = int(self._file.schema.metadata[_PAGE_ROWS])
-        runs = block.view and read_block(work, block.view)
-        self._view = block.view and View(runs, self._file.schema, block.hidden)
+        names = enumerate(self._file.schema.names if prefixes else ())
+        self._chosen = prefixes and [n for n, name in names if name.startswith(prefixes)]
 
     def pages(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         """Rows `start` to `stop`, touching only the pages that hold them."""
         monitor.count("rows_read", stop - start)
-        if self._view:
-            return self._view.pages(self._stored_pages, start, stop)
-        return self._stored_pages(start, stop)
-
-    def _stored_pages(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         for number in range(start // self._page_rows, -(-stop // self._page_rows)):
             first = number * self._page_rows
             page = self._file.get_batch(number)
             if start > first or stop < first + page.num_rows:
                 page = page[max(start - first, 0) : stop - first]
-            yield self._block.completed(page, max(start, first))
+            page = page if self._chosen is None else page.select(self._chosen)
+            yield self._block.completed(page, max(start, first), self._keeps_runs)
 
 
 def without_runs(table: pa.Table) -> pa.Table:
     """A table as it is about to be stored, with its runs of ids and origins spelled out."""
     as_stored = Block("", 0, 0, (), table.num_rows, 0, first_id=0, earlier_origin=-1)
     return pa.table(as_stored.completed(table.to_batches()[0]))
-
-
-def _runs_of(array: pa.RunEndEncodedArray) -> tuple[pa.Array, np.ndarray | int]:
-    """The value and the length of each."""
-    if len(values := array.values) == 1:
-        return values, len(array)
-    ends = array.run_ends.to_numpy().clip(array.offset, array.offset + len(array))
-    return values, np.diff(ends, prepend=array.offset)
 
 
 def to_table(pages: Iterable[pa.RecordBatch], columns: Sequence[str] | None = None) -> pa.Table:
@@ -185,11 +200,38 @@ def numbers(table: pa.Table, name: str) -> tuple[np.ndarray, np.ndarray | None]:
 
 
 @dataclass(frozen=True)
+class Extent:
+    """What some rows of a split cover. Times are microseconds in UTC, or plain numbers."""
+
+    split: int
+    series: int
+    first_time: int | float | None
+    last_time: int | float | None
+    has_dates: bool = False
+
+    def spelled(self, time: int | float | None) -> str | None:
+        """As the manifest has it."""
+        if time is None or not self.has_dates:
+            return None if time is None else str(time)
+        return str(np.datetime64(int(time), "us")).removesuffix(".000000") + "+00:00"
+
+    @classmethod
+    def of(cls, parts: Sequence["Extent"]) -> "Extent":
+        """A series that two parts share is counted twice."""
+        times = [t for each in parts for t in (each.first_time, each.last_time) if t is not None]
+        series = sum(each.series for each in parts)
+        first, last = min(times, default=None), max(times, default=None)
+        return replace(parts[0], series=series, first_time=first, last_time=last)
+
+
+@dataclass(frozen=True)
 class Streams:
     """All blocks, split after split, each split in stream order."""
 
     blocks: tuple[Block, ...]
-    warnings: tuple[str, ...] = ()
+    # These come from the scan: the rows that its operations counted, and each split that has rows.
+    counts: dict[str, int] = field(default_factory=dict)
+    extents: tuple[Extent, ...] = ()
 
     @classmethod
     def of(cls, blocks: Iterable[Block]) -> "Streams":

@@ -7,28 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs import blocks
-from beam_jobs.blocks import ID, ORIGIN
-from beam_jobs.inputs.columns import Column
-from beam_jobs.job.run import Run
 from beam_jobs.transforms.arrays import exact
 from beam_jobs.transforms.arrays.text import WHOLE_WITH_POINT
-
-LOT = "lot"  # hashed in place of the id, which inserted rows lack; a real row's lot is its id
-
-
-def series_columns(run: Run) -> list[str]:
-    return [ORIGIN] * run.has_origin + run.columns_named("key/")
-
-
-def order_columns(run: Run) -> list[Column]:
-    return [column for column in run.columns if column.name.startswith("order/")]
-
-
-def lot_column(run: Run) -> str:
-    """The column whose hash shuffles a row, or gives it its split."""
-    job = run.job
-    is_hashed = job.shuffle or (job.split and job.split.by == "row")
-    return LOT if job.sequence.every and is_hashed else ID
 
 
 def canonical(text: pa.Array) -> pa.Array:

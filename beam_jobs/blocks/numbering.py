@@ -36,11 +36,11 @@ def number_rows(
     counts = _add_up(job, results, files)
     wanted = sum(result.source_rows - result.left_out["unwanted"] for result in results)
     _check_rejects(work, job.bad_rows, counts, wanted, is_all=given_up is None)
+    _check_gaps(work, job, counts)
     if not counts.streams.blocks and (counts.rejects or not allow_empty):
         raise DataError(_why_no_rows(counts))
     warnings = [
         *_thinned(text for result in results for text in result.warnings),
-        *_warn_of_holes(work, job, counts),
         *_warn_of_empty_rows(job, counts, results),
     ]
     return replace(counts, warnings=tuple(warnings))
@@ -131,18 +131,21 @@ def _thinned(warnings: Iterable[str]) -> Iterator[str]:
             yield text
 
 
-def _warn_of_holes(work: WorkFolder, job: Job, counts: InputCounts) -> Iterator[str]:
-    """A rejected row's key and time may be unreadable, so each counts as inside a series."""
+def _check_gaps(work: WorkFolder, job: Job, counts: InputCounts) -> None:
+    """Without times, nothing shows where a series has lost a row to `bad_rows`."""
     sequence = job.sequence
-    names_series = sequence.series_by or sequence.series_per_file or sequence.starts_when
-    is_sequence = names_series or sequence.order_by or job.windows or job.samples or job.targets
-    if counts.rejects and is_sequence and (names_series or not job.input.has_steps):
-        count = sum(block.rows for block in counts.rejects)
+    has_times = sequence.order_by and sequence.order_by[0].dtype != "string"
+    are_whole_series = job.input.has_steps and not sequence.names_series
+    if (
+        counts.rejects
+        and job.joins_rows
+        and not (has_times or are_whole_series or sequence.irregular)
+    ):
         first = provenance.describe_reject(next(provenance.rejected_rows(work, counts)))
-        yield (
-            f"{count:,} rejected {'row lies' if count == 1 else 'rows lie'} inside series, so the "
-            "rows on either side may become neighbours; `sequence.max_gap` breaks a series where "
-            f"its `order_by` skips. The first: {first}."
+        raise DataError(
+            "A bad row lies inside a series, and without it the rows on either side would be "
+            f"taken for neighbours: {first}. Mend it; or give `sequence.order_by` with `every` or "
+            "`max_gap`, which show the gap; or set `sequence.irregular: true` if it does no harm."
         )
 
 

@@ -12,9 +12,12 @@ from beam_jobs.blocks import ID, ORIGIN, Block, keys
 from beam_jobs.blocks.sorting import SequenceOrder, with_sample
 from beam_jobs.dataset.sources import content_hash
 from beam_jobs.inputs import START, Batch, ReadTask, Source, feature_column, is_unordered
+from beam_jobs.inputs.columns import END
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import WorkFolder
+from beam_jobs.transforms.arrays import hashing
 from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.rows import tables
 from beam_jobs.transforms.sequence import ordering
 
 STAGE = "read"
@@ -137,8 +140,10 @@ class RowWriter:
 
         table, is_kept = batch.table, ~(is_bad | batch.filtered)
         runs = self._runs(batch, bounds, is_bad, is_kept)
-        if START in table.column_names:
-            table = table.drop_columns(START)
+        if flags := [name for name in table.column_names if name.startswith((START, END))]:
+            table = table.drop_columns(flags)
+        if batch.steps is not None and tables.has(table, "order/0"):
+            table = table.append_column(tables.SOURCE_ROW, self._source_row_marks(batch, steps))
         if not is_kept.all():
             self._set_aside(batch, steps, is_bad)
             table = table.filter(np.repeat(is_kept, steps))
@@ -184,17 +189,24 @@ class RowWriter:
     def _series_starts(self, batch: Batch, bounds: np.ndarray, is_bad: np.ndarray) -> np.ndarray:
         """Among all rows, so that a series still starts where its first row is left out."""
         starts = np.zeros(0, np.int64)
-        if START in batch.table.column_names:
-            flags = blocks.column(batch.table, START)
+        for name in (name for name in batch.table.column_names if name.startswith((START, END))):
+            flags = blocks.column(batch.table, name)
             if flags.null_count:
                 # An unreadable flag may have been set. A needless cut harms less than a merge.
                 flags = pc.coalesce(flags, pa.array(np.repeat(is_bad, np.diff(bounds))))
-            starts = np.flatnonzero(flags.to_numpy(zero_copy_only=False))
+            flagged = np.flatnonzero(flags.to_numpy(zero_copy_only=False))
+            starts = np.union1d(starts, flagged + (name != START))
         if self._reading.series_per_file:
             opens_file = np.diff(batch.files, prepend=self._last_file) != 0
             starts = np.union1d(starts, bounds[:-1][opens_file])
             self._last_file = int(batch.files[-1])
         return starts
+
+    def _source_row_marks(self, batch: Batch, steps: np.ndarray) -> pa.Array:
+        """Equal in the steps of one source row. Its number among all is not yet known."""
+        numbers = self._source_rows - batch.continues + np.arange(len(steps))
+        task = hashing.mix(hashing.mix(np.array(self._key[:1])) + np.uint64(self._key[-1]))
+        return pa.array((task.view(np.int64) + numbers).repeat(steps))
 
     def _set_aside(self, batch: Batch, steps: np.ndarray, is_bad: np.ndarray) -> None:
         self._left_out.update(
@@ -231,6 +243,8 @@ class RowWriter:
             if name.startswith("key/"):
                 table = table.set_column(number, name, keys.canonical(blocks.column(table, name)))
         for name in self._reading.text_features:
+            if not tables.has(table, feature_column(name)):  # a join brings it
+                continue
             text = blocks.elements(table, feature_column(name))
             if pa.types.is_dictionary(text.type):
                 lengths = pc.binary_length(text.dictionary).take(text.indices)

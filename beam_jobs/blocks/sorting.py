@@ -20,6 +20,7 @@ from beam_jobs.blocks import ID, ORIGIN, Block, BlockReader, Sorted, Streams, ke
 from beam_jobs.job import scratch
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.transforms.arrays import hashing
+from beam_jobs.transforms.rows.tables import DRAW
 from beam_jobs.transforms.sequence import ordering
 
 _SAMPLES_PER_RANGE = 32
@@ -84,8 +85,8 @@ class ShuffledOrder(Order):
     stage = "shuffle"
 
     def keys(self, table: pa.Table) -> pa.Table:
-        lots = blocks.column(table, keys.LOT if keys.LOT in table.column_names else ID).to_numpy()
-        return keys.as_table([pa.array(hashing.shuffle_keys(lots, self.seed))])
+        draws = blocks.column(table, DRAW if DRAW in table.column_names else ID).to_numpy()
+        return keys.as_table([pa.array(hashing.shuffle_keys(draws, self.seed))])
 
 
 def _named(table: pa.Table, prefix: str) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks, storage
-from beam_jobs.blocks import Streams, cells, provenance
+from beam_jobs.blocks import Streams, provenance
 from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.blocks.stream import Stream, StreamReader
 from beam_jobs.config import Job
@@ -29,6 +29,8 @@ from beam_jobs.job import layouts, thresholds
 from beam_jobs.job.fitted import Fitted, open_encoder
 from beam_jobs.job.work import LostWorkError, WorkFile, WorkFolder
 from beam_jobs.transforms.encodings.specs import Specs
+from beam_jobs.transforms.rows import validity
+from beam_jobs.transforms.rows.series import since_midnight
 from beam_jobs.transforms.sequence.cursors import Layout
 
 _STAGE = "write"
@@ -218,18 +220,18 @@ class _Draft:
         fills, found = self._settings.fills, np.zeros(table.num_rows, bool)
         sources = self.features[name].computed_from
         for source in fills.keys() & ([name] if sources is None else sources):
-            found |= cells.made_up(table, source, fills[source])
+            found |= validity.made_up(table, source, fills[source])
         return found
 
     def invalid(self, table: pa.Table) -> np.ndarray:
-        return cells.invalid_inserted(table, self._settings.fills)
+        return validity.invalid_inserted(table, self._settings.fills)
 
     def times(self, table: pa.Table, feature: str) -> np.ndarray:
         """A feature has only a part of a time that is spread over two columns."""
         if len(self._settings.time_columns) == 1:
             return blocks.numbers(table, feature_column(feature))[0][:, 0]
         date, clock = (blocks.numbers(table, name)[0] for name in self._settings.time_columns)
-        return (date.sum(axis=1) + thresholds.since_midnight(clock)).round().astype(np.int64)
+        return (date.sum(axis=1) + since_midnight(clock)).round().astype(np.int64)
 
     def add_records(self, columns: serializing.Columns, count: int) -> None:
         parts, lengths = serializing.serialize(columns, count)

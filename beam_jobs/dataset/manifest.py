@@ -148,7 +148,7 @@ class Ids:
 
 @dataclass(frozen=True)
 class Rows:
-    """read + inserted = written + rejected + filtered + dropped"""
+    """read + inserted = written + rejected + filtered + merged + dropped"""
 
     read: int
     written: int
@@ -157,10 +157,11 @@ class Rows:
     filtered: int = 0
     inserted: int = 0
     empty: int = 0  # source rows without steps, which take no id
+    merged: int = 0  # by `aggregate`, into the first row of their step
 
     @property
     def add_up(self) -> bool:
-        left_out = self.rejected + self.filtered + self.dropped
+        left_out = self.rejected + self.filtered + self.merged + self.dropped
         return self.read + self.inserted == self.written + left_out
 
 

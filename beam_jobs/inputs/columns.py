@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -14,6 +15,8 @@ from beam_jobs.transforms.arrays import exact
 from beam_jobs.transforms.encodings.grammar import Grammar
 
 START = "start"  # the flag on the first row of a series that has no key
+END = "end/"  # the flags on the last row of one
+JOIN_KEY = "join/"  # columns that are read only to be matched with a side table
 
 _MAY_BE_TIMES = ("timestamp", "time", "order")
 _ELEMENT_TYPES = {
@@ -79,6 +82,8 @@ class Column:
     item_shape: tuple[int, ...] = ()  # of one item of a list with `max_length`
     is_length: bool = False  # whether it holds that list's length, before the cut
     widths: tuple[int, ...] | None = None  # values from each source, where lists are stacked
+    tests: tuple[Any, ...] = ()  # the `where` of an aggregated feature
+    is_counted: Literal["rows", "values"] | None = None  # what `aggregate: count` counts
 
     @property
     def source_names(self) -> tuple[str, ...]:
@@ -132,7 +137,10 @@ def _length_of(column: Column) -> Column:
 
 def requested_columns(job: Job) -> list[Column]:
     folders = input_folders(job.input) if names_images(job) else ()
-    columns = [_of_feature(name, feature, folders) for name, feature in job.features.items()]
+    columns = [
+        _as_aggregated(_of_feature(name, feature, folders), feature, job)
+        for name, feature in job.features.items()
+    ]
     columns += [_length_of(column) for column in columns if column.max_length]
     sequence = job.sequence
     for number, source in enumerate(sequence.series_by):
@@ -154,6 +162,8 @@ def requested_columns(job: Job) -> list[Column]:
         )
     if sequence.starts_when:
         columns.append(Column(START, (sequence.starts_when,), "bool", "sequence.starts_when"))
+    for number, source in enumerate(sequence.ends_when):
+        columns.append(Column(f"{END}{number}", (source,), "bool", "sequence.ends_when"))
     # A column's spelling of times needs saying only once.
     formats = {c.sources: c.time_format for c in reversed(columns) if c.time_format}
     return [
@@ -180,6 +190,17 @@ def _local_key(job: Job, time_format: str | None) -> str | None:
         return "split.starts"
     is_local = sequence.until and is_local_time(sequence.until, time_format)
     return "sequence.until" if is_local else None
+
+
+def _as_aggregated(column: Column, feature: Feature, job: Job) -> Column:
+    """A source row may lack a value of what is aggregated. Rows are counted by their times."""
+    if feature.aggregate == "count":
+        sources = feature.sources or (job.sequence.order_by[0].column,)
+        return replace(
+            column, sources=sources, shape=(), is_counted="values" if feature.sources else "rows"
+        )
+    is_optional = feature.aggregate and not (feature.decode or feature.max_length)
+    return replace(column, may_be_missing=True) if is_optional else column
 
 
 def _of_feature(name: str, feature: Feature, folders: tuple[str, ...]) -> Column:

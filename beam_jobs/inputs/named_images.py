@@ -9,7 +9,8 @@ from beam_jobs import storage
 from beam_jobs.config import Job
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats.registry import read_files
-from beam_jobs.inputs.source import NoRowsError, open_source
+from beam_jobs.inputs.joins import open_source
+from beam_jobs.inputs.source import NoRowsError
 from beam_jobs.inputs.values import images, packed
 
 

@@ -102,16 +102,16 @@ def _calendar(job: Job, columns: Sequence[Column]) -> tuple[tuple[str, ...], int
         source = clock[0] if clock and feature.calendar in ("hour", "minute") else order
         unit = EPOCH_UNITS.get(column.time_format or "") if order.dtype == "number" else 1000
         if feature.calendar and unit and column.source_names == source.source_names:
-            steps[name] = round(thresholds.every(job, columns) * unit / 1000)
+            steps[name] = round(thresholds.grid_of(job, columns).usual_length * unit / 1000)
     return tuple(steps), next(iter(steps.values()), None)
 
 
 def _time_order(job: Job, columns: Sequence[Column]) -> tuple[str, ...]:
     if not job.split or job.split.by != "time":
         return ()
-    if (starts := thresholds.split_starts(job, columns)) is None:
+    if not (starts := thresholds.split_starts(job, columns)):
         return job.split_names
-    later = zip(starts.column(0).to_pylist(), job.split_names[1:], strict=True)
+    later = zip(starts, job.split_names[1:], strict=True)
     return (TRAIN, *(name for _, name in sorted(later)))
 
 

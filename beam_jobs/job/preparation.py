@@ -18,9 +18,9 @@ from beam_jobs.config.reading import JobSource
 from beam_jobs.dataset.manifest import describe
 from beam_jobs.dataset.write.folder import new_run_name
 from beam_jobs.errors import DataError, JobError, option
-from beam_jobs.inputs import Column, InputFile, Source
+from beam_jobs.inputs import Column, InputFile, Source, joins
 from beam_jobs.inputs.memory import IN_MEMORY
-from beam_jobs.job import features, layouts, reuse, thresholds
+from beam_jobs.job import features, layouts, operations, reuse
 from beam_jobs.job.run import Run
 from beam_jobs.job.user_function import read_user_function
 from beam_jobs.transforms.encodings.specs import FeatureSpec
@@ -55,13 +55,14 @@ def identify(run: Run, images_stamp: str = "") -> Run:
     """Gives equal hashes to jobs that make the same dataset of the same files, wherever it goes."""
     job, tokenize = run.job, run.job.input.tokenize
     places: Any = {"output": {"path", "work_dir"}, "transform": True, "preprocessing_fn": True}
-    identity = [
+    identity: list[object] = [
         job.model_dump(mode="json", exclude_defaults=True, exclude=places),
         job.split_names,
         run.user_function and run.user_function.sha256,
         run.reused_sha256,
         *filter(None, [tokenize and tokenize.sha256(), images_stamp]),
     ]
+    identity += [[(f.path, f.size, f.stamp) for f in files] for files in joins.side_files(job)]
     sha256 = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     return replace(run, job_sha256=sha256)
 
@@ -72,6 +73,7 @@ def find_input(job: Job, job_file: str | None = None) -> list[InputFile]:
     tokenizer_files = [keys.file, *keys.chat_files.values()] if keys else []
     own = (job.output.path, job.output.work_dir, job_file, function_file, *tokenizer_files)
     excluded = [path for path in own if path]
+    excluded += [file.path for files in joins.side_files(job) for file in files]
     return inputs.find_files(job.input, exclude=excluded, skips_images=inputs.names_images(job))
 
 
@@ -87,14 +89,17 @@ def open_input(declared: Run, files: Sequence[InputFile]) -> Run:
 
 
 def settle(declared: Run, source: Source) -> Run:
-    job, columns = declared.job, tuple(source.columns)
+    job, columns = declared.job, joins.all_columns(source)
     run = replace(declared, columns=columns, specs=_checked_specs(job, columns), source=source)
-    thresholds.check(job, columns)
+    operations.check(job, columns, joins.sides_of(source))
+    for side in joins.sides_of(source):
+        side.load()  # so that its faults stop the job before any work is done
     if job.transform.reuse:
         reuse.check_reuse(run, job.transform.reuse)
     if job.split and job.split.by == "series" and not run.has_series:
         raise JobError(
-            "`split.by: series` needs series_by, series_per_file or starts_when in `sequence`."
+            "`split.by: series` needs series_by, series_per_file, starts_when or ends_when in "
+            "`sequence`."
         )
     learns = run.user_function or any(spec.learns for spec in run.specs)
     if learns and not job.transform.reuse and TRAIN not in job.split_names:

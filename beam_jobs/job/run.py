@@ -10,7 +10,7 @@ from beam_jobs.config import Job
 from beam_jobs.config.feature import Span
 from beam_jobs.dataset.write.folder import WORK
 from beam_jobs.inputs import Source, rows
-from beam_jobs.inputs.columns import START, Column
+from beam_jobs.inputs.columns import END, START, Column
 from beam_jobs.job.user_function import UserFunction
 from beam_jobs.job.work import PickledOnce, WorkFolder
 from beam_jobs.transforms.encodings.specs import FeatureSpec
@@ -84,7 +84,8 @@ class Run(PickledOnce):
 
     @property
     def has_origin(self) -> bool:
-        return self.job.sequence.series_per_file or any(c.name == START for c in self.columns)
+        has_flags = any(column.name.startswith((START, END)) for column in self.columns)
+        return self.job.sequence.series_per_file or has_flags
 
     @property
     def has_series(self) -> bool:

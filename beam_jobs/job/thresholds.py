@@ -1,101 +1,122 @@
-"""`max_gap`, `every` and `split.starts`, in the units that `order_by` turned out to have."""
+"""`every`, `max_gap`, `until` and `split.starts`, in the units that `order_by` turns out to have.
 
-import math
-import re
+Until a sample of the input has settled the columns, any unit passes.
+"""
+
 from collections.abc import Sequence
-from decimal import Decimal
+from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
-import pyarrow as pa
 
 from beam_jobs.config import Job
-from beam_jobs.config.scalars import parse_duration, parse_number, parse_time
+from beam_jobs.config.scalars import parse_number, parse_step, parse_time
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.transforms.arrays import exact
+from beam_jobs.transforms.rows.grid import Grid
+from beam_jobs.transforms.rows.series import Ordering, Series
+from beam_jobs.transforms.rows.split import Limit
+from beam_jobs.transforms.rows.until import Time
 
 
 def time_columns(columns: Sequence[Column]) -> list[Column]:
     """The first column of `order_by`, and a time of day that completes it."""
-    first, *rest = (column for column in columns if column.name.startswith("order/"))
-    has_clock = first.dtype == "time" and rest and _is_clock(rest[0])
-    return [first, rest[0]] if has_clock else [first]
+    order = [column for column in columns if column.name.startswith("order/")]
+    return order[: 2 if len(order) > 1 and order[0].dtype == "time" and order[1].is_clock else 1]
 
 
-def _is_clock(column: Column) -> bool:
-    fields = set(re.findall("%(.)", column.time_format or ""))
-    return column.dtype == "clock" or (bool(fields) and fields <= set("HIMSfpRT"))
+def series_of(job: Job, columns: Sequence[Column]) -> Series:
+    order = (
+        Ordering(c.name, c.source_names[0], "clock" if c.is_clock else c.dtype, c.is_float32)
+        for c in columns
+        if c.name.startswith("order/")
+    )
+    gap = _grid("max_gap", job, columns) if job.sequence.max_gap else None
+    has_clock = len(time_columns(columns)) == 2
+    return Series(job.sequence.series_by, tuple(order), has_clock, job.input.timezone, gap)
 
 
-def since_midnight(clock: np.ndarray) -> np.ndarray:
-    """Of exact times of day. Those with a `format` were read as times of 1900-01-01."""
-    total = clock.sum(axis=1)
-    return np.where(total < 0, total % exact.DAY, total)
-
-
-def max_gap(job: Job, columns: Sequence[Column]) -> float | None:
-    text = job.sequence.max_gap
-    return None if text is None else _distance("max_gap", text, columns)
-
-
-def every(job: Job, columns: Sequence[Column]) -> float:
-    assert job.sequence.every
-    return _distance("every", job.sequence.every, columns)
-
-
-def check(job: Job, columns: Sequence[Column]) -> None:
-    gap = max_gap(job, columns)
-    split_starts(job, columns)
-    if job.sequence.every and every(job, columns) > (math.inf if gap is None else gap):
+def grid_of(job: Job, columns: Sequence[Column]) -> Grid:
+    """The steps of `every`."""
+    grid = replace(_grid("every", job, columns), is_aligned=job.aggregates)
+    gap = job.sequence.max_gap
+    if gap and grid.usual_length > _grid("max_gap", job, columns).usual_length:
         raise JobError(
-            f"sequence.max_gap is {job.sequence.max_gap}, less than the step of "
-            f"{job.sequence.every} in `every`, so each row would be a series of its own."
+            f"sequence.max_gap is {gap}, less than the step of {job.sequence.every} in `every`, so "
+            "each row would be a series of its own."
         )
+    return grid
 
 
-def _distance(key: str, text: str, columns: Sequence[Column]) -> float:
-    column, duration = time_columns(columns)[0], parse_duration(text)
-    if column.dtype in ("time", "clock") and duration is None:
+def _grid(key: str, job: Job, columns: Sequence[Column]) -> Grid:
+    column, text = time_columns(columns)[0], getattr(job.sequence, key)
+    step = parse_step(text)
+    assert step
+    amount, unit = step
+    if column.dtype in ("time", "clock") and not unit:
         raise JobError(
             f"sequence.{key}: `order_by` holds times; give {text} a unit, such as {text}s."
         )
-    if column.dtype == "number" and duration is not None:
+    zone = None if column.is_clock else job.input.timezone
+    grid = Grid(Fraction(amount), unit, zone, is_float32=column.is_float32)
+    if column.dtype == "number" and unit:
+        name = column.source_names[0]
         raise JobError(
             f"sequence.{key}: `order_by` holds plain numbers, whose unit is unknown. Give `{key}` "
-            f"as a number too; if they are seconds, {text} is {duration / 10**6}."
+            f"as a number too; if they are seconds, {text} is {grid.usual_length / 10**6:.12g}. "
+            f"If they are times, give their `format`, as in {{column: {name}, format: s}}."
         )
-    return float(Decimal(text) if duration is None else duration)
+    if unit and grid.usual_length > 2**62:
+        raise JobError(f"sequence.{key}: {text} is longer than any span of times.")
+    return grid
 
 
-def split_starts(job: Job, columns: Sequence[Column]) -> pa.Table | None:
-    """The starts of the splits after train, as written, typed as the order column is."""
-    if not job.split or not job.split.starts:
+def until(job: Job, columns: Sequence[Column]) -> Time | None:
+    """The time that `until` names, unless that is the end."""
+    text = job.sequence.until
+    if text is None or text == "end":
         return None
-    column, starts = time_columns(columns)[0], job.split.starts
-    if column.dtype == "string":
-        values = pa.array(starts.values(), pa.large_string()).cast(pa.large_binary())
-    else:
-        values = exact.to_arrow(np.stack([_parse(n, text, column) for n, text in starts.items()]))
-    if len(set(map(str, values.to_pylist()))) < len(values):
+    nearest, rest = _parse("sequence.until", text, time_columns(columns)[0]).tolist()
+    return nearest, rest
+
+
+def split_starts(job: Job, columns: Sequence[Column]) -> tuple[Limit, ...]:
+    """The starts of the splits after train, as they are written."""
+    starts = job.split and job.split.starts or {}
+    limits = tuple(_start(job, columns, name, text) for name, text in starts.items())
+    if len(set(limits)) < len(limits):
         raise JobError("split.starts: two splits start at the same value.")
-    return pa.table({column.name: values})
+    return limits
 
 
-def _parse(split: str, text: str, column: Column) -> np.ndarray:
+def _start(job: Job, columns: Sequence[Column], split: str, text: str) -> Limit:
+    column, key = time_columns(columns)[0], f"split.starts.{split}"
+    if column.dtype == "string":
+        return (text.encode(),)
+    time = _parse(key, text, column)[None]
+    if job.aggregates and column.dtype != "order":
+        grid = grid_of(job, columns)
+        if (grid.starts(grid.numbers(time)) != time).any():
+            raise JobError(
+                f"{key}: {text} lies inside a step of {job.sequence.every}, whose rows "
+                "`aggregate` would merge across two splits. Give the start of a step."
+            )
+    if column.is_float32:  # the row that was meant to be at 0.7 is a hair below it
+        time = exact.add(time, -exact.rounding(time, True))
+    return tuple(time[0].tolist())
+
+
+def _parse(key: str, text: str, column: Column) -> np.ndarray:
     number = None if column.dtype == "time" else parse_number(text)
-    time = None if column.dtype == "number" else parse_time(text, column.time_format)
+    time = (
+        None if column.dtype == "number" else parse_time(text, column.time_format, column.timezone)
+    )
     value = time if number is None else number
     if value is None:
-        example = (
-            "a number"
-            if column.dtype == "number"
-            else "a time such as 2015-01-31 or 2015-01-31T12:00"
-        )
+        example = "a time such as 2015-01-31 or 2015-01-31T12:00"
         raise JobError(
-            f"split.starts.{split}: to compare with `order_by`, {text!r} must be {example}."
+            f"{key}: to compare with `order_by`, {text!r} must be "
+            f"{'a number' if column.dtype == 'number' else example}."
         )
-    pair = exact.from_decimal(value)
-    # In float32, the row that was meant to be at 0.7 is a hair below it.
-    return (
-        exact.add(pair[None], -exact.rounding(pair[None], True))[0] if column.is_float32 else pair
-    )
+    return exact.from_decimal(value)

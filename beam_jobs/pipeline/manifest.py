@@ -4,7 +4,7 @@ import datetime
 import importlib.metadata
 import platform
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import apache_beam as beam
@@ -82,7 +82,7 @@ def draft_manifest(
     fitted: Fitted,
 ) -> Iterator[Manifest]:
     job, (plan, totals) = facts.job, written
-    warnings = [*facts.warnings, *counts.warnings, *streams.warnings, *plan.warnings]
+    warnings = [*facts.warnings, *counts.warnings, *plan.warnings]
     splits, parts = {}, {}
     for number, name in enumerate(job.split_names):
         own = totals.get(name, SplitTotals.add([]))
@@ -90,6 +90,11 @@ def draft_manifest(
         splits[name] = _describe_split(facts, plan, name, int(streams.starts(number)[-1]), own)
         parts[name] = map(storage.read, [work.path_of(part.name) for _, part in own.shards if part])
         warnings += quality.warnings(facts.specs, name, own.ids, own.counts)
+
+    for extent in streams.extents:
+        name, times = job.split_names[extent.split], (extent.first_time, extent.last_time)
+        first, last = map(extent.spelled, times)
+        splits[name] = replace(splits[name], series=extent.series, first_time=first, last_time=last)
 
     def in_run(name: str) -> str:
         return f"{work.run_name}/{name}"
@@ -161,9 +166,10 @@ def _account(counts: InputCounts, streams: Streams, splits: Mapping[str, Split])
         written=sum(split.written for split in splits.values()),
         rejected=counts.rejected,
         dropped=sum(split.dropped for split in splits.values()),
-        filtered=counts.filtered,
+        filtered=counts.filtered + streams.counts.get("filtered", 0),
         empty=counts.empty,
-        inserted=sum(block.inserted for block in streams.blocks),
+        inserted=streams.counts.get("inserted", 0),
+        merged=streams.counts.get("merged", 0),
     )
     if not rows.add_up:
         raise RuntimeError(f"The runner has lost or repeated work: {rows}.")

@@ -1,10 +1,12 @@
 """The path of a row through the stages. The whole job is one Beam pipeline, on any runner."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import apache_beam as beam
 
+from beam_jobs.blocks import scanning
 from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.blocks.reading import Reading
 from beam_jobs.blocks.sorting import SequenceOrder, ShuffledOrder
@@ -13,12 +15,11 @@ from beam_jobs.inputs import is_unordered
 from beam_jobs.job.fitted import Fitted, Fitting
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.align import AlignSeries
-from beam_jobs.pipeline.arrange.complete import Complete, filled_features
-from beam_jobs.pipeline.arrange.divide import Divide
 from beam_jobs.pipeline.collection import Renumber
 from beam_jobs.pipeline.manifest import DraftManifest, JobFacts
 from beam_jobs.pipeline.pack import Pack
 from beam_jobs.pipeline.read import ReadRows
+from beam_jobs.pipeline.scan import Scan
 from beam_jobs.pipeline.shards import WriteShards
 from beam_jobs.pipeline.sort import Sort
 from beam_jobs.pipeline.targets import AttachTargets, wanted_by
@@ -39,12 +40,11 @@ class Wiring:
     def __init__(self, run: Run, settled: beam.PCollection | None = None) -> None:
         self._run, self._job, self._settled = run, run.job, settled
         self._work = self._given("Work", lambda run: run.work)
-        self._whole = self._given("Run", lambda run: run)
 
     def build(self, files: beam.PCollection) -> beam.PCollection:
         """From the one list of the input's files to the draft of the manifest."""
         counts = self.read(files)
-        streams = self.scan(self.sort(counts), counts)
+        streams = self.scan(self.sort(counts))
         fitted = self.fit(streams)
         written = self.write(self.lay_out(streams, fitted), fitted, counts)
         draft = DraftManifest(self._work, self._given("Facts", JobFacts.of))
@@ -65,17 +65,11 @@ class Wiring:
             streams |= Checkpoint(Renumber(self._work, self._job.ids.start), self._work, frees=True)
         return streams
 
-    def scan(self, streams: beam.PCollection, counts: beam.PCollection) -> beam.PCollection:
-        run, job = self._run, self._job
-        if job.sequence.every or filled_features(run):
-            streams = (streams, counts) | Checkpoint(
-                Complete(run, self._whole), self._work, frees=True
-            )
-        if job.split or job.sequence.order_by or run.has_segments or run.has_series_ids:
-            streams = (streams, counts) | Checkpoint(
-                Divide(run, self._whole), self._work, frees=True
-            )
-        return streams
+    def scan(self, streams: beam.PCollection) -> beam.PCollection:
+        rounds = [each.rounds for each in scanning.passes(self._run)]
+        picks = [functools.partial(_scan_pass, number) for number in range(len(rounds))]
+        passes = [self._given(f"Pass{n}", pick) for n, pick in enumerate(picks)]
+        return streams | Scan(self._work, passes, rounds) if passes else streams
 
     def fit(self, streams: beam.PCollection) -> beam.PCollection:
         frameworks.import_transform()
@@ -116,6 +110,10 @@ class Wiring:
         if self._settled is None:
             return derive(self._run)
         return beam.pvalue.AsSingleton(self._settled | f"Settle{label}" >> beam.Map(_call, derive))
+
+
+def _scan_pass(number: int, run: Run) -> scanning.Pass:
+    return scanning.passes(run)[number]
 
 
 def _call(run: Any, derive: Any) -> Any:

@@ -7,7 +7,7 @@ from tests.support import write_csv
 
 @pytest.fixture
 def arrange(tmp_path):
-    """Gives each split's stream as columns, and the warnings. `data` is a path, or CSV columns."""
+    """Gives each split's stream as columns. `data` is a path, or CSV columns."""
 
     def arrange(data, **job):
         path = write_csv(tmp_path / "d.csv", data) if isinstance(data, dict) else data
@@ -18,6 +18,6 @@ def arrange(tmp_path):
             for name, values in blocks.read_block(direct.run.work, block).to_pydict().items():
                 own = splits[direct.run.job.split_names[block.split]]
                 own.setdefault(name.removeprefix("feature/"), []).extend(values)
-        return splits, streams.warnings
+        return splits
 
     return arrange

@@ -59,7 +59,7 @@ class Direct:
         """The `Streams` that the fit would get."""
         wiring = Wiring(self.run)
         counts = wiring.read(self._start())
-        return serial_runner.values(wiring.scan(wiring.sort(counts), counts))[0]
+        return serial_runner.values(wiring.scan(wiring.sort(counts)))[0]
 
     def write(self):
         return self.output.commit(draft_of(self.run, self._start(), self._fit), lambda _: None)

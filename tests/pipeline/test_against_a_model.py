@@ -44,7 +44,10 @@ def cases(draw):
     split = draw(st.sampled_from(SPLITS))
     if split == "starts" or draw(st.booleans()):
         sequence |= {"order_by": "time", "max_gap": draw(st.sampled_from([None, 1, 3]))}
-    job = {"sequence": sequence, "ids": {"start": draw(st.sampled_from([0, 2**40]))}}
+    job = {
+        "sequence": sequence | {"irregular": True},
+        "ids": {"start": draw(st.sampled_from([0, 2**40]))},
+    }
     shifts = draw(st.lists(st.integers(0, 4), max_size=2))
     job["targets"] = {f"y{n}": {"feature": "x", "shift": s} for n, s in enumerate(shifts)}
     if draw(st.integers(0, 3)):
@@ -160,7 +163,7 @@ def test_the_stages_follow_the_data_model(case):
             "bad_rows": {"max": 100},
             "output": {"path": folder / "out", "shard_mb": 0.001, "compression": compression},
             "split": {
-                "fractions": {"by": "time", "fractions": FRACTIONS},
+                "fractions": {"by": "time", "fractions": FRACTIONS, "per_series": True},
                 "starts": {"by": "time", "starts": {"eval": 12, "test": 9}},
             }.get(split),
         }

@@ -18,14 +18,14 @@ FEATURES = {
     "x": {"fill": "previous"},
     "pair": {"from": ["x", "y"], "fill": "previous", "dtype": "float64"},
     "y": {"fill": 5},
-    "n": {"dtype": "int64"},
+    "n": {"dtype": "int64", "fill": 0},
     "word": {"dtype": "string"},
     "key": {"dtype": "string"},
     "when": {"from": "t", "dtype": "int64"},
 }
 SPLITS = {
     None: None,
-    "fractions": {"by": "time", "fractions": {"train": 0.7, "eval": 0.3}},
+    "fractions": {"by": "time", "fractions": {"train": 0.7, "eval": 0.3}, "per_series": True},
     "starts": {"by": "time", "starts": {"eval": 21}},
 }
 
@@ -57,7 +57,7 @@ def completed(rows, every, max_gap):
         if before and row["t"] - before["t"] > (max_gap or math.inf):
             piece, held = piece + 1, {}
         elif before and every:
-            blank = {"id": -1, "x": None, "y": None, "n": 0, "word": None}
+            blank = {"id": -1, "x": None, "y": None, "n": None, "word": None}
             skipped = [row | blank | {"t": t} for t in range(before["t"] + every, row["t"], every)]
         for each in (*skipped, row):
             held |= {name: each[name] for name in "xy" if each[name] is not None}
@@ -104,7 +104,13 @@ def test_the_streams_follow_the_model(tmp_path, seed):
     job = {
         "input": write_rows(tmp_path, rows),
         "features": FEATURES,
-        "sequence": {"series_by": "key", "order_by": "t", "every": every, "max_gap": max_gap},
+        "sequence": {
+            "series_by": "key",
+            "order_by": "t",
+            "every": every,
+            "max_gap": max_gap,
+            "irregular": True,
+        },
         "split": SPLITS[split],
         "samples": {"context": 1},
         "output": tmp_path / "out",
@@ -115,13 +121,12 @@ def test_the_streams_follow_the_model(tmp_path, seed):
     keys, expected = model(rows, every, max_gap, split)
     for number, cells in enumerate(expected):
         own = streams.of_split(number)
-        assert [
-            row for b in own for row in blocks.read_block(direct.run.work, b).to_pylist()
-        ] == cells
-        assert sum(block.inserted for block in own) == sum(cell["id"] < 0 for cell in cells)
+        tables = (blocks.read_block(direct.run.work, block) for block in own)
+        assert [r for t in tables for r in t.drop(["key/0", "order/0"]).to_pylist()] == cells
+    inserted = sum(cell["id"] < 0 for cells in expected for cell in cells)
+    assert streams.counts.get("inserted", 0) == inserted
     table = series.read_series(f"{direct.run.folder}/{series.FILE_NAME}")
     assert series.key_values(table, [*range(len(keys))]) == [(key,) for key in keys]
-    assert not streams.warnings
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from tests.pipeline.direct import Direct
 from tests.support import write_csv
 
 SAMPLES = {"context": 1}
+FILLED = {"x": {"fill": 0}}
 LONG = 10**37
 
 
@@ -25,20 +26,20 @@ LONG = 10**37
 def test_keys_that_differ_as_text_are_different_series(arrange, ascending):
     numbers = [*range(len(ascending))][::-1] * 2
     data = {"key": [ascending[n] for n in numbers], "x": numbers}
-    train = arrange(data, sequence={"series_by": "key"}, samples=SAMPLES)[0]["train"]
+    train = arrange(data, sequence={"series_by": "key"}, samples=SAMPLES)["train"]
     assert train["x"] == train["segment"] == train["series_id"] == sorted(numbers)
 
 
 def test_a_whole_number_may_end_in_point_zero(arrange):
     data = {"key": ["7", "10.0", "7.0", "10"], "x": range(4)}
-    train = arrange(data, sequence={"series_by": "key"}, samples=SAMPLES)[0]["train"]
+    train = arrange(data, sequence={"series_by": "key"}, samples=SAMPLES)["train"]
     assert (train["x"], train["segment"]) == ([0, 2, 1, 3], [0, 0, 1, 1])
 
 
 def test_keys_keep_the_splits_that_the_first_release_gave_them(arrange):
     data = {"key": ["1.5", "2", "3.0", "04", "5", "6", "7", "8", "9", "1e3"], "x": range(10)}
     split = {"by": "series", "fractions": {"train": 0.5, "eval": 0.5}}
-    assert arrange(data, sequence={"series_by": "key"}, split=split)[0]["eval"]["x"] == [
+    assert arrange(data, sequence={"series_by": "key"}, split=split)["eval"]["x"] == [
         0,
         2,
         5,
@@ -55,10 +56,10 @@ def test_a_key_has_one_series_id_in_every_file_and_split(arrange, tmp_path):
         name: write_csv(tmp_path / f"{name}.csv", {"key": list(own), "x": [0] * len(own)})
         for name, own in keys.items()
     }
-    splits, _ = arrange(None, input={"path": paths}, sequence={"series_by": "key"}, samples=SAMPLES)
+    splits = arrange(None, input={"path": paths}, sequence={"series_by": "key"}, samples=SAMPLES)
     assert [each["series_id"] for each in splits.values()] == [[0, 2, 2, 2], [1, 2, 3]]
     assert [each["segment"] for each in splits.values()] == [[0, 1, 1, 1], [2, 3, 4]]
-    splits, _ = arrange(None, input={"path": paths}, samples=SAMPLES)
+    splits = arrange(None, input={"path": paths}, samples=SAMPLES)
     assert [each["series_id"] for each in splits.values()] == [[0] * 4, [0] * 3]
 
 
@@ -67,7 +68,7 @@ def test_series_without_a_key_are_counted(arrange, x):
     flags = [int(n in (7, 8, 30)) for n in range(40)]
     data = {"x": range(40), "opens": flags}
     job = {"features": {"x": x}, "sequence": {"starts_when": "opens"}, "samples": SAMPLES}
-    assert arrange(data, **job)[0]["train"]["series_id"] == np.cumsum(flags).tolist()
+    assert arrange(data, **job)["train"]["series_id"] == np.cumsum(flags).tolist()
 
 
 def test_series_without_a_key_run_across_the_pages_of_a_block(tmp_path):
@@ -83,20 +84,11 @@ def test_series_without_a_key_run_across_the_pages_of_a_block(tmp_path):
 def test_the_hour_that_a_clock_repeats(arrange):
     clock = ["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"]
     data = {"t": [f"2023-10-29 {time}" for time in clock], "x": range(6)}
-    (warning,) = arrange(data, sequence={"order_by": "t"})[1]
-    assert "2 rows have the same 't'" in warning and "The first: 2023-10-29 02:00:00" in warning
-    assert "row 2 and" in warning and "row 4" in warning and "UTC offset" in warning
+    message = "2 rows have the same 't'.*2023-10-29 02:00:00.*row 2 and.*row 4.*UTC offset"
+    with pytest.raises(DataError, match=message):
+        arrange(data, sequence={"order_by": "t"}, samples=SAMPLES)
     data["t"] = [f"{time}+0{2 - (n > 2)}:00" for n, time in enumerate(data["t"])]
-    splits, warnings = arrange(data, sequence={"order_by": "t"})
-    assert splits["train"]["x"] == [*range(6)] and not warnings
-
-
-def test_a_forgotten_series_key(arrange):
-    data = {"day": [n // 2 for n in range(40)], "shop": list("AB") * 20, "x": range(40)}
-    (warning,) = arrange(data, sequence={"order_by": "day"})[1]
-    assert "20 rows have the same 'day'" in warning and "`sequence.series_by`" in warning
-    assert not arrange(data, sequence={"order_by": "day", "series_by": "shop"})[1]
-    assert not arrange(data, sequence={"order_by": ["day", "x"]})[1]
+    assert arrange(data, sequence={"order_by": "t"}, samples=SAMPLES)["train"]["x"] == [*range(6)]
 
 
 @pytest.mark.parametrize(
@@ -111,10 +103,11 @@ def test_rounded_steps_are_neither_gaps_nor_off_the_grid(arrange, tmp_path, time
     kept = np.delete(np.arange(300), [7, 8, 200])
     pq.write_table(pa.table({"t": times[kept], "x": kept}), tmp_path / "d.parquet")
     job = {"samples": SAMPLES, "split": {"by": "time", "starts": {"eval": 0.8, "test": 20.3}}}
-    splits, _ = arrange(tmp_path / "d.parquet", sequence={"order_by": "t", "max_gap": 0.1}, **job)
+    job["features"] = FILLED
+    splits = arrange(tmp_path / "d.parquet", sequence={"order_by": "t", "max_gap": 0.1}, **job)
     assert [set(each["segment"]) for each in splits.values()] == [{0}, {1, 2}, {2}]
     sequence = {"order_by": "t", "every": 0.1, "max_gap": 0.3}
-    splits, _ = arrange(tmp_path / "d.parquet", sequence=sequence, **job)
+    splits = arrange(tmp_path / "d.parquet", sequence=sequence, **job)
     assert [each["segment"] for each in splits.values()] == [[0] * 8, [0] * 195, [0] * 97]
 
 
@@ -143,7 +136,12 @@ def test_a_gap_that_would_swamp_the_data(arrange):
     with pytest.raises(DataError, match=r"would insert .* to 9024-01-01 00:20:00 .*'A'.*max_gap"):
         arrange(data, sequence=GRID | {"every": "1s"})
     # Past `max_gap` a new series starts, and with it a new grid.
-    assert arrange(data, sequence=GRID | {"max_gap": "1d"})[0]["train"]["id"] == [0, -1, 1, 2]
+    assert arrange(data, features=FILLED, sequence=GRID | {"max_gap": "1d"})["train"]["id"] == [
+        0,
+        -1,
+        1,
+        2,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -151,7 +149,7 @@ def test_a_gap_that_would_swamp_the_data(arrange):
     [
         ({"every": 5}, "give 5 a unit"),
         ({"every": "0s"}, "more than 0|neither"),
-        ({"every": "1 month"}, "fixed length"),
+        ({"every": "1 month"}, "nor a duration"),
         ({"max_gap": "30m"}, "less than the step"),
         ({"order_by": []}, "needs an `order_by`"),
     ],
@@ -163,22 +161,22 @@ def test_grids_that_cannot_be(arrange, keys, message):
 
 def test_inserted_rows_have_their_time_in_each_feature_s_unit(arrange):
     data = {"t": [2**60, 2**60 + 3], "x": [5, 6]}
-    features = {"t": {"dtype": "int64"}, "both": {"from": ["x", "t"], "dtype": "int64"}}
-    train = arrange(data, features=features, sequence={"order_by": "t", "every": 1})[0]["train"]
-    assert train["both"] == [[x, 2**60 + n] for n, x in enumerate([5, 0, 0, 6])]
+    features = {"t": {"dtype": "int64"}, "both": {"from": ["x", "t"], "dtype": "int64", "fill": 0}}
+    train = arrange(data, features=features, sequence={"order_by": "t", "every": 1})["train"]
+    assert train["both"] == [[x, 2**60 + n] for n, x in enumerate([5, None, None, 6])]
 
     data = {"t": [1_700_000_000, 1_700_000_120], "x": [5, 6]}
     features = {
         "t": {"dtype": "timestamp", "format": "s"},
         "seconds": {"from": "t", "dtype": "int64"},
     }
-    train = arrange(data, features=features, sequence={"order_by": "t", "every": 60})[0]["train"]
+    train = arrange(data, features=features, sequence={"order_by": "t", "every": 60})["train"]
     assert (train["t"][1], train["seconds"][1]) == (1_700_000_060 * 10**6, 1_700_000_060)
 
 
 def test_a_grid_along_a_date_and_a_time_of_day(arrange):
     data = {"day": ["2020-03-13", "2020-03-14"], "clock": ["22:00", "01:00"], "x": [1, 2]}
-    splits, _ = arrange(
+    splits = arrange(
         data,
         features={"day": {"dtype": "timestamp"}},
         sequence={"order_by": ["day", "clock"], "every": "1h"},
@@ -186,14 +184,6 @@ def test_a_grid_along_a_date_and_a_time_of_day(arrange):
     )
     days = {n: [str(np.datetime64(t, "us"))[8:13] for t in s["day"]] for n, s in splits.items()}
     assert days == {"train": ["13T00"], "eval": ["13T00", "14T00", "14T00"]}
-
-
-def test_zeros_in_a_scaled_feature_get_a_warning(arrange):
-    data, sequence = {"t": [0, 2], "x": [1000, 1001]}, {"order_by": "t", "every": 1}
-    (warning,) = arrange(data, features={"x": {"scale": "z_score"}}, sequence=sequence)[1]
-    assert "'x' will be 0 before scaling" in warning
-    features = {"x": {"scale": "z_score", "fill": "mean"}}
-    assert not arrange(data, features=features, sequence=sequence)[1]
 
 
 @pytest.mark.parametrize(
@@ -218,31 +208,8 @@ def test_no_rows_pass_through_every_stage(tmp_path, sections):
     assert len(beam_jobs.open(tmp_path / "out")) == 0
 
 
-@pytest.mark.parametrize(("length", "folder"), [(2, "divide"), (50, "read")])
-def test_ordered_rows_are_copied_only_for_lanes_over_many_series(tmp_path, length, folder):
-    steps = np.arange(10_000)
-    job = {
-        "input": write_csv(tmp_path / "d.csv", {"key": steps // length, "x": steps}),
-        "features": ["x"],
-        "sequence": {"series_by": "key", "order_by": "x"},
-        "split": {"by": "time", "fractions": {"train": 0.5, "eval": 0.5}},
-        "windows": {"batch_size": 2, "time_depth": 2},
-        "output": tmp_path / "out",
-    }
-    direct = Direct(job, 1 << 20, 1 << 20)
-    (late,) = direct.streams().of_split(1)
-    assert late.name.partition("/")[0] == folder
-    table, expected = blocks.read_block(direct.run.work, late), steps[steps % length >= length // 2]
-    assert table["id"].to_pylist() == expected.tolist()
-    assert table["segment"].to_pylist() == (expected // length).tolist()
-
-
-def test_the_steps_of_one_source_row_do_not_tie(arrange, tmp_path):
-    sessions = {"user": list("aaab"), "t": [2, 1, 2, 1], "x": [[3, 4], [1, 2], [5], [6, 7]]}
-    pq.write_table(pa.table(sessions), tmp_path / "d.parquet")
-    source = {"path": tmp_path / "d.parquet", "steps": "x"}
-    splits, (warning,) = arrange(
-        None, input=source, sequence={"series_by": "user", "order_by": "t"}
-    )
-    assert splits["train"]["x"] == [*range(1, 8)]
-    assert "1 row has" in warning and "row 1, step 1 and" in warning and "row 3, step 0" in warning
+def test_rows_that_are_only_checked_are_not_copied(tmp_path):
+    job = {"input": write_csv(tmp_path / "d.csv", {"key": "aab", "x": range(3)}), "features": ["x"]}
+    streams = Direct(job | {"sequence": {"series_by": "key"}, "output": tmp_path / "out"}).streams()
+    assert {block.name.partition("/")[0] for block in streams.blocks} == {"read"}
+    assert streams.extents[0].series == 2

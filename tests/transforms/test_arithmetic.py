@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 from beam_jobs.transforms.arrays import hashing, ranges
 from beam_jobs.transforms.encodings import moments
-from beam_jobs.transforms.sequence import ordering, splits
+from beam_jobs.transforms.rows import split
+from beam_jobs.transforms.sequence import ordering
 
 int64s = st.integers(-(2**63), 2**63 - 1) | st.integers(-2, 2)
 keys = st.tuples(st.binary(max_size=2), st.floats(allow_nan=False) | st.just(1.0), int64s, int64s)
@@ -64,17 +65,11 @@ def test_moments_of_the_whole_int64_range():
     assert found.deviation[0] == found.span[0] / 2 == 2.0**63
 
 
-def test_fractions_cut_as_exact_decimals():
-    assert int(100 * 0.29) == 28
-    starts, _ = splits.by_share(np.array([0, 100]), [Fraction("0.29"), Fraction("0.71")])
-    assert starts.tolist() == [0, 29]
-
-
 def test_hashed_splits_have_their_shares():
     shares = [Fraction("0.7"), Fraction(0), Fraction("0.3"), Fraction(0)]
     by_key = hashing.hash_keys(pa.array([f"user{n}" for n in range(20_000)], pa.large_binary()))
     for hashes in (hashing.mix(np.arange(20_000)), by_key):
-        counts = np.bincount(splits.by_hash(hashes, shares), minlength=4) / 20_000
+        counts = np.bincount(split.by_hash(hashes, shares), minlength=4) / 20_000
         assert counts == pytest.approx([0.7, 0, 0.3, 0], abs=0.01)
 
 

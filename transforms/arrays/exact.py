@@ -112,19 +112,3 @@ def rounding(pairs: np.ndarray, is_float32: bool = False) -> np.ndarray:
     spacing = np.spacing(size.astype(np.float32) if is_float32 else size).astype(np.float64)
     # A whole number is exact, unless it is a float32 with room for the fractions around it.
     return np.where((size != np.floor(size)) | (is_float32 & (spacing < 0.01)), spacing, 0)
-
-
-def count_steps(
-    pairs: np.ndarray, unit: float, errors: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The units from each value to the next, and whether that is a whole number within `errors`.
-
-    >>> pairs = from_floats(np.array([0.7, 0.8, 1.1, 1.25]))
-    >>> [part.tolist() for part in count_steps(pairs, 0.1, rounding(pairs))]
-    [[1.0, 3.0, 1.0], [True, True, False]]
-    """
-    distances = steps(pairs)
-    counts = np.rint(distances / unit)
-    # Times that were made by adding up a fraction gather an error with each step.
-    slack = np.maximum(counts, 1) * (errors[:-1] + errors[1:] + (unit % 1 != 0) * np.spacing(unit))
-    return counts, np.abs(distances - counts * unit) <= np.minimum(slack, unit / 4)

@@ -36,15 +36,3 @@ def aligned_places(bounds: np.ndarray, rows: int, multiple: int) -> tuple[np.nda
     pushed = offsets(padding)
     here = np.diff(bounds.clip(0, rows))
     return np.arange(rows) + np.repeat(pushed[:-1], here), rows + int(pushed[-1])
-
-
-def last_present(present: np.ndarray, breaks: np.ndarray) -> np.ndarray:
-    """For `[rows, elements]`, the last row so far that has each, or else the series' first row.
-
-    `breaks` says of each row after the first whether it starts a series.
-
-    >>> last_present(np.array([[1], [0], [0], [0], [1]], bool), np.array([0, 1, 0, 0], bool)).T
-    array([[0, 0, 2, 2, 4]])
-    """
-    is_source = present | np.append(True, breaks)[:, None]
-    return np.maximum.accumulate(is_source * np.arange(len(present))[:, None], axis=0)

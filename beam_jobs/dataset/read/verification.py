@@ -67,7 +67,7 @@ def _check_sums(folder: str, manifest: Manifest) -> None:
         "rows written": (rows.written, sum(split.written for split in splits)),
         "rows in all": (
             rows.read + rows.inserted,
-            rows.written + rows.rejected + rows.filtered + rows.dropped,
+            rows.written + rows.rejected + rows.filtered + rows.merged + rows.dropped,
         ),
     }
     for what, (claimed, found) in sums.items():

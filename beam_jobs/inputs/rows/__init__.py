@@ -17,7 +17,7 @@ from beam_jobs.inputs.columns import START, Column, feature_column, requested_co
 from beam_jobs.inputs.memory import is_unordered
 from beam_jobs.inputs.raw import FILE, STEP_START, Raw, is_bytes, is_list, is_text, loose_name
 from beam_jobs.inputs.resolve import Resolver
-from beam_jobs.inputs.rows import where
+from beam_jobs.inputs.rows import aggregated, where
 from beam_jobs.inputs.rows.rules import RowRules
 from beam_jobs.inputs.rows.steps import StepColumn, Steps
 from beam_jobs.inputs.rows.tokens import Tokenizer
@@ -32,6 +32,7 @@ def columns_to_read(job: Job) -> list[Column]:
     columns = requested_columns(job)
     tested = where.columns_of(job.input, columns)
     tested = [replace(column, first_year=job.input.first_year) for column in tested]
+    tested += aggregated.tested_columns(job, columns).values()
     if keys := job.input.tokenize:
         columns = [c for c in columns if not any(c.sources == (name,) for name in keys.outputs)]
         for name, key in keys.sources.items():
@@ -58,8 +59,10 @@ def settle(
     """
     options, by_name = job.input, {column.name: column for column in read}
     columns = [by_name.get(column.name, column) for column in requested_columns(job)]
+    columns += [by_name[column.name] for column in aggregated.tested_columns(job, ()).values()]
     if not options.where and not options.has_steps:
-        return RowRules(), columns, Resolver(scan)
+        resolver = Resolver(scan)
+        return RowRules(), aggregated.with_tests(job, columns, resolver), resolver
 
     steps = None
     if options.has_steps:
@@ -73,7 +76,7 @@ def settle(
     sample = rules.sampler(lambda: scan(None))
     resolver = Resolver(lambda _: sample())
     resolver.warnings += tested.warnings
-    return rules, columns, resolver
+    return rules, aggregated.with_tests(job, columns, resolver), resolver
 
 
 def _settle_steps(

@@ -11,12 +11,11 @@ import pyarrow.compute as pc
 from beam_jobs.config.rows import TEXT
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import BATCH_BYTES, SEARCH_ROWS, Raw, is_text
-from beam_jobs.inputs.rows import where
+from beam_jobs.inputs.rows import aggregated, where
 from beam_jobs.inputs.rows.steps import Steps, Unfolded
 from beam_jobs.inputs.rows.tokens import PIECE_BYTES, Tokenizer
 from beam_jobs.inputs.values.batch import Batch, Findings
 from beam_jobs.inputs.values.cells import cells_of, plain, to_numpy
-from beam_jobs.inputs.values.convert import convert_columns
 
 TYPED_BYTES = 8 * BATCH_BYTES  # small images and absent lists grow a lot when they are typed
 _SAMPLED_ROWS = 10_000
@@ -35,7 +34,7 @@ class RowRules:
                 yield from self._document_batches(self.steps, columns, pieces, files[rows])
                 continue
             filtered, findings = where.filter_rows(self.tests, pieces[0])
-            table = convert_columns(columns, pieces[0], findings)
+            table = aggregated.convert(columns, pieces[0], findings)
             yield Batch(table, files[rows], findings.table(), findings.distinct_warnings, filtered)
 
     @property

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from beam_jobs.inputs.columns import START, Column
 from beam_jobs.inputs.raw import FILE, STEP_START, Fault, Raw, is_list, is_text
+from beam_jobs.inputs.rows import aggregated
 from beam_jobs.inputs.rows.tokens import Tokenizer
 from beam_jobs.inputs.values import lists, tensors
 from beam_jobs.inputs.values.batch import Findings
@@ -22,7 +23,6 @@ from beam_jobs.inputs.values.cells import (
     tidy,
     to_numpy,
 )
-from beam_jobs.inputs.values.convert import convert_columns
 from beam_jobs.transforms.arrays.ranges import offsets
 
 _LIST_OF_LISTS = r"^\s*\[\s*\[\s*[^\s,;\]]+[\s,;]+[^\s\]]"
@@ -172,7 +172,9 @@ class Unfolded:
         values = {name: self._raw.columns[name].take(rows) for name in names}
         raw, found = replace(self._raw, rows=len(rows), columns=values), Findings(len(rows), {})
         found.is_bad |= self._findings.is_bad[rows]
-        table = convert_columns(columns, raw, found).take(np.arange(len(rows)).repeat(counts[rows]))
+        table = aggregated.convert(columns, raw, found).take(
+            np.arange(len(rows)).repeat(counts[rows])
+        )
         self._findings.warnings += found.warnings
         for place, fault in found.faults.items():
             self._findings.add(int(rows[place]), fault)
@@ -182,7 +184,7 @@ class Unfolded:
         found, findings = Findings(raw.rows, {}), self._findings
         if findings.is_bad.any():
             found.is_bad |= self._for_each_step(findings.is_bad, start, start + raw.rows)
-        table = convert_columns(columns, raw, found)
+        table = aggregated.convert(columns, raw, found)
         findings.warnings += found.warnings
         for place, fault in sorted(found.faults.items()):
             row = int(self.bounds.searchsorted(start + place, "right")) - 1

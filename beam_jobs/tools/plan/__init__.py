@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks, inputs
-from beam_jobs.blocks import Streams, numbering, provenance
+from beam_jobs.blocks import Streams, numbering, provenance, scanning
 from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.blocks.sorting import SequenceOrder
 from beam_jobs.config.arrangement import TRAIN
@@ -24,8 +24,6 @@ from beam_jobs.inputs import InputFile
 from beam_jobs.job import features, layouts, preparation, scratch
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline import align, links
-from beam_jobs.pipeline.arrange.complete import Complete, filled_features
-from beam_jobs.pipeline.arrange.divide import Divide
 from beam_jobs.tools.plan import skips
 from beam_jobs.tools.plan.reading import Reading, read_input
 from beam_jobs.tools.plan.sizes import Sizes
@@ -75,7 +73,7 @@ def _rehearse(real: Run, run: Run, files: Sequence[InputFile]) -> Forecast:
         (tasks,) = links.link_ends(run.work, ends)
         laid_out = Streams.of(b for t in tasks for b in align.pad_block(run.work, t, run.alignment))
     described, remarks = _features(run, streams, reading.is_whole)
-    warnings = [*run.source.warnings, *census.warnings, *streams.warnings, *remarks]
+    warnings = [*run.source.warnings, *census.warnings, *remarks]
     warnings += features.idle_keys(job)
 
     next_id = job.ids.start + round(sum(census.file_rows) * reading.factor)
@@ -107,7 +105,9 @@ def _rehearse(real: Run, run: Run, files: Sequence[InputFile]) -> Forecast:
         features=described,
         splits=splits,
         counts=counts,
-        inserted=round(sum(block.inserted + block.rows * foreseen for block in streams.blocks)),
+        inserted=round(
+            streams.counts.get("inserted", 0) + sum(b.rows for b in streams.blocks) * foreseen
+        ),
         scratch_bytes=round(typed * reading.factor * scratch.peak_copies(real, first, is_in_order)),
         first_tokens=_first_tokens(run, first),
         warnings=tuple(warnings),
@@ -123,14 +123,16 @@ def _arrange(
         census = numbering.number_rows(run.work, reading.portions, files, job, False)
         run.work.save(provenance.MARKER, census)
         ordered, foreseen = _sorted(run, census.streams), None
-        if run.job.sequence.every and not reading.is_whole:
+        if job.sequence.every and not (reading.is_whole or job.aggregates or job.sequence.until):
             foreseen = skips.inserted_per_row(run, ordered, reading.factor)
         if foreseen is not None:
-            gridless = run.job.sequence.model_copy(update={"every": None, "max_gap": None})
+            gridless = run.job.sequence.model_copy(
+                update={"every": None, "max_gap": None, "irregular": True}
+            )
             run = _with(run, sequence=gridless)
-        if run.job.sequence.every or filled_features(run):
-            (ordered,) = Complete(run).expand(([ordered], [census]))
-        return census, Divide(run).expand(([ordered], [census]))[0], foreseen or 0
+        for each in scanning.passes(run):
+            ordered = scanning.run_here(run.work, each, ordered)
+        return census, ordered, foreseen or 0
     except DataError as error:
         if reading.is_whole:
             raise

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from beam_jobs import blocks
-from beam_jobs.blocks import ID, SEGMENT, Streams, cells
+from beam_jobs.blocks import ID, SEGMENT, Streams
 from beam_jobs.blocks.stream import Stream, StreamReader
 from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.job.run import Run
 from beam_jobs.tools.plan.reading import Reading
+from beam_jobs.transforms.rows.tables import INSERTED
 from beam_jobs.transforms.sequence.cursors import Layout, ceil_div
 from beam_jobs.transforms.sequence.samples import Sampler
 
@@ -60,7 +61,7 @@ def count_splits(
             grid = layout.grid(name, stream.length, stream.series_around)
             is_row = _whole(run, laid_out, number, ID) >= 0
             if job.sequence.every:
-                is_row |= _whole(run, laid_out, number, cells.INSERTED) > 0
+                is_row |= _whole(run, laid_out, number, INSERTED) > 0
             starts_series = np.diff(_whole(run, laid_out, number, SEGMENT), prepend=-1) != 0
             held = grid.times_held(np.flatnonzero(is_row)) if seen else np.zeros(0)
             dropped, filled = int((held == 0).sum()), int(held.sum())

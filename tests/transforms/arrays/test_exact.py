@@ -2,6 +2,7 @@
 
 import random
 from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from beam_jobs.transforms.arrays import exact
 from beam_jobs.transforms.encodings.grammar import Grammar, find_bad
+from beam_jobs.transforms.rows.grid import Grid
 
 INT64 = st.integers(-(2**63), 2**63 - 1)
 
@@ -41,7 +43,7 @@ def test_what_is_no_finite_number_becomes_nan():
 def test_steps_are_counted_within_rounding_and_between_large_integers():
     for texts, unit in ((["0.7", "0.9", "1.01"], 0.1), ([str(2**62 + n) for n in (1, 7, 11)], 3)):
         pairs = exact.from_text(pa.array(texts))
-        counts, is_whole = exact.count_steps(pairs, unit, exact.rounding(pairs))
+        counts, is_whole = Grid(Fraction(str(unit)), "").count_between(pairs)
         assert (counts[0], is_whole.tolist()) == (2, [True, False])
 
 

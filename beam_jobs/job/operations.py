@@ -1,0 +1,205 @@
+"""The row operations that a job asks for, in the order in which they run."""
+
+import re
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from beam_jobs.config import Job
+from beam_jobs.errors import JobError
+from beam_jobs.inputs.columns import JOIN_KEY, Column, feature_column, length_column
+from beam_jobs.inputs.joins import Side
+from beam_jobs.inputs.values.times import EPOCH_UNITS
+from beam_jobs.job import thresholds
+from beam_jobs.transforms.rows import split
+from beam_jobs.transforms.rows.aggregate import Aggregate
+from beam_jobs.transforms.rows.checks import NoHoles, NoTies, RequireValues
+from beam_jobs.transforms.rows.empty_rows import EmptyRows, TimeCell
+from beam_jobs.transforms.rows.fill import FillPrevious
+from beam_jobs.transforms.rows.insert import Insert
+from beam_jobs.transforms.rows.join import Join
+from beam_jobs.transforms.rows.keys import MinRows, NumberKeys, NumberSeries
+from beam_jobs.transforms.rows.operation import Operation
+from beam_jobs.transforms.rows.segments import NumberSegments
+from beam_jobs.transforms.rows.until import Extend, Trim
+
+# The rows that may be inserted for each real one, and those that may be in any case.
+_MOST_INSERTED, _MOST_INSERTED_AMONG_EVENTS = (100, 10_000), (1_000, 100_000)
+_YEAR_1900 = int(np.datetime64("1900-01-01", "us").astype(np.int64))  # the day of a bare clock time
+
+
+def operations(
+    job: Job,
+    columns: Sequence[Column],
+    sides: Sequence[Side] = (),
+    has_segments: bool = True,
+    has_series_ids: bool = True,
+    is_continued: bool = False,
+) -> list[Operation]:
+    """Raises if the job does not fit its columns. `is_continued` says that earlier days exist."""
+    make, sequence, features = _Maker(job, columns, sides), job.sequence, job.features.items()
+    series, end = make.series, thresholds.until(job, columns)
+    filled = tuple(name for name, feature in features if feature.fill == "previous")
+    # With `every`, inserting checks the times itself.
+    checks_times = sequence.order_by and not (sequence.irregular or sequence.every)
+    listed: list[Any] = [
+        sequence.min_rows and [MinRows(series, sequence.min_rows)],
+        end and [Trim(series, make.grid, end)],
+        make.joins(is_aggregated=True, must_match=not is_continued),
+        sequence.until and [Extend(make.empty_rows, make.grid, end)],
+        job.aggregates and [make.aggregate()],
+        sequence.every and [make.insert()],
+        make.joins(is_aggregated=False, must_match=not is_continued),
+        filled and [FillPrevious(series, filled, make.lengths)],
+        (sequence.every or job.input.join) and [make.require_values()],
+        checks_times and job.needs_order and [NoTies(series)],
+        checks_times and job.joins_rows and not series.max_gap and [NoHoles(series)],
+        has_segments and [NumberSegments(series)],
+        series.keys and [NumberKeys(series, has_series_ids)],
+        has_series_ids and not series.keys and [NumberSeries(series)],
+        job.split and [make.split()],
+    ]
+    return [operation for wanted in listed if wanted for operation in wanted]
+
+
+class _Maker:
+    """Works out the operations' arguments from a job and its columns."""
+
+    def __init__(self, job: Job, columns: Sequence[Column], sides: Sequence[Side]) -> None:
+        self._job, self._columns, self._sides = job, columns, sides
+        self._features = {feature_column(name): each for name, each in job.features.items()}
+        self._side_of = {column.name: side for side in sides for column in side.columns}
+        self.series = thresholds.series_of(job, columns)
+        self.lengths = {
+            feature_column(name): length_column(name)
+            for name, feature in job.features.items()
+            if feature.max_length
+        }
+        if job.sequence.every:
+            self.grid = thresholds.grid_of(job, columns)
+            self.empty_rows = self._empty_rows()
+
+    def aggregate(self) -> Aggregate:
+        functions = {n: each.aggregate for n, each in self._features.items() if each.aggregate}
+        lengths = {name: length for name, length in self.lengths.items() if name in functions}
+        return Aggregate(self.empty_rows, self.grid, functions, lengths)
+
+    def check_aggregates(self) -> None:
+        """Refuses features that have no one value in a step."""
+        known = {cell.column for cell in self.empty_rows.from_time} | self._side_of.keys()
+        keys = set(self._job.sequence.series_by)
+        lacking = [
+            column.setting
+            for column in self._columns
+            if column.name in self._features
+            and not self._features[column.name].aggregate
+            and column.name not in known
+            and not keys >= set(column.source_names)
+        ]
+        if lacking:
+            raise JobError(
+                f"{', '.join(lacking[:20])}: the rows of each step are merged, so this needs an "
+                "`aggregate` too, such as `last`. Only what follows from the time, the key or a "
+                "join needs none."
+            )
+
+    def insert(self) -> Insert:
+        job = self._job
+        is_sparse = job.aggregates or job.sequence.until
+        most = _MOST_INSERTED_AMONG_EVENTS if is_sparse else _MOST_INSERTED
+        return Insert(self.empty_rows, self.grid, job.sequence.every or "", *most)
+
+    def joins(self, is_aggregated: bool, must_match: bool) -> Iterator[Join]:
+        """What is to be aggregated is joined to the source rows, and the rest to the final ones."""
+        for side in self._sides:
+            names = tuple(c.name for c in side.columns if self._is_aggregated(c) == is_aggregated)
+            if names:
+                label = side.name + " (before aggregating)" * is_aggregated
+                is_as_of = side.as_of is not None
+                yield Join(self.series, label, side.load, side.ours, names, is_as_of, must_match)
+
+    def require_values(self) -> RequireValues:
+        causes = {}
+        for name, feature in self._job.features.items():
+            if feature.fill is None and feature.value_dtype != "string":
+                side = self._side_of.get(feature_column(name))
+                causes[name] = "`sequence.every` inserts a row"
+                if feature.aggregate:
+                    causes[name] = f"a step has nothing to take the {feature.aggregate} of"
+                elif side:
+                    causes[name] = f"{side.name} has none to give"
+        features = self._job.features.items()
+        logged = [n for n, each in features if each.aggregate and each.log]
+        return RequireValues(self.series, causes, logged)
+
+    def split(self) -> Operation:
+        rule, series = self._job.split, self.series
+        assert rule
+        fractions = tuple(Fraction(share) for share in (rule.fractions or {}).values())
+        if rule.by == "row":
+            return split.SplitRows(fractions)
+        if rule.by == "series":
+            return split.SplitSeries(series, fractions)
+        if rule.starts:
+            return split.SplitAtStarts(series, thresholds.split_starts(self._job, self._columns))
+        if rule.last or rule.per_series or not series.order:
+            return split.SplitByLength(series, fractions, tuple((rule.last or {}).values()))
+        return split.SplitAtOneTime(series, fractions)
+
+    def _is_aggregated(self, column: Column) -> bool:
+        feature = self._features.get(feature_column(column.name.partition("/")[2]))
+        return bool(feature and feature.aggregate and not column.name.startswith(JOIN_KEY))
+
+    def _empty_rows(self) -> EmptyRows:
+        job, from_key, from_time = self._job, {}, list[TimeCell]()
+        for column in self._columns:
+            if not column.name.startswith((feature_column(""), length_column(""), JOIN_KEY)):
+                continue
+            is_free = not self._is_aggregated(column) and column.name not in self._side_of
+            sources = _source_of_each_element(column) if is_free else []
+            keys = job.sequence.series_by
+            from_key[column.name] = tuple(n for n, name in enumerate(sources) if name in keys)
+            from_time += self._time_cells(column, sources)
+        totals = [n for n, each in self._features.items() if each.aggregate in ("sum", "count")]
+        zeroed = frozenset((*totals, *self.lengths.values()))
+        has_draws = bool(job.shuffle or (job.split and job.split.by == "row"))
+        return EmptyRows(self.series, from_key, tuple(from_time), zeroed, has_draws)
+
+    def _time_cells(self, column: Column, sources: Sequence[str]) -> Iterator[TimeCell]:
+        if column.dtype in ("string", "bool") or column.decode or column.max_length:
+            return
+        for part, order in enumerate(thresholds.time_columns(self._columns)):
+            if order.source_names[0] in sources and (reading := _time_reading(column, order)):
+                places = (n for n, name in enumerate(sources) if name == order.source_names[0])
+                yield from (TimeCell(column.name, n, part, *reading) for n in places)
+
+
+def _source_of_each_element(column: Column) -> list[str]:
+    if not isinstance(names := column.sources, tuple):
+        return []
+    widths = column.widths or [column.size // len(names)] * len(names)
+    if sum(widths) != column.size:  # several columns of tokens, joined into one text
+        return []
+    return [name for name, width in zip(names, widths, strict=True) for _ in range(width)]
+
+
+def _time_reading(column: Column, order: Column) -> tuple[float, int, str | None] | None:
+    """The scale, shift and digits by which a column follows from the time, if it does."""
+    is_time, spelling = column.dtype == "timestamp", order.time_format or ""
+    if order.dtype in ("number", "order"):
+        unit = EPOCH_UNITS.get(column.time_format or "") if is_time else 1000
+        return (unit / 1000, 0, None) if unit else None
+    if is_time:
+        return 1, _YEAR_1900 * order.is_clock, None
+    if spelling in EPOCH_UNITS:
+        return 1000 / EPOCH_UNITS[spelling], 0, None
+    return (1, 0, spelling) if re.fullmatch("(%[YymdjHMS])+", spelling) else None
+
+
+def check(job: Job, columns: Sequence[Column], sides: Sequence[Side]) -> None:
+    """Raises if the job's operations do not fit the columns that its input turned out to have."""
+    operations(job, columns, sides)
+    if job.aggregates and all(column.dtype != "order" for column in columns):
+        _Maker(job, columns, sides).check_aggregates()

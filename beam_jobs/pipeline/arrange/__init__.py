@@ -1,1 +1,0 @@
-"""Puts the rows in order, and divides them into series and splits."""
