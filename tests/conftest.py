@@ -37,5 +37,5 @@ def memory(monkeypatch):
 
     store = MemoryStore(skip_instance_cache=True)
     store.store, store.pseudo_dirs = {}, [""]
-    monkeypatch.setattr("beam_jobs.storage._connect", lambda *_: store)
+    monkeypatch.setattr("beam_jobs.storage.object_stores._connect", lambda *_: store)
     return "memory://bucket/folder"

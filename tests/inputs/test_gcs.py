@@ -70,7 +70,7 @@ def store(monkeypatch):
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
         yield server
         server.shutdown()
-    storage._connect.cache_clear()
+    storage.object_stores._connect.cache_clear()
 
 
 @pytest.mark.parametrize("ignores_ranges", [False, True])
@@ -107,7 +107,7 @@ def test_a_token_that_cannot_be_refreshed(store, monkeypatch, status, expected):
     monkeypatch.setattr("asyncio.sleep", no_wait)
     monkeypatch.setattr("time.sleep", lambda _: None)
     store.token_status = status
-    with storage._store("gs://bucket") as client:
+    with storage.file_system("gs://bucket") as client:
         client.credentials.credentials = Credentials(
             None, "made up", token_uri=store.url, client_id="made up", client_secret="made up"
         )

@@ -116,7 +116,7 @@ def test_a_store_that_goes_away_and_comes_back(remote, tmp_path, monkeypatch, ha
     steps = beam_jobs.open(remote, cache=tmp_path if has_cache else None).batches(100)
     steps[0]
     with monkeypatch.context() as patch:
-        patch.setattr("beam_jobs.storage._connect", refuse)
+        patch.setattr("beam_jobs.storage.object_stores._connect", refuse)
         with pytest.raises(storage.StoreError, match="no answer"):
             list(steps)
     assert sum(len(step["word"]) for step in steps) == 4000

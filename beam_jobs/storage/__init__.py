@@ -5,56 +5,37 @@ Object stores are reached through fsspec, which is imported only for a URL.
 
 import contextlib
 import fnmatch
-import functools
 import gzip
 import io
 import os
 import re
 import shutil
-import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
 from dataclasses import dataclass
 from glob import escape, iglob
 from stat import S_ISREG
 from typing import IO, Any, cast
 
-from beam_jobs.errors import JobError, RunError
+from beam_jobs.storage.object_stores import (
+    GCS_ENDPOINT,
+    AccessDenied,
+    ObjectReader,
+    create_object,
+    file_system,
+    scheme,
+)
+from beam_jobs.storage.object_stores import OPTION_NAMES as OPTION_NAMES
+from beam_jobs.storage.object_stores import StoreError as StoreError
+from beam_jobs.storage.object_stores import configure as configure
 
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
 
-# Beam's S3 options, by the names that botocore gives them.
-_S3_ARGUMENTS = {
-    "s3_access_key_id": "aws_access_key_id",
-    "s3_secret_access_key": "aws_secret_access_key",
-    "s3_session_token": "aws_session_token",
-    "s3_endpoint_url": "endpoint_url",
-    "s3_region_name": "region_name",
-    "s3_api_version": "api_version",
-    "s3_verify": "verify",
-}
-OPTION_NAMES = tuple(_S3_ARGUMENTS)
-_SCHEME = re.compile(r"([a-zA-Z][-+.\w]*)://")
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
-_GCS_ENDPOINT = "STORAGE_EMULATOR_HOST"
 _READ_AHEAD_BYTES = 1 << 17
 _DELETED_AT_ONCE = 16
-_WRONG_SETTINGS = ("ParamValidationError", "ProfileNotFound")
-
-_options: dict[str, str] = {}
-# Sees each file that this thread creates, and returns what to write to in its place.
-tap: ContextVar[Callable[[str, IO[bytes]], Any]] = ContextVar("tap", default=lambda _, file: file)
-
-
-class StoreError(RunError):
-    """An object store has failed. It is no OSError, which parsers would report as damaged data."""
-
-
-class AccessDenied(JobError):
-    """An object store has refused the request."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,19 +45,13 @@ class FileInfo:
     stamp: str  # changes whenever the file is written: its times, its ETag or its generation
 
 
-def scheme(path: str) -> str:
-    """The URL scheme of `path`; empty for a local one."""
-    match = _SCHEME.match(path)
-    return match.group(1).lower() if match else ""
-
-
 def is_local(path: str) -> bool:
     return not scheme(path)
 
 
 def is_known_to_tensorflow(path: str) -> bool:
     """Whether TensorFlow can reach `path` by itself. It would not go to another GCS endpoint."""
-    return is_local(path) or (scheme(path) == "gs" and not os.environ.get(_GCS_ENDPOINT))
+    return is_local(path) or (scheme(path) == "gs" and not os.environ.get(GCS_ENDPOINT))
 
 
 def absolute(path: Path, base: str = "") -> str:
@@ -93,12 +68,6 @@ def join(folder: str, *names: str) -> str:
     return "/".join([folder.rstrip("/"), *names])
 
 
-def configure(options: Mapping[str, str]) -> None:
-    """Makes this process use Beam's `--s3_*` options; the rest comes from the AWS environment."""
-    global _options
-    _options = {_S3_ARGUMENTS[name]: value for name, value in options.items()}
-
-
 def stat(path: str) -> FileInfo | None:
     """The file at `path`; None if there is none, or a folder."""
     try:
@@ -107,7 +76,7 @@ def stat(path: str) -> FileInfo | None:
             # A copy can keep the modification time, but nothing can keep the change time.
             stamp = f"{status.st_mtime_ns}:{status.st_ctime_ns}"
             return FileInfo(path, status.st_size, stamp) if S_ISREG(status.st_mode) else None
-        with _store(path) as store:
+        with file_system(path) as store:
             return _object_info(path, store.info(path))
     except AccessDenied:  # a policy for `folder/*` does not cover the key `folder`
         if list_names(path):
@@ -122,7 +91,7 @@ def walk(folder: str) -> list[FileInfo]:
     if is_local(folder):
         return list(_walk_disk(folder, frozenset()))
     try:
-        with _store(folder) as store:
+        with file_system(folder) as store:
             entries = store.find(folder, detail=True)
     except AccessDenied:  # on finding nothing, it has tried the folder's own key
         if list_names(folder):
@@ -137,11 +106,11 @@ def list_names(folder: str) -> list[str]:
     if is_local(folder):
         return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
     try:
-        with _store(folder) as store:
+        with file_system(folder) as store:
             urls = (_url(folder, name) for name in store.ls(folder, detail=False))
             return sorted({url[len(folder) :].strip("/") for url in urls} - {""})
     except AccessDenied:  # as in `walk`, unless a listing that stays inside is denied too
-        with _store(folder) as store:
+        with file_system(folder) as store:
             store.find(folder, prefix=".")
         return []
     except FileNotFoundError:
@@ -187,7 +156,7 @@ def open_file(path: str, as_stored: bool = False) -> IO[bytes]:
     """A buffered, seekable reader. It undoes GCS's `Content-Encoding: gzip`, unless `as_stored`."""
     if is_local(path):
         return open(path, "rb")
-    stored = _ObjectReader(path)
+    stored = ObjectReader(path)
     file = io.BufferedReader(stored, _READ_AHEAD_BYTES)
     return cast(IO[bytes], gzip.open(file)) if stored.is_gzipped and not as_stored else file
 
@@ -198,14 +167,12 @@ def read(path: str, start: int = 0, size: int = -1) -> bytes:
         return file.read(size)
 
 
-@contextlib.contextmanager
-def create(path: str, durable: bool = False) -> Iterator[IO[bytes]]:
+def create(path: str, durable: bool = False) -> contextlib.AbstractContextManager[IO[bytes]]:
     """A writer whose file replaces `path` only once the block ends without an error.
 
     Two writers of one path do not disturb each other. A `durable` file survives a power cut.
     """
-    with _create_on_disk(path, durable) if is_local(path) else _create_object(path) as file:
-        yield tap.get()(path, file)
+    return _create_on_disk(path, durable) if is_local(path) else create_object(path)
 
 
 def write(path: str, content: bytes, durable: bool = False) -> None:
@@ -220,7 +187,7 @@ def delete(paths: Iterable[str]) -> None:
             if is_local(path):
                 os.remove(path)
             else:
-                with _store(path) as store:
+                with file_system(path) as store:
                     store.rm_file(path)
 
 
@@ -243,7 +210,7 @@ def delete_empty_folders(folder: str) -> None:
 
 def copy(source: str, target: str, durable: bool = True) -> None:
     if scheme(source) == scheme(target) != "":  # the store moves the bytes itself
-        with _store(source) as store:
+        with file_system(source) as store:
             store.cp_file(source, target)
     else:
         with open_file(source) as original, create(target, durable) as file:
@@ -308,71 +275,6 @@ def _create_on_disk(path: str, durable: bool) -> Iterator[IO[bytes]]:
         os.close(descriptor)
 
 
-@contextlib.contextmanager
-def _create_object(path: str) -> Iterator[IO[bytes]]:
-    """Through a local file, because closing a streamed upload publishes whatever it has."""
-    with tempfile.NamedTemporaryFile(prefix="beam-jobs-") as file:
-        yield file.file
-        file.flush()
-        with _store(path) as store:
-            store.put_file(file.name, path)
-
-
-class _ObjectReader(io.RawIOBase):
-    """One version of an object: were it replaced meanwhile, a reader could get parts of two."""
-
-    def __init__(self, path: str) -> None:
-        self._path, self._position = path, 0
-        self._whole: bytes | None = None
-        with _store(path) as store:
-            if scheme(path) == "gs":
-                self._entry = store.info(path)
-                self._size = self._entry["size"]
-            else:  # s3fs holds on to a version by itself
-                self._entry, self._file = {}, store.open(path, "rb", cache_type="none")
-                self._size = self._file.size
-        self.is_gzipped = self._entry.get("contentEncoding") == "gzip"
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readall(self) -> bytes:
-        return self._next(self._size)
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._next(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def _next(self, count: int) -> bytes:
-        count, data = max(min(count, self._size - self._position), 0), b""
-        with contextlib.suppress(FileNotFoundError):
-            data = self._fetch(self._position, self._position + count) if count else b""
-        if len(data) != count:
-            raise StoreError(f"{self._path} was replaced or removed while it was being read.")
-        self._position += count
-        return data
-
-    def _fetch(self, start: int, stop: int) -> bytes:
-        if self._whole is not None:
-            return self._whole[start:stop]
-        with _store(self._path, self.is_gzipped) as store:
-            if not self._entry:
-                self._file.seek(start)
-                return bytes(self._file.read(stop - start))
-            data = store.cat_file(self._path, start, stop, generation=self._entry["generation"])
-        if len(data) == self._size:  # GCS ignores the range for some objects that are gzipped
-            self._whole = data
-        return bytes(data if self._whole is None else data[start:stop])
-
-
 def _url(folder: str, name: str) -> str:
     return f"{scheme(folder)}://{name.lstrip('/')}"
 
@@ -383,71 +285,3 @@ def _object_info(path: str, entry: Mapping[str, Any]) -> FileInfo | None:
     if entry["type"] != "file" or is_folder:
         return None
     return FileInfo(path, entry["size"], str(entry.get("ETag") or entry["generation"]))
-
-
-@contextlib.contextmanager
-def _store(path: str, keeps_gzip: bool = False) -> Iterator[Any]:
-    """The file system of a URL. Its errors become a JobError where a retry would not help."""
-    # A client keeps the credentials and the endpoint that it was made with, and its process's loop.
-    variables = [(n, os.environ[n]) for n in list(os.environ) if n.startswith(("AWS_", "STORAGE_"))]
-    try:
-        yield _connect(
-            scheme(path), tuple(_options.items()), keeps_gzip, tuple(variables), os.getpid()
-        )
-    except (JobError, StoreError):
-        raise
-    except Exception as error:  # each client library has its own
-        raise _explain(path, error) from None
-
-
-@functools.cache
-def _connect(kind: str, options: tuple[tuple[str, str], ...], keeps_gzip: bool, *_: object) -> Any:
-    # Other processes write here too, so no listing may be remembered.
-    fresh = {"use_listings_cache": False, "skip_instance_cache": True}
-    try:
-        if kind == "s3":
-            import s3fs
-
-            store = s3fs.S3FileSystem(client_kwargs=dict(options), **fresh)
-            store.retries = 2  # each is a round of botocore's own retries
-            return store
-        if kind == "gs":
-            import gcsfs.core
-
-            # An emulator needs no credentials, whose search would ask a metadata server.
-            token = "anon" if os.environ.get(_GCS_ENDPOINT) else None
-            session = {"auto_decompress": not keeps_gzip}
-            return gcsfs.core.GCSFileSystem(token=token, session_kwargs=session, **fresh)
-    except ImportError as error:
-        raise JobError(f"{kind}:// needs {error.name}: install the [{kind}] extra.") from None
-    raise JobError(f"beam-jobs cannot reach {kind}://. Use s3://, gs://, or a mounted file system.")
-
-
-def _explain(path: str, error: Exception) -> Exception:
-    reason = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
-    cause = error.__cause__
-    response = getattr(cause, "response", None)  # botocore's
-    if isinstance(response, dict) and response.get("Error", {}).get("Code") == "NoSuchBucket":
-        return JobError(f"{path}: there is no bucket {path.split('/')[2]!r}.")
-    if isinstance(error, FileNotFoundError):
-        return FileNotFoundError(f"No such object: {path}")
-    if type(error).__name__ == "FileExpired":
-        return StoreError(f"{path} was replaced or removed while it was being read.")
-    if _is_denial(path, error):
-        return AccessDenied(f"{path}: access is denied ({reason}). Check the store's credentials.")
-    if isinstance(error, ValueError) or type(error).__name__ in _WRONG_SETTINGS:
-        return JobError(f"{path}: the store's settings are wrong: {reason}.")
-    return StoreError(f"{path}: the store failed ({reason}). Try again later.")
-
-
-def _is_denial(path: str, error: Exception) -> bool:
-    if scheme(path) != "gs":
-        return isinstance(error, PermissionError) or "Credentials" in type(error).__name__
-    from google.auth import exceptions
-
-    # gcsfs reports any failure to refresh its token as a 401, and a 403 as a bare OSError.
-    if isinstance(refresh := error.__cause__, exceptions.RefreshError):
-        return not (refresh.retryable or isinstance(refresh.__cause__, exceptions.TransportError))
-    is_refused = type(error) is OSError and error.errno is None
-    has_no_credentials = isinstance(error, exceptions.DefaultCredentialsError)
-    return is_refused or has_no_credentials or getattr(error, "code", None) == 401
