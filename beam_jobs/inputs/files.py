@@ -142,6 +142,8 @@ def _scan(
             f"input.path: {path} holds only hidden files, notes or the output of a job. "
             "To read such a file, name it in full."
         )
+    for broken in (info.path for info in kept if not info.stamp):
+        raise JobError(f"input.path: {broken} is a link to a file that is not there.")
     file_checks.refuse_logged_tables(kept)
     file_checks.refuse_twins([info for info in kept if not _is_image(info)])
     file_checks.refuse_mixed_splits(kept, root, split, input.is_prose)

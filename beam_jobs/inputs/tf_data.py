@@ -16,7 +16,10 @@ _MOST_ROWS = 4096
 _MOST_RAGGED_ROWS = 64  # whose size is not known beforehand
 _MOST_UNCOUNTED_ROWS = 10_000_000  # nothing else tells an endless generator from a long one
 _PATIENCE_SECONDS = 30
-_ENDLESS_STEPS = "A dataset inside an element never ends, or has more steps than the limit"
+_ENDLESS_STEPS = (
+    "A dataset inside an element never ends, or has more steps than the limit of "
+    f"{_MOST_UNCOUNTED_ROWS:,}. Leave out its repeat(), or add take(n)."
+)
 
 
 def tables_of(dataset: Any) -> Iterator[pa.Table]:
@@ -41,11 +44,7 @@ def tables_of(dataset: Any) -> Iterator[pa.Table]:
     try:
         yield from tables if must_end else _up_to_the_limit(tables)
     except tf.errors.InvalidArgumentError as error:
-        if _ENDLESS_STEPS not in error.message:
-            raise
-        raise JobError(
-            f"{_ENDLESS_STEPS} of {_MOST_UNCOUNTED_ROWS:,}. Leave out its repeat(), or add take(n)."
-        ) from None
+        raise JobError(f"The tf.data.Dataset failed: {error.message}") from error
 
 
 def _up_to_the_limit(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:

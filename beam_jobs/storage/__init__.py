@@ -133,7 +133,7 @@ def glob(root: str, pattern: list[str]) -> dict[str, list[FileInfo]]:
     """Each file or folder below `root` that matches, with the files that it stands for."""
     if is_local(root) and "**" not in pattern:
         paths = iglob(join(escape(root), *pattern))
-        return {path: [info] if (info := stat(path)) else walk(path) for path in paths}
+        return {path: [info] if (info := _stat_listed(path)) else walk(path) for path in paths}
     # A store lists all that is below a prefix sooner than it lists folder by folder.
     matches: dict[str, list[FileInfo]] = {}
     for info in walk(root):
@@ -238,6 +238,13 @@ def _fits(names: list[str], pattern: list[str]) -> bool:
     return fnmatch.fnmatchcase(names[0], pattern[0]) and _fits(names[1:], pattern[1:])
 
 
+def _stat_listed(path: str) -> FileInfo | None:
+    """A link that leads nowhere is a file without a stamp, so that it is not passed over."""
+    info = stat(path)
+    is_broken = info is None and os.path.islink(path) and not os.path.exists(path)
+    return FileInfo(path, 0, "") if is_broken else info
+
+
 def _walk_disk(folder: str, ancestors: frozenset[str]) -> Iterator[FileInfo]:
     real = os.path.realpath(folder)
     if real in ancestors:  # a link that leads back up
@@ -249,7 +256,7 @@ def _walk_disk(folder: str, ancestors: frozenset[str]) -> Iterator[FileInfo]:
     for entry in entries:
         if entry.is_dir():
             yield from _walk_disk(entry.path, ancestors | {real})
-        elif info := stat(entry.path):
+        elif info := _stat_listed(entry.path):
             yield info
 
 

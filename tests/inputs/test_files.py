@@ -220,3 +220,10 @@ def test_an_input_without_rows_has_its_declared_columns(write):
     shapes = {column.name: column.shape for column in source.columns}
     assert shapes == {"feature/x": (2,), "feature/tags": (3,), "length/tags": (), "start": ()}
     assert not list(inputs.read_task(source, *inputs.plan_tasks(source, files)))
+
+
+@pytest.mark.parametrize("pattern", ["", "*.csv"])
+def test_a_link_that_leads_nowhere_is_not_passed_over(found, tmp_path, pattern):
+    (tmp_path / "b.csv").symlink_to(tmp_path / "unmounted/b.csv")
+    with pytest.raises(JobError, match="b.csv is a link to a file that is not there"):
+        found(["a.csv"], pattern)
