@@ -220,7 +220,7 @@ def read_index(path: str, sha256: str | None = None) -> ShardIndex:
     return ShardIndex(seek_points, tables)
 
 
-def read_stretches(file: IO[bytes], path: str, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+def read_seek_ranges(file: IO[bytes], path: str, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
     """The records from each seek point to the next, and the bounds of those in the shard's file.
 
     Rows out of id order make an index too large to hash before a first batch. A wrong seek point

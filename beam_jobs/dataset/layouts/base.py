@@ -186,6 +186,19 @@ class RecordLayout(abc.ABC):
         rows = self.row_bytes(features, text_bytes) * self.cells_per_record
         return int(rows) + names + FRAME_BYTES
 
+    def split_bytes(
+        self,
+        grid: Layout,
+        features: Mapping[str, Feature],
+        text_bytes: Mapping[str, float],
+        sample: Mapping[str, np.ndarray],
+    ) -> int:
+        """The size of a split before compression, as `plan` foresees it.
+
+        `sample` has the `example_id` of some cells, -1 in padding, and their plain integers.
+        """
+        return round(grid.length * self.row_bytes(features, text_bytes))
+
 
 def with_axes(axes: tuple[int, ...], features: Mapping[str, Feature]) -> dict[str, Feature]:
     def widened(feature: Feature) -> Feature:

@@ -13,16 +13,19 @@ from beam_jobs.dataset.damage import require
 from beam_jobs.dataset.layouts.base import RecordLayout
 from beam_jobs.dataset.layouts.draft import ABSENT, Cells, ShardDraft, numbers
 from beam_jobs.dataset.layouts.elements import Batch, Source, Take, check_series_ids, copy_part
-from beam_jobs.dataset.manifest import Stored
+from beam_jobs.dataset.manifest import Feature, Stored
 from beam_jobs.dataset.records.parsing import expand, parse
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError
+from beam_jobs.tfrecord import FRAME_BYTES
+from beam_jobs.transforms.sequence.cursors import Layout
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from beam_jobs.dataset.records.serializing import Columns
 
+_MEASURED_BYTES = 4 * limits.MIB
 _PREPARED_BYTES, _MOST_PREPARED = 2 * limits.MIB, 4096  # more would leave the processor's cache
 
 
@@ -78,6 +81,33 @@ class CellLayout(RecordLayout):
             values = take_rows(encoded[feature.target_of or name], own, feature.stored)
             columns[name] = feature.stored.dtype, values
         return columns
+
+    def split_bytes(
+        self,
+        grid: Layout,
+        features: Mapping[str, Feature],
+        text_bytes: Mapping[str, float],
+        sample: Mapping[str, np.ndarray],
+    ) -> int:
+        """Integers vary in width, so this serializes the sample: as records, or as part of one."""
+        from beam_jobs.dataset.records import serializing
+
+        fitting = int(_MEASURED_BYTES // self.row_bytes(features, {})) + 1
+        count = min(len(sample["example_id"]), fitting)
+        records = max(count // self.cells_per_record, 1)
+        cells = min(records * self.cells_per_record, count)
+        columns, text = {}, 0.0
+        for name, feature in (self.companions | dict(features)).items():
+            stored, source = feature.stored, feature.target_of or name
+            blank = np.full((cells, stored.size), stored.depth or 0)
+            if stored.dtype == "string":
+                columns[name] = "string", serializing.empty_text(blank.size)
+                text += text_bytes.get(source, 0) * (sample["example_id"] >= 0).mean()
+            else:
+                columns[name] = stored.dtype, sample.get(source, blank)[:cells]
+        columns |= dict.fromkeys(self.counters, ("int64", np.arange(records)))
+        record = serializing.serialize(columns, records)[1].sum() * self.cells_per_record / cells
+        return round((record + text * self.cells_per_record + FRAME_BYTES) * grid.windows)
 
     def open(
         self,

@@ -12,12 +12,12 @@ import numpy as np
 
 from beam_jobs import limits, storage, tfrecord
 from beam_jobs.dataset import damage
-from beam_jobs.dataset.index import read_stretches
+from beam_jobs.dataset.index import read_seek_ranges
 from beam_jobs.dataset.manifest import Manifest, Shard
 from beam_jobs.dataset.records.cache import Cache, open_file
 from beam_jobs.dataset.records.memory import WATCHED_PER_BATCH, Fetched, Mapped
 from beam_jobs.dataset.records.parsing import Held, gather
-from beam_jobs.dataset.records.stretches import MARKS, MOST_STRETCHES, Stretches
+from beam_jobs.dataset.records.seeking import MARKS, MOST_RANGES, SeekRanges
 from beam_jobs.errors import DataError
 from beam_jobs.tfrecord import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, words
 from beam_jobs.transforms.arrays.ranges import offsets
@@ -89,7 +89,7 @@ class Records:
 
     def _hold(self, numbers: np.ndarray) -> Held:
         shards = self._shards_of(numbers)
-        if self._stretches.count > MOST_STRETCHES:
+        if self._ranges.count > MOST_RANGES:
             self._start_afresh()
         if self._memory.is_spent(shards):
             self._forget()
@@ -106,23 +106,23 @@ class Records:
         return self._find_and_check(numbers, shards)
 
     def _find_and_check(self, numbers: np.ndarray, shards: np.ndarray) -> Held:
-        stretches = self._stretches
-        if not (is_listed := stretches.is_listed[shards]).all():
+        ranges = self._ranges
+        if not (is_listed := ranges.is_listed[shards]).all():
             for number in _distinct(shards[~is_listed]):
                 shard = self._shards[number]
                 with open_file(shard.index, shard.index_sha256, self._cache) as file:
-                    stretches.list_shard(number, *read_stretches(file, shard.index, shard))
-        rows, places = stretches.find(numbers, shards)
-        if (is_absent := stretches.rows["address"][rows] < 0).any():
+                    ranges.list_shard(number, *read_seek_ranges(file, shard.index, shard))
+        rows, places = ranges.find(numbers, shards)
+        if (is_absent := ranges.rows["address"][rows] < 0).any():
             self._bring(_distinct(rows[is_absent]))
-            for wrong in np.flatnonzero(stretches.rows["address"][rows] < 0)[:1]:
+            for wrong in np.flatnonzero(ranges.rows["address"][rows] < 0)[:1]:
                 raise self._damage(numbers[wrong], shards[wrong])
         data = self._memory.data
-        frames = stretches.frames(data, rows, places)
+        frames = ranges.frames(data, rows, places)
         lengths = words(data, "<u4")[frames].astype(np.int64)
 
         # Large records are read again and again for samples, but checked only once.
-        bits, checked = _CHECKED_BITS.take(places, mode="clip"), stretches.rows["checked"]
+        bits, checked = _CHECKED_BITS.take(places, mode="clip"), ranges.rows["checked"]
         if len(fresh := (checked[rows] & bits == 0).nonzero()[0]):
             if (wrong := _find_damaged(data, frames[fresh], lengths[fresh])) is not None:
                 raise self._damage(numbers[fresh[wrong]], shards[fresh[wrong]])
@@ -131,11 +131,11 @@ class Records:
         return Held(data, starts, starts + lengths)
 
     def _bring(self, rows: np.ndarray) -> None:
-        ahead = self._stretches.ahead_of(rows, _READ_AHEAD_BYTES)
+        ahead = self._ranges.ahead_of(rows, _READ_AHEAD_BYTES)
         rows = _distinct(np.concatenate([rows, ahead]))
-        wanted = self._stretches.rows.take(rows)
+        wanted = self._ranges.rows.take(rows)
         bounds = self._memory.add(wanted["shard"], wanted["offset"], wanted["size"])
-        self._stretches.walk(self._memory.data, rows, *bounds)
+        self._ranges.walk(self._memory.data, rows, *bounds)
         self._make_room()
 
     def _make_room(self) -> None:
@@ -160,11 +160,11 @@ class Records:
         )
 
     def _start_afresh(self) -> None:
-        self._stretches = Stretches(self._bounds, sum(shard.bytes for shard in self._shards))
+        self._ranges = SeekRanges(self._bounds, sum(shard.bytes for shard in self._shards))
         self._memory = self._new_memory()
 
     def _forget(self) -> None:
-        self._stretches.forget_addresses()
+        self._ranges.forget_addresses()
         self._memory = self._new_memory()
 
     def _new_memory(self) -> Mapped | Fetched:

@@ -68,6 +68,10 @@ def shares(values: np.ndarray, records: int) -> pa.Array | memoryview:
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
+def empty_text(count: int) -> pa.Array:
+    return pa.nulls(count, pa.large_binary())
+
+
 def _value_list(dtype: str, values: np.ndarray | pa.Array, records: int) -> tuple[Parts, Length]:
     if dtype == "string":
         data, bounds = flat_bytes(values)
@@ -75,7 +79,7 @@ def _value_list(dtype: str, values: np.ndarray | pa.Array, records: int) -> tupl
         return _regroup(join(each), records)
     if dtype != "int64":
         little_endian = values.astype(np.dtype(dtype).newbyteorder("<"), copy=False)
-        return _field(_FIELD_1, [shares(little_endian, records)], values.nbytes // records)
+        return _field(_FIELD_1, [shares(little_endian, records)], little_endian.nbytes // records)
     if values.dtype == bool or (values.min() >= 0 and values.max() < 128):
         small = values.astype(np.uint8, copy=False)
         return _field(_FIELD_1, [shares(small, records)], values.size // records)

@@ -44,7 +44,7 @@ def used(folder):
 
 def test_without_a_cache_little_is_held_and_all_is_right(remote, uneven, monkeypatch):
     monkeypatch.setattr("beam_jobs.dataset.records.memory._MOST_FETCHED_BYTES", 100_000)
-    monkeypatch.setattr("beam_jobs.dataset.records.reader.MOST_STRETCHES", 5)
+    monkeypatch.setattr("beam_jobs.dataset.records.reader.MOST_RANGES", 5)
     data, local = beam_jobs.open(remote), beam_jobs.open(uneven)
     assert epoch(data, mix_shards=1) == epoch(local, mix_shards=1)
     loaded = beam_jobs.load(remote, start=3990).as_numpy_iterator()

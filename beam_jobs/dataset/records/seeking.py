@@ -1,9 +1,9 @@
 """Finds records by their numbers, a whole batch at a time.
 
-A stretch is the records from one seek point of a shard's index to the next: some 64 KiB, or one
-large record. Each length leads to the next record, so a stretch is walked once, and the places of
+A range is the records from one seek point of a shard's index to the next: some 64 KiB, or one
+large record. Each length leads to the next record, so a range is walked once, and the places of
 16 of its records are kept as marks. That takes a thousandth of its size, and leaves few steps from
-a mark to any record. All stretches of a batch take their steps together.
+a mark to any record. All ranges of a batch take their steps together.
 """
 
 import itertools
@@ -13,7 +13,7 @@ import numpy as np
 from beam_jobs.tfrecord import FRAME_BYTES, words
 
 MARKS = 16
-MOST_STRETCHES = 1 << 22
+MOST_RANGES = 1 << 22
 _USUAL_BYTES = 1 << 16
 _WALKED_TOGETHER = 512
 _ROW = np.dtype(
@@ -31,12 +31,12 @@ _ROW = np.dtype(
 )
 
 
-class Stretches:
-    """Those of the shards that have been listed. A record's key counts through them in turn."""
+class SeekRanges:
+    """Byte ranges of the records, for the shards listed so far. Keys count through them."""
 
     def __init__(self, shard_starts: np.ndarray, file_bytes: int) -> None:
         # Room costs nothing until it is used, whereas growing leaves the old table in the heap.
-        room = min(file_bytes // _USUAL_BYTES + len(shard_starts), MOST_STRETCHES)
+        room = min(file_bytes // _USUAL_BYTES + len(shard_starts), MOST_RANGES)
         self._shard_starts = shard_starts
         self.is_listed = np.zeros(len(shard_starts), bool)
         self._key_less_number = np.zeros(len(shard_starts), np.int64)
@@ -45,7 +45,7 @@ class Stretches:
         self.count = 0
 
     def list_shard(self, shard: int, counts: np.ndarray, bounds: np.ndarray) -> None:
-        """Adds stretches with these numbers of records, between these offsets in the file."""
+        """Adds ranges with these numbers of records, between these offsets in the file."""
         start, stop = self.count, self.count + len(counts)
         if stop >= len(self.rows):
             self.rows, self._first_keys = (
@@ -64,13 +64,13 @@ class Stretches:
         rows["address"], rows["checked"] = -1, 0
 
     def find(self, numbers: np.ndarray, shards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The row of each record's stretch, and its place among that one's records."""
+        """The row of each record's range, and its place among that one's records."""
         keys = numbers + self._key_less_number[shards]
         rows = self._first_keys[1 : self.count].searchsorted(keys, "right")
         return rows, keys - self._first_keys[rows]
 
     def ahead_of(self, rows: np.ndarray, most_bytes: int) -> np.ndarray:
-        """What will be wanted next, where one of `rows` follows a stretch that has been read."""
+        """What will be wanted next, where one of `rows` follows a range that has been read."""
         addresses, shards = self.rows["address"], self.rows["shard"]
         heads = rows[(rows > 0) & (addresses[rows - 1] >= 0)]
         reach = most_bytes // max(int(self.rows["size"][heads].sum()), 1) if len(heads) else 0
@@ -80,7 +80,7 @@ class Stretches:
     def walk(
         self, data: np.ndarray, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray
     ) -> None:
-        """Gives an address to each stretch whose records fill `data[start:stop]` exactly."""
+        """Gives an address to each range whose records fill `data[start:stop]` exactly."""
         lengths = words(data, "<u4")
         for first in range(0, len(rows), _WALKED_TOGETHER):
             own, start, stop = (
@@ -118,7 +118,7 @@ class Stretches:
 def _find_strides(
     lengths: np.ndarray, counts: np.ndarray, starts: np.ndarray, stops: np.ndarray
 ) -> np.ndarray:
-    """The size of a stretch's records where all are alike, and else 0. Quicker than a walk."""
+    """The size of a range's records where all are alike, and else 0. Quicker than a walk."""
     strides, rests = np.divmod(stops - starts, counts)
     strides[rests > 0] = 0
     even = np.flatnonzero(strides)
