@@ -7,16 +7,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from beam_jobs.blocks import Block, Streams, provenance
+from beam_jobs import blocks
+from beam_jobs.blocks import ID, Block, Streams, provenance
 from beam_jobs.blocks.provenance import InputCounts
-from beam_jobs.blocks.reading import ReadResult
+from beam_jobs.blocks.reading import IS_KEPT, ReadResult
 from beam_jobs.config import Job
 from beam_jobs.config.job import BadRows
+from beam_jobs.dataset.manifest import Documents
+from beam_jobs.dataset.text import count_documents
 from beam_jobs.errors import DataError, JobError, option
 from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job.work import WorkFolder
 
 _REJECTS_SHOWN = 5
+_FEWEST_ROWS_TO_DOUBT = 10  # fewer may all be empty by chance
 _ALIKE_WARNINGS = 3  # of those that begin with the same words, as a warning about each file does
 _ALIKE_LENGTH = 40
 
@@ -43,7 +47,9 @@ def number_rows(
         *_thinned(text for result in results for text in result.warnings),
         *_warn_of_empty_rows(job, counts, results),
     ]
-    return replace(counts, warnings=tuple(warnings))
+    _check_files_have_steps(job, counts)
+    documents = _count_documents(work, counts, results) if job.input.tokenize else None
+    return replace(counts, warnings=tuple(warnings), documents=documents)
 
 
 def _add_up(job: Job, results: Sequence[ReadResult], files: Sequence[InputFile]) -> InputCounts:
@@ -147,6 +153,39 @@ def _check_gaps(work: WorkFolder, job: Job, counts: InputCounts) -> None:
             f"taken for neighbours: {first}. Mend it; or give `sequence.order_by` with `every` or "
             "`max_gap`, which show the gap; or set `sequence.irregular: true` if it does no harm."
         )
+
+
+def _count_documents(
+    work: WorkFolder, counts: InputCounts, results: Sequence[ReadResult]
+) -> Documents | None:
+    """A document may span tasks, so its length is the distance to the next one's first id."""
+
+    def lengths() -> Iterator[np.ndarray]:
+        stop = counts.first_id + sum(counts.file_rows)
+        for block in reversed(counts.step_starts):
+            table = blocks.read_block(work, block)
+            firsts = table[ID].to_numpy()
+            yield np.diff(firsts, append=stop)[table[IS_KEPT].to_numpy()]
+            stop = firsts[0]
+
+    with_loss = [result.loss_tokens for result in results if result.loss_tokens is not None]
+    return count_documents(lengths(), sum(with_loss) if with_loss else None)
+
+
+def _check_files_have_steps(job: Job, counts: InputCounts) -> None:
+    """A JSON file that has another name for the column would else be lost as empty rows."""
+    if job.input.is_prose or not counts.streams.blocks:
+        return
+    for file, steps, rows in zip(
+        counts.files, counts.file_rows, counts.file_source_rows, strict=True
+    ):
+        if not steps and rows >= _FEWEST_ROWS_TO_DOUBT:
+            key = "tokenize" if job.input.tokenize else "steps"
+            raise DataError(
+                f"{file.path} has {rows:,} rows, but nothing in the columns that `input.{key}` "
+                "reads. Give them the names that the other files have, or leave the file out of "
+                "`input.path`."
+            )
 
 
 def _warn_of_empty_rows(

@@ -11,7 +11,7 @@ from beam_jobs import blocks, storage
 from beam_jobs.blocks import ID, Block, Streams
 from beam_jobs.config.tokenizer import TokenizerFile
 from beam_jobs.dataset import sources
-from beam_jobs.dataset.manifest import TOKENIZER_FILE_NAME, Inputs
+from beam_jobs.dataset.manifest import TOKENIZER_FILE_NAME, Documents, Inputs
 from beam_jobs.inputs import InputFile
 from beam_jobs.job.work import WorkFolder
 
@@ -38,6 +38,7 @@ class InputCounts:
     empty: int  # source rows without steps, which take no id
     text_bytes: dict[str, float]  # per row, by feature
     warnings: tuple[str, ...] = ()
+    documents: Documents | None = None
 
 
 def input_counts(work: WorkFolder) -> InputCounts:

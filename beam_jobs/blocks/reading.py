@@ -13,6 +13,7 @@ from beam_jobs.blocks.sorting import SequenceOrder, with_sample
 from beam_jobs.dataset.sources import content_hash
 from beam_jobs.inputs import START, Batch, ReadTask, Source, feature_column, is_unordered
 from beam_jobs.inputs.columns import END
+from beam_jobs.inputs.rows import loss_column
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.transforms.arrays import hashing
@@ -21,6 +22,7 @@ from beam_jobs.transforms.rows import tables
 from beam_jobs.transforms.sequence import ordering
 
 STAGE = "read"
+IS_KEPT = "is_kept"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Reading:
     order: SequenceOrder | None
     most_bad_rows: int | None  # None if it is a share of rows that are yet to be counted
     text_features: tuple[str, ...]
+    loss_column: str | None = None  # of the feature that stores the `loss` of `input.tokenize`
 
     @classmethod
     def of(cls, run: Run) -> "Reading":
@@ -47,6 +50,7 @@ class Reading:
             order=SequenceOrder(has_ids=not is_unordered(job)) if run.has_sort_keys else None,
             most_bad_rows=None if job.bad_rows.is_fraction else int(job.bad_rows.max),
             text_features=tuple(s.name for s in run.specs if s.loaded_dtype == "string"),
+            loss_column=loss_column(job, run.source.columns),
         )
 
 
@@ -67,10 +71,11 @@ class ReadResult:
     blocks: tuple[Block, ...]
     last_origin: int  # the row that starts its last series; -1 if that starts earlier
     rejects: tuple[Block, ...]  # a row for each, whose `id` is its number among the source rows
-    step_starts: tuple[Block, ...]  # with steps, the first `id` of each source row
+    step_starts: tuple[Block, ...]  # with steps, the first `id` of each source row, and `IS_KEPT`
     left_out: Counter[str]  # the `rejected` and `filtered` ids; `unwanted` and `empty` source rows
     first_empty: int | None  # its number among the source rows
     text_bytes: dict[str, int]
+    loss_tokens: int | None
     warnings: tuple[str, ...]
     is_complete: bool  # false if it gave up over its bad rows
 
@@ -117,6 +122,7 @@ class RowWriter:
         self._left_out: Counter[str] = Counter()
         self._first_empty: int | None = None
         self._text_bytes: Counter[str] = Counter()
+        self._loss_tokens = 0
         self._warnings: dict[str, None] = {}
         self._good = _BlockBuffer(work, STAGE, split, key, reading.order)
         self._bad = _BlockBuffer(work, "rejected", split, key)
@@ -148,7 +154,9 @@ class RowWriter:
             self._set_aside(batch, steps, is_bad)
             table = table.filter(np.repeat(is_kept, steps))
         if batch.steps is not None and not batch.continues:
-            self._note_steps(bounds, (steps == 0) & ~batch.filtered)
+            self._note_steps(bounds, is_kept, (steps == 0) & ~batch.filtered)
+        if table.num_rows and self._reading.loss_column:
+            self._loss_tokens += blocks.column(table, self._reading.loss_column).true_count
         if table.num_rows:
             self._good.add(self._with_keys_and_text_noted(table), runs)
         self._count(batch, bounds)
@@ -167,6 +175,7 @@ class RowWriter:
             left_out=self._left_out,
             first_empty=self._first_empty,
             text_bytes=dict(self._text_bytes),
+            loss_tokens=self._loss_tokens if self._reading.loss_column else None,
             warnings=tuple(self._warnings),
             is_complete=is_complete,
         )
@@ -223,8 +232,8 @@ class RowWriter:
                 bad = bad.append_column("steps", pa.array(steps[is_bad]))
             self._bad.add(bad)
 
-    def _note_steps(self, bounds: np.ndarray, is_empty: np.ndarray) -> None:
-        self._step_starts.add(pa.table({ID: self._rows + bounds[:-1]}))
+    def _note_steps(self, bounds: np.ndarray, is_kept: np.ndarray, is_empty: np.ndarray) -> None:
+        self._step_starts.add(pa.table({ID: self._rows + bounds[:-1], IS_KEPT: is_kept}))
         self._left_out.update(empty=int(is_empty.sum()))
         if self._first_empty is None and is_empty.any():
             self._first_empty = self._source_rows + int(is_empty.argmax())

@@ -8,9 +8,11 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+import pyarrow as pa
+
 from beam_jobs.config import Job
 from beam_jobs.config.feature import Span
-from beam_jobs.config.rows import TOKEN
+from beam_jobs.config.rows import LOSS, TOKEN
 from beam_jobs.config.scalars import INTEGER_RANGES
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.inputs.columns import START, Column, feature_column, requested_columns
@@ -24,7 +26,7 @@ from beam_jobs.inputs.rows.tokens import Tokenizer
 from beam_jobs.inputs.values import lists, tensors
 from beam_jobs.inputs.values.cells import cells_of
 
-__all__ = ["RowRules", "columns_to_read", "settle", "without_rows"]
+__all__ = ["RowRules", "columns_to_read", "loss_column", "settle", "without_rows"]
 
 
 def columns_to_read(job: Job) -> list[Column]:
@@ -38,6 +40,13 @@ def columns_to_read(job: Job) -> list[Column]:
         for name, key in keys.sources.items():
             columns.append(Column(f"document/{name}", (name,), "string", f"input.tokenize.{key}"))
     return columns + tested
+
+
+def loss_column(job: Job, columns: Iterable[Column]) -> str | None:
+    """The column that has the `loss` of a prompt or a chat as flags, if a feature reads that."""
+    has_loss = job.input.tokenize and LOSS in job.input.tokenize.outputs
+    flags = (c.name for c in columns if c.sources == (LOSS,) and c.arrow_type == pa.bool_())
+    return next(flags, None) if has_loss else None
 
 
 def without_rows(job: Job) -> RowRules:

@@ -88,6 +88,8 @@ def test_tokens_are_those_of_whole_documents_however_a_file_is_cut(
     assert len({block.place[:2] for block in read.census.streams.blocks}) > 4
     assert read.series("token") == series
     assert read.places() == places
+    found, lengths = read.census.documents, [len(each) for each in series]
+    assert (found.count, found.tokens, found.longest) == (len(lengths), len(places), max(lengths))
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
@@ -139,6 +141,12 @@ def test_a_file_that_is_read_in_pieces_cannot_be_set_aside(intake):
     with pytest.raises(DataError, match="row 1, .* not UTF-8 .* too long to be set aside"):
         intake(content, TEXT, job, **options)
     assert len(intake(content, TEXT, job, document="line", **options).rejects) == 1
+
+
+def test_a_file_that_has_another_name_for_the_documents_stops_the_job(intake):
+    files = {"a.jsonl": [{"text": "a"}], "b.jsonl": [{"content": "b"}] * 10}
+    with pytest.raises(DataError, match="b.jsonl has 10 rows, but nothing in the columns"):
+        intake(files, ["token"], tokenize={"by": "bytes"})
 
 
 def test_tokens_go_in_step_with_lists(intake):
