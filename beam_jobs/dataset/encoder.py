@@ -15,7 +15,7 @@ import pyarrow as pa
 from beam_jobs import config, storage
 from beam_jobs.dataset import statistics
 from beam_jobs.dataset.manifest import Feature, Manifest
-from beam_jobs.errors import JobError
+from beam_jobs.errors import DataError, JobError
 from beam_jobs.transforms.encodings import columns
 from beam_jobs.transforms.encodings.fitting import Learned
 from beam_jobs.transforms.encodings.specs import FeatureSpec, Specs, flag_name, length_name
@@ -48,6 +48,7 @@ class Encoder:
         self.specs, self._series_keys = learned.specs, learned.series_keys
         self.features = {name: each for name, each in features.items() if not each.target_of}
         self._graph, self._has_twin = functools.cache(load_graph), has_twin
+        self._pixel_names = {n for n, each in self.features.items() if each.is_stored_as_pixels}
 
     @classmethod
     def of_dataset(cls, folder: str, manifest: Manifest) -> "Encoder":
@@ -76,8 +77,9 @@ class Encoder:
         wanted = {name for name in self.features if names is None or name in names}
         specs = [spec for spec in self.specs if not wanted.isdisjoint(spec.outputs)]
         values: dict[str, Values] = {s.name: _copy(table, s) for s in specs if s.is_copied}
+        values |= {s.name: self._pixels(table, s) for s in specs if s.name in self._pixel_names}
         if self._has_twin:
-            twins = [spec for spec in specs if not (spec.is_copied or spec.needs_graph)]
+            twins = [spec for spec in specs if not (spec.name in values or spec.needs_graph)]
             series = self.find_series(table) if any(s.series_inputs for s in twins) else None
             for spec in twins:
                 values |= {n: self._shaped(n, v) for n, v in _twin(table, spec, series).items()}
@@ -105,6 +107,17 @@ class Encoder:
         parts, places = columns.distinct_keys(table)
         return self.find_keys(columns.join_keys(parts))[places]
 
+    def _pixels(self, table: pa.Table, spec: FeatureSpec) -> np.ndarray:
+        values = columns.numbers(table, spec)
+        with np.errstate(invalid="ignore"):
+            pixels = values.astype(self.features[spec.name].stored.dtype, copy=False)
+        if pixels is not values and (is_changed := pixels != values).any():
+            raise DataError(
+                f"features.{spec.name} is stored as bytes, as its first rows were, but a later row "
+                f"has {values[is_changed][0]}. To store any number, set `dtype: float32`."
+            )
+        return pixels
+
     def _shaped(self, name: str, values: np.ndarray) -> Values:
         feature = self.features[name]
         if feature.dtype == "string":
@@ -117,7 +130,7 @@ class Encoder:
         arrays = {n: np.empty((rows, f.stored.size), _dtype(f)) for n, f in features.items()}
         for start in range(0, rows, self._graph_rows):
             part = table.slice(start, self._graph_rows)
-            outputs = self._graph().apply(part)
+            outputs = self._graph().apply(part, self._pixel_names)
             for name, array in arrays.items():
                 if (count := len(outputs[name])) != part.num_rows:
                     raise JobError(

@@ -30,6 +30,7 @@ class Stored:
     dtype: str  # float32, int64, string; or packed as bytes: uint8, uint16, int32, float64
     shape: tuple[int, ...]
     depth: int | None = None  # for indices: the value that means "nothing here"
+    divisor: int | None = None  # for pixels: what loading divides them by
 
     @property
     def size(self) -> int:
@@ -53,6 +54,11 @@ class Feature:
     def is_stored_as_index(self) -> bool:
         """Whether loading expands it to a one-hot."""
         return self.stored.depth is not None and self.dtype == "float32"
+
+    @property
+    def is_stored_as_pixels(self) -> bool:
+        """Whether records have its raw values in a narrower type than it loads as."""
+        return self.stored.dtype in ("uint8", "uint16") and self.stored.dtype != self.dtype
 
 
 @dataclass(frozen=True)
@@ -258,7 +264,8 @@ class Manifest:
         """`rows`, without the counts that this job has no key for."""
         given = self.job.get("input", {}).keys() | self.job.get("sequence", {}).keys()
         is_idle = {
-            "filtered": "where" not in given,
+            "filtered": not given & {"where", "until", "min_rows"} and not self.rows.filtered,
+            "merged": not any("aggregate" in each for each in self.job["features"].values()),
             "inserted": "every" not in given,
             "empty": not self.rows.empty,
         }

@@ -76,6 +76,7 @@ class Column:
     is_unit_sampled: bool = False  # of a count from 1970
     is_float32: bool = False  # an order key that carries float32's rounding
     is_shape_sampled: bool = False  # an image's, so the job never asked to drop its colours
+    holds_bytes: bool = False  # whether the first rows are arrays of uint8, as frames are
     is_unit_scaled: bool = False  # divided by 255
     folders: tuple[str, ...] = ()  # of the input, which `decode: image_file` may not leave
     max_length: int | None = None

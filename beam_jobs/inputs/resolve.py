@@ -44,6 +44,9 @@ class Resolver:
             return (packed if column.decode else max_length).settle(column, values)
         if column.separator is None and column.grammar is None:
             column = self._shaped(column)
+        if len(column.shape or ()) > 1 and len(column.source_names) == 1:
+            values, _ = next(self._values(column.source_names[0]), (pa.nulls(0), None))
+            column = replace(column, holds_bytes=values.type == pa.uint8())
         if column.dtype == "order":
             column = replace(column, dtype=self._order_kind(column))
         if column.dtype == "number":

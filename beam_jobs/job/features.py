@@ -31,6 +31,7 @@ def specs_of(job: Job, columns: Sequence[Column]) -> tuple[FeatureSpec, ...]:
                 raw_dtype=column.stored_dtype if column.decode else spec.raw_dtype,
                 raw_shape=column.shape or (),
                 decode=column.decode,
+                is_read_from_bytes=column.holds_bytes and feature.dtype is None,
                 series_inputs=_series_inputs(job, by_name) if is_by_series else (),
             )
         )
@@ -139,10 +140,13 @@ def _own_features(specs: Sequence[FeatureSpec]) -> dict[str, Feature]:
         for name, (dtype, shape) in spec.outputs.items():
             stored = Stored("int64" if dtype == "bool" else dtype, shape)
             features[name] = Feature(dtype, shape, stored)
+        stored = dataclasses.replace(features[spec.name].stored, depth=spec.index_depth)
+        if spec.pixel_dtype:
+            stored = Stored(spec.pixel_dtype, spec.raw_shape, divisor=spec.pixel_divisor)
         features[spec.name] = Feature(
             dtype=spec.loaded_dtype,
             shape=spec.loaded_shape,
-            stored=dataclasses.replace(features[spec.name].stored, depth=spec.index_depth),
+            stored=stored,
             encoding=spec.encode,
             vocabulary_size=spec.capacity or (spec.vocabulary and len(spec.vocabulary)) or None,
         )

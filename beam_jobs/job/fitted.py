@@ -115,6 +115,6 @@ def _load_encoder(folder: str, fitted: Fitted, specs: Specs) -> Encoder:
     learned = read_learned(folder, specs)
     adds = any(feature.computed_from is not None for feature in fitted.features.values())
     graph: Any = None
-    if adds or not all(spec.is_copied for spec in specs):
+    if adds or not all(s.is_copied or fitted.features[s.name].is_stored_as_pixels for s in specs):
         graph = encoder.load_graph(os.path.join(folder, TRANSFORM), learned.specs, adds)
     return Encoder(learned, fitted.features, lambda: graph, has_twin=False)

@@ -107,7 +107,7 @@ def _orientation(exif: tf.Tensor) -> tf.Tensor:
     def number(at: tf.Tensor, length: int) -> tf.Tensor:
         places = tf.minimum(tf.expand_dims(at, -1) + tf.range(length, dtype=tf.int64), size)
         weights = tf.constant([256**place for place in range(length)], tf.int64)
-        weights = tf.where(data[0] == ord("I"), weights, weights[::-1])
+        weights = tf.where(data[0] == ord("I"), weights, tf.reverse(weights, [0]))
         return tf.reduce_sum(tf.gather(data, places) * weights, -1)
 
     directory = number(tf.constant(4, tf.int64), 4)
@@ -209,7 +209,7 @@ def _palette_bmp(encoded: tf.Tensor) -> tf.Tensor:
     colours = tf.gather(
         tf.reshape(palette[: tf.size(palette) // 4 * 4], [-1, 4]), [2, 1, 0], axis=1
     )
-    return tf.gather(colours, tf.where(height > 0, indices[::-1], indices))
+    return tf.gather(colours, tf.where(height > 0, tf.reverse(indices, [0]), indices))
 
 
 def _wide_bmp(encoded: tf.Tensor) -> tf.Tensor:
@@ -226,7 +226,7 @@ def _wide_bmp(encoded: tf.Tensor) -> tf.Tensor:
     has_alpha = (_number(encoded, 30, tf.int32) == 3) & (header >= 56)
     has_alpha &= tf.reduce_any(masks[3] > 0) | ~has_masks
     pixels = tf.gather(stored, places[: tf.where(has_alpha, 4, 3)], axis=2)
-    return tf.where(height > 0, pixels[::-1], pixels)
+    return tf.where(height > 0, tf.reverse(pixels, [0]), pixels)
 
 
 def _with_channels(pixels: tf.Tensor, channels: int) -> tf.Tensor:

@@ -1,7 +1,7 @@
 """Feeds tables of rows to a saved transform, of this release or an earlier one."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,8 @@ class Graph:
         self._groups, self._has_user_function = groups, has_user_function
         self._key_count = len(series_inputs([group[0] for group in groups]))
 
-    def apply(self, table: pa.Table) -> dict[str, np.ndarray]:
-        """What is stored for these rows, but for the features that are merely copied.
+    def apply(self, table: pa.Table, copied: Collection[str] = ()) -> dict[str, np.ndarray]:
+        """What is stored for these rows, but for the features that need no graph or are `copied`.
 
         A feature that the table lacks counts as blank.
         """
@@ -39,14 +39,14 @@ class Graph:
         with tf.device("CPU"):
             if not hasattr(self._model, "checking_fn"):
                 return self._apply_earlier(table, [_text(key.take(rows)) for key in keys])
-            outputs = self._apply_own(table, [_text(key) for key in keys], rows)
+            outputs = self._apply_own(table, [_text(key) for key in keys], rows, copied)
             if self._has_user_function:
                 added = self._user_function(self._raw(table), [_text(k.take(rows)) for k in keys])
                 outputs |= {name: np.asarray(each) for name, each in added.items()}
         return outputs
 
     def _apply_own(
-        self, table: pa.Table, keys: list[tf.Tensor], rows: np.ndarray
+        self, table: pa.Table, keys: list[tf.Tensor], rows: np.ndarray, copied: Collection[str]
     ) -> dict[str, np.ndarray]:
         # Our own features are independent of each other, so each may have rows of its own: none
         # if it is copied, and for text what `condense` leaves.
@@ -54,7 +54,7 @@ class Graph:
         places: dict[str, np.ndarray] = {}
         for group in self._groups:
             first = group[0]
-            if first.is_copied:
+            if first.is_copied or all(spec.name in copied for spec in group):
                 inputs[first.name] = tf.zeros([len(group), 0, *first.raw_shape], first.raw_dtype)
             elif first.encodes_text and not first.raw_shape:
                 inputs[first.name], own = _condensed_text(table, group)

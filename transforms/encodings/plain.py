@@ -19,7 +19,7 @@ from beam_jobs.transforms.encodings.specs import (
 if TYPE_CHECKING:
     from beam_jobs.transforms.encodings.stacks import Stack
 
-_PIXEL_RANGE = 255.0
+_PIXEL_RANGE = 255
 _FLOAT32_STEP = float(np.finfo(np.float32).eps)
 
 
@@ -95,6 +95,19 @@ class Numbers(FeatureSpec):
         return not changes and self.raw_dtype == self.dtype
 
     @property
+    def pixel_dtype(self) -> str | None:
+        narrow = "uint8" if self.is_read_from_bytes else self.raw_dtype
+        is_widened = narrow in ("uint8", "uint16") and self.loaded_dtype not in (narrow, "bool")
+        is_simple = self.scale in (None, "unit") and self.fill is None and not self.log
+        return (
+            narrow if is_widened and is_simple and self.raw_shape and not self.max_length else None
+        )
+
+    @property
+    def pixel_divisor(self) -> int | None:
+        return _PIXEL_RANGE if self.pixel_dtype and self.scale else None
+
+    @property
     def _has_origin(self) -> bool:
         """Whether values may be so large beside their spread that a mean would lose digits."""
         return self.is_standardized and self.raw_dtype in ("int64", "float64")
@@ -127,7 +140,7 @@ class Numbers(FeatureSpec):
 
     @property
     def _fixed_unit(self) -> float:
-        return _PIXEL_RANGE if self.scale == "unit" else 1.0
+        return float(_PIXEL_RANGE) if self.scale == "unit" else 1.0
 
     def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
         """Scales in float64."""

@@ -128,6 +128,8 @@ class _Encodings:
         for spec in (group[0] for group in groups):
             for name, form in spec.outputs.items():
                 results[name] = _as_stored(tf.cast(results[name], form.dtype))
+            if spec.pixel_dtype:
+                results[spec.name] = _as_stored(tf.cast(inputs[spec.name], spec.pixel_dtype))
         return stacks.unstack(results, groups)
 
     def _encode(

@@ -92,6 +92,7 @@ class FeatureSpec:
     flag_missing: bool = False
     max_length: int | None = None
     is_dense: bool = False  # whether a one-hot is stored as such
+    is_read_from_bytes: bool = False  # whether the input has arrays of uint8 for these floats
     separator: str | None = None
     grammar: Grammar | None = None
     series_inputs: tuple[str, ...] = ()  # the text inputs whose keys have statistics of their own
@@ -202,6 +203,16 @@ class FeatureSpec:
     @property
     def stored_dtype(self) -> str:
         return self.loaded_dtype if self.index_depth is None else "int64"
+
+    @property
+    def pixel_dtype(self) -> str | None:
+        """The narrow type in which records keep the raw values, if readers can do the rest."""
+        return None
+
+    @property
+    def pixel_divisor(self) -> int | None:
+        """What readers then divide by."""
+        return None
 
     @property
     def raw_size(self) -> int:

@@ -221,4 +221,4 @@ def _value_bytes(feature: Feature) -> int:
         return -(-stored.depth.bit_length() // 7)
     if stored.dtype == "int64" and feature.dtype != "bool":
         return _USUAL_INTEGER_BYTES
-    return np.dtype(feature.dtype).itemsize
+    return np.dtype(stored.dtype if feature.is_stored_as_pixels else feature.dtype).itemsize

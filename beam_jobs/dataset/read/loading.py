@@ -275,5 +275,7 @@ def _parse(
             values, shape = tf.transpose(values, axes), (shape[1], shape[0], *shape[2:])
         if feature.is_stored_as_index:  # last, so that little is transposed
             values = tf.reshape(tf.one_hot(values, stored.depth), (*group, *shape))
-        parsed[name] = tf.cast(values, tf.bool) if feature.dtype == "bool" else values
+        if stored.divisor:  # in float32, TensorFlow's shortcut for a division would round apart
+            values = tf.cast(values, tf.float64) / stored.divisor
+        parsed[name] = tf.cast(values, feature.dtype)
     return parsed

@@ -61,7 +61,10 @@ def _files(paths: list[str]) -> Iterator[str]:
 def _decoding(value: str, feature: Feature) -> str | None:
     stored, shape = feature.stored, list(feature.shape)
     if stored.dtype not in LISTED_DTYPES:
-        return f"tf.reshape(tf.io.decode_raw({value}, tf.{stored.dtype}), {shape})"
+        value = f"tf.reshape(tf.io.decode_raw({value}, tf.{stored.dtype}), {shape})"
+        if stored.divisor:
+            value = f"tf.cast({value}, tf.float64) / {stored.divisor}"
+        return f"tf.cast({value}, tf.{feature.dtype})" if feature.is_stored_as_pixels else value
     if feature.is_stored_as_index:
         one_hot = f"tf.one_hot({value}, {stored.depth})"
         is_reshaped = feature.shape != (*stored.shape, stored.depth)

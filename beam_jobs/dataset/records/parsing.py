@@ -108,6 +108,8 @@ def _next_entry(
 
 def expand(stored: np.ndarray, feature: Feature) -> np.ndarray:
     """Stored values, with any leading axes, as `load` gives them. It may be `stored` itself."""
+    if feature.stored.divisor:
+        return np.divide(stored, feature.stored.divisor, dtype=np.float32)
     if not feature.is_stored_as_index:
         return stored if feature.dtype == "string" else stored.astype(feature.dtype, copy=False)
     leading = stored.shape[: stored.ndim - len(feature.stored.shape)]
