@@ -17,6 +17,7 @@ def against_others(bench: Bench) -> Iterator[Result]:
     windows = {
         "`robot` without images": robot(sizes.robot, has_images=False),
         "`robot` with images": robot(sizes.robot, has_images=True),
+        "two floats, 32 x 16": _small_windows(sizes.row_wise),
         "`table`": table(sizes.row_wise),
     }
     for title, workload in windows.items():
@@ -54,6 +55,11 @@ def _rows(count: int) -> Workload:
     windowed = table(count)
     job = {"features": windowed.job["features"]}
     return dataclasses.replace(windowed, name=f"table-rows-{count}", job=job)
+
+
+def _small_windows(count: int) -> Workload:
+    job = {"features": ["x0", "x1"], "windows": {"batch_size": 16, "time_depth": 32}}
+    return dataclasses.replace(table(count), name=f"table-small-windows-{count}", job=job)
 
 
 def _read(bench: Bench, reader: str, path: str) -> dict[str, float]:

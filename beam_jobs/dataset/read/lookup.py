@@ -127,6 +127,6 @@ def _why_absent(example_id: int, datasets: list[Dataset]) -> str:
         for _, _, shard, _ in _candidates(dataset, np.array([example_id])):
             read_index(dataset.path(shard.index), shard.index_sha256)
     return (
-        f"The row with id {example_id} is in no record: it was rejected, left out by "
-        "`input.where`, or dropped by `windows`."
+        f"The row with id {example_id} is in no record: it was rejected, filtered out, merged by "
+        "`aggregate`, or dropped by `windows`."
     )

@@ -58,28 +58,96 @@ GAPPY = {
 EVERY = {"series_by": "key", "order_by": "time", "every": 1}
 
 
+LAYOUTS = {
+    "rows": {},
+    "shuffled": {"shuffle": {}},
+    "windows": {"windows": {"batch_size": 2, "time_depth": 2}},
+    "aligned": {"windows": {"batch_size": 1, "time_depth": 4, "align_series": True}},
+}
+
+
+def valid_rows(found):
+    """The key and time of each valid cell, as in "a4"."""
+    keys, times = found["key"][found["valid"]], found["time"][found["valid"]]
+    return sorted(f"{key.decode()}{time}" for key, time in zip(keys, times, strict=True))
+
+
+def write_gappy(folder, features, **job):
+    plain = {"key": {"dtype": "string"}, "time": {"dtype": "int64"}}
+    columns = GAPPY | {"word": list("uvwxyzab")}
+    return write(folder, columns, features=plain | features, sequence=EVERY, **job)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
-    ("feature", "layout", "valid"),
+    ("fill", "valid"),
     [
-        ({"fill": "mean"}, {"shuffle": {}}, [0, 4, 2, 6]),
-        ({"fill": "previous"}, {"windows": {"batch_size": 2, "time_depth": 2}}, [0, 4, 2, 6]),
-        ({"fill": 0, "scale": "z_score", "scale_by": "series"}, {}, [0, 1, 4, 2, 6]),
+        ("mean", ["a0", "a2", "a5", "b0"]),
+        ("previous", ["a0", "a2", "a5", "b0"]),
+        (0, ["a0", "a1", "a2", "a3", "a4", "a5", "b0"]),
     ],
 )
-def test_a_target_that_was_made_up_or_inserted_is_not_valid(tmp_path, feature, layout, valid):
+def test_a_label_is_valid_unless_it_was_made_up(tmp_path, fill, valid, layout):
     targets = {"next": {"feature": "x"}}
+    found = write_gappy(tmp_path, {"x": {"fill": fill}}, targets=targets, **LAYOUTS[layout])
+    assert valid_rows(found) == valid
+    if fill == 0:
+        assert sorted(found["next"][found["valid"]]) == [0, 0, 2, 4, 5, 6, 8]
+
+
+@pytest.mark.parametrize(
+    ("features", "is_valid"),
+    [
+        ({"x": {"fill": 0}}, True),
+        ({"x": {"fill": "mean"}}, False),
+        ({"x": {"fill": 0}, "word": {"encode": "index"}}, False),
+        ({"x": {"fill": 0}, "word": {"encode": "index", "fill": "previous"}}, False),
+    ],
+)
+def test_an_inserted_row_is_valid_if_none_of_its_values_is_made_up(tmp_path, features, is_valid):
+    found = write_gappy(tmp_path, features)
+    assert found["example_id"][4] == -1
+    assert found["valid"].tolist() == [True] * 4 + [is_valid] + [True] * 4
+
+
+def test_an_output_of_the_function_is_made_up_where_its_own_input_is(tmp_path):
+    (tmp_path / "fn.py").write_text("def f(row):\n    return {'twice': 2 * row['x']}\n")
+    features = {"x": {"fill": "previous"}, "y": {"fill": "mean"}}
     found = write(
-        tmp_path, GAPPY, features={"x": feature}, sequence=EVERY, targets=targets, **layout
+        tmp_path,
+        {"x": [1, 2, None, 4, 5], "y": [1, None, 1, 1, None]},
+        features=features,
+        preprocessing_fn=f"{tmp_path}/fn.py:f",
+        targets={"next": {"feature": "twice"}},
+        shuffle={},
     )
-    assert sorted(found["example_id"][found["valid"]]) == sorted(valid)
-    assert beam_jobs.describe(tmp_path / "out").rows.inserted == 1
-    if "scale_by" in feature:
-        assert found["series_id"].tolist() == [0] * 7 + [1] * 2
+    pairs = zip(found["example_id"][found["valid"]], found["next"][found["valid"]], strict=True)
+    assert dict(pairs) == {0: 4, 2: 8, 3: 10}
 
 
-def test_an_inserted_row_is_not_valid_without_targets_either(tmp_path):
-    found = write(tmp_path, GAPPY | {"x": range(8)}, sequence=EVERY)
-    assert found["valid"].tolist() == (found["example_id"] >= 0).tolist() == [1] * 4 + [0] + [1] * 4
+@pytest.mark.parametrize("layout", [*LAYOUTS.values(), {"samples": {"context": 1}}])
+def test_the_manifest_has_each_splits_times_and_series(tmp_path, layout):
+    days = [f"2026-01-0{day}" for day in (1, 2, 3, 4, 2, 3)]
+    write(
+        tmp_path,
+        {"key": list("aaaabb"), "day": days, "x": range(6)},
+        sequence={"series_by": "key", "order_by": "day"},
+        split={"by": "time", "starts": {"eval": "2026-01-04"}},
+        **layout,
+    )
+    splits = beam_jobs.describe(tmp_path / "out").splits.values()
+    assert [(each.first_time, each.last_time, each.series) for each in splits] == [
+        ("2026-01-01T00:00:00+00:00", "2026-01-03T00:00:00+00:00", 2),
+        ("2026-01-04T00:00:00+00:00", "2026-01-04T00:00:00+00:00", 1),
+    ]
+
+
+def test_rows_that_the_sequence_leaves_out_are_counted_in_the_manifest(tmp_path):
+    sequence = {"series_by": "key", "order_by": "time", "min_rows": 3}
+    write(tmp_path, GAPPY | {"x": range(8)}, sequence=sequence)
+    assert beam_jobs.describe(tmp_path / "out").rows.filtered == 2
+    with pytest.raises(beam_jobs.JobError, match="in no record"):
+        beam_jobs.lookup(tmp_path / "out", 7)
 
 
 def test_the_simplest_job_writes_the_newest_format(tmp_path):
