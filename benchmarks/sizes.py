@@ -15,6 +15,8 @@ class Sizes:
     robot: int = 32_768
     long_robot: int = 2_097_152
     series: int = 4_000_000
+    days: int = 365
+    daily_series: int = 1_000
     documents_mb: int = 400
     prompts_mb: int = 200
     short_documents: int = 10_000_000
@@ -37,6 +39,8 @@ QUICK = Sizes(
     robot=2_048,
     long_robot=32_768,
     series=200_000,
+    days=8,
+    daily_series=100,
     documents_mb=20,
     prompts_mb=10,
     short_documents=200_000,

@@ -6,6 +6,7 @@ from functools import partial
 from benchmarks.bench import Bench
 from benchmarks.groups import (
     cliffs,
+    days,
     documents,
     encoder,
     forecasting,
@@ -27,6 +28,7 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Result]]] = {
     "forecast_size": forecasting.size_on_disk,
     "series": samples.against_memory,
     "open": opening.against_others,
+    "days": days.a_year,
     "documents": documents.tokens,
     "prompts": documents.packed_prompts,
     "packing": documents.many_documents,
