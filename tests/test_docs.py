@@ -22,8 +22,10 @@ def write_samples(folder):
         "temp": ["NA" if n == 5 else n % 17 + 0.5 for n in range(60)],
         "weather": ["sun", "rain", "sun", "fog"] * 15,
     }
-    for name in ("weather.csv", "days/2026-01-01.csv", "days/2026-01-02.csv"):
+    for name in ("weather.csv", "days/2026-01-01.csv"):
         write_csv(folder / name, weather)
+    later = [day + datetime.timedelta(30) for day in weather["date"]]
+    write_csv(folder / "days/2026-01-02.csv", weather | {"date": later})
     write_csv(folder / "games.csv", {"code": ["a1b2b"], "fen": ["k7/8/8/8/8/8/8/6QK b - - 0 1"]})
 
 

@@ -1,6 +1,8 @@
 """Turns typed batches, from files or from a PCollection, into blocks of good and of bad rows."""
 
+import sys
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,15 +12,18 @@ import pyarrow.compute as pc
 from beam_jobs import blocks, inputs
 from beam_jobs.blocks import ID, ORIGIN, Block, keys
 from beam_jobs.blocks.sorting import SequenceOrder, with_sample
+from beam_jobs.config import Job
 from beam_jobs.dataset.sources import content_hash
 from beam_jobs.inputs import START, Batch, ReadTask, Source, feature_column, is_unordered
 from beam_jobs.inputs.columns import END
 from beam_jobs.inputs.rows import loss_column
+from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.transforms.arrays import hashing
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.rows import tables
+from beam_jobs.transforms.rows.carry import LateRows
 from beam_jobs.transforms.sequence import ordering
 
 STAGE = "read"
@@ -35,8 +40,9 @@ class Reading:
     has_origin: bool
     order: SequenceOrder | None
     most_bad_rows: int | None  # None if it is a share of rows that are yet to be counted
-    text_features: tuple[str, ...]
     loss_column: str | None = None  # of the feature that stores the `loss` of `input.tokenize`
+    text_features: tuple[str, ...] = ()
+    late: LateRows | None = None
 
     @classmethod
     def of(cls, run: Run) -> "Reading":
@@ -51,7 +57,16 @@ class Reading:
             most_bad_rows=None if job.bad_rows.is_fraction else int(job.bad_rows.max),
             text_features=tuple(s.name for s in run.specs if s.loaded_dtype == "string"),
             loss_column=loss_column(job, run.source.columns),
+            late=_late_rows(run),
         )
+
+
+def _late_rows(run: Run) -> LateRows | None:
+    if not (run.earlier and run.earlier.last_rows):
+        return None
+    job, load = run.job, run.earlier.last_rows.last_rows
+    grid = thresholds.grid_of(job, run.columns) if job.sequence.every else None
+    return LateRows(load, thresholds.series_of(job, run.columns), grid, job.sequence.irregular)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +116,20 @@ def read_rows(work: WorkFolder, task: ReadTask, reading: Reading) -> ReadResult:
     )
 
 
+def rows_in_memory(job: Job, source: Source, batches: Iterable[Batch]) -> pa.Table | None:
+    """The good rows of a whole input in order, with ids from 0, if there are any."""
+    has_flags = any(column.name.startswith((START, END)) for column in source.columns)
+    has_origin = has_flags or job.sequence.series_per_file
+    reading = Reading(source, (), job.sequence.series_per_file, has_origin, None, None)
+    # No block ever fills, so nothing is written.
+    writer = RowWriter(WorkFolder("", block_bytes=sys.maxsize), reading, (0, 0), 0, True)
+    for batch in batches:
+        writer.add(batch)
+    if (table := writer.held()) is None or not (job.sequence.series_by or job.sequence.order_by):
+        return table
+    return SequenceOrder().for_table(table).sort(table)
+
+
 class RowWriter:
     """Takes the batches of one task, and counts what becomes of their rows."""
 
@@ -141,6 +170,8 @@ class RowWriter:
             return
         steps = np.ones(count, np.int64) if batch.steps is None else batch.steps
         bounds = offsets(steps)
+        if self._reading.late:
+            batch = _with_late_rows_bad(self._reading.late, batch, bounds)
         is_bad = np.zeros(count, bool)
         is_bad[batch.bad["index"].to_numpy()] = True
 
@@ -160,6 +191,10 @@ class RowWriter:
         if table.num_rows:
             self._good.add(self._with_keys_and_text_noted(table), runs)
         self._count(batch, bounds)
+
+    def held(self) -> pa.Table | None:
+        """The good rows that are in no block yet."""
+        return self._good.held()
 
     def finish(self, file_sha256: dict[int, str | None], is_complete: bool = True) -> ReadResult:
         return ReadResult(
@@ -263,6 +298,35 @@ class RowWriter:
         return table
 
 
+def _with_late_rows_bad(late: LateRows, batch: Batch, bounds: np.ndarray) -> Batch:
+    """`bounds` are the first row in the batch's table of each source row."""
+    is_kept = ~batch.filtered
+    is_kept[batch.bad["index"].to_numpy()] = False
+    if not len(rows := np.flatnonzero(is_kept.repeat(np.diff(bounds)))):
+        return batch
+    series = late.series
+    table = batch.table.select([*series.keys, *(each.name for each in series.order)]).take(rows)
+    table = tables.with_columns(
+        table, {n: keys.canonical(blocks.column(table, n)) for n in series.keys}
+    )
+    found, lasts = late.find(table)
+    sources, firsts = np.unique(bounds.searchsorted(rows[found], "right") - 1, return_index=True)
+    what = "in a later step" if late.grid else "later"
+    bad = [
+        {
+            "index": source,
+            "column": series.order[0].source,
+            "value": series.describe(table, found[first]),
+            "reason": f"is not {what} than {series.describe(lasts, first)}, the last row of its "
+            "series in the days before; for unrelated rows use `transform.reuse`",
+            "step": rows[found[first]] - bounds[source],
+        }
+        for source, first in zip(sources.tolist(), firsts.tolist(), strict=True)
+    ]
+    both = pa.concat_tables([batch.bad, pa.Table.from_pylist(bad, batch.bad.schema)])
+    return replace(batch, bad=both.sort_by("index").combine_chunks()) if bad else batch
+
+
 class _BlockBuffer:
     """Collects tables into blocks. With an `order` it sorts each, which spares the sort a copy."""
 
@@ -293,6 +357,12 @@ class _BlockBuffer:
     def finish(self) -> tuple[Block, ...]:
         self._flush()
         return tuple(self._blocks)
+
+    def held(self) -> pa.Table | None:
+        if not self._tables:
+            return None
+        table = pa.concat_tables(self._tables).combine_chunks()
+        return blocks.without_runs(_with_runs(table, pa.concat_tables(self._runs), 0))
 
     def _flush(self) -> None:
         if not self._tables:

@@ -21,6 +21,7 @@ from beam_jobs.dataset import series as series_file
 from beam_jobs.inputs import joins
 from beam_jobs.inputs.columns import JOIN_KEY
 from beam_jobs.job import thresholds
+from beam_jobs.job.days import SavedTable
 from beam_jobs.job.operations import operations
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import WorkFolder
@@ -45,6 +46,7 @@ class Pass:
     series: Series
     dropped: tuple[str, ...] = ()  # what the names of the columns start with that are not written
     writes_keys: bool = False
+    earlier_keys: SavedTable | None = None
 
     @property
     def rounds(self) -> int:
@@ -64,15 +66,21 @@ class Pass:
 def passes(run: Run) -> list[Pass]:
     job, has_ids = run.job, run.has_series_ids
     sides = joins.sides_of(run.source)
-    listed = operations(job, run.columns, sides, run.has_segments, has_ids, bool(run.after))
+    listed = operations(
+        job, run.columns, sides, run.has_segments, has_ids, not run.after, run.earlier
+    )
     series = thresholds.series_of(job, run.columns)
     # Even without operations, a pass finds the first and the last time.
     groups = row_operation.passes(listed) or [[]] * bool(series.order)
     found = [Pass(n, tuple(own), series) for n, own in enumerate(groups)]
+    keys = run.earlier.keys if run.earlier else None
     dropped = _SPENT if has_ids else (*_SPENT, "key/", "order/")
     return [
         *found[:-1],
-        *(replace(last, dropped=dropped, writes_keys=has_ids) for last in found[-1:]),
+        *(
+            replace(last, dropped=dropped, writes_keys=has_ids, earlier_keys=keys)
+            for last in found[-1:]
+        ),
     ]
 
 
@@ -144,7 +152,8 @@ def link(
     """Turns surveys into carries. After the last round it gives tasks: lists of pieces."""
     pieces = sorted(surveyed, key=lambda piece: piece.place)
     if not pieces and scan.writes_keys:
-        series_file.write_series(work.output_path(series_file.FILE_NAME), series_file.keyless(0))
+        keys = scan.earlier_keys.read() if scan.earlier_keys else series_file.keyless(0)
+        series_file.write_series(work.output_path(series_file.FILE_NAME), keys)
     for number, operation in scan.surveyed.items():
         if pieces and round_number < operation.rounds:
             try:

@@ -20,7 +20,7 @@ from beam_jobs.blocks import ID, ORIGIN, Block, BlockReader, Sorted, Streams, ke
 from beam_jobs.job import scratch
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.transforms.arrays import hashing
-from beam_jobs.transforms.rows.tables import DRAW
+from beam_jobs.transforms.rows.tables import CARRIED, DRAW
 from beam_jobs.transforms.sequence import ordering
 
 _SAMPLES_PER_RANGE = 32
@@ -73,7 +73,10 @@ class SequenceOrder(Order):
         found += (key for name in _named(table, "order/") for key in keys.order_keys(table, name))
         if not self.has_ids:
             values = [blocks.elements(table, name) for name in _named(table, "feature/")]
-            found.append(pa.array(hashing.hash_rows(values, table.num_rows)))
+            is_new = table[ID].to_numpy() > CARRIED  # a row of an earlier day comes first
+            found += map(
+                pa.array, (is_new.view(np.uint8), hashing.hash_rows(values, table.num_rows))
+            )
         # These two keep their names, by which a sample is completed once the rows are counted.
         origin = {name: table[name] for name in _named(table, ORIGIN)}
         return pa.table(origin | {str(n): key for n, key in enumerate(found)} | {ID: table[ID]})

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from beam_jobs import blocks, storage
+from beam_jobs import storage
 from beam_jobs.blocks import Streams, provenance
 from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.blocks.stream import Stream, StreamReader
@@ -24,13 +24,13 @@ from beam_jobs.dataset.records import serializing
 from beam_jobs.dataset.records.writer import ShardWriter
 from beam_jobs.dataset.shards import shard_name
 from beam_jobs.dataset.sources import sha256_of
-from beam_jobs.inputs import Column, feature_column
+from beam_jobs.inputs import Column
 from beam_jobs.job import layouts, thresholds
 from beam_jobs.job.fitted import Fitted, open_encoder
 from beam_jobs.job.work import LostWorkError, WorkFile, WorkFolder
 from beam_jobs.transforms.encodings.specs import Specs
 from beam_jobs.transforms.rows import validity
-from beam_jobs.transforms.rows.series import since_midnight
+from beam_jobs.transforms.rows.series import Series, row_times
 from beam_jobs.transforms.sequence.cursors import Layout
 
 _STAGE = "write"
@@ -54,14 +54,13 @@ class ShardSettings:
 
     compression: str
     fills: dict[str, Any]  # by feature
-    time_columns: tuple[str, ...]
+    series: Series
     specs: Specs  # before fitting
 
     @classmethod
     def of(cls, job: Job, columns: Sequence[Column], specs: Specs) -> "ShardSettings":
         fills = {name: feature.fill for name, feature in job.features.items()}
-        times = thresholds.time_columns(columns) if job.sequence.order_by else ()
-        return cls(job.output.compression, fills, tuple(each.name for each in times), specs)
+        return cls(job.output.compression, fills, thresholds.series_of(job, columns), specs)
 
 
 @dataclass(frozen=True)
@@ -226,12 +225,8 @@ class _Draft:
     def invalid(self, table: pa.Table) -> np.ndarray:
         return validity.invalid_inserted(table, self._settings.fills)
 
-    def times(self, table: pa.Table, feature: str) -> np.ndarray:
-        """A feature has only a part of a time that is spread over two columns."""
-        if len(self._settings.time_columns) == 1:
-            return blocks.numbers(table, feature_column(feature))[0][:, 0]
-        date, clock = (blocks.numbers(table, name)[0] for name in self._settings.time_columns)
-        return (date.sum(axis=1) + since_midnight(clock)).round().astype(np.int64)
+    def times(self, table: pa.Table) -> np.ndarray:
+        return row_times(self._settings.series, table)
 
     def add_records(self, columns: serializing.Columns, count: int) -> None:
         parts, lengths = serializing.serialize(columns, count)

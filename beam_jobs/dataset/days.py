@@ -13,14 +13,15 @@ def chain_of(dataset: Dataset) -> str:
     return (day.chain or dataset.manifest.end_state) if day else dataset.folder
 
 
+def _series_of(dataset: Dataset) -> object:
+    """What the days have in common whose series go on from one to the next."""
+    day = dataset.manifest.day
+    return (chain_of(dataset), day.since) if day else dataset.folder
+
+
 def linked_days(datasets: Sequence[Dataset]) -> list[list[Dataset]]:
     """The datasets in groups, within each of which series go on from one to the next."""
-
-    def name(dataset: Dataset) -> str:
-        day = dataset.manifest.day
-        return chain_of(dataset) if day and day.last_rows else dataset.folder
-
-    return [list(days) for _, days in itertools.groupby(datasets, name)]
+    return [list(days) for _, days in itertools.groupby(datasets, _series_of)]
 
 
 def check_order(datasets: Sequence[Dataset]) -> None:
@@ -30,12 +31,14 @@ def check_order(datasets: Sequence[Dataset]) -> None:
     if going_on is None:
         return
     own = [
-        entry for entry in days if entry[2].continues or chain_of(entry[1]) == chain_of(going_on)
+        entry
+        for entry in days
+        if entry[2].continues or _series_of(entry[1]) == _series_of(going_on)
     ]
     if (place := own[0][0]) and own[0][2].continues:
         raise _unrelated(datasets[place - 1], going_on)
     for (_, first, earlier), (_, second, later) in itertools.pairwise(own):
-        if chain_of(first) != chain_of(second):
+        if _series_of(first) != _series_of(second):
             raise _unrelated(first, second)
         if later.number <= earlier.number:
             raise JobError(

@@ -128,6 +128,7 @@ class Samples:
     id_dtype: str = "int64"  # of the ids of a record that has to list them
     made_up: tuple[str, ...] = ()  # the features that have a bit in a record's `made_up`
     time_order: tuple[str, ...] = ()  # the splits from early to late, with `split.by: time`
+    order: tuple[str, ...] = ()  # what `order_by` holds: time, clock, number or string
     calendar: tuple[str, ...] = ()  # the features that follow from the time, with `every`
     every: int | None = None  # in microseconds, if there are such features
 
@@ -139,11 +140,12 @@ class Day:
     number: int = 0
     chain: str | None = None  # the `end_state` of the chain's first day
     after: str | None = None  # the `end_state` of the day before
-    last_rows: str | None = None  # where series go on: the file with each key's last row
+    since: int = 0  # the number of the day on which its series began anew
+    last_rows: str | None = None  # if they can go on: the file with each key's last row
 
     @property
     def continues(self) -> bool:
-        return bool(self.number and self.last_rows)
+        return self.number > self.since
 
 
 @dataclass(frozen=True)

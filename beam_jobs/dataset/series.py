@@ -38,6 +38,10 @@ def parse(content: bytes) -> pa.Table:
     return pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
 
 
+def select(keys: pa.Table, series_ids: np.ndarray) -> pa.Table:
+    return keys.take(series_ids) if keys.num_columns else keyless(len(series_ids))
+
+
 def key_values(keys: pa.Table, series_ids: np.ndarray) -> list[tuple[Any, ...]]:
     r"""The keys as the serving model takes them: as text, or as bytes if they are no UTF-8.
 

@@ -46,6 +46,7 @@ class Side:
     ours: Mapping[str, str] = field(compare=False)  # the matched columns, and their given names
     theirs: tuple[str, ...] = field(compare=False)
     as_of: str | None = field(compare=False)
+    number: int = field(compare=False)  # of its join
     given: SideTable | None = field(default=None, compare=False)  # in place of the files' rows
 
     def load(self) -> SideTable:
@@ -278,7 +279,9 @@ class _Joins:
         source = replace(source, columns=tuple(map(_in_side, source.columns)))
         added = [c for c in source.columns if c.name not in (*theirs, as_of, START)]
         identity = job.model_dump_json(include={"input", "features", "sequence"})
-        return Side(name, tuple(files), identity, source, tuple(added), ours, tuple(theirs), as_of)
+        return Side(
+            name, tuple(files), identity, source, tuple(added), ours, tuple(theirs), as_of, number
+        )
 
     def _check_keys(
         self, number: int, ours: Mapping[str, str], known: Mapping[str, Column]

@@ -51,7 +51,10 @@ def stand_in(job: Job, files: Sequence[InputFile]) -> InputFile | None:
 
 @contextlib.contextmanager
 def spilled(
-    data: Any, folder: str | None = None, names: Collection[str] | None = None
+    data: Any,
+    folder: str | None = None,
+    names: Collection[str] | None = None,
+    name: str = "the data",
 ) -> Iterator[list[InputFile]]:
     """`data` as an input file for a while. With `names`, only those columns have their values."""
     tables = _tables_of(data)
@@ -61,8 +64,14 @@ def spilled(
         folder = folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-jobs-"))
         file = write_file(folder, _while_room(folder, tables))
         stack.callback(storage.delete, [file.path])
-        with unnamed([file], "the data"):
+        with unnamed([file], name):
             yield [file]
+
+
+def table_of(data: Any) -> pa.Table:
+    """All of `data` at once."""
+    parts = list(map(_plain, _tables_of(data)))
+    return pa.concat_tables(parts).combine_chunks() if parts else pa.table({})
 
 
 def _only(names: Collection[str], table: pa.Table) -> pa.Table:

@@ -73,14 +73,15 @@ def _samples(
         future=tuple(dict.fromkeys(future)),
         record_rows=1,
         id_dtype="int32" if next_id <= 2**31 else "int64",
-        made_up=_made_up(job, features),
+        made_up=made_up_names(job, features),
         time_order=_time_order(job, columns) if columns else (),
+        order=thresholds.order_kinds(columns),
         calendar=calendar,
         every=every,
     )
 
 
-def _made_up(job: Job, features: Mapping[str, Feature]) -> tuple[str, ...]:
+def made_up_names(job: Job, features: Mapping[str, Feature]) -> tuple[str, ...]:
     """What a record of samples has a bit for: all that a fill or an inserted row can make up."""
     inserts = job.sequence.every is not None
     sources = {

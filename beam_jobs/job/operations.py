@@ -13,8 +13,10 @@ from beam_jobs.inputs.columns import JOIN_KEY, Column, feature_column, length_co
 from beam_jobs.inputs.joins import Side
 from beam_jobs.inputs.values.times import EPOCH_UNITS
 from beam_jobs.job import thresholds
+from beam_jobs.job.days import Earlier, saved_columns
 from beam_jobs.transforms.rows import split
 from beam_jobs.transforms.rows.aggregate import Aggregate
+from beam_jobs.transforms.rows.carry import DropCarried, RestoreCarried
 from beam_jobs.transforms.rows.checks import NoHoles, NoTies, RequireValues
 from beam_jobs.transforms.rows.empty_rows import EmptyRows, TimeCell
 from beam_jobs.transforms.rows.fill import FillPrevious
@@ -36,29 +38,35 @@ def operations(
     sides: Sequence[Side] = (),
     has_segments: bool = True,
     has_series_ids: bool = True,
-    is_continued: bool = False,
+    must_match: bool = True,
+    earlier: Earlier | None = None,
 ) -> list[Operation]:
-    """Raises if the job does not fit its columns. `is_continued` says that earlier days exist."""
+    """Raises if the job does not fit its columns. With `must_match`, so must its joins."""
     make, sequence, features = _Maker(job, columns, sides), job.sequence, job.features.items()
     series, end = make.series, thresholds.until(job, columns)
     filled = tuple(name for name, feature in features if feature.fill == "previous")
     # With `every`, inserting checks the times itself.
     checks_times = sequence.order_by and not (sequence.irregular or sequence.every)
+    load = earlier and earlier.last_rows and earlier.last_rows.last_rows
+    joined = tuple(saved_columns(job, [column for side in sides for column in side.columns]))
     listed: list[Any] = [
         sequence.min_rows and [MinRows(series, sequence.min_rows)],
         end and [Trim(series, make.grid, end)],
-        make.joins(is_aggregated=True, must_match=not is_continued),
+        make.joins(is_aggregated=True, must_match=must_match),
         sequence.until and [Extend(make.empty_rows, make.grid, end)],
         job.aggregates and [make.aggregate()],
         sequence.every and [make.insert()],
-        make.joins(is_aggregated=False, must_match=not is_continued),
+        make.joins(is_aggregated=False, must_match=must_match),
+        load and joined and [RestoreCarried(load, joined)],
         filled and [FillPrevious(series, filled, make.lengths)],
         (sequence.every or job.input.join) and [make.require_values()],
         checks_times and job.needs_order and [NoTies(series)],
         checks_times and job.joins_rows and not series.max_gap and [NoHoles(series)],
         has_segments and [NumberSegments(series)],
-        series.keys and [NumberKeys(series, has_series_ids)],
+        series.keys
+        and [NumberKeys(series, has_series_ids, earlier.keys.read if earlier else None)],
         has_series_ids and not series.keys and [NumberSeries(series)],
+        load and [DropCarried()],
         job.split and [make.split()],
     ]
     return [operation for wanted in listed if wanted for operation in wanted]

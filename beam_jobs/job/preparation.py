@@ -20,7 +20,7 @@ from beam_jobs.dataset.write.folder import new_run_name
 from beam_jobs.errors import DataError, JobError, option
 from beam_jobs.inputs import Column, InputFile, Source, joins
 from beam_jobs.inputs.memory import IN_MEMORY
-from beam_jobs.job import features, layouts, operations, reuse
+from beam_jobs.job import days, features, layouts, operations, reuse, thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.job.user_function import read_user_function
 from beam_jobs.transforms.encodings.specs import FeatureSpec
@@ -37,7 +37,9 @@ def read_job_for_data(source: JobSource, defaults: Mapping[str, Any] | None = No
 def declare(job: Job, after: str | os.PathLike[str] | None = None, **options: Any) -> Run:
     """Its columns have the least size that the job allows. `options` are fields of the run."""
     if after is not None:
-        job = _following(job, options.setdefault("after", storage.absolute(after)))
+        folder = storage.absolute(after)
+        job, earlier = _following(job, folder)
+        options |= {"after": folder, "earlier": earlier}
     columns = tuple(replace(c, shape=c.shape or ()) for c in inputs.requested_columns(job))
     run = Run(
         name=new_run_name(),
@@ -60,7 +62,10 @@ def identify(run: Run, images_stamp: str = "") -> Run:
         job.split_names,
         run.user_function and run.user_function.sha256,
         run.reused_sha256,
-        *filter(None, [tokenize and tokenize.sha256(), images_stamp]),
+        *filter(
+            None,
+            [tokenize and tokenize.sha256(), images_stamp, run.earlier and vars(run.earlier.day)],
+        ),
     ]
     identity += [[(f.path, f.size, f.stamp) for f in files] for files in joins.side_files(job)]
     sha256 = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
@@ -85,12 +90,17 @@ def open_input(declared: Run, files: Sequence[InputFile]) -> Run:
             advice = f"For a dataset without records, pass {option('allow_empty', 'True')}."
             raise DataError(f"{error} {advice}") from None
         source = inputs.empty_source(declared.job, files, reuse.fitted_shapes(declared.job))
+        if declared.earlier:
+            columns = thresholds.with_order(source.columns, declared.earlier.order)
+            source = replace(source, columns=columns)
     return settle(declared, source)
 
 
 def settle(declared: Run, source: Source) -> Run:
     job, columns = declared.job, joins.all_columns(source)
     run = replace(declared, columns=columns, specs=_checked_specs(job, columns), source=source)
+    if run.earlier:
+        thresholds.check_order(columns, run.earlier.order, "this input", run.after or "")
     operations.check(job, columns, joins.sides_of(source))
     for side in joins.sides_of(source):
         side.load()  # so that its faults stop the job before any work is done
@@ -110,16 +120,16 @@ def settle(declared: Run, source: Source) -> Run:
     return run
 
 
-def _following(job: Job, previous: str) -> Job:
+def _following(job: Job, previous: str) -> tuple[Job, days.Earlier | None]:
     if previous == job.output.path:
         raise JobError(
             f"{option('after')} names the output itself, {previous}; each run needs its own."
         )
     earlier = describe(previous)
     job = job.model_copy(update={"ids": Ids(start=earlier.ids.next)})
-    if not earlier.transform_sha256:  # an empty first day has had nothing to fit one to
-        return job
-    return job.model_copy(update={"transform": Transform(reuse=previous)})
+    if earlier.transform_sha256:  # an empty first day has had nothing to fit one to
+        job = job.model_copy(update={"transform": Transform(reuse=previous)})
+    return job, days.find_earlier(job, previous, earlier)
 
 
 def _checked_specs(job: Job, columns: Sequence[Column]) -> tuple[FeatureSpec, ...]:

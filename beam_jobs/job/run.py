@@ -11,6 +11,7 @@ from beam_jobs.config.feature import Span
 from beam_jobs.dataset.write.folder import WORK
 from beam_jobs.inputs import Source, rows
 from beam_jobs.inputs.columns import END, START, Column
+from beam_jobs.job import days
 from beam_jobs.job.user_function import UserFunction
 from beam_jobs.job.work import PickledOnce, WorkFolder
 from beam_jobs.transforms.encodings.specs import FeatureSpec
@@ -36,6 +37,7 @@ class Run(PickledOnce):
     user_function: UserFunction | None = None
     reused_sha256: str | None = None
     after: str | None = None  # the folder of the day before
+    earlier: days.Earlier | None = None  # what that day has left, if keys keep their ids
     s3_options: Mapping[str, str] = field(default_factory=dict, repr=False)
     started: float = field(default_factory=time.time)
     allow_empty: bool = False
@@ -94,6 +96,11 @@ class Run(PickledOnce):
     @property
     def has_series_ids(self) -> bool:
         return bool(self.job.samples) or any(f.scale_by for f in self.job.features.values())
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the next day can continue this run's series."""
+        return days.may_go_on(self.job) and not self.has_origin
 
     @property
     def has_segments(self) -> bool:

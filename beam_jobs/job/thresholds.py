@@ -26,6 +26,30 @@ def time_columns(columns: Sequence[Column]) -> list[Column]:
     return order[: 2 if len(order) > 1 and order[0].dtype == "time" and order[1].is_clock else 1]
 
 
+def order_kinds(columns: Sequence[Column]) -> tuple[str, ...]:
+    """What each column of `order_by` holds; nothing if no row has shown that."""
+    kinds = tuple(
+        "clock" if c.is_clock else c.dtype for c in columns if c.name.startswith("order/")
+    )
+    return () if "order" in kinds else kinds
+
+
+def with_order(columns: Sequence[Column], kinds: Sequence[str]) -> tuple[Column, ...]:
+    """The columns, with the `order_kinds` that an earlier input has shown."""
+    dtypes = {f"order/{number}": kind for number, kind in enumerate(kinds)}
+    return tuple(replace(column, dtype=dtypes.get(column.name, column.dtype)) for column in columns)
+
+
+def check_order(columns: Sequence[Column], kinds: Sequence[str], ours: str, theirs: str) -> None:
+    """Raises unless `order_by` holds in `ours` the `kinds` that it held in `theirs`."""
+    for own, other in zip(order_kinds(columns), kinds, strict=False):
+        if own != other:
+            raise JobError(
+                f"sequence.order_by holds {own}s in {ours}, but {other}s in {theirs}. Spell the "
+                "column alike in both, or give its `format`."
+            )
+
+
 def series_of(job: Job, columns: Sequence[Column]) -> Series:
     order = (
         Ordering(c.name, c.source_names[0], "clock" if c.is_clock else c.dtype, c.is_float32)

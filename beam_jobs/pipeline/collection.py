@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks, storage, tfrecord
-from beam_jobs.blocks import ID, Block, Streams
+from beam_jobs.blocks import ID, Block
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Given
+from beam_jobs.transforms.rows.tables import CARRIED
 
 _FOLDER = "rows"
 _VALUE_BYTES = 32  # about what one value of a row takes in memory
@@ -41,14 +42,22 @@ class Spill(beam.PTransform):
 
 
 class Renumber(beam.PTransform):
-    """Counts the rows of the one stream from `first_id`."""
+    """Counts the rows of the one stream from `first_id`. Those of an earlier day keep their ids."""
 
     def __init__(self, work: Given[WorkFolder], first_id: int) -> None:
         super().__init__()
         self._work, self._first_id = work, first_id
 
     def expand(self, streams: beam.PCollection) -> beam.PCollection:
-        tasks = streams | Do(first_ids, self._work, self._first_id) | Deal()
+        tasks = (
+            streams
+            | beam.FlatMap(lambda own: enumerate(own.blocks))
+            | "DealBlocks" >> Deal()
+            | Do(count_new, self._work)
+            | beam.combiners.ToList()
+            | Do(first_ids, self._work, self._first_id)
+            | Deal()
+        )
         return tasks | Do(renumber, self._work) | CollectStreams()
 
 
@@ -80,17 +89,23 @@ def list_files(work: WorkFolder, files: Sequence[InputFile]) -> Iterator[list[In
     yield [dataclasses.replace(file, number=number) for number, file in enumerate(ordered)]
 
 
+def count_new(work: WorkFolder, block: Block) -> Iterator[tuple[Block, int]]:
+    yield block, int((blocks.read_block(work, block, [ID])[ID].to_numpy() > CARRIED).sum())
+
+
 def first_ids(
-    work: WorkFolder, streams: Streams, first_id: int
+    work: WorkFolder, counted: Sequence[tuple[Block, int]], first_id: int
 ) -> Iterator[tuple[int, tuple[Block, int]]]:
-    starts = (streams.starts(0) + first_id).tolist()
-    return enumerate(zip(streams.blocks, starts[:-1], strict=True))
+    for number, (block, count) in enumerate(sorted(counted, key=lambda pair: pair[0].order)):
+        yield number, (block, first_id)
+        first_id += count
 
 
 def renumber(work: WorkFolder, task: tuple[Block, int]) -> Iterator[Block]:
     block, first_id = task
     table = blocks.read_block(work, block)
-    ids = pa.array(np.arange(first_id, first_id + block.rows))
+    is_new = (old := table[ID].to_numpy()) > CARRIED
+    ids = pa.array(np.where(is_new, first_id - 1 + is_new.cumsum(), old))
     table = table.set_column(table.schema.get_field_index(ID), ID, ids)
     yield blocks.write_block(work, "renumber", block.split, block.place, table)
 

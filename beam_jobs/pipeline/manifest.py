@@ -17,7 +17,7 @@ from beam_jobs.blocks.writing import Plan, SplitTotals
 from beam_jobs.config import Job
 from beam_jobs.config.tokenizer import TokenizerFile
 from beam_jobs.dataset import quality, series, sources, statistics
-from beam_jobs.dataset.manifest import FORMAT_VERSION, Ids, Manifest, Rows, Split
+from beam_jobs.dataset.manifest import FORMAT_VERSION, Day, Ids, Manifest, Rows, Split
 from beam_jobs.job import layouts
 from beam_jobs.job.fitted import Fitted, unpack
 from beam_jobs.job.run import Run
@@ -40,11 +40,13 @@ class JobFacts:
     detected: dict[str, Any]
     warnings: tuple[str, ...]
     has_series_ids: bool
+    day: Day | None
 
     @classmethod
     def of(cls, run: Run) -> "JobFacts":
         source = run.source
         tokenizer = source.rules.tokenizer if source else None
+        keeps_ids = run.goes_on or (run.has_series_ids and run.job.sequence.series_by)
         return cls(
             job=run.job,
             specs=run.specs,
@@ -54,13 +56,15 @@ class JobFacts:
             detected=source.detected if source else {},
             warnings=tuple(source.warnings) if source else (),
             has_series_ids=run.has_series_ids,
+            day=(run.earlier.day if run.earlier else Day()) if keeps_ids else None,
         )
 
 
 class DraftManifest(beam.PTransform):
     """From the result of `WriteShards` to a `Manifest`, which the driver then commits.
 
-    It also takes the `InputCounts`, the `Streams` before any padding, and the `Fitted`.
+    It also takes the `InputCounts`, the `Streams` before any padding, the `Fitted`, and where
+    series go on the name of the file of their last rows.
     """
 
     def __init__(self, work: Given[WorkFolder], facts: Given[JobFacts]) -> None:
@@ -80,6 +84,7 @@ def draft_manifest(
     counts: InputCounts,
     streams: Streams,
     fitted: Fitted,
+    last_rows: str | None = None,
 ) -> Iterator[Manifest]:
     job, (plan, totals) = facts.job, written
     warnings = [*facts.warnings, *counts.warnings, *plan.warnings]
@@ -107,6 +112,7 @@ def draft_manifest(
     inputs, names = provenance.publish(work, counts, facts.tokenizer)
     names += unpack(work, fitted.archive, work.run_folder, durable=True)
     names += [series.FILE_NAME] * facts.has_series_ids
+    names += filter(None, [last_rows])
     splits, remarks = plan.layout.finish_splits(splits, parts, save)
     warnings += [*remarks, *fitted.warnings]
     warnings += layouts.check_growth(inputs.bytes, sum(split.bytes for split in splits.values()))
@@ -119,6 +125,7 @@ def draft_manifest(
         rows=_account(counts, streams, splits),
         **plan.layout.manifest_keys,
         series=in_run(series.FILE_NAME) if facts.has_series_ids else None,
+        day=facts.day and replace(facts.day, last_rows=last_rows and in_run(last_rows)),
         features=fitted.features,
         splits=splits,
         transform=in_run("transform"),

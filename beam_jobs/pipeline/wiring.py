@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import apache_beam as beam
 
 from beam_jobs.blocks import scanning
+from beam_jobs.blocks.last_rows import Handover
 from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.blocks.reading import Reading
 from beam_jobs.blocks.sorting import SequenceOrder, ShuffledOrder
@@ -16,6 +17,7 @@ from beam_jobs.job.fitted import Fitted, Fitting
 from beam_jobs.job.run import Run
 from beam_jobs.pipeline.align import AlignSeries
 from beam_jobs.pipeline.collection import Renumber
+from beam_jobs.pipeline.last_rows import AddLastRows, SaveLastRows
 from beam_jobs.pipeline.manifest import DraftManifest, JobFacts
 from beam_jobs.pipeline.pack import Pack
 from beam_jobs.pipeline.read import ReadRows
@@ -47,8 +49,9 @@ class Wiring:
         streams = self.scan(self.sort(counts))
         fitted = self.fit(streams)
         written = self.write(self.lay_out(streams, fitted), fitted, counts)
+        saved = [streams | SaveLastRows(self._work, self._handover)] if self._run.goes_on else []
         draft = DraftManifest(self._work, self._given("Facts", JobFacts.of))
-        return (written, counts, streams, fitted) | draft
+        return (written, counts, streams, fitted, *saved) | draft
 
     def read(self, files: beam.PCollection) -> beam.PCollection:
         """Gives the `InputCounts`, which list the blocks in input order."""
@@ -58,9 +61,11 @@ class Wiring:
 
     def sort(self, counts: beam.PCollection) -> beam.PCollection:
         streams = counts | "ListBlocks" >> beam.Map(lambda found: found.streams)
-        has_ids = not is_unordered(self._job)
-        if self._run.has_sort_keys:
-            streams |= Sort(self._work, SequenceOrder(has_ids), self._run.is_large)
+        run, has_ids = self._run, not is_unordered(self._job)
+        if run.earlier and run.earlier.last_rows:
+            streams |= Checkpoint(AddLastRows(self._work, self._handover), self._work)
+        if run.has_sort_keys:
+            streams |= Sort(self._work, SequenceOrder(has_ids), run.is_large)
         if not has_ids:
             streams |= Checkpoint(Renumber(self._work, self._job.ids.start), self._work, frees=True)
         return streams
@@ -104,6 +109,10 @@ class Wiring:
         may_be_empty = self._run.allow_empty or self._run.after is not None
         stage = WriteShards(self._work, self._job, columns, settings, may_be_empty)
         return (streams, fitted, counts) | stage
+
+    @functools.cached_property
+    def _handover(self) -> Given[Handover]:
+        return self._given("Handover", Handover.of)
 
     def _given(self, label: str, derive: Callable[[Run], T]) -> Given[T]:
         """An argument that depends on the settled run: its value, or else a side input."""

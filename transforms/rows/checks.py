@@ -147,9 +147,11 @@ class RequireValues(Operation):
 
     def apply(self, table: pa.Table, carry: None) -> Applied:
         arrays = {name: tables.column(table, f"feature/{name}") for name in self.causes}
-        lacking = [name for name, array in arrays.items() if tables.elements(array).null_count]
-        if lacking:
-            raise self._lack(table, {name: tables.lacks_any(arrays[name]) for name in lacking})
+        if names := [name for name, array in arrays.items() if tables.elements(array).null_count]:
+            is_new = tables.values(table, tables.ID) > tables.CARRIED
+            lacking = {name: tables.lacks_any(arrays[name]) & is_new for name in names}
+            if lacking := {name: rows for name, rows in lacking.items() if rows.any()}:
+                raise self._lack(table, lacking)
         for name in self.logged:
             array = tables.column(table, f"feature/{name}")
             is_low = pc.less_equal(flat := tables.elements(array), -1)

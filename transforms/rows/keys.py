@@ -1,6 +1,6 @@
 """Operations on the keys of series: numbering them, and leaving out those with few rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +19,14 @@ from beam_jobs.transforms.sequence import ordering
 
 @dataclass(frozen=True)
 class NumberKeys(SurveyedOperation):
-    """`series_id` is the place of a row's key among all keys, in the order of the stream."""
+    """`series_id` is the place of a row's key among all keys, in the order of the stream.
+
+    The keys of earlier days come first, and so keep their ids.
+    """
 
     series: Series
     is_stored: bool  # if not, the keys are only checked
+    load_earlier: Callable[[], pa.Table] | None = None
 
     keeps_rows = True
 
@@ -30,7 +34,14 @@ class NumberKeys(SurveyedOperation):
         return _keys_at(table, self.series.keys, self.series.firsts(table))
 
     def link(self, surveys: Sequence[pa.Table]) -> Linked:
-        keys, ids = number_keys(self.series, surveys)
+        if self.load_earlier and (earlier := self.load_earlier()).num_rows:
+            known = earlier.rename_columns(self.series.keys)
+            keys, (old, *ids) = number_keys(self.series, [known, *surveys])
+            order = np.concatenate([old, np.setdiff1d(np.arange(keys.num_rows), old)])
+            keys, places = keys.take(order), order.argsort()
+            ids = [places[own] for own in ids]
+        else:
+            keys, ids = number_keys(self.series, surveys)
         return Linked(ids, keys) if self.is_stored else Linked([None] * len(surveys))
 
     def apply(self, table: pa.Table, ids: np.ndarray | None) -> Applied:
@@ -79,7 +90,9 @@ class MinRows(SurveyedOperation):
         self, table: pa.Table, before: pa.Table | None, carry: None
     ) -> tuple[pa.Table, np.ndarray]:
         firsts = self.series.firsts(table)
-        counts = np.add.reduceat(tables.values(table, ID) >= 0, firsts, dtype=np.int64)
+        # A key that an earlier day has written has had enough rows.
+        weights = np.where(tables.values(table, ID) <= tables.CARRIED, self.least, 1)
+        counts = np.add.reduceat(weights, firsts)
         return _keys_at(table, self.series.keys or self.series.labels(table), firsts), counts
 
     def link(self, surveys: Sequence[tuple[pa.Table, np.ndarray]]) -> Linked:

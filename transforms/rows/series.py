@@ -167,6 +167,17 @@ def _union(*rows: np.ndarray) -> np.ndarray:
     return merged[np.diff(merged, prepend=-1) > 0]
 
 
+def row_times(series: Series, table: pa.Table) -> np.ndarray:
+    """One number for each row: microseconds, or its number in `order_by`, or else 0."""
+    if not series.time_columns:
+        return np.zeros(table.num_rows, np.int8)
+    times = series.times(table)
+    is_real = series.order[0].kind == "number" and (
+        (times[:, 0] % 1).any() or abs(times).max() >= 2**63
+    )
+    return times[:, 0] if is_real else grid.micros(times)
+
+
 def since_midnight(clock: np.ndarray) -> np.ndarray:
     """Of exact times of day. Those with a `format` were read as times of 1900-01-01."""
     total = clock.sum(axis=1)

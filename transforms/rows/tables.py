@@ -14,6 +14,7 @@ from beam_jobs.transforms.arrays.ranges import offsets
 
 ID = "id"
 NO_ID = -1  # of an inserted row
+CARRIED = -2  # this id and all below it are of rows that an earlier day has written
 SPLIT = "split"  # the split's number
 ORIGIN = "origin"  # for series without a key: the id of the series' first row
 SOURCE_ROW = "source_row"  # equal in the steps of one source row
@@ -175,6 +176,12 @@ def plain(array: pa.Array, rows: np.ndarray) -> pa.Array:
     return shaped_like(
         array, flat.dictionary_decode() if pa.types.is_dictionary(flat.type) else flat
     )
+
+
+def without_runs(table: pa.Table) -> pa.Table:
+    """The table with a value for each row in every column."""
+    encoded = (name for name, array in columns(table).items() if is_runs(array))
+    return with_columns(table, {name: pa.array(values(table, name)) for name in encoded})
 
 
 def row(table: pa.Table, number: int) -> pa.Table:

@@ -28,7 +28,9 @@ class Trim(Operation):
 
     def apply(self, table: pa.Table, carry: None) -> Applied:
         steps, _ = self.grid.count(self.series.times(table), np.array([self.end]))
-        return [tables.keep(table, steps >= 0)], None
+        return [
+            tables.keep(table, (steps >= 0) | (tables.values(table, tables.ID) <= tables.CARRIED))
+        ], None
 
 
 @dataclass(frozen=True)

@@ -60,8 +60,8 @@ class ShardDraft(Protocol):
     def invalid(self, table: "pa.Table") -> np.ndarray:
         """The inserted rows that have a made-up value."""
 
-    def times(self, table: "pa.Table", feature: str) -> np.ndarray:
-        """The time of each row in microseconds, given a calendar feature that follows from it."""
+    def times(self, table: "pa.Table") -> np.ndarray:
+        """The time of each row: microseconds, or its number in `order_by`, or else 0."""
 
     def add_records(self, columns: "Columns", count: int) -> None: ...
 

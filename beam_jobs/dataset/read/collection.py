@@ -45,7 +45,11 @@ class Datasets:
     """
 
     def __init__(
-        self, path: Paths, cache: Cache | None = None, history: Paths | None = None
+        self,
+        path: Paths,
+        cache: Cache | None = None,
+        history: Paths | None = None,
+        in_order: bool = True,
     ) -> None:
         self.folders, self.cache = find_folders(path), cache
         if not self.folders:
@@ -56,6 +60,8 @@ class Datasets:
         self.listed = [
             Dataset(f, describe(f), cache) for f in (*(self.history or ()), *self.folders)
         ]
+        if in_order:
+            days.check_order(self.listed)
         # Only the history that the series of `path` go on from has anything to lend.
         groups = days.linked_days(self.listed)
         found = [each for group in groups if group[-1].folder in self.folders for each in group]

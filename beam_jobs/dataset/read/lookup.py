@@ -38,7 +38,7 @@ def lookup(path: Paths, ids: Any) -> list[dict[str, Any]]:
     `ids` is one integer or any array, tensor or iterable of them. The features are NumPy values,
     equal to what `load` gives for that row. Where a row became steps, there is also `step`.
     """
-    datasets, wanted = Datasets(path).with_ids, _as_ids(ids)
+    datasets, wanted = Datasets(path, in_order=False).with_ids, _as_ids(ids)
     distinct = np.unique(wanted)
     found = {each["example_id"]: each for d in datasets for each in _examples(d, distinct)}
     for example_id in wanted.tolist():

@@ -1,14 +1,14 @@
 """`open`: a dataset as NumPy arrays, for any trainer. It needs no TensorFlow."""
 
+import functools
 import html
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.dataset import days
 from beam_jobs.dataset.layouts.elements import Batch, Source, element
 from beam_jobs.dataset.read import arguments
 from beam_jobs.dataset.read.arguments import integers, rank_and_world, untracked, whole_number
@@ -16,8 +16,10 @@ from beam_jobs.dataset.read.batches import Batches, Order, Planner
 from beam_jobs.dataset.read.chain import Chain
 from beam_jobs.dataset.read.collection import Datasets
 from beam_jobs.dataset.records.cache import GB
-from beam_jobs.errors import JobError
 from beam_jobs.storage import Path, Paths
+
+if TYPE_CHECKING:
+    from beam_jobs.api.serving import Serving
 
 _ITERATED_TOGETHER = 64
 
@@ -71,7 +73,6 @@ class Data:
         self.datasets, self.manifest, self.split = datasets, datasets.first.manifest, split
         self.features, self.batch_major = arguments.names(features), bool(batch_major)
         self._cut = cut or {}
-        days.check_order(datasets.listed)
         self._sources = self._open_sources(lanes=None)
         self._source = self._chained(self._sources)
         self._planner = Planner(self._source, np.asarray, len(self._source), share=1)
@@ -140,23 +141,26 @@ class Data:
         flat = integers(np.asarray(untracked(ids)), "A series_id")
         return self.datasets.series.keys(flat.astype(np.int64))
 
-    def latest(self) -> Batch:
-        """One batch with the last rows of each series, to forecast past the end."""
-        if not self.manifest.samples or self.manifest.samples.pack:
-            raise JobError("`latest` is for a dataset that was written with `samples`, unpacked.")
-        batches = []
-        for number, source in enumerate(self._sources):
-            batch, times = source.latest()
-            own = source.layout.samples
-            for name in (name for name in source.layout.coming if name in own.calendar):
-                steps = (own.shift + np.arange(own.horizon)) * (own.every or 0)
-                batch[f"future_{name}"] = self.datasets.decoders.calendar(
-                    name, times[:, None] + steps
-                )
-            batches.append(self.datasets.series.renumber(batch, number))
-        joined = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-        _, from_the_end = np.unique(joined["series_id"][::-1], return_index=True)
-        return {name: values[-1 - from_the_end] for name, values in joined.items()}
+    def latest(self, future: Any = None) -> Batch:
+        """One batch with the last rows of each key, to forecast past the end.
+
+        Args:
+            future: A table with the key, the time and the `known` columns of the horizon.
+        """
+        return self._serving.latest(future)
+
+    def prepare(self, rows: Any, future: Any = None, join: Any = None) -> Batch:
+        """A model's input from raw rows, made as in training.
+
+        With `samples` it is what `latest` would give if `rows` were the job's whole input. Other
+        datasets give a batch of all rows. `example_id` is a row's place in `rows`.
+
+        Args:
+            rows: A table or a dict of columns, as `run` takes them, in any order.
+            future: As for `latest`.
+            join: Tables in place of the job's side files: a list, or a dict by the files' names.
+        """
+        return self._serving.prepare(rows, future, join)
 
     def source(self, rank: int, world: int) -> Source:
         """The elements as one worker reads them: of windows, only its own lanes."""
@@ -188,6 +192,12 @@ class Data:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Data, (self.datasets, self.split, self.features, self.batch_major, self._cut)
+
+    @functools.cached_property
+    def _serving(self) -> "Serving":
+        from beam_jobs.api.serving import Serving  # which a first batch should not wait for
+
+        return Serving(self, self._sources)
 
     def _open_sources(self, lanes: slice | None) -> list[Any]:
         datasets, keys = self.datasets, dict(self._cut)

@@ -1,7 +1,7 @@
 """Arrow's own file format (Feather), shared among workers by record batch."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -23,25 +23,30 @@ class Arrow(Reader):
             return even_pieces(opened.num_record_batches, file, size)
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
-        spelling = Spelling.given(request.options)
         with _open(path) as file:
-            for number in range(file.num_record_batches)[part.start : part.stop]:
-                batch = file.get_batch(number)
-                batch.validate(full=True)
-                found = unnest(zip(batch.schema.names, batch.columns, strict=True))
-                arrays = list(map(readable, found.values()))
-                chosen = {n: arrays[at] for n, at in locate(request, list(found), path).items()}
-                size = sum(values.nbytes for values in chosen.values())
-                step = max(batch.num_rows * request.batch_bytes // max(size, 1), 1)
-                for start in range(0, batch.num_rows, step):
-                    columns = {name: cells[start : start + step] for name, cells in chosen.items()}
-                    yield Raw(min(step, batch.num_rows - start), columns, spelling)
+            numbers = range(file.num_record_batches)[part.start : part.stop]
+            yield from raws_of(request, map(file.get_batch, numbers), path)
 
     def estimate_rows(self, request: Request, file: InputFile) -> float:
         with _open(file.path) as opened:
             if (last := opened.num_record_batches - 1) < 0:
                 return 0
             return int(last * opened.get_batch(0).num_rows + opened.get_batch(last).num_rows)
+
+
+def raws_of(request: Request, batches: Iterable[pa.RecordBatch], path: str) -> Iterator[Raw]:
+    """The wanted columns of record batches, which messages say are from `path`."""
+    spelling = Spelling.given(request.options)
+    for batch in batches:
+        batch.validate(full=True)
+        found = unnest(zip(batch.schema.names, batch.columns, strict=True))
+        arrays = list(map(readable, found.values()))
+        chosen = {n: arrays[at] for n, at in locate(request, list(found), path).items()}
+        size = sum(values.nbytes for values in chosen.values())
+        step = max(batch.num_rows * request.batch_bytes // max(size, 1), 1)
+        for start in range(0, batch.num_rows, step):
+            columns = {name: cells[start : start + step] for name, cells in chosen.items()}
+            yield Raw(min(step, batch.num_rows - start), columns, spelling)
 
 
 @contextlib.contextmanager

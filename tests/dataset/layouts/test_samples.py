@@ -257,3 +257,68 @@ def test_the_calendar_goes_on_past_midnight_however_time_is_given(tmp_path, colu
     folder = write(tmp_path, columns, features, sequence=sequence, samples=samples)
     latest = beam_jobs.open(folder).latest()
     assert (latest["future_hour"].tolist(), latest["future_day"].tolist()) == ([[0, 1]], [[1, 1]])
+
+
+@pytest.mark.parametrize(
+    ("times", "every", "zone", "part", "expected"),
+    [
+        (["2026-03-27", "2026-03-28"], "1d", "Europe/Berlin", "hour", [0, 0, 0]),
+        (["2026-03-29T00:00", "2026-03-29T01:00"], "1h", "Europe/Berlin", "hour", [3, 4, 5]),
+        (["2025-11-30", "2025-12-31"], "1mo", "UTC", "month", [0, 1, 2]),
+        (["2026-01-07", "2026-01-08"], "1bd", "UTC", "weekday", [4, 0, 1]),
+    ],
+)
+def test_the_calendar_goes_on_along_local_grids(tmp_path, times, every, zone, part, expected):
+    pq.write_table(pa.table({"t": times}), tmp_path / "in.parquet")
+    job = {
+        "input": {"path": tmp_path / "in.parquet", "timezone": zone},
+        "features": {"part": {"from": "t", "calendar": part}},
+        "sequence": {"order_by": "t", "every": every},
+        "samples": {"context": 1, "horizon": 3, "edges": "pad"},
+        "output": tmp_path / "out",
+    }
+    Direct(job).write()
+    assert beam_jobs.open(tmp_path / "out").latest()["future_part"].tolist() == [expected]
+
+
+@pytest.mark.parametrize("horizon", [0, 1])
+def test_latest_reaches_into_earlier_splits_and_gives_the_time(tmp_path, horizon):
+    columns = {"t": np.arange(10) / 2, "y": np.arange(1, 11)}
+    job = {"sequence": {"order_by": "t"}, "split": {"by": "time", "starts": {"eval": 4}}}
+    samples = {"context": 5, "horizon": horizon, "edges": "pad"}
+    latest = beam_jobs.open(
+        write(tmp_path, columns, ["y"], samples=samples, **job), "eval"
+    ).latest()
+    assert (latest["y"].tolist(), latest["last_time"].tolist()) == ([[6, 7, 8, 9, 10]], [4.5])
+
+
+def test_padding_that_would_leave_most_rows_unused_is_refused(tmp_path):
+    columns = {"key": [0] * 11 + [1] * 12, "x": range(23)}
+    samples = {"context": 16, "stride": 16, "edges": "pad"}
+    with pytest.raises(beam_jobs.JobError, match="21 of the 23 rows .*`samples.pack"):
+        write(tmp_path, columns, ["x"], sequence={"series_by": "key"}, samples=samples)
+
+
+def test_an_inserted_row_with_a_constant_fill_is_valid_and_a_label(tmp_path):
+    job = {"sequence": {"order_by": "t", "every": 1}, "samples": {"context": 2, "horizon": 3}}
+    out = write(tmp_path, {"t": [0, 4], "sold": [3, 1]}, {"sold": {"fill": 0}}, **job)
+    (sample,) = beam_jobs.open(out)
+    assert sample["future_sold"].tolist() == [0, 0, 1]
+    assert sample["valid"].all() and sample["future_valid"].all()
+
+
+def test_what_a_function_makes_of_a_made_up_value_is_no_label(tmp_path):
+    (tmp_path / "fn.py").write_text('def f(x):\n    return {"twice": 2 * x["y"], "same": x["z"]}\n')
+    columns = {"y": [1, 2, None, None, 5], "z": range(5)}
+    job = {"preprocessing_fn": f"{tmp_path}/fn.py:f", "samples": {"context": 1, "horizon": 4}}
+    out = write(tmp_path, columns, {"y": {"fill": "previous"}, "z": {}}, **job)
+    assert beam_jobs.open(out, future="twice")[0]["future_valid"].tolist() == [1, 0, 0, 1]
+    assert beam_jobs.open(out, future="same")[0]["future_valid"].all()
+
+
+@pytest.mark.parametrize("edges", ["pad", "repeat"])
+def test_a_long_string_is_stored_and_held_once(tmp_path, edges):
+    text, samples = "x" * 4_000_000, {"context": 2048, "edges": edges}
+    out = write(tmp_path, {"note": [text]}, {"note": {"dtype": "string"}}, samples=samples)
+    held = {id(value): value for value in beam_jobs.open(out)[[0] * 50]["note"].flat if value}
+    assert list(held.values()) == [text.encode()]

@@ -9,7 +9,10 @@ import pyarrow as pa
 from beam_jobs.dataset.layouts.draft import ShardDraft, numbers
 from beam_jobs.dataset.layouts.samples import spans
 from beam_jobs.dataset.layouts.samples.layout import MADE_UP, TEXT_BOUNDS, SampleLayout
-from beam_jobs.dataset.manifest import Split
+from beam_jobs.dataset.layouts.samples.stored import EMPTY, SpanRows
+from beam_jobs.dataset.manifest import Feature, Split
+from beam_jobs.transforms.arrays.assembly import OVERRUN_BYTES
+from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.arrays.text import flat_bytes
 
 
@@ -21,8 +24,9 @@ def write_shard(layout: SampleLayout, shard: ShardDraft) -> tuple[int, bytes]:
         start, end = first * size, min(stop * size, shard.grid.length)
         table = shard.read(np.array([start]), np.array([end]))
         ids = numbers(table, "id")
-        times = [shard.times(table, name) for name in layout.samples.calendar[:1]]
-        rows = Rows.of(layout, table, shard.encode(table, ids >= 0), shard.made_up, *times)
+        rows = Rows.of(
+            layout, table, shard.encode(table, ids >= 0), shard.made_up, shard.times(table)
+        )
         for row in range(0, len(ids), size):
             found, entries = rows.record(slice(row, min(row + size, len(ids))), types)
             tables.append(found)
@@ -47,12 +51,12 @@ class Rows:
         table: pa.Table,
         encoded: Mapping[str, np.ndarray | pa.Array],
         made_up: Callable[[pa.Table, str], np.ndarray],
-        times: np.ndarray | None = None,
+        times: np.ndarray,
     ) -> "Rows":
         places = {
             name: numbers(table, name) for name in ("id", "segment", "series_id", "continues")
         }
-        places["time"] = np.zeros(table.num_rows, np.int8) if times is None else times
+        places["time"] = times
         names = layout.samples.made_up
         marks = {name: made_up(table, name) for name in names if name != MADE_UP}
         if MADE_UP in names:
@@ -81,6 +85,28 @@ class Rows:
             else:
                 entries[name] = text_entry(values[rows.start * count // 2 : rows.stop * count // 2])
         return found, entries
+
+    def held(
+        self, layout: SampleLayout, features: Mapping[str, Feature]
+    ) -> tuple[SpanRows, np.ndarray]:
+        """All rows as one record in memory, to cut samples from; and the time of each span."""
+        found, entries = self.record(slice(0, len(self.made_up)), layout.entries(features))
+        found |= {"record": np.zeros_like(found["rows"]), "row": offsets(found["rows"])[:-1]}
+        return SpanRows(layout, features, [found], [0], _HeldEntries(entries)), found["time"]
+
+
+class _HeldEntries:
+    """The entries of one record that was never written."""
+
+    def __init__(self, entries: Mapping[str, np.ndarray]) -> None:
+        parts = [values.reshape(-1).view(np.uint8) for values in entries.values()]
+        sizes = np.array([len(part) for part in parts])
+        self.id_bytes = np.array([entries["example_id"].itemsize])
+        self._data = np.concatenate([*parts, np.zeros(OVERRUN_BYTES, np.uint8)])
+        self._starts = np.where(sizes > 0, offsets(sizes)[:-1], EMPTY)[:, None]
+
+    def find(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._data, self._starts[:, records]
 
 
 def text_entry(values: pa.Array) -> np.ndarray:
