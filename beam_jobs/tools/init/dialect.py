@@ -26,7 +26,7 @@ _ENCODINGS = (
 )
 _REMARKS = {
     "encoding": "a guess: check that the text below reads right",
-    "skip_rows": "a title or comments",
+    "skip_rows": "check this: a line above the header looks like data",
     "header_rows": "the others hold units or more names",
     "quoting": "a quote here is plain text, as some are never closed",
     "total_row": "the last row is a total; `keep` makes it data",
@@ -80,7 +80,7 @@ def write_dialect(keys: Keys, files: Sequence[InputFile]) -> list[str]:
     for key in filter(needed.get, needed):
         values = {dialect.describe()[key] for dialect in dialects}
         if len(values) == 1 and key not in keys.values:
-            keys.set(key, values.pop(), _REMARKS.get(key, ""))
+            keys.set(key, values.pop(), "a title or comments" * (key == "skip_rows"))
     headed = next((dialect for dialect in dialects if dialect.header is not None), None)
     if not headed:
         keys.remarks["header"] = (

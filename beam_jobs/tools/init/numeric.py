@@ -143,7 +143,8 @@ def _typed(name: str, found: Numbers, known: np.ndarray, size: int) -> tuple[dic
         return {}, "not scaled, as some are infinite"
     if found.are_integers and _TOKENS & {*words_of(name)[-1:]}:
         return {"dtype": "int32"}, "kept as tokens; `uint16` is smaller, if all fit"
-    if found.are_integers and _is_label(name):
+    is_vector = size > 1 and pa.types.is_floating(found.stored_type)
+    if found.are_integers and _is_label(name) and not is_vector:
         return {"dtype": "int64"}, "kept as class numbers"
     if found.are_integers and finite.min() >= 0 and largest <= 1:
         return {}, ""

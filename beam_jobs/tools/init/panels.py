@@ -145,7 +145,7 @@ def find_arrangement(
 def suit_features(guesses: Sequence[Guess], found: Arrangement) -> None:
     """Makes codes of numbered keys, and lets a value go on through the holes of its series."""
     for guess in found.keys:
-        if _are_integers(guess) and "scale" in guess.settings:
+        if _are_integers(guess) and "encode" not in guess.settings:
             numeric.as_codes(guess)
     if not found.is_timed:
         return
