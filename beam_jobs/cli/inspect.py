@@ -105,7 +105,7 @@ def _summary_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]
     if manifest.rows.rejected:
         facts.append(("rejected", storage.join(folder, manifest.rejected)))
     if layout.settings:
-        facts.append((layout.name, ", ".join(f"{k} {v}" for k, v in layout.settings.items())))
+        facts.append((layout.name, wording.settings(layout.settings)))
     yield from (folder, *table(facts, "<<"), "")
     yield from (*split_table(wording.split_rows(manifest)), "")
     yield from feature_table(layout.element(manifest.features))

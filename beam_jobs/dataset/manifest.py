@@ -172,6 +172,17 @@ class Rows:
         left_out = self.rejected + self.filtered + self.merged + self.dropped
         return self.read + self.inserted == self.written + left_out
 
+    def counts(self, job: dict[str, Any]) -> dict[str, int]:
+        """The counts, without those that the job has no key for."""
+        given = job.get("input", {}).keys() | job.get("sequence", {}).keys()
+        is_idle = {
+            "filtered": not given & {"where", "until", "min_rows"} and not self.filtered,
+            "merged": not any("aggregate" in each for each in job["features"].values()),
+            "inserted": "every" not in given,
+            "empty": not self.empty,
+        }
+        return {name: count for name, count in vars(self).items() if not is_idle.get(name)}
+
 
 @dataclass(frozen=True)
 class Documents:
@@ -263,15 +274,7 @@ class Manifest:
 
     @property
     def row_counts(self) -> dict[str, int]:
-        """`rows`, without the counts that this job has no key for."""
-        given = self.job.get("input", {}).keys() | self.job.get("sequence", {}).keys()
-        is_idle = {
-            "filtered": not given & {"where", "until", "min_rows"} and not self.rows.filtered,
-            "merged": not any("aggregate" in each for each in self.job["features"].values()),
-            "inserted": "every" not in given,
-            "empty": not self.rows.empty,
-        }
-        return {name: count for name, count in vars(self.rows).items() if not is_idle.get(name)}
+        return self.rows.counts(self.job)
 
     def to_json(self) -> bytes:
         document = dataclasses.asdict(self) | {"rows": self.row_counts}

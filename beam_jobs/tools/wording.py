@@ -58,6 +58,10 @@ def id_range(start: int, next: int) -> str:
     return f"{start} to {next - 1}" if next > start else "none"
 
 
+def settings(keys: Mapping[str, object]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in keys.items())
+
+
 def about_documents(manifest: Manifest) -> list[str]:
     found = manifest.documents
     return documents.summary(found, documents.fill_of(manifest)) if found else []
@@ -101,8 +105,10 @@ def time_spans(
 
 
 def without_blank_columns(rows: list[dict[str, str]]) -> list[dict[str, str]]:
-    filled = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-    return [{heading: row[heading] for heading in filled} for row in rows]
+    filled = dict.fromkeys(
+        heading for row in rows for heading in row if any(r.get(heading) for r in rows)
+    )
+    return [{heading: row.get(heading, "") for heading in filled} for row in rows]
 
 
 def describe_feature(feature: Feature) -> str:

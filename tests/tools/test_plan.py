@@ -9,7 +9,7 @@ import pytest
 
 import beam_jobs
 from beam_jobs.cli.main import main
-from beam_jobs.tools import plan as preview
+from beam_jobs.tools.plan import estimates
 from tests.pipeline.direct import Direct
 from tests.support import load_all, write_csv
 
@@ -22,13 +22,13 @@ FEATURES = {
 }
 JOBS = {
     "aligned": {
-        "sequence": {"series_by": "series", "order_by": "step", "max_gap": 4},
+        "sequence": {"series_by": "series", "order_by": "step", "max_gap": 4, "irregular": True},
         "split": {"by": "time", "fractions": {"train": 0.7, "eval": 0.3}},
         "targets": {"next": {"feature": "kind"}},
         "windows": {"batch_size": 3, "time_depth": 4, "align_series": True, "end": "drop"},
     },
     "hashed": {
-        "sequence": {"series_by": "series", "starts_when": "opens"},
+        "sequence": {"series_by": "series", "starts_when": "opens", "irregular": True},
         "split": {"by": "series", "fractions": {"train": 0.6, "eval": 0.4}},
         "windows": {"batch_size": 4, "time_depth": 5, "inter_cursor_space": 70, "end": "wrap"},
         "ids": {"start": 1000},
@@ -114,7 +114,7 @@ def test_the_plan_is_what_the_run_writes(tmp_path, plan, name):
         actual["repeated"] = real.size - len(set(real))
         assert {key: number(planned[key]) for key in actual} == actual
         assert number(planned["size"]) * 1000 == pytest.approx(written["bytes"], rel=0.03)
-        for window in range(min(len(ids), 2)):
+        for window in range(2 if split == "train" else 0):
             cells = np.array(next(shown))
             assert (np.char.startswith(cells, "*") == records["reset"][window]).all()
             assert ((cells == ".") == (ids[window] < 0)).all()
@@ -128,7 +128,7 @@ def test_samples_inserted_and_filtered_rows_are_what_the_run_counts(tmp_path):
             "path": write_csv(tmp_path / "d.csv", columns),
             "where": {"key": {"not": "other"}},
         },
-        "features": ["x"],
+        "features": {"x": {"fill": "previous"}},
         "sequence": {"series_by": "key", "order_by": "t", "every": 1},
         "split": {"by": "time", "starts": {"eval": 30}},
         "samples": {"context": 4, "horizon": 2},
@@ -149,14 +149,56 @@ def test_samples_inserted_and_filtered_rows_are_what_the_run_counts(tmp_path):
 def test_tokens_in_memory_show_as_text_and_stay_text_in_a_notebook(by, feature):
     job = {"input": {"tokenize": {"by": by}}, "features": {"token": feature}}
     planned = beam_jobs.plan(job, data={"text": np.array(["<b>caf\u00e9</b> \x1b[2J", "more"])})
-    assert "from 2 documents" in repr(planned) and "<b>caf\u00e9</b> \\x1b[2J" in repr(planned)
+    assert "2 documents with" in repr(planned) and "<b>caf\u00e9</b> \\x1b[2J" in repr(planned)
     assert "&lt;b&gt;caf\u00e9" in planned._repr_html_() and "<b>" not in planned._repr_html_()
     with pytest.raises(beam_jobs.JobError, match="data="):
         beam_jobs.plan({"input": "a.csv", "features": ["x"]}, data={"x": np.zeros(1)})
 
 
+def test_events_are_merged_and_joined_as_the_run_does(tmp_path):
+    times = ["2024-03-01 08:00", "2024-03-01 23:30", "2024-03-04 00:30"] * 2 + ["2024-03-02 12:00"]
+    events = {"shop": [*"aaabbb", "c"], "time": times, "units": range(1, 8)}
+    shops = write_csv(tmp_path / "shops.csv", {"shop": ["a", "c"], "area": [10, 30]})
+    source = {"path": write_csv(tmp_path / "events.csv", events), "timezone": "Europe/Berlin"}
+    job = {
+        "input": source | {"join": [{"path": shops, "by": "shop"}]},
+        "features": {"units": {"aggregate": "sum"}, "area": {"fill": "mean"}},
+        "sequence": {"series_by": "shop", "order_by": "time", "every": "1d"},
+        "split": {"by": "time", "starts": {"eval": "2024-03-04"}},
+        "samples": {"context": 2, "horizon": 1},
+        "output": tmp_path / "out",
+    }
+    planned, manifest = beam_jobs.plan(job), Direct(job).write()
+    assert planned["rows"] == manifest.row_counts
+    for name, split in manifest.splits.items():
+        for key in ("rows", "series", "samples", "first_time", "last_time"):
+            assert planned["splits"][name][key] == getattr(split, key)
+    shown = re.sub(" +", " ", repr(planned))
+    assert "7 read + 4 inserted = 9 written + 2 merged" in shown
+    assert "9 steps of 1d, in Europe/Berlin" in shown
+    assert "shops.csv: 44.4% of the rows have no match" in shown
+    assert "train 2024-03-01 2024-03-03 7 3 2 " in shown
+    assert "context 2024-03-01 0 3 10\n 2024-03-02 . 0 10\n future 2024-03-03 . 0 10" in shown
+    assert beam_jobs.open(tmp_path / "out")[0]["units"].tolist() == [3, 0]
+
+
+def test_packed_documents_are_what_the_run_writes(tmp_path):
+    rows = {"q": ["one", "three", "five"], "a": ["1", "333", "55555"]}
+    tokenize = {"by": "bytes", "prompt": "{q}=", "column": "a"}
+    job = {
+        "input": {"path": write_csv(tmp_path / "d.csv", rows), "tokenize": tokenize},
+        "features": {"token": {"dtype": "uint8"}, "loss": {"dtype": "bool"}},
+        "samples": {"context": 15, "pack": "best_fit"},
+        "output": tmp_path / "out",
+    }
+    planned, manifest = beam_jobs.plan(job), Direct(job).write()
+    assert planned["splits"]["train"]["samples"] == manifest.splits["train"].samples == 2
+    for words in ("3 documents with 24 tokens", "37.5% of the tokens", "80.0%", "'one=⟦1⟧'"):
+        assert words in repr(planned)
+
+
 def test_one_large_text_is_estimated(tmp_path, monkeypatch):
-    monkeypatch.setattr(preview, "SECONDS", 0)
+    monkeypatch.setattr(estimates, "SECONDS", 0)
     (tmp_path / "a.txt").write_text("one two three four\n" * 600_000)
     source = {"path": tmp_path / "a.txt", "format": "text", "tokenize": {"by": "words"}}
     features = {"token": {"encode": "index"}}
@@ -228,17 +270,17 @@ def write_large(path, rows):
     [("a.csv", 300_000), ("a.csv.gz", 300_000), ("a.parquet", 900_000), ("a.npz", 900_000)],
 )
 def test_large_input_is_estimated(tmp_path, plan, monkeypatch, name, rows):
-    monkeypatch.setattr(preview, "SECONDS", 0)
+    monkeypatch.setattr(estimates, "SECONDS", 0)
     write_large(tmp_path / name, rows)
     split = {"by": "row", "fractions": {"train": 0.9, "eval": 0.1}}
     text = plan({"input": name, "features": ["x"], "split": split}).out
-    assert "estimated from a sample" in text
+    assert "estimated from the first" in text
     assert number(split_table(text)["eval"]["rows"]) == pytest.approx(rows / 10, rel=0.03)
 
 
 @pytest.mark.parametrize("order", ["forwards", "backwards", "shuffled"])
 def test_inserted_rows_are_estimated_in_any_order(tmp_path, monkeypatch, order):
-    monkeypatch.setattr(preview, "SECONDS", 0)
+    monkeypatch.setattr(estimates, "SECONDS", 0)
     random, steps = np.random.default_rng(0), 1_200_000
     times = np.flatnonzero(random.random(steps) < 0.75)
     times = {"forwards": times, "backwards": times[::-1], "shuffled": random.permutation(times)}
@@ -257,4 +299,6 @@ def test_series_of_real_weather(shared_data):
         "sequence": {"series_by": "origin", "order_by": "time_hour", "max_gap": "1h"},
         "output": "unused",
     }
-    assert re.search(r"train +26,115 +48 ", repr(beam_jobs.plan(job)))
+    assert re.search(
+        r"train +2013-01-01 06:00 +2013-12-30 23:00 +26,115 +3 ", repr(beam_jobs.plan(job))
+    )

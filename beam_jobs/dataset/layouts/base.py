@@ -10,14 +10,14 @@ import numpy as np
 
 from beam_jobs.dataset.layouts.draft import ShardDraft
 from beam_jobs.dataset.layouts.elements import Source, StoredRows
-from beam_jobs.dataset.layouts.figures import Figure
+from beam_jobs.dataset.layouts.figures import Figure, Heading
+from beam_jobs.dataset.layouts.planning import PlannedStream, SplitPlan
 from beam_jobs.dataset.manifest import Feature, Split, Stored
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.tfrecord import FRAME_BYTES
 from beam_jobs.transforms.sequence import cursors
 from beam_jobs.transforms.sequence.cursors import Layout, SeriesAround
-from beam_jobs.transforms.sequence.samples import Sampler
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.read.opening import Data
@@ -27,6 +27,7 @@ FLAG = Feature("bool", (), Stored("int64", ()))
 # What a sample has where it may hold several series.
 SEGMENT_COLUMNS = dict.fromkeys(("segment", "position"), Feature("int32", (), Stored("int32", ())))
 
+_ROWS_PLANNED = 48
 _USUAL_INTEGER_BYTES = 3
 _STRING_OVERHEAD_BYTES = 2
 _ENTRY_OVERHEAD_BYTES = 11  # tags and lengths around each feature of a record
@@ -95,11 +96,14 @@ class RecordLayout(abc.ABC):
         """An overview of the split that `data` has open, which has records."""
         return ()
 
-    def draw_plan(
-        self, split: str, grid: Layout, is_row: np.ndarray | None, starts_series: np.ndarray | None
-    ) -> Iterable[Figure]:
-        """How a split would be laid out. The arrays are by position, if all rows were read."""
-        return ()
+    def plan(self, streams: Mapping[str, PlannedStream]) -> tuple[dict[str, SplitPlan], list[str]]:
+        """What each split would become, and the warnings that `finish_splits` would give."""
+        return {name: self.plan_split(name, stream) for name, stream in streams.items()}, []
+
+    def plan_split(self, name: str, stream: PlannedStream) -> SplitPlan:
+        first = range(min(int(stream.lengths.sum()), _ROWS_PLANNED))
+        figures = (Heading(f"The first rows of {name}"), stream.draw({"": first})) if first else ()
+        return SplitPlan(self.grid(name, stream.rows), figures)
 
     def grid(self, split: str, length: int, series_around: SeriesAround | None = None) -> Layout:
         """For a stream of `length` positions. Without `series_around` it may be an estimate."""
@@ -118,14 +122,6 @@ class RecordLayout(abc.ABC):
     def lanes(self, rank: int, world: int) -> slice | None:
         """One worker's part of each element; None if it has them whole."""
         return None
-
-    def samplers(self, tables: Mapping[str, dict[str, np.ndarray]]) -> dict[str, Sampler]:
-        """The samples of each split, from the `rows` and the `segment` of its spans."""
-        return {}
-
-    def check_samples(self, samplers: Mapping[str, Sampler]) -> list[str]:
-        """Raises if the samples of the splits are not what a job can mean. Gives warnings."""
-        return []
 
     def counts(self, split: Split) -> dict[str, int | None]:
         """What is worth showing of a split, beside its rows."""

@@ -18,6 +18,7 @@ from beam_jobs.dataset.layouts.base import FLAG, NUMBER, SEGMENT_COLUMNS, Record
 from beam_jobs.dataset.layouts.draft import ABSENT, ShardDraft, numbers
 from beam_jobs.dataset.layouts.elements import Batch, Source, Take, check_series_ids
 from beam_jobs.dataset.layouts.figures import Figure, Heading, Note, Texts
+from beam_jobs.dataset.layouts.planning import PlannedStream, SplitPlan
 from beam_jobs.dataset.layouts.samples import cutting
 from beam_jobs.dataset.layouts.samples.layout import packing
 from beam_jobs.dataset.layouts.samples.stored import texts_at
@@ -27,7 +28,7 @@ from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError
 from beam_jobs.transforms.arrays.assembly import Rows, spread
 from beam_jobs.transforms.arrays.ranges import offsets
-from beam_jobs.transforms.sequence.packing import Segments
+from beam_jobs.transforms.sequence.packing import Segments, count_samples, groups, pack
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.read.opening import Data
@@ -138,6 +139,21 @@ class PackLayout(RecordLayout):
         for name, split in splits.items():
             found = len(stored[name])
             require(found == split.samples, f"{name} has {found} samples, not {split.samples}.")
+
+    def plan_split(self, name: str, stream: PlannedStream) -> SplitPlan:
+        context, how, lengths = self.samples.context, str(self.samples.pack), stream.lengths
+        if not len(lengths):
+            return super().plan_split(name, stream)
+        count = round(count_samples(lengths, context, how) * stream.growth)
+        fill = stream.rows / (count * context)
+        packed = pack(offsets(lengths), groups(int(lengths.sum()), context)[0], context, how)
+        pieces = np.transpose([packed.starts, packed.lengths])[packed.samples == 0].tolist()
+        parts = {f"segment {n}": range(at, at + rows) for n, (at, rows) in enumerate(pieces, 1)}
+        drawn = stream.draw(dict(list(parts.items())[:_SEGMENTS_SHOWN]))
+        counts: dict[str, int | str] = {"samples": count, "fill": f"{fill:.1%}"}
+        return SplitPlan(
+            self.grid(name, count * context), (Heading(f"sample 0 of {name}"), drawn), counts
+        )
 
     def draw_element(self, data: "Data", number: int) -> Iterator[Figure]:
         from beam_jobs.dataset import text

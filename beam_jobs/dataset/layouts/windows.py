@@ -11,8 +11,10 @@ import numpy as np
 from beam_jobs.dataset.layouts.base import FLAG, NUMBER
 from beam_jobs.dataset.layouts.cells import CellLayout
 from beam_jobs.dataset.layouts.figures import CellGrid, Figure, Heading, Lanes, Note, Texts
+from beam_jobs.dataset.layouts.planning import PlannedStream, SplitPlan
 from beam_jobs.dataset.manifest import Feature, Split, Windows
 from beam_jobs.errors import JobError
+from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.sequence import cursors
 from beam_jobs.transforms.sequence.cursors import Layout, SeriesAround
 
@@ -151,18 +153,54 @@ class WindowLayout(CellLayout):
         yield from (Heading(data.split), Note(" · ".join(facts)), Lanes(data.split, grid))
         yield from _lane_texts(data, 0)
 
-    def draw_plan(
-        self, split: str, grid: Layout, is_row: np.ndarray | None, starts_series: np.ndarray | None
+    def plan_split(self, name: str, stream: PlannedStream) -> SplitPlan:
+        multiple = self.windows.time_depth if self.windows.align_series else 1
+        bounds, read = offsets(stream.lengths + -stream.lengths % multiple), stream.lengths.sum()
+        rows = np.arange(read) + np.repeat(
+            bounds[:-1] - offsets(stream.lengths)[:-1], stream.lengths
+        )
+
+        def series_around(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            following = bounds[:-1].searchsorted(positions, "right")
+            return bounds[following - 1], bounds[following]
+
+        if read == stream.rows:
+            grid = self.grid(name, int(bounds[-1]), series_around if read else None)
+            held = grid.times_held(rows) if read else rows
+            dropped, filled = int((held == 0).sum()), int(held.sum())
+        else:
+            swell = bounds[-1] / read if len(stream.lengths) > 1 else 1
+            grid = self.grid(
+                name, cursors.ceil_div(round(stream.rows * swell), multiple) * multiple
+            )
+            dropped = round(grid.dropped / swell)
+            filled = stream.rows - dropped + round(grid.repeated / swell)
+        cells = grid.windows * self.cells_per_record
+        padding = 1 - filled / cells if cells else 0
+        counts: dict[str, int | str] = {
+            "windows": grid.windows,
+            "spacing": "" if self.windows.whole_series else grid.spacing,
+            "padding": f"{cells - filled:,} ({padding:.1%})",
+            "dropped": dropped,
+            "repeated": filled - stream.rows + dropped,
+        }
+        figures = [
+            *super().plan_split(name, stream).figures,
+            *self._first_windows(name, grid, bounds, rows),
+        ]
+        return SplitPlan(grid, figures, counts, dropped, padding)
+
+    def _first_windows(
+        self, split: str, grid: Layout, bounds: np.ndarray, rows: np.ndarray
     ) -> Iterator[Figure]:
+        """`bounds` are the positions at which series start, and `rows` those that hold a row."""
         for number in range(min(grid.windows, _WINDOWS_PLANNED)):
             positions = grid.positions(number, number + 1)[0]
-            reset = positions == 0
-            if is_row is not None and starts_series is not None:
-                reset = starts_series[positions]
-                positions = np.where(is_row[positions], positions, cursors.PADDING)
+            reset = np.isin(positions, bounds[:-1])
             reset[0] |= number == 0
+            is_row = np.isin(positions, rows) | (positions >= bounds[-1])
             yield Heading(f"Positions in window {number} of {split}")
-            yield CellGrid(positions, reset, np.ones_like(reset))
+            yield CellGrid(np.where(is_row, positions, cursors.PADDING), reset, np.ones_like(reset))
         start = "start[b]" if self.windows.whole_series else "b*S"
         yield Note(f"Cell [t, b] of window k is position {start} + k*T + t.   * reset   . padding")
 

@@ -1,4 +1,4 @@
-"""What a run would write: its first stages, run on as much input as a few seconds allow."""
+"""What a run would write: its reading, its sort and its scan, in this process and without Beam."""
 
 import tempfile
 from collections.abc import Sequence
@@ -10,195 +10,225 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks, inputs
-from beam_jobs.blocks import Streams, numbering, provenance, scanning
+from beam_jobs.blocks import ID, Extent, Streams, numbering, provenance, scanning
 from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.blocks.sorting import SequenceOrder
+from beam_jobs.config import Job
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.job import BadRows
-from beam_jobs.config.rows import TOKEN
+from beam_jobs.config.rows import LOSS
 from beam_jobs.dataset import text
 from beam_jobs.dataset.layouts import RecordLayout
-from beam_jobs.dataset.manifest import Feature, describe
+from beam_jobs.dataset.layouts.planning import SplitPlan
+from beam_jobs.dataset.manifest import Documents, Feature, Rows, describe
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile
 from beam_jobs.job import features, layouts, preparation, scratch
 from beam_jobs.job.run import Run
-from beam_jobs.pipeline import align, links
-from beam_jobs.tools.plan import skips
-from beam_jobs.tools.plan.reading import Reading, read_input
-from beam_jobs.tools.plan.sizes import Sizes
-from beam_jobs.tools.plan.splits import Split, count_splits
-
-SECONDS = 4.0  # of processor time for reading, after which the rest is estimated
-_TOKENS_SHOWN = 60
+from beam_jobs.tools.plan import estimates
+from beam_jobs.tools.plan.estimates import InputHead
+from beam_jobs.tools.plan.scanned import ScannedSplit, column_of
+from beam_jobs.transforms.rows.checks import NoHoles
+from beam_jobs.transforms.rows.join import MATCHED, Join
+from beam_jobs.transforms.rows.keys import MinRows
 
 
-class _Rehearsal(Run):
+class _DryRun(Run):
     has_segments = True  # series are counted even where no record depends on them
 
 
 @dataclass(frozen=True)
-class Forecast:
-    run: Run
-    census: InputCounts  # of the rows that were read
+class SplitPreview:
+    rows: int  # includes the dropped and the inserted ones
+    extent: Extent  # of the rows that were read
+    plan: SplitPlan
+    shards: int
+    bytes: int  # before compression
+
+
+@dataclass(frozen=True)
+class Preview:
+    job: Job
     is_exact: bool
+    read: InputCounts
+    rows: Rows  # of those that were read, but `written` and `dropped` are of all
+    unmatched: dict[str, float]  # the share of rows, by side table
+    documents: Documents | None
     layout: RecordLayout
     features: dict[str, Feature]
-    splits: dict[str, Split]
-    counts: dict[str, dict[str, Any]]  # by split, as they are shown
-    inserted: int
+    splits: dict[str, SplitPreview]
     scratch_bytes: int
-    first_tokens: str | None
     warnings: tuple[str, ...]
 
 
-def forecast(declared: Run, files: Sequence[InputFile]) -> Forecast:
+def preview(declared: Run, files: Sequence[InputFile]) -> Preview:
     """Raises what the run would, as far as the rows that were read show it."""
     real = preparation.settle(declared, inputs.open_source(declared.job, files))
     with tempfile.TemporaryDirectory(prefix="beam-jobs-plan-") as folder:
         output = real.job.output.model_copy(update={"path": folder, "work_dir": None})
-        rehearsal = _with(real, output=output, shuffle=None)  # a shuffle changes no count
-        return _rehearse(
-            real, _Rehearsal(**{f.name: getattr(rehearsal, f.name) for f in fields(Run)}), files
-        )
+        moved = _with(real, output=output)
+        run = _DryRun(**{each.name: getattr(moved, each.name) for each in fields(Run)})
+        return replace(_dry_run(run, files), job=real.job)
 
 
-def _rehearse(real: Run, run: Run, files: Sequence[InputFile]) -> Forecast:
+def _dry_run(run: Run, files: Sequence[InputFile]) -> Preview:
     assert run.source
-    job, reading = run.job, read_input(run, files, SECONDS)
-    census, streams, foreseen = _arrange(run, reading, files)
-    laid_out = streams
-    if run.alignment > 1:
-        ends = [each for block in streams.blocks for each in links.find_ends(run.work, block)]
-        (tasks,) = links.link_ends(run.work, ends)
-        laid_out = Streams.of(b for t in tasks for b in align.pad_block(run.work, t, run.alignment))
-    described, remarks = _features(run, streams, reading.is_whole)
-    warnings = [*run.source.warnings, *census.warnings, *remarks]
-    warnings += features.idle_keys(job)
+    job, head = run.job, estimates.read_head(run, files)
+    try:
+        read = numbering.number_rows(run.work, head.results, files, _with_limit(job, head), False)
+        run.work.save(provenance.MARKER, read)
+        ordered = _sort(run, read.streams)
+        streams, unseen = _scan(run, ordered, head)
+    except DataError as error:
+        if head.is_whole:
+            raise
+        raise DataError(
+            f"In the first {sum(r.rows for r in head.results):,} rows: {error}"
+        ) from None
+    scanned = {name: ScannedSplit(run, streams, n) for n, name in enumerate(job.split_names)}
+    if not head.is_whole:
+        _extrapolate(job, scanned, [growth * (1 + unseen) for growth in head.growths])
+    train = _train_rows(run, streams if streams.blocks else ordered, head.is_whole)
+    described, warnings = _features(run, train, head.is_whole)
+    warnings = [*run.source.warnings, *read.warnings, *warnings, *features.idle_keys(job)]
 
-    next_id = job.ids.start + round(sum(census.file_rows) * reading.factor)
-    reading = replace(reading, factors=[factor * (1 + foreseen) for factor in reading.factors])
-    layout = layouts.of_job(job, described, census.text_bytes, run.columns, next_id)
-    splits = dict(count_splits(run, layout, reading, streams, laid_out))
-    sizes = Sizes(run, census, layout, described, next_id)
-    counts = {name: _counts(split, sizes) for name, split in splits.items()}
-    for name, split in splits.items():
-        if reading.is_whole or split.rows:  # a sample says nothing of a split that starts later
-            warnings += layouts.check_split(
-                layout, name, split.grid, may_be_empty=run.after is not None
-            )
-    if reading.is_whole:
-        samplers = {name: each.sampler for name, each in splits.items() if each.sampler is not None}
-        warnings += layout.check_samples(samplers)
+    next_id = job.ids.start + round(sum(read.file_rows) * head.growth)
+    layout = layouts.of_job(job, described, read.text_bytes, run.columns, next_id)
+    plans, remarks = layout.plan(scanned)
+    extents, splits = {extent.split: extent for extent in streams.extents}, {}
+    for number, (name, plan) in enumerate(plans.items()):
+        if head.is_whole or scanned[name].rows:  # a head says nothing of a split that starts later
+            warnings += layouts.check_split(layout, name, plan.grid, may_be_empty=False)
+        usual, records = layout.record_bytes(described, read.text_bytes), plan.grid.windows
+        size = round(plan.grid.length * layout.row_bytes(described, read.text_bytes))
+        if layout.elements_are_records:
+            size = records * estimates.record_bytes(layout, described, train, plan.padding)
+        extent = extents.get(number, Extent(number, 0, None, None))
+        shards = layouts.shard_count(job, layout, records, usual)
+        splits[name] = SplitPreview(scanned[name].rows, extent, plan, shards, size)
+    warnings += remarks
     if job.output.compression == "none":  # what gzip leaves is not known beforehand
-        output_bytes = sum(each["bytes"] for each in counts.values())
-        warnings += layouts.check_growth(sum(file.size for file in files), output_bytes)
+        sizes = sum(file.size for file in files), sum(split.bytes for split in splits.values())
+        warnings += layouts.check_growth(*sizes)
 
-    first = blocks.read_block(run.work, census.streams.blocks[0])
-    is_in_order = {b.name for b in streams.blocks} == {b.name for b in census.streams.blocks}
-    typed = max(sum(b.size for b in each.blocks) for each in (census.streams, laid_out))
-    return Forecast(
-        run=real,
-        census=census,
-        is_exact=reading.is_whole,
+    typed = max(sum(block.size for block in each.blocks) for each in (read.streams, streams))
+    copies = scratch.peak_copies(run, train, is_in_order=ordered.blocks == read.streams.blocks)
+    return Preview(
+        job=job,
+        is_exact=head.is_whole,
+        read=read,
+        rows=_account(read, streams, splits, unseen),
+        unmatched=_unmatched(streams),
+        documents=_documents(run, read),
         layout=layout,
         features=described,
         splits=splits,
-        counts=counts,
-        inserted=round(
-            streams.counts.get("inserted", 0) + sum(b.rows for b in streams.blocks) * foreseen
-        ),
-        scratch_bytes=round(typed * reading.factor * scratch.peak_copies(real, first, is_in_order)),
-        first_tokens=_first_tokens(run, first),
+        scratch_bytes=round(typed * head.growth * copies),
         warnings=tuple(warnings),
     )
-
-
-def _arrange(
-    run: Run, reading: Reading, files: Sequence[InputFile]
-) -> tuple[InputCounts, Streams, float]:
-    """The last is the number of inserted rows, for each row, that are foreseen but not there."""
-    try:
-        job = _with_limit_for(run, reading).job
-        census = numbering.number_rows(run.work, reading.portions, files, job, False)
-        run.work.save(provenance.MARKER, census)
-        ordered, foreseen = _sorted(run, census.streams), None
-        if job.sequence.every and not (reading.is_whole or job.aggregates or job.sequence.until):
-            foreseen = skips.inserted_per_row(run, ordered, reading.factor)
-        if foreseen is not None:
-            gridless = run.job.sequence.model_copy(
-                update={"every": None, "max_gap": None, "irregular": True}
-            )
-            run = _with(run, sequence=gridless)
-        for each in scanning.passes(run):
-            ordered = scanning.run_here(run.work, each, ordered)
-        return census, ordered, foreseen or 0
-    except DataError as error:
-        if reading.is_whole:
-            raise
-        rows = sum(portion.rows for portion in reading.portions)
-        raise DataError(f"In a sample, the first {rows:,} rows: {error}") from None
-
-
-def _sorted(run: Run, streams: Streams) -> Streams:
-    if not run.has_sort_keys:
-        return streams
-    tables = [blocks.read_block(run.work, block) for block in streams.blocks]
-    order, ordered = SequenceOrder().for_table(pa.concat_tables(tables)), []
-    for split in {block.split for block in streams.blocks}:
-        own = (t for t, b in zip(tables, streams.blocks, strict=True) if b.split == split)
-        table = pa.concat_tables(own).combine_chunks()
-        if (rows := order.sort(table))["id"] == table["id"]:
-            ordered += streams.of_split(split)
-        else:
-            ordered.append(blocks.write_block(run.work, "sort", split, (0,), rows))
-    return Streams.of(ordered)
 
 
 def _with(run: Run, **sections: Any) -> Run:
     return replace(run, job=run.job.model_copy(update=sections))
 
 
-def _with_limit_for(run: Run, reading: Reading) -> Run:
-    """A share of bad rows is one of the whole input, however many of them the sample holds."""
-    rows = sum(portion.source_rows for portion in reading.portions)
-    bad = sum(block.rows for portion in reading.portions for block in portion.rejects)
-    if reading.is_whole or bad > run.job.bad_rows.allowed(round(rows * reading.factor)):
-        return run
-    return _with(run, bad_rows=BadRows(max=Decimal(bad)))
+def _with_limit(job: Job, head: InputHead) -> Job:
+    """A share of bad rows is one of the whole input, however many of them its head holds."""
+    rows = sum(result.source_rows for result in head.results)
+    bad = sum(block.rows for result in head.results for block in result.rejects)
+    if head.is_whole or bad > job.bad_rows.allowed(round(rows * head.growth)):
+        return job
+    return job.model_copy(update={"bad_rows": BadRows(max=Decimal(bad))})
 
 
-def _features(run: Run, streams: Streams, is_whole: bool) -> tuple[dict[str, Feature], list[str]]:
+def _sort(run: Run, streams: Streams) -> Streams:
+    """Sorts each split as one table."""
+    if not run.has_sort_keys:
+        return streams
+    tables = {block: blocks.read_block(run.work, block) for block in streams.blocks}
+    order, ordered = SequenceOrder().for_table(pa.concat_tables(tables.values())), []
+    for split in {block.split for block in streams.blocks}:
+        table = pa.concat_tables(map(tables.get, streams.of_split(split))).combine_chunks()
+        if (rows := order.sort(table))[ID] == table[ID]:
+            ordered += streams.of_split(split)
+        else:
+            ordered.append(blocks.write_block(run.work, "sort", split, (0,), rows))
+    return Streams.of(ordered)
+
+
+def _scan(run: Run, streams: Streams, head: InputHead) -> tuple[Streams, float]:
+    """Also gives how many rows `every` would insert for each, where the head cannot show them."""
+    job, unseen = run.job, None
+    if job.sequence.every and not (head.is_whole or job.aggregates or job.sequence.until):
+        unseen = estimates.inserted_per_row(run, streams, head.growth)
+    if unseen is not None:
+        run = _with(run, sequence=job.sequence.model_copy(update={"every": None, "max_gap": None}))
+    for each in scanning.passes(run):
+        operations = each.operations
+        if not head.is_whole:  # unread rows may fill a hole, lengthen a series or find a match
+            kept = (op for op in operations if not isinstance(op, NoHoles | MinRows))
+            operations = tuple(
+                replace(op, must_match=False) if isinstance(op, Join) else op for op in kept
+            )
+        streams = scanning.run_here(
+            run.work, replace(each, operations=operations, dropped=()), streams
+        )
+    return streams, unseen or 0
+
+
+def _extrapolate(job: Job, splits: dict[str, ScannedSplit], growths: list[float]) -> None:
+    total = sum(split.read for split in splits.values()) * growths[0]
+    for number, (name, split) in enumerate(splits.items()):
+        split.rows = round(split.read * growths[0 if job.split else number])
+        if job.split and job.split.fractions:
+            split.rows = round(total * float(job.split.fractions[name]))
+
+
+def _train_rows(run: Run, streams: Streams, is_whole: bool) -> pa.Table:
+    own = streams.of_split(0)
+    if is_whole and not own and TRAIN in run.job.split_names and not run.job.transform.reuse:
+        raise DataError("The split 'train' has no rows.")
+    tables = (blocks.read_block(run.work, block) for block in own or streams.blocks)
+    return pa.concat_tables(tables).combine_chunks()
+
+
+def _features(run: Run, train: pa.Table, is_whole: bool) -> tuple[dict[str, Feature], list[str]]:
     if reused := run.job.transform.reuse:
         return features.reused_features(run.job, describe(reused)), []
-    train = streams.of_split(0)
-    if is_whole and not train and TRAIN in run.job.split_names:
-        raise DataError("The split 'train' has no rows.")
-    tables = (blocks.read_block(run.work, block) for block in train or streams.blocks)
-    specs = features.foresee(
-        run.job, run.specs, pa.concat_tables(tables).combine_chunks(), is_whole
-    )
+    specs = features.foresee(run.job, run.specs, train, is_whole)
     return features.foresee_features(run.job, specs), features.check_widths(specs)
 
 
-def _counts(split: Split, sizes: Sizes) -> dict[str, Any]:
-    return {
-        "rows": split.rows,
-        "records": split.grid.windows,
-        **({} if split.sampler is None else {"samples": split.samples}),
-        "dropped": split.dropped,
-        "shards": sizes.shards(split),
-        "bytes": sizes.bytes(split),
-    }
+def _account(
+    read: InputCounts, streams: Streams, splits: dict[str, SplitPreview], unseen: float
+) -> Rows:
+    dropped, counts = sum(split.plan.dropped for split in splits.values()), streams.counts
+    return Rows(
+        read=sum(read.file_rows),
+        written=sum(split.rows for split in splits.values()) - dropped,
+        rejected=read.rejected,
+        dropped=dropped,
+        filtered=read.filtered + counts.get("filtered", 0),
+        inserted=counts.get("inserted", 0) + round(sum(b.rows for b in streams.blocks) * unseen),
+        empty=read.empty,
+        merged=counts.get("merged", 0),
+    )
 
 
-def _first_tokens(run: Run, table: pa.Table) -> str | None:
-    keys = run.job.input.tokenize
-    column = next((column for column in run.columns if column.sources == (TOKEN,)), None)
-    if keys is None or column is None:
+def _unmatched(streams: Streams) -> dict[str, float]:
+    matched = {name: count for name, count in streams.counts.items() if name.startswith(MATCHED)}
+    lost = {name: streams.counts.get(f"un{name}", 0) for name in matched}
+    return {n.removeprefix(MATCHED): lost[n] / max(lost[n] + matched[n], 1) for n in matched}
+
+
+def _documents(run: Run, read: InputCounts) -> Documents | None:
+    if not run.job.input.tokenize:
         return None
-    first = table[column.name][:_TOKENS_SHOWN]
-    if keys.gives_text:
-        joint = b" " if keys.by == "words" else b""
-        return joint.join(first.cast(pa.large_binary()).drop_null().to_pylist()).decode()
-    return text.speller(keys.file, keys.file_sha256())(np.array(first.to_pylist(), np.int64))
+
+    def whole(own: Sequence[blocks.Block], name: str) -> np.ndarray:
+        return np.concatenate([blocks.read_block(run.work, block, [name])[name] for block in own])
+
+    starts, flag = whole(read.step_starts, ID), column_of(run, LOSS)
+    lengths = np.diff(whole(read.streams.blocks, ID).searchsorted(np.append(starts, 2**62)))
+    loss = int(np.count_nonzero(whole(read.streams.blocks, flag.name))) if flag else None
+    return text.count_documents([lengths], loss)

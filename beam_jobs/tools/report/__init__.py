@@ -61,7 +61,7 @@ def _sections_of_records(datasets: Datasets) -> Iterator[tuple[str, str]]:
         for name, excerpt in itertools.islice(excerpts.items(), _MOST_DRAWINGS)
         for each in drawings.draw(layout.draw_split(Data(datasets, name)), excerpt)
     )
-    settings = note(text(", ".join(f"{key} {value}" for key, value in layout.settings.items())))
+    settings = note(text(wording.settings(layout.settings)))
     yield layout.name.capitalize(), drawn and f'{settings}<div class="cards">{drawn}</div>'
     filled = [(name, excerpt) for name, excerpt in excerpts.items() if len(excerpt.rows)]
     if compared := dict(filled[:_MOST_COMPARED]):

@@ -7,7 +7,9 @@ import numpy as np
 
 from beam_jobs.dataset.layouts import figures
 from beam_jobs.dataset.layouts.figures import Figure, Heading, Note, Span, Texts, Timeline
+from beam_jobs.dataset.layouts.planning import PlannedStream
 from beam_jobs.dataset.manifest import Samples
+from beam_jobs.transforms.sequence.samples import Sampler
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.read.decoding import Decoder
@@ -54,6 +56,18 @@ def draw_sample(samples: Samples, data: "Data", number: int) -> Iterator[Figure]
         yield Texts(decoders.prose.name, spelled)
     else:
         yield Timeline(tuple(spans), max(len(drawn) - figures.MOST_FEATURES, 0))
+
+
+def draw_planned(split: str, sampler: Sampler, stream: PlannedStream) -> Iterator[Figure]:
+    """The real rows of a split's first sample. No earlier split may lend it any."""
+    if len(sampler):
+        cut = sampler.cut
+        _, own, start, stop = (int(each[0]) for each in sampler.locate(np.zeros(1, np.int64)))
+        last = own - cut.lag
+        context = range(max(last - cut.context + 1, start), last + 1)
+        parts = {"context": context, "future": range(own, min(own + cut.horizon, stop))}
+        yield Heading(f"sample 0 of {split}")
+        yield stream.draw({name: rows for name, rows in parts.items() if rows})
 
 
 def _clock(data: "Data") -> "Decoder | None":

@@ -11,6 +11,7 @@ from beam_jobs.dataset.layouts.base import FLAG, NUMBER, SEGMENT_COLUMNS, Record
 from beam_jobs.dataset.layouts.draft import ShardDraft
 from beam_jobs.dataset.layouts.elements import Source, StoredRows, check_series_ids
 from beam_jobs.dataset.layouts.figures import Figure
+from beam_jobs.dataset.layouts.planning import PlannedStream, SplitPlan
 from beam_jobs.dataset.layouts.samples import spans
 from beam_jobs.dataset.manifest import Feature, Samples, Split
 from beam_jobs.dataset.records.reader import Dataset
@@ -116,6 +117,27 @@ class SampleLayout(RecordLayout):
         from beam_jobs.dataset.layouts.samples import drawing
 
         return drawing.draw_split(self.samples, data)
+
+    def plan(self, streams: Mapping[str, PlannedStream]) -> tuple[dict[str, SplitPlan], list[str]]:
+        from beam_jobs.dataset.layouts.samples import drawing
+
+        tables = {
+            n: {"segment": each.segments, "rows": each.lengths} for n, each in streams.items()
+        }
+        samplers, plans = self.samplers(tables), {}
+        for name, stream in streams.items():
+            sampler, is_first = samplers[name], not self.earlier_splits(name)
+            count = (
+                len(sampler) * stream.growth
+                if len(stream.lengths)
+                else stream.rows // self.cut.stride
+            )
+            figures = list(drawing.draw_planned(name, sampler, stream)) if is_first else []
+            plans[name] = SplitPlan(
+                self.grid(name, stream.rows), figures, {"samples": round(count)}
+            )
+        is_whole = all(stream.rows == stream.lengths.sum() for stream in streams.values())
+        return plans, self.check_samples(samplers) if is_whole else []
 
     def recut(self, keys: Mapping[str, Any], features: Mapping[str, Feature]) -> "SampleLayout":
         """With a reader's own `keys`. A feature that it lists under one leaves the job's other."""
