@@ -14,6 +14,7 @@ class Sizes:
     scale_to: int = 20_000_000
     robot: int = 32_768
     long_robot: int = 2_097_152
+    events: int = 16_000_000
     series: int = 4_000_000
     days: int = 365
     daily_series: int = 1_000
@@ -38,6 +39,7 @@ QUICK = Sizes(
     scale_to=200_000,
     robot=2_048,
     long_robot=32_768,
+    events=400_000,
     series=200_000,
     days=8,
     daily_series=100,

@@ -20,7 +20,7 @@ from beam_jobs.blocks import Block, BlockReader, Extent, Streams, provenance
 from beam_jobs.dataset import series as series_file
 from beam_jobs.inputs import joins
 from beam_jobs.inputs.columns import JOIN_KEY
-from beam_jobs.job import thresholds
+from beam_jobs.job import reuse, thresholds
 from beam_jobs.job.days import SavedTable
 from beam_jobs.job.operations import operations
 from beam_jobs.job.run import Run
@@ -32,7 +32,6 @@ from beam_jobs.transforms.rows.operation import Operation, RowError, SurveyedOpe
 from beam_jobs.transforms.rows.series import Series
 from beam_jobs.transforms.rows.tables import ID, INSERTED, ORIGIN, SOURCE_ROW, SPLIT
 
-STAGE = "scan"
 _SURVEYED = (ORIGIN, "key/", "order/", INSERTED, SOURCE_ROW)
 _SPENT = (ORIGIN, SOURCE_ROW, JOIN_KEY)
 
@@ -47,6 +46,10 @@ class Pass:
     dropped: tuple[str, ...] = ()  # what the names of the columns start with that are not written
     writes_keys: bool = False
     earlier_keys: SavedTable | None = None
+
+    @property
+    def stage(self) -> str:
+        return f"scan-{self.number + 1}" if self.number else "scan"
 
     @property
     def rounds(self) -> int:
@@ -65,9 +68,9 @@ class Pass:
 
 def passes(run: Run) -> list[Pass]:
     job, has_ids = run.job, run.has_series_ids
-    sides = joins.sides_of(run.source)
+    sides, fills = joins.sides_of(run.source), reuse.added_fills(job, run.specs)
     listed = operations(
-        job, run.columns, sides, run.has_segments, has_ids, not run.after, run.earlier
+        job, run.columns, sides, run.has_segments, has_ids, not run.after, run.earlier, fills
     )
     series = thresholds.series_of(job, run.columns)
     # Even without operations, a pass finds the first and the last time.
@@ -105,8 +108,8 @@ class Written:
     outer_keys: tuple[bytes, bytes]  # digests of its first series and its last
 
 
-def list_pieces(work: WorkFolder, streams: Streams) -> Iterator[tuple[Any, Piece]]:
-    work.expect(STAGE, sum(block.rows for block in streams.blocks))
+def list_pieces(work: WorkFolder, streams: Streams, scan: Pass) -> Iterator[tuple[int, Piece]]:
+    work.expect(scan.stage, sum(block.rows for block in streams.blocks))
     for number, (previous, block) in enumerate(
         zip((None, *streams.blocks), streams.blocks, strict=False)
     ):
@@ -183,7 +186,7 @@ def apply(
             if len(task) == 1 and table.num_rows == piece.block.rows:
                 unchanged.append(table)
             yield table
-            work.advance(STAGE, table.num_rows)
+            work.advance(scan.stage, table.num_rows)
 
     parts: Iterable[pa.Table] = read()
     for number, operation in enumerate(scan.operations):
@@ -198,7 +201,7 @@ def apply(
             else:
                 block = _write(work, scan, split, place, table)
             written.append(_described(scan.series, block, table))
-            work.advance(STAGE, 0)
+            work.advance(scan.stage, 0)
     except RowError as error:
         raise error.placed(functools.partial(provenance.place_of, work)) from None
     yield written, counts
@@ -229,7 +232,7 @@ def collect(
 
 def run_here(work: WorkFolder, scan: Pass, streams: Streams) -> Streams:
     """A whole pass in this process, with the tasks that `Scan` would spread."""
-    tasks: list[Any] = [task for _, task in list_pieces(work, streams)]
+    tasks: list[Any] = [task for _, task in list_pieces(work, streams, scan)]
     for number in range(scan.rounds):
         surveyed = [each for task in tasks for each in survey(work, task, scan, number)]
         tasks = [task for _, task in link(work, surveyed, scan, number)]
@@ -270,7 +273,7 @@ def _write(
         name for name in table.column_names if not name.startswith((SPLIT, MATCHED, *scan.dropped))
     ]
     stored = blocks.with_runs_of_ids(table.select(kept))
-    block = blocks.write_block(work, f"{STAGE}{scan.number}", split, place, stored)
+    block = blocks.write_block(work, scan.stage, split, place, stored)
     # Later stages size their work by what the rows weigh once they are read back.
     runs = sum(map(pa.types.is_run_end_encoded, stored.schema.types))
     return replace(block, size=block.size + 8 * runs * block.rows)

@@ -1,7 +1,7 @@
 """The row operations that a job asks for, in the order in which they run."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -19,7 +19,7 @@ from beam_jobs.transforms.rows.aggregate import Aggregate
 from beam_jobs.transforms.rows.carry import DropCarried, RestoreCarried
 from beam_jobs.transforms.rows.checks import NoHoles, NoTies, RequireValues
 from beam_jobs.transforms.rows.empty_rows import EmptyRows, TimeCell
-from beam_jobs.transforms.rows.fill import FillPrevious
+from beam_jobs.transforms.rows.fill import FillConstant, FillPrevious
 from beam_jobs.transforms.rows.insert import Insert
 from beam_jobs.transforms.rows.join import Join
 from beam_jobs.transforms.rows.keys import MinRows, NumberKeys, NumberSeries
@@ -40,8 +40,12 @@ def operations(
     has_series_ids: bool = True,
     must_match: bool = True,
     earlier: Earlier | None = None,
+    added_fills: Mapping[str, object] | None = None,
 ) -> list[Operation]:
-    """Raises if the job does not fit its columns. With `must_match`, so must its joins."""
+    """Raises if the job does not fit its columns.
+
+    With `must_match`, a join must match some row. `added_fills` are those that the graph lacks.
+    """
     make, sequence, features = _Maker(job, columns, sides), job.sequence, job.features.items()
     series, end = make.series, thresholds.until(job, columns)
     filled = tuple(name for name, feature in features if feature.fill == "previous")
@@ -59,6 +63,7 @@ def operations(
         make.joins(is_aggregated=False, must_match=must_match),
         load and joined and [RestoreCarried(load, joined)],
         filled and [FillPrevious(series, filled, make.lengths)],
+        added_fills and [FillConstant(added_fills)],
         (sequence.every or job.input.join) and [make.require_values()],
         checks_times and job.needs_order and [NoTies(series)],
         checks_times and job.joins_rows and not series.max_gap and [NoHoles(series)],

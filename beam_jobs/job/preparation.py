@@ -133,6 +133,6 @@ def _following(job: Job, previous: str) -> tuple[Job, days.Earlier | None]:
 
 
 def _checked_specs(job: Job, columns: Sequence[Column]) -> tuple[FeatureSpec, ...]:
-    specs = features.specs_of(job, columns)
+    specs = reuse.as_fitted(job, features.specs_of(job, columns))
     layouts.of_job(job, features.foresee_features(job, specs))  # refuses records that are too large
     return specs

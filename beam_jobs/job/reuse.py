@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from beam_jobs import storage
@@ -12,7 +13,7 @@ from beam_jobs.dataset.statistics import read_statistics
 from beam_jobs.errors import JobError, option
 from beam_jobs.inputs import feature_column
 from beam_jobs.job.run import Run
-from beam_jobs.transforms.encodings.specs import FeatureSpec
+from beam_jobs.transforms.encodings.specs import FeatureSpec, Specs
 
 _DIFFERENCES_SHOWN = 10
 
@@ -44,6 +45,24 @@ def fitted_shapes(job: Job) -> dict[str, tuple[int, ...]]:
     """By column, as the rows had them that a reused transform was fitted to."""
     definitions = _fitted_definitions(job.transform.reuse) if job.transform.reuse else {}
     return {feature_column(n): tuple(each.get("raw_shape", ())) for n, each in definitions.items()}
+
+
+def as_fitted(job: Job, specs: Specs) -> tuple[FeatureSpec, ...]:
+    """Lets a job add a constant `fill` to a feature, as one must once `every` inserts a row."""
+    fitted = _fitted_definitions(job.transform.reuse) if job.transform.reuse else {}
+    unfilled = {name for name, definition in fitted.items() if "fill" not in definition}
+    return tuple(
+        replace(spec, fill=None)
+        if spec.name in unfilled and isinstance(spec.fill, int | float)
+        else spec
+        for spec in specs
+    )
+
+
+def added_fills(job: Job, specs: Specs) -> dict[str, object]:
+    """By column, the constants that `as_fitted` took from the graph."""
+    taken = (s.name for s in specs if s.fill is None and job.features[s.name].fill is not None)
+    return {feature_column(n): job.features[n].fill_value(job.input.timezone) for n in taken}
 
 
 def check_reuse(run: Run, folder: str) -> None:

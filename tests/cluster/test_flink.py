@@ -77,6 +77,13 @@ def test_samples(flink, tmp_path):
     jobs.assert_same_dataset(tmp_path / "out", expected)
 
 
+def test_events_are_aggregated_and_joined(flink, tmp_path):
+    beam_jobs.run(samples.write_events_job(tmp_path / "local"))
+    jobs.assert_succeeds(jobs.start(samples.write_events_job(tmp_path), *flink.beam_options))
+    jobs.assert_same_dataset(tmp_path / "out", tmp_path / "local/out")
+    assert beam_jobs.describe(tmp_path / "out").rows.merged > 3000
+
+
 def test_write_dataset(flink, tmp_path):
     job = jobs.PLAIN | {"sequence": {"order_by": "step"}, "output": tmp_path / "out"}
     rows = [beam.Row(step=step, temp=step / 2) for step in range(50, 0, -1)]

@@ -24,7 +24,7 @@ FEATURES = {
 WINDOWED = {
     "features": FEATURES,
     "preprocessing_fn": "function.py:centre",
-    "sequence": {"series_by": ["place"], "order_by": ["step"], "max_gap": 3},
+    "sequence": {"series_by": ["place"], "order_by": ["step"], "max_gap": 3, "irregular": True},
     "split": {"by": "time", "fractions": {"train": 0.8, "eval": 0.2}},
     "targets": {"next_temp": {"feature": "temp", "shift": 1}},
     "windows": {"batch_size": 4, "time_depth": 3, "align_series": True},

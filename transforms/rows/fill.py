@@ -49,6 +49,25 @@ class FillPrevious(Operation):
         return [table], tables.row(table, -1)
 
 
+@dataclass(frozen=True)
+class FillConstant(Operation):
+    """A constant `fill` is usually the graph's work, but a reused graph may know of none."""
+
+    constants: Mapping[str, object]  # by column
+
+    keeps_rows = True
+    looks_back = False
+
+    def apply(self, table: pa.Table, carry: None) -> Applied:
+        filled = {}
+        for name, constant in self.constants.items():
+            flat = tables.elements(array := tables.column(table, name))
+            filled[name] = tables.shaped_like(
+                array, flat.fill_null(pa.scalar(constant).cast(flat.type))
+            )
+        return [tables.with_columns(table, filled)], None
+
+
 def _carried(array: pa.Array, is_start: np.ndarray) -> pa.Array:
     present = tables.present(array)
     if (present == present[:, :1]).all():  # so an image needs no index for each of its pixels
