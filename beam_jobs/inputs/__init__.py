@@ -19,10 +19,10 @@ from beam_jobs.inputs.columns import (
 )
 from beam_jobs.inputs.files import InputFile, find_files, group_files
 from beam_jobs.inputs.formats.objects import rows_to_table
+from beam_jobs.inputs.head import Head, read_head
 from beam_jobs.inputs.joins import empty_source, open_source
 from beam_jobs.inputs.memory import COLLECTION, IN_MEMORY, is_data, is_unordered, spilled
 from beam_jobs.inputs.named_images import stamp_images
-from beam_jobs.inputs.sample import Sample, sample_input
 from beam_jobs.inputs.source import NoRowsError, Source, estimate_rows
 from beam_jobs.inputs.tasks import ReadTask, plan_tasks, read_task
 from beam_jobs.inputs.values.batch import Batch
@@ -36,7 +36,7 @@ __all__ = [
     "InputFile",
     "NoRowsError",
     "ReadTask",
-    "Sample",
+    "Head",
     "Source",
     "empty_source",
     "estimate_rows",
@@ -52,7 +52,7 @@ __all__ = [
     "read_task",
     "requested_columns",
     "rows_to_table",
-    "sample_input",
+    "read_head",
     "spilled",
     "stamp_images",
 ]

@@ -98,7 +98,7 @@ def _falls(raws: list[Raw], name: str, series: np.ndarray) -> bool:
     text = pa.concat_arrays([as_text(each.values).cast(pa.large_binary()) for each in elements])
     series = np.repeat(series, np.concatenate([each.counts for each in elements]))
     spelling = raws[0].spelling
-    seen = times.Survey(tidy(text.unique(), spelling).drop_null())
+    seen = times.Evidence(tidy(text.unique(), spelling).drop_null())
     is_open = seen.doubtful and not (seen.day_first or seen.month_first)
     for day_first in (True, False) if is_open else (seen.day_first >= seen.month_first,):
         how = times.TimeSpelling(None, day_first, 1950, is_clock=seen.clocks > seen.dates)

@@ -128,7 +128,7 @@ class Resolver:
             if not len(text):
                 continue
             as_numbers = len(text) - numbers.parse_floats(text, raw.spelling).values.null_count
-            as_times = (seen := times.Survey(text)).dates + seen.clocks
+            as_times = (seen := times.Evidence(text)).dates + seen.clocks
             if not as_numbers and not as_times and is_text(values.type):
                 raise JobError(
                     f"{column.setting}: {name!r} holds values such as {text[0].as_py()[:60]!r}, "
@@ -149,9 +149,9 @@ class Resolver:
                 text = tidy(pc.unique(as_text(values)), raw.spelling).drop_null()
                 if not len(text):
                     continue
-                seen = times.Survey(text if doubtful else text[:_LOOKED_AT])
+                seen = times.Evidence(text if doubtful else text[:_LOOKED_AT])
                 if seen.has_order and not doubtful:
-                    seen = times.Survey(text)
+                    seen = times.Evidence(text)
                 if not doubtful and (unit := self._epoch_unit(column, name, text, raw)):
                     return replace(column, time_format=unit, is_unit_sampled=True)
                 self.time_formats[name] = seen.format
@@ -225,7 +225,7 @@ def _are_dates(column: Column, numbers: pa.Array) -> bool:
     return is_clear
 
 
-def _check_years(column: Column, name: str, seen: times.Survey) -> None:
+def _check_years(column: Column, name: str, seen: times.Evidence) -> None:
     if seen.may_be_year_first:
         raise JobError(
             f"{column.setting}: the dates in {name!r} have short years, which may come first "

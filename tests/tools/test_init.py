@@ -12,7 +12,7 @@ from PIL import Image
 
 import beam_jobs
 from beam_jobs.cli.main import main
-from beam_jobs.tools.init import head
+from beam_jobs.tools.init import opening
 from tests.support import load_all, write_csv
 
 ROWS = 60
@@ -105,7 +105,7 @@ def test_awkward_names_and_paths_run(tmp_path, init):
 
 
 def test_rows_beyond_the_head_are_tried(tmp_path, init, monkeypatch):
-    monkeypatch.setattr(head, "ROWS", 30)
+    monkeypatch.setattr(opening, "ROWS", 30)
     columns = {"x": [*NOISE[:-1], ""], "turns": [*NOISE[:40], *["a"] * 20], "z": NOISE}
     job = init(write_csv(tmp_path / "rows.csv", columns))
     assert job["features"] == {"x": {"scale": "z_score", "fill": "mean"}, "z": {"scale": "z_score"}}
@@ -114,7 +114,7 @@ def test_rows_beyond_the_head_are_tried(tmp_path, init, monkeypatch):
 
 @pytest.mark.parametrize("rows", [100_050, 50])
 def test_missing_labels_get_no_stand_in(tmp_path, capsys, monkeypatch, rows):
-    monkeypatch.setattr(head, "ROWS", 100_000)
+    monkeypatch.setattr(opening, "ROWS", 100_000)
     labels = [*(np.arange(rows - 20) % 3), *[""] * 20]
     path = write_csv(tmp_path / "rows.csv", {"x": np.resize(NOISE, rows), "label": labels})
     assert main(["init", str(path)]) == 0

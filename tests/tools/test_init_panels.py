@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from beam_jobs.tools.init import head, infer_job
+from beam_jobs.tools.init import infer_job, opening
 
 SPACINGS = {
     "1h": "h",
@@ -130,13 +130,13 @@ def test_rows_that_tie_are_not_passed_off_as_events(job_of, copies):
 
 
 def test_a_key_that_changes_only_after_the_head(job_of, monkeypatch):
-    monkeypatch.setattr(head, "ROWS", 60)
+    monkeypatch.setattr(opening, "ROWS", 60)
     job = job_of(panel(store=["a", "b"], dept=[1, 2, 3], day=days(20)))
     assert job["sequence"]["series_by"] == ["store", "dept"]
 
 
 def test_the_head_of_a_shuffled_panel_shows_its_grid(job_of, monkeypatch):
-    monkeypatch.setattr(head, "ROWS", 400)
+    monkeypatch.setattr(opening, "ROWS", 400)
     job = job_of(panel(shop=list("abcdefghijkl"), day=days(200)).sample(frac=1, random_state=0))
     assert job["sequence"] == {"series_by": ["shop"], "order_by": ["day"], "every": "1d"}
 

@@ -20,7 +20,7 @@ from beam_jobs.inputs.formats.images import Images
 from beam_jobs.inputs.formats.jsonl import JsonLines
 from beam_jobs.inputs.formats.npz import Npy, Npz
 from beam_jobs.inputs.formats.parquet import Parquet
-from beam_jobs.inputs.formats.text import Text
+from beam_jobs.inputs.formats.prose import Text
 from beam_jobs.inputs.formats.tfrecord import TfRecord
 from beam_jobs.inputs.raw import FILE, Part, Raw, Request
 

@@ -33,7 +33,7 @@ OPEN_CENTURY = "has a year of two digits, whose century is open; set `input.firs
 
 
 class TimeSpelling(NamedTuple):
-    """What the job, or else a sample of the input, has settled about a column of times."""
+    """What the job, or else the head of the input, has settled about a column of times."""
 
     format: str | None = None
     day_first: bool | None = None
@@ -237,7 +237,7 @@ def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first["exists"] & second["exists"] & (first["micros"] != second["micros"])
 
 
-class Survey:
+class Evidence:
     """What some tidy text without nulls shows about its spelling of times."""
 
     def __init__(self, text: pa.Array) -> None:

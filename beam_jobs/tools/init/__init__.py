@@ -15,13 +15,13 @@ from beam_jobs.config.rows import TEXT
 from beam_jobs.errors import InputError
 from beam_jobs.inputs import InputFile
 from beam_jobs.inputs.formats.arrays import ArrayReader
-from beam_jobs.tools.init import dialect, numeric, panels, sequences
+from beam_jobs.tools.init import csv_keys, numeric, panels, sequences
 from beam_jobs.tools.init.binary import guess_image_files
 from beam_jobs.tools.init.columns import guess_columns
 from beam_jobs.tools.init.draft import Draft, job_of, try_out
 from beam_jobs.tools.init.guess import EPISODE_WORDS, Keys, words_of
-from beam_jobs.tools.init.head import Head, find_files, options_of, read_head
 from beam_jobs.tools.init.job_file import write_job_file
+from beam_jobs.tools.init.opening import Opened, find_files, open_input, options_of
 from beam_jobs.tools.init.sequences import Reading
 
 
@@ -59,7 +59,7 @@ def _draft_of_paths(paths: Sequence[str | os.PathLike[str]]) -> Draft:
             draft = _draft(copy.deepcopy(given), files)
         except InputError as question:
             first = first or question
-            if dialect.answer(given, question, files):
+            if csv_keys.answer(given, question, files):
                 continue
             with contextlib.suppress(InputError):  # the rows of a CSV may end early
                 return _draft(given, files, is_ragged=True)
@@ -71,14 +71,14 @@ def _draft_of_paths(paths: Sequence[str | os.PathLike[str]]) -> Draft:
 
 
 def _draft(keys: Keys, files: Sequence[InputFile], is_ragged: bool = False) -> Draft:
-    head = read_head(keys, files, is_ragged)
+    opened = open_input(keys, files, is_ragged)
     if options_of(keys).is_prose:
-        found = sequences.characters(head.sample.table[TEXT].combine_chunks(), None)
+        found = sequences.characters(opened.head.table[TEXT].combine_chunks(), None)
     else:
-        found = _guess_table(head, is_ragged)
+        found = _guess_table(opened, is_ragged)
     keys.values |= found.keys.values
     keys.remarks |= found.keys.remarks
-    draft = Draft(head, found.arrangement)
+    draft = Draft(opened, found.arrangement)
     for guess in found.guesses:
         draft.add(guess)
     if "chat" not in keys.values.get("tokenize", ()):  # which needs the user's own tokenizer
@@ -86,29 +86,29 @@ def _draft(keys: Keys, files: Sequence[InputFile], is_ragged: bool = False) -> D
     return draft
 
 
-def _guess_table(head: Head, is_ragged: bool) -> Reading:
-    sample, options = head.sample, options_of(head.keys)
+def _guess_table(opened: Opened, is_ragged: bool) -> Reading:
+    head, options = opened.head, options_of(opened.keys)
     columns = [
-        guess_image_files(guess, sample, options, head.files[0].path) or guess
-        for guess in guess_columns(sample)
+        guess_image_files(guess, head, options, opened.files[0].path) or guess
+        for guess in guess_columns(head)
     ]
     guesses = numeric.with_stacks(columns)
-    if sample.has_own_series:
-        arrangement = panels.Arrangement(np.bincount(sample.files))
+    if head.has_own_series:
+        arrangement = panels.Arrangement(np.bincount(head.files))
     else:
         arrangement = panels.find_arrangement(
-            guesses, sample.files, head.splits, sample.is_whole, _are_episodes(head)
+            guesses, head.files, opened.splits, head.is_whole, _are_episodes(opened)
         )
     is_panel = arrangement.has_series and "irregular" not in arrangement.sequence.values
-    if not is_panel and (steps := sequences.find_steps(columns, sample, is_ragged)):
+    if not is_panel and (steps := sequences.find_steps(columns, head, is_ragged)):
         return steps._replace(guesses=numeric.with_stacks(steps.guesses))
     panels.suit_features(guesses, arrangement)
     return Reading(Keys(), guesses, arrangement)
 
 
-def _are_episodes(head: Head) -> bool:
+def _are_episodes(opened: Opened) -> bool:
     """Whether each file seems to be one: by its name, or as arrays are seldom cut at random."""
-    words = set(words_of(re.sub(r"\d+", " ", os.path.basename(head.files[-1].path))))
+    words = set(words_of(re.sub(r"\d+", " ", os.path.basename(opened.files[-1].path))))
     is_named = bool(words & {*EPISODE_WORDS, "ep", "demo", "traj", "rollout"})
-    is_several = len(head.files) > len({file.split for file in head.files})
-    return is_several and (is_named or isinstance(head.sample.reader, ArrayReader))
+    is_several = len(opened.files) > len({file.split for file in opened.files})
+    return is_several and (is_named or isinstance(opened.head.reader, ArrayReader))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.config.input import Input
-from beam_jobs.inputs import Column, Sample
+from beam_jobs.inputs import Column, Head
 from beam_jobs.inputs.files import IMAGE_SUFFIXES, input_folders
 from beam_jobs.inputs.raw import is_text
 from beam_jobs.inputs.values.cells import invalid_utf8, to_numpy
@@ -53,18 +53,18 @@ def guess_listed_images(name: str, cells: pa.Array, is_whole: bool) -> Guess | N
     return _images(column, files, None, is_whole and len(some) == len(cells))
 
 
-def guess_image_files(guess: Guess, sample: Sample, options: Input, path: str) -> Guess | None:
+def guess_image_files(guess: Guess, head: Head, options: Input, path: str) -> Guess | None:
     """For a column whose cells in the first file, at `path`, name images that exist."""
-    if sample.reader.is_row_per_file or not is_text(guess.cells.type):
+    if head.reader.is_row_per_file or not is_text(guess.cells.type):
         return None
-    own = guess.cells[: int((sample.files == 0).sum())]
+    own = guess.cells[: int((head.files == 0).sum())]
     some, pattern = own[:: len(own) // _LOOKED_AT + 1], f"(?i)({'|'.join(IMAGE_SUFFIXES)})$"
     if not pc.match_substring_regex(some, pattern).true_count:
         return None
     column = Column(
         guess.column, (), "uint8", "", decode="image_file", folders=input_folders(options)
     )
-    is_whole = sample.is_whole and len(some) == len(guess.cells)
+    is_whole = head.is_whole and len(some) == len(guess.cells)
     return _images(column, some, pa.array([os.fsencode(path)] * len(some)), is_whole)
 
 

@@ -1,4 +1,4 @@
-"""From the sampled table to one guess for each column."""
+"""From the head of the input to one guess for each column."""
 
 import math
 import re
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs.inputs import Sample
+from beam_jobs.inputs import Head
 from beam_jobs.inputs.raw import is_list, is_text
 from beam_jobs.inputs.values import lists, times
 from beam_jobs.inputs.values.cells import invalid_utf8, lengths_of, plain, tidy, to_numpy, without
@@ -23,64 +23,64 @@ _MOST_TAGS = 12  # in the mean row
 _EMPTY = "no sampled row has a value"
 
 
-def guess_columns(sample: Sample) -> list[Guess]:
-    names = list(filter(None, sample.table.column_names))
-    if "groups" in sample.reader.keys:  # an array's attributes, such as its units, are no data
+def guess_columns(head: Head) -> list[Guess]:
+    names = list(filter(None, head.table.column_names))
+    if "groups" in head.reader.keys:  # an array's attributes, such as its units, are no data
         names = [name for name in names if name.rpartition("/")[0] not in names and name[0] != "_"]
-    if not sample.reader.has_column_order:  # a span then goes by this one
+    if not head.reader.has_column_order:  # a span then goes by this one
         names.sort(key=natural_key)
-    guesses = [guess_column(name, _cells(sample, name), sample) for name in names]
-    guesses = [textual.guess_numbered_times(guess, sample) or guess for guess in guesses]
+    guesses = [guess_column(name, _cells(head, name), head) for name in names]
+    guesses = [textual.guess_numbered_times(guess, head) or guess for guess in guesses]
     return [g.left_out("pandas' index") if _INDEX.fullmatch(g.column) else g for g in guesses]
 
 
-def guess_column(name: str, cells: pa.Array, sample: Sample) -> Guess:
-    if found := _scalar_numbers(sample, cells):
+def guess_column(name: str, cells: pa.Array, head: Head) -> Guess:
+    if found := _scalar_numbers(head, cells):
         guess = numeric.guess_numbers(name, found, ())
     else:
-        guess = _guess_other(name, cells, sample)
+        guess = _guess_other(name, cells, head)
     guess.cells, guess.numbers = cells, found
     return guess
 
 
-def _cells(sample: Sample, name: str) -> pa.Array:
+def _cells(head: Head, name: str) -> pa.Array:
     """An Example has only lists, even for single values."""
-    values = plain(sample.table[name].combine_chunks())
-    if sample.spelling.wraps_values and is_list(values.type):
+    values = plain(head.table[name].combine_chunks())
+    if head.spelling.wraps_values and is_list(values.type):
         elements = lists.elements_of(values)
         if elements.counts.max() == 1:
             return lists.fixed_width(elements, ())[0]
     return values
 
 
-def _scalar_numbers(sample: Sample, cells: pa.Array) -> Numbers | None:
-    if is_list(cells.type) or cells.type == pa.bool_() or sample.reader.is_row_per_file:
+def _scalar_numbers(head: Head, cells: pa.Array) -> Numbers | None:
+    if is_list(cells.type) or cells.type == pa.bool_() or head.reader.is_row_per_file:
         return None
-    if is_text(cells.type) and not sample.spelling.encoding and binary.is_binary(cells):
+    if is_text(cells.type) and not head.spelling.encoding and binary.is_binary(cells):
         return None
-    found = numeric.read_numbers(cells, sample)
+    found = numeric.read_numbers(cells, head)
     # A format that has integers would have used them, unless these are codes.
-    has_types = not sample.reader.is_text
+    has_types = not head.reader.is_text
     return None if found and found.are_integers and has_types and is_text(cells.type) else found
 
 
-def _guess_other(name: str, cells: pa.Array, sample: Sample) -> Guess:
+def _guess_other(name: str, cells: pa.Array, head: Head) -> Guess:
     kind = cells.type
-    if sample.reader.is_row_per_file and name == "label":
+    if head.reader.is_row_per_file and name == "label":
         return Guess(
             name, {"encode": "one_hot"}, f"the folder's name; {len(cells.unique()):,} seen"
         )
-    if sample.reader.is_row_per_file and name != "image":
+    if head.reader.is_row_per_file and name != "image":
         return unusable(name, "an identifier")
     if cells.null_count == len(cells) or pa.types.is_floating(kind):
         return unusable(name, _EMPTY)
     if is_list(kind):
-        images = binary.guess_listed_images(name, cells, sample.is_whole)
-        return images or _guess_lists(name, cells, sample)
+        images = binary.guess_listed_images(name, cells, head.is_whole)
+        return images or _guess_lists(name, cells, head)
     if kind == pa.bool_():
         return textual.guess_flags(name, cells, bool(cells.null_count))
     if times.is_time_type(kind):
-        micros = times.parse_times(cells, sample.spelling, times.TimeSpelling()).values
+        micros = times.parse_times(cells, head.spelling, times.TimeSpelling()).values
         guess = textual.guess_times(name, cells, micros)
         if pa.types.is_duration(kind) or pa.types.is_time(kind):
             guess.remark, guess.keys = "microseconds, as int64", None
@@ -88,21 +88,21 @@ def _guess_other(name: str, cells: pa.Array, sample: Sample) -> Guess:
         return guess
     if not is_text(kind):
         return Guess(name, {}, "").left_out(f"{kind} values cannot be read")
-    if not sample.spelling.encoding and binary.is_binary(cells):
-        return binary.guess_bytes(name, cells, sample.is_whole)
+    if not head.spelling.encoding and binary.is_binary(cells):
+        return binary.guess_bytes(name, cells, head.is_whole)
     if (invalid := invalid_utf8(cells)) is not None:  # in a text file, these are bad rows
         cells = without(cells, invalid)
     cells = cells.cast(pa.large_string())
-    if tidy(cells, sample.spelling).null_count == len(cells) and len(cells.unique()) < 3:
+    if tidy(cells, head.spelling).null_count == len(cells) and len(cells.unique()) < 3:
         return unusable(name, _EMPTY)
     if lists.is_bracketed(cells):
-        guess = _guess_lists(name, lists.split_text(cells, sample.spelling), sample)
+        guess = _guess_lists(name, lists.split_text(cells, head.spelling), head)
         if guess.is_kept:
             return guess
-    return textual.guess_text(name, cells, sample)
+    return textual.guess_text(name, cells, head)
 
 
-def _guess_lists(name: str, cells: pa.Array, sample: Sample) -> Guess:
+def _guess_lists(name: str, cells: pa.Array, head: Head) -> Guess:
     elements, shape = lists.elements_of(cells), lists.usual_shape(cells)
     values = elements.values
     if shape is None or values.null_count == len(values):
@@ -111,12 +111,12 @@ def _guess_lists(name: str, cells: pa.Array, sample: Sample) -> Guess:
         return Guess(name, {}, "").left_out(f"lists of {values.type} cannot be read")
     flat, misfits = lists.fixed_width(elements, shape)
     if misfits.mean() <= _MOST_MISFITS and (
-        found := numeric.read_numbers(flat, sample, math.prod(shape))
+        found := numeric.read_numbers(flat, head, math.prod(shape))
     ):
         return numeric.guess_numbers(name, found, shape)
     if is_text(values.type) and binary.is_binary(values):
         return unusable(name, "lists of bytes")
-    found, longest = numeric.read_numbers(values, sample), int(elements.sizes[0].max())
+    found, longest = numeric.read_numbers(values, head), int(elements.sizes[0].max())
     if found:
         settings = numeric.guess_numbers(name, found, ()).settings
     elif not is_text(values.type):

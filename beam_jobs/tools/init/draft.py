@@ -14,7 +14,7 @@ from beam_jobs.errors import DataError, InputError
 from beam_jobs.inputs import ReadTask
 from beam_jobs.inputs.values.cells import tidy
 from beam_jobs.tools.init.guess import Guess
-from beam_jobs.tools.init.head import Head
+from beam_jobs.tools.init.opening import Opened
 from beam_jobs.tools.init.panels import Arrangement
 from beam_jobs.transforms.encodings.specs import flag_name
 
@@ -40,7 +40,7 @@ class Trial:
 
 @dataclass
 class Draft:
-    head: Head
+    opened: Opened
     arrangement: Arrangement
     guesses: dict[str, Guess] = field(default_factory=dict)  # by feature name
     trial: Trial = field(default_factory=Trial)
@@ -57,7 +57,7 @@ class Draft:
         return name
 
     def add(self, guess: Guess) -> None:
-        name, keys = self.take_name(guess.column), self.head.keys
+        name, keys = self.take_name(guess.column), self.opened.keys
         if name != guess.column:
             guess.settings = {"from": guess.column} | guess.settings
         self.guesses[name] = guess
@@ -75,7 +75,7 @@ class Draft:
 
     def job(self) -> dict[str, Any]:
         return {
-            "input": self.head.keys.values,
+            "input": self.opened.keys.values,
             "features": {name: guess.feature for name, guess in self.kept.items()},
             "sequence": self.arrangement.sequence.values,
         }
@@ -113,7 +113,7 @@ def try_out(draft: Draft) -> None:
         else:
             break
     if trial.misfits.total() > limit:
-        reader = draft.head.sample.reader
+        reader = draft.opened.head.reader
         seems = f"{reader.name} that is damaged, or whose rows are of several kinds"
         if "header" in reader.keys and trial.misfits[None]:
             seems = (
@@ -137,8 +137,8 @@ def _read(draft: Draft) -> Trial:
     if not features:
         return Trial()
     job = job_of(draft.job() | {"features": features})
-    source = inputs.open_source(job, draft.head.files)
-    files, trial = draft.head.files, Trial()
+    source = inputs.open_source(job, draft.opened.files)
+    files, trial = draft.opened.files, Trial()
     deadline = time.process_time() + _SECONDS
     tasks = (
         ReadTask((group[0].number, 0), group[0].split, group, sum(file.size for file in group))
@@ -146,7 +146,7 @@ def _read(draft: Draft) -> Trial:
     )
     for batch in itertools.chain.from_iterable(inputs.read_task(source, task) for task in tasks):
         trial.rows += 0 if batch.continues else len(batch.files)
-        values = tidy(batch.bad["value"].combine_chunks(), draft.head.sample.spelling)
+        values = tidy(batch.bad["value"].combine_chunks(), draft.opened.head.spelling)
         for bad, value in zip(batch.bad.to_pylist(), values.to_pylist(), strict=True):
             column = bad["column"]
             (trial.missing if column and not value else trial.misfits)[column] += 1

@@ -31,19 +31,19 @@ class Numbers:
 
 @dataclass(eq=False)
 class Guess:
-    """A column as a feature, with what its sampled values show."""
+    """A column as a feature, with what its first values show."""
 
     column: str
     settings: dict[str, Any]  # of its feature
     remark: str
     is_kept: bool = True  # if not, the settings are how to use it after all
     kind: str = ""  # number, category, flag, time, clock or token, where a row has one such value
-    cells: pa.Array = None  # as they were sampled
+    cells: pa.Array = None  # as the head has them
     numbers: Numbers | None = None  # the same, if each is one number
     keys: pa.Array | None = None  # the same, if they may name a series
     order: np.ndarray | None = None  # the same as numbers or microseconds, if they may order one
     order_settings: dict[str, str] = field(default_factory=dict)  # that `order_by` then needs
-    distinct: int = 0  # numbers among those sampled
+    distinct: int = 0  # numbers among those of the head
     has_missing: bool = False
     has_mean: bool = True  # which `fill: previous` needs before the first value
     fill: dict[str, Any] = field(default_factory=dict)  # the settings that allow missing values

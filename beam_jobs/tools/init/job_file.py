@@ -11,7 +11,7 @@ import yaml
 
 from beam_jobs.tools.init.draft import Draft
 from beam_jobs.tools.init.guess import FEW_ROWS, Keys, words_of
-from beam_jobs.tools.init.head import options_of
+from beam_jobs.tools.init.opening import options_of
 
 _PLAIN = re.compile(r"[A-Za-z_/]([\w./ ()-]*[\w)])?|[1-9]\d*[a-z]{1,2}", re.ASCII)
 _SPECIAL = {"null", "true", "false", "yes", "no", "on", "off", "y", "n"}
@@ -40,16 +40,16 @@ def flow(value: Any) -> str:
 
 
 def write_job_file(draft: Draft) -> str:
-    sample = draft.head.sample
-    scope = "all" if sample.is_whole else "the first"
+    head = draft.opened.head
+    scope = "all" if head.is_whole else "the first"
     start = [
-        f"# Inferred from {scope} {sample.table.num_rows:,} rows. Save this as job.yaml, then:",
+        f"# Inferred from {scope} {head.table.num_rows:,} rows. Save this as job.yaml, then:",
         "#   beam-jobs plan job.yaml",
         "#   beam-jobs run job.yaml --output out/",
     ]
     parts = (
         start,
-        _section("input", draft.head.keys),
+        _section("input", draft.opened.keys),
         _features(draft),
         _section("sequence", draft.arrangement.sequence),
         _bad_rows(draft),
@@ -76,7 +76,7 @@ def _features(draft: Draft) -> Iterator[str]:
     for name, guess in draft.guesses.items():
         if not guess.is_kept:
             yield _remarked(f"  # {lines[name]}".ljust(column), f"left out: {guess.remark}")
-    if others := draft.head.sample.detected.get("other_arrays"):
+    if others := draft.opened.head.detected.get("other_arrays"):
         yield f"  # Left out, as they have another length or no plain values: {flow(others)}"
 
 
@@ -105,7 +105,7 @@ def _one_line(text: str) -> str:
 
 def _suggestions(draft: Draft) -> Iterator[str]:
     """A split and a layout, which depend on the model and so are never more than comments."""
-    found, options = draft.arrangement, options_of(draft.head.keys)
+    found, options = draft.arrangement, options_of(draft.opened.keys)
     rows, length = int(found.lengths.sum()), int(np.median(found.lengths[found.lengths > 0]))
     is_tuning = any(guess.column == "loss" for guess in draft.kept.values()) and options.tokenize
     is_sequence = bool(found.sequence.values or options.has_steps or options.groups)

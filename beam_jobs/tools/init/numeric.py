@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs.inputs import Sample
+from beam_jobs.inputs import Head
 from beam_jobs.inputs.raw import is_text
 from beam_jobs.inputs.values import numbers
 from beam_jobs.inputs.values.cells import is_present, to_numpy
@@ -38,10 +38,10 @@ _FLOAT32_INTEGERS = 2**24
 _CODE = r"^\s*0\d+\s*$"
 
 
-def read_numbers(cells: pa.Array, sample: Sample, width: int = 1) -> Numbers | None:
+def read_numbers(cells: pa.Array, head: Head, width: int = 1) -> Numbers | None:
     """None unless nearly all are numbers. Codes such as 042 are not."""
     try:
-        floats, _ = parsed = numbers.parse_floats(cells, sample.spelling)
+        floats, _ = parsed = numbers.parse_floats(cells, head.spelling)
     except pa.ArrowNotImplementedError:
         return None
     present = is_present(floats)
@@ -61,7 +61,7 @@ def read_numbers(cells: pa.Array, sample: Sample, width: int = 1) -> Numbers | N
     known = values[present]
     are_integers = bool((known == np.floor(known)).all())
     if are_integers and np.abs(known).max() >= 2**53:
-        exact = numbers.parse_integers(cells.filter(present), "int64", sample.spelling)
+        exact = numbers.parse_integers(cells.filter(present), "int64", head.spelling)
         are_integers = not exact.is_bad.any()
     return Numbers(values.reshape(-1, width), are_integers, cells.type, tuple(words))
 

@@ -38,7 +38,7 @@ _RANK_BITS = 24
 
 @dataclass
 class Arrangement:
-    lengths: np.ndarray  # of the sampled series
+    lengths: np.ndarray  # of the series in the head
     sequence: Keys = field(default_factory=Keys)  # as far as the rows show it
     keys: Sequence[Guess] = ()
     order: Sequence[Guess] = ()

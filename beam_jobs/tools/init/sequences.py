@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.config.rows import TOKEN
-from beam_jobs.inputs import Sample
+from beam_jobs.inputs import Head
 from beam_jobs.inputs.raw import is_list, is_text
 from beam_jobs.inputs.values import lists
 from beam_jobs.inputs.values.cells import lengths_of, plain, to_numpy
@@ -29,26 +29,26 @@ _TOKENIZER = "model/tokenizer.json"
 
 
 class Reading(NamedTuple):
-    """How the sampled rows are to be read."""
+    """How the first rows are to be read."""
 
     keys: Keys  # of `input`
     guesses: list[Guess]  # for all columns, as a step has them
     arrangement: Arrangement
 
 
-def find_steps(columns: list[Guess], sample: Sample, is_ragged: bool) -> Reading | None:
+def find_steps(columns: list[Guess], head: Head, is_ragged: bool) -> Reading | None:
     """`is_ragged` says that rows of a CSV are known to end early."""
     return (
         _fine_tuning(columns)
-        or _listed(columns, sample)
-        or _ranged(columns, sample, 0 if is_ragged else 0.2)
-        or _documents(columns, sample)
+        or _listed(columns, head)
+        or _ranged(columns, head, 0 if is_ragged else 0.2)
+        or _documents(columns, head)
     )
 
 
-def _guess_step(name: str, cells: pa.Array, sample: Sample) -> Guess:
+def _guess_step(name: str, cells: pa.Array, head: Head) -> Guess:
     is_gluon = name == "target" and not is_list(cells.type)  # the values then, and no class
-    guess = guess_column("value" if is_gluon else name, cells, sample)
+    guess = guess_column("value" if is_gluon else name, cells, head)
     if guess.kind == "category" or guess.settings == {"encode": "index"}:
         return Guess(name, {"encode": "index"}, f"{len(cells.unique()):,} values", kind="token")
     guess.column, guess.numbers = name, None
@@ -57,13 +57,13 @@ def _guess_step(name: str, cells: pa.Array, sample: Sample) -> Guess:
     return guess
 
 
-def _listed(columns: list[Guess], sample: Sample) -> Reading | None:
+def _listed(columns: list[Guess], head: Head) -> Reading | None:
     """The largest set of columns whose lists grow and shrink together."""
-    is_gluon = "start" in sample.table.column_names  # whose series may all be of one length
+    is_gluon = "start" in head.table.column_names  # whose series may all be of one length
     listed = {}
     for name, cells in ((guess.column, guess.cells) for guess in columns if not guess.is_image):
-        if is_text(cells.type) and sample.spelling.encoding and lists.is_bracketed(cells):
-            cells = lists.split_text(cells, sample.spelling)
+        if is_text(cells.type) and head.spelling.encoding and lists.is_bracketed(cells):
+            cells = lists.split_text(cells, head.spelling)
         if is_list(cells.type) and (is_sequence(name, cells) or is_gluon and name == "target"):
             listed[name] = cells
     lengths = {name: lengths_of(cells) for name, cells in listed.items()}
@@ -76,7 +76,7 @@ def _listed(columns: list[Guess], sample: Sample) -> Reading | None:
     for name, width in widths.items():
         values = plain(listed[name].flatten())
         steps = pa.FixedSizeListArray.from_arrays(values, width) if width > 1 else values
-        own[name] = _guess_step(name, steps, sample)
+        own[name] = _guess_step(name, steps, head)
         if (lengths[name] != base * width).mean() > 0.5:
             keys["trim"] = True
     is_timed = [guess.kind for guess in own.values()] == ["step"]
@@ -95,7 +95,7 @@ def _widths(lengths: Mapping[str, np.ndarray], base: np.ndarray) -> dict[str, in
     return widths
 
 
-def _ranged(columns: list[Guess], sample: Sample, least_share: float) -> Reading | None:
+def _ranged(columns: list[Guess], head: Head, least_share: float) -> Reading | None:
     """Columns named for times; or numbered ones that `least_share` of the rows leave unfinished."""
     for _, group in itertools.groupby(columns, lambda guess: stem_of(guess.column)):
         run = list(itertools.dropwhile(lambda guess: not guess.numbers, group))
@@ -110,7 +110,7 @@ def _ranged(columns: list[Guess], sample: Sample, least_share: float) -> Reading
     if not is_ragged and not _are_times([guess.column for guess in run]):
         return None
     span = {"first": run[0].column, "last": run[-1].column}
-    value = _guess_step("value", pa.array(values[is_filled]), sample)
+    value = _guess_step("value", pa.array(values[is_filled]), head)
     value.settings = {"from": span, **value.settings}
     value.has_missing, value.fill = bool(has_gap.any()), {"fill": "previous"}
     others = [guess for guess in columns if guess not in run]
@@ -130,10 +130,10 @@ def last_range(names: Sequence[str]) -> list[dict[str, str]]:
     return [{"first": run[-1], "last": run[0]}] if len(run) >= _FEWEST_CELLS else []
 
 
-def _documents(columns: list[Guess], sample: Sample) -> Reading | None:
+def _documents(columns: list[Guess], head: Head) -> Reading | None:
     """A column of prose that is most of the data."""
     least = _DOCUMENT_BYTES if any(guess.is_kept for guess in columns) else _SENTENCE_BYTES
-    size = max(sample.table.nbytes / 2, least * sample.table.num_rows)
+    size = max(head.table.nbytes / 2, least * head.table.num_rows)
     for guess in columns:
         if guess.remark == FREE_TEXT and guess.cells.nbytes > size:
             steps = characters(guess.cells, guess.column)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_jobs.config import Feature
-from beam_jobs.inputs import Sample
+from beam_jobs.inputs import Head
 from beam_jobs.inputs.values import numbers, times
 from beam_jobs.inputs.values.cells import Parsed, tidy, to_numpy
 from beam_jobs.tools.init import spacing
@@ -45,16 +45,16 @@ _TIME_WORDS |= {"week", "month", "period", "yyyymm", "yyyymmdd"}
 _PAST = dates.OPEN_YEARS.start - 100  # data is seldom of the future
 
 
-def guess_text(name: str, cells: pa.Array, sample: Sample) -> Guess:
-    text = tidy(cells, sample.spelling)
-    are_codes = _is_clean(numbers.parse_floats(text, sample.spelling))
-    if not are_codes and _is_clean(numbers.parse_flags(text, sample.spelling)):
+def guess_text(name: str, cells: pa.Array, head: Head) -> Guess:
+    text = tidy(cells, head.spelling)
+    are_codes = _is_clean(numbers.parse_floats(text, head.spelling))
+    if not are_codes and _is_clean(numbers.parse_flags(text, head.spelling)):
         return guess_flags(name, cells, bool(text.null_count))
     present = cells.drop_null()
     some = present[:: 1 + len(present) // _LOOKED_AT].to_pylist()
     return (
         _positional(name, present, some)
-        or (None if are_codes else _times(name, cells, text, sample))
+        or (None if are_codes else _times(name, cells, text, head))
         or _tags(name, some)
         or _category(name, cells, some)
     )
@@ -81,17 +81,17 @@ def guess_times(name: str, cells: pa.Array, micros: pa.Array) -> Guess:
     return guess
 
 
-def guess_numbered_times(guess: Guess, sample: Sample) -> Guess | None:
+def guess_numbered_times(guess: Guess, head: Head) -> Guess | None:
     """For whole numbers that spell dates, or that are named as times and count from 1970."""
     if guess.order is None or not guess.numbers or not guess.numbers.are_integers:
         return None
     is_named = bool(_TIME_WORDS & set(words_of(guess.column)))
-    cells = guess.cells if sample.reader.is_text else guess.cells.cast(pa.int64(), safe=False)
+    cells = guess.cells if head.reader.is_text else guess.cells.cast(pa.int64(), safe=False)
     compact = dates.compact_format(cells.unique()[:_LOOKED_AT].cast(pa.string())) or ""
     is_evident = is_named or guess.distinct >= FEW_ROWS and not is_named_as_identifier(guess.column)
     spellings = [compact] * (is_evident and compact.startswith(("%Y%m", "%G")))
     for spelling in filter(None, (*spellings, is_named and times.epoch_unit(guess.order))):
-        parsed = times.parse_times(cells, sample.spelling, times.TimeSpelling(str(spelling)))
+        parsed = times.parse_times(cells, head.spelling, times.TimeSpelling(str(spelling)))
         if _is_clean(parsed):
             timed = guess_times(guess.column, parsed.values, parsed.values)
             timed.cells, timed.order_settings = guess.cells, {"format": str(spelling)}
@@ -100,18 +100,18 @@ def guess_numbered_times(guess: Guess, sample: Sample) -> Guess | None:
     return None
 
 
-def _times(name: str, cells: pa.Array, text: pa.Array, sample: Sample) -> Guess | None:
+def _times(name: str, cells: pa.Array, text: pa.Array, head: Head) -> Guess | None:
     coded = text.dictionary_encode()
     distinct = coded.dictionary
-    if not len(distinct) or not times.Survey(distinct[:10]).example:
+    if not len(distinct) or not times.Evidence(distinct[:10]).example:
         return None
-    seen = times.Survey(distinct)
+    seen = times.Evidence(distinct)
     day_first, is_clock = seen.day_first >= seen.month_first, seen.clocks > seen.dates
     is_doubtful = bool(seen.doubtful) and not (seen.day_first or seen.month_first)
 
     def read(day_first: bool, spelling: str | None = None) -> Parsed:
         how = times.TimeSpelling(spelling, day_first, _PAST, is_clock=is_clock)
-        return times.parse_times(distinct, sample.spelling, how)
+        return times.parse_times(distinct, head.spelling, how)
 
     spelling = seen.format
     # The first of each month is evenly spaced only if it is read in the right order.

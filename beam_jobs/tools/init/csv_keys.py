@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError, InputError
-from beam_jobs.inputs import InputFile, Sample
+from beam_jobs.inputs import Head, InputFile
 from beam_jobs.inputs.formats import streams
 from beam_jobs.inputs.formats.csv import head as heads
 from beam_jobs.inputs.formats.csv.dialect import Dialect, find_dialect, shown_mark
@@ -125,10 +125,10 @@ def _is_prose(head: heads.Head) -> bool:
     return sum(map(str.isalpha, text)) > len(text) / 2
 
 
-def with_decimal(keys: Keys, sample: Sample) -> Sample:
+def with_decimal(keys: Keys, head: Head) -> Head:
     """The reader takes the mark from a job's number columns, which are not known yet."""
     shown = []
-    for column in sample.table[:_ROWS].columns:
+    for column in head.table[:_ROWS].columns:
         cells = [cell for cell in column.to_pylist() if isinstance(cell, str)]
         if (some := heads.kinds(cells[:50])).count("n") >= some.count("t"):
             addresses = re.compile(r"\s*\d+(\.\d+){2,}\s*")  # 192.168.100.100 is no number
@@ -136,9 +136,9 @@ def with_decimal(keys: Keys, sample: Sample) -> Sample:
     marks = [mark for mark, _ in shown if mark]
     doubtful = next((example for own, example in shown if example and not own), "")
     if not marks and not doubtful:
-        return sample
-    mark, delimiter = max(".,", key=marks.count), sample.detected["delimiter"]
+        return head
+    mark, delimiter = max(".,", key=marks.count), head.detected["delimiter"]
     if "," in doubtful and (delimiter == ";" or delimiter != "," and not marks):
         mark = ","
     keys.set("decimal", mark, "a guess: some numbers fit the other mark too" * bool(doubtful))
-    return replace(sample, spelling=replace(sample.spelling, decimal=mark))
+    return replace(head, spelling=replace(head.spelling, decimal=mark))

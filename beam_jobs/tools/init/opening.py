@@ -12,12 +12,12 @@ from beam_jobs import inputs
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError, JobError
-from beam_jobs.inputs import InputFile, Sample
+from beam_jobs.inputs import Head, InputFile
 from beam_jobs.inputs.file_checks import refuse_mixed_splits
 from beam_jobs.inputs.formats.hdf5 import episode_groups
 from beam_jobs.inputs.formats.registry import reader_of
 from beam_jobs.storage import FileInfo
-from beam_jobs.tools.init import dialect
+from beam_jobs.tools.init import csv_keys
 from beam_jobs.tools.init.guess import Keys
 from beam_jobs.tools.init.sequences import last_range
 
@@ -28,10 +28,10 @@ _MASKS = (TRAIN, "eval", "val", "valid", "validation", "test")  # that robomimic
 
 
 @dataclass(frozen=True)
-class Head:
+class Opened:
     keys: Keys  # of `input`
     files: Sequence[InputFile]
-    sample: Sample  # of all splits, one after another
+    head: Head  # of all splits, one after another
     splits: np.ndarray  # the number of each row's split
 
 
@@ -56,11 +56,11 @@ def find_files(keys: Keys) -> Sequence[InputFile]:
         return inputs.find_files(options_of(keys))
 
 
-def read_head(keys: Keys, files: Sequence[InputFile], is_ragged: bool) -> Head:
+def open_input(keys: Keys, files: Sequence[InputFile], is_ragged: bool) -> Opened:
     """Adds to `keys` what it takes to read the files. `is_ragged` lets a CSV's rows end early."""
     train = [file for file in files if file.split == TRAIN]
     some = train[:: -(-len(train) // _DIALECT_FILES)]
-    names = dialect.write_dialect(
+    names = csv_keys.write_dialect(
         keys, [f for f in some if "header" in reader_of(options_of(keys), f).keys]
     )
     reading: dict[str, Any] = {"document": "line"} if options_of(keys).is_prose else {}
@@ -68,8 +68,8 @@ def read_head(keys: Keys, files: Sequence[InputFile], is_ragged: bool) -> Head:
         reading["steps"] = last_range(names)
         if not reading["steps"]:
             raise DataError("A row can end early only among numbered columns.")
-    samples = [_sample_arrays(keys, train, names, reading)]
-    first = samples[0]
+    heads = [_head_of_arrays(keys, train, names, reading)]
+    first = heads[0]
     for fault in first.faults:
         # One stray quote is a bad row, and no reason to read all others as text.
         is_rare = fault.key == "input.quoting" and 10 * len(first.faults) < first.table.num_rows
@@ -79,50 +79,50 @@ def read_head(keys: Keys, files: Sequence[InputFile], is_ragged: bool) -> Head:
         raise DataError(f"{files[0].path} has no row that can be read, or no named column.")
     for split in dict.fromkeys(file.split for file in files if file.split != TRAIN):
         own = [file for file in files if file.split == split]
-        sample = _sample(options_of(keys, **reading), own, names)
-        if set(first.table.column_names) <= set(sample.table.column_names):
-            samples.append(sample)
+        head = _sample(options_of(keys, **reading), own, names)
+        if set(first.table.column_names) <= set(head.table.column_names):
+            heads.append(head)
         else:  # as the test file of a competition lacks the label
             del keys.values["path"][split]
             keys.remarks["path"] = f"without {split}, whose files lack some of the columns"
             files = inputs.find_files(options_of(keys))
-    tables = (sample.table.select(first.table.column_names) for sample in samples)
-    splits = np.repeat(np.arange(len(samples)), [len(sample.files) for sample in samples])
-    numbers = np.concatenate([sample.files for sample in samples])
+    tables = (head.table.select(first.table.column_names) for head in heads)
+    splits = np.repeat(np.arange(len(heads)), [len(head.files) for head in heads])
+    numbers = np.concatenate([head.files for head in heads])
     joined = replace(
         first,
         table=pa.concat_tables(tables, promote_options="permissive"),
         files=np.cumsum(np.diff(numbers, prepend=0) | np.diff(splits, prepend=0) != 0),
-        is_whole=all(sample.is_whole for sample in samples),
+        is_whole=all(head.is_whole for head in heads),
     )
     is_csv = "header" in first.reader.keys
-    return Head(keys, files, dialect.with_decimal(keys, joined) if is_csv else joined, splits)
+    return Opened(keys, files, csv_keys.with_decimal(keys, joined) if is_csv else joined, splits)
 
 
-def _sample_arrays(
+def _head_of_arrays(
     keys: Keys, files: Sequence[InputFile], names: Sequence[str], reading: dict[str, Any]
-) -> Sample:
+) -> Head:
     """Of arrays, also finds groups that are episodes, and arrays with a step more or less."""
-    sample = _sample(options_of(keys, **reading), files, names)
-    arrays = [*sample.table.column_names, *sample.detected.get("other_arrays", ())]
-    if "groups" in sample.reader.keys and (pattern := episode_groups(arrays)):
+    head = _sample(options_of(keys, **reading), files, names)
+    arrays = [*head.table.column_names, *head.detected.get("other_arrays", ())]
+    if "groups" in head.reader.keys and (pattern := episode_groups(arrays)):
         keys.set("groups", pattern, "each is a series")
-        sample = _sample(options_of(keys), files, ())
+        head = _sample(options_of(keys), files, ())
         masks = {name: f"mask/{name}" for name in _MASKS if f"mask/{name}" in arrays}
         if TRAIN in masks and len(masks) > 1 and not isinstance(keys.values["path"], dict):
             keys.set("groups", masks, "the file's own lists of groups; each group is a series")
             reading = {"groups": pattern}
-    if sample.detected.get("other_arrays"):
+    if head.detected.get("other_arrays"):
         trimmed = _sample(options_of(keys, trim=True, **reading), files, ())
-        if trimmed.table.num_columns > sample.table.num_columns:
+        if trimmed.table.num_columns > head.table.num_columns:
             keys.set("trim", True, "the arrays differ by a step")
-            sample = trimmed
-    return sample
+            head = trimmed
+    return head
 
 
-def _sample(options: Input, files: Sequence[InputFile], names: Sequence[str]) -> Sample:
+def _sample(options: Input, files: Sequence[InputFile], names: Sequence[str]) -> Head:
     if len(files) > _IMAGES and reader_of(options, files[0]).is_row_per_file:
-        # From all folders. One row less than is offered marks the sample as a part.
+        # From all folders. One row less than is offered marks the head as a part.
         spread = files[:: len(files) // _IMAGES + 1]
-        return inputs.sample_input(options, spread, len(spread) - 1)
-    return inputs.sample_input(options, files, ROWS, names)
+        return inputs.read_head(options, spread, len(spread) - 1)
+    return inputs.read_head(options, files, ROWS, names)

@@ -20,7 +20,7 @@ _MOST_BYTES = 32 * limits.MIB
 
 
 @dataclass(frozen=True)
-class Sample:
+class Head:
     """Bytes that are valid text come as strings, and so do all CSV cells and JSON numbers."""
 
     table: pa.Table  # without malformed rows
@@ -33,9 +33,9 @@ class Sample:
     faults: tuple[Fault, ...]  # of the malformed rows
 
 
-def sample_input(
+def read_head(
     input: Input, files: Sequence[InputFile], rows: int = 10_000, names: Sequence[str] = ()
-) -> Sample:
+) -> Head:
     """Up to `rows` rows, fewer if they are large or if a later file has other types.
 
     A header is known by `names`.
@@ -67,7 +67,7 @@ def sample_input(
         size += table.nbytes
     table = pa.concat_tables(tables, promote_options="default") if tables else pa.table({})
     columns = [_readable(column.combine_chunks()) for column in table[:rows].columns]
-    return Sample(
+    return Head(
         table=pa.table(columns, names=table.column_names),
         files=np.array(numbers[:rows]),
         has_own_series=STEP_START in first.columns,
