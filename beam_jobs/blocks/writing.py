@@ -27,14 +27,23 @@ from beam_jobs.dataset.sources import sha256_of
 from beam_jobs.inputs import Column
 from beam_jobs.job import layouts, thresholds
 from beam_jobs.job.fitted import Fitted, open_encoder
-from beam_jobs.job.work import LostWorkError, WorkFile, WorkFolder
+from beam_jobs.job.work import LostWorkError, PickledOnce, WorkFile, WorkFolder
 from beam_jobs.transforms.encodings.specs import Specs
 from beam_jobs.transforms.rows import validity
 from beam_jobs.transforms.rows.series import Series, row_times
-from beam_jobs.transforms.sequence.cursors import Layout
+from beam_jobs.transforms.sequence.cursors import RecordGrid
 
 _STAGE = "write"
 _WORKING_BYTES_PER_CELL = 64
+
+
+@dataclass(frozen=True)
+class Planning(PickledOnce):
+    """What decides the layout and the shards, beside the rows."""
+
+    job: Job
+    columns: Sequence[Column]
+    may_be_empty: bool  # whether a split may have no record
 
 
 @dataclass(frozen=True)
@@ -43,13 +52,14 @@ class Plan:
 
     layout: RecordLayout
     record_bytes: int  # about
-    grids: dict[str, Layout]  # by split
+    shifts: list[int]  # of the targets
+    grids: dict[str, RecordGrid]  # by split
     shards: dict[str, int]
     warnings: list[str]
 
 
 @dataclass(frozen=True)
-class ShardSettings:
+class ShardSettings(PickledOnce):
     """What the shards of a job have in common."""
 
     compression: str
@@ -70,7 +80,7 @@ class ShardTask:
     name: str
     split: str
     layout: RecordLayout
-    grid: Layout
+    grid: RecordGrid
     first: int
     stop: int
     records_at_once: int
@@ -92,25 +102,27 @@ def plan_records(
     streams: Streams,
     fitted: Fitted,
     counts: InputCounts,
-    job: Job,
-    columns: Sequence[Column],
-    may_be_empty: bool,
+    planning: Planning,
 ) -> Iterator[Plan]:
+    job, columns = planning.job, planning.columns
     next_id = job.ids.start + sum(counts.file_rows)
     layout = layouts.of_job(job, fitted.features, counts.text_bytes, columns, next_id)
-    plan = Plan(layout, layout.record_bytes(fitted.features, counts.text_bytes), {}, {}, [])
+    size = layout.record_bytes(fitted.features, counts.text_bytes)
+    plan = Plan(layout, size, _shifts(fitted.features), grids={}, shards={}, warnings=[])
     for number, name in enumerate(job.split_names):
         stream = StreamReader(work, Stream.of(streams, number))
         grid = plan.grids[name] = layout.grid(name, stream.length, stream.series_around)
-        plan.warnings.extend(layouts.check_split(layout, name, grid, may_be_empty))
-        plan.shards[name] = layouts.shard_count(job, layout, grid.windows, plan.record_bytes)
+        plan.warnings.extend(layouts.check_split(layout, name, grid, planning.may_be_empty))
+        plan.shards[name] = layouts.shard_count(job, layout, grid.windows, size)
     work.expect(_STAGE, sum(grid.windows for grid in plan.grids.values()))
     yield plan
 
 
-def list_shards(
-    work: WorkFolder, plan: Plan, streams: Streams, shifts: Sequence[int]
-) -> Iterator[tuple[str, ShardTask]]:
+def _shifts(features: Mapping[str, Feature]) -> list[int]:
+    return sorted({feature.shift for feature in features.values() if feature.shift is not None})
+
+
+def list_shards(work: WorkFolder, plan: Plan, streams: Streams) -> Iterator[tuple[str, ShardTask]]:
     # Each chunk of records costs a remote store a request or two for each lane.
     budget = work.chunk_bytes * (1 if storage.is_local(work.path) else 2)
     for split_number, (split, grid) in enumerate(plan.grids.items()):
@@ -118,7 +130,7 @@ def list_shards(
         for number in range(count):
             name = shard_name(split, number, count)
             first, stop = (grid.windows * each // count for each in (number, number + 1))
-            own = stream.around(*grid.ranges(first, stop), shifts)
+            own = stream.around(*grid.ranges(first, stop), plan.shifts)
             # The raw rows bound a chunk too, as they can be far larger than their encoding.
             row_bytes = sum(b.size for b in own.blocks) // sum(b.rows for b in own.blocks)
             raw_bytes = (row_bytes + _WORKING_BYTES_PER_CELL) * plan.layout.cells_per_record
@@ -203,8 +215,7 @@ class _Draft:
         return self._stream.read(starts, stops)
 
     def cells(self, positions: np.ndarray) -> Cells:
-        shifts = {feature.shift for feature in self.features.values() if feature.shift is not None}
-        return self._stream.cells(positions, sorted(shifts))
+        return self._stream.cells(positions, _shifts(self.features))
 
     def encode(self, table: pa.Table, counted: np.ndarray) -> dict[str, np.ndarray | pa.Array]:
         encoder = open_encoder(self._work, self._fitted, self._settings.specs)

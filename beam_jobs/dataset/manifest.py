@@ -16,7 +16,7 @@ from beam_jobs.errors import DataError, JobError, suggest
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.layouts import RecordLayout
-    from beam_jobs.transforms.sequence.cursors import Layout
+    from beam_jobs.transforms.sequence.cursors import RecordGrid
 
 FORMAT_VERSION = 3
 FILE_NAME = "manifest.json"
@@ -269,7 +269,7 @@ class Manifest:
         files = [self.files.get(path or "") for path in (self.series, day.last_rows)]
         return hashlib.sha256(json.dumps([day.after, self.ids.next, *files]).encode()).hexdigest()
 
-    def grid(self, split: str) -> "Layout":
+    def grid(self, split: str) -> "RecordGrid":
         return self.layout.written_grid(split, self.split(split))
 
     @property

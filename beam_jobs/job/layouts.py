@@ -20,7 +20,7 @@ from beam_jobs.errors import DataError, JobError, option
 from beam_jobs.inputs import Column, feature_column
 from beam_jobs.inputs.values.times import EPOCH_UNITS
 from beam_jobs.job import thresholds
-from beam_jobs.transforms.sequence.cursors import Layout, ceil_div
+from beam_jobs.transforms.sequence.cursors import RecordGrid, ceil_div
 
 _MOST_CELLS = 1 << 23  # in one record; the writer needs 70 bytes for each, and more for padding
 _MOST_PASSES, _MOST_CELLS_IN_MORE_PASSES = 1000, 10**10  # of `end: wrap` over a stream
@@ -140,7 +140,9 @@ def check_record(layout: RecordLayout, size: int) -> None:
         )
 
 
-def check_split(layout: RecordLayout, split: str, grid: Layout, may_be_empty: bool) -> list[str]:
+def check_split(
+    layout: RecordLayout, split: str, grid: RecordGrid, may_be_empty: bool
+) -> list[str]:
     """Raises if the split would be empty, and returns warnings about what is legal but suspect."""
     cells = grid.windows * layout.cells_per_record
     if grid.wraps and cells > max(_MOST_CELLS_IN_MORE_PASSES, _MOST_PASSES * grid.length):

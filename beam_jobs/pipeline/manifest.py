@@ -21,7 +21,7 @@ from beam_jobs.dataset.manifest import FORMAT_VERSION, Day, Ids, Manifest, Rows,
 from beam_jobs.job import layouts
 from beam_jobs.job.fitted import Fitted, unpack
 from beam_jobs.job.run import Run
-from beam_jobs.job.work import WorkFolder
+from beam_jobs.job.work import PickledOnce, WorkFolder
 from beam_jobs.runtime.tasks import Do, Given
 from beam_jobs.transforms.encodings.specs import FeatureSpec
 
@@ -29,7 +29,7 @@ _LIBRARIES = ("apache-beam", "tensorflow", "tensorflow-transform", "pyarrow", "n
 
 
 @dataclass(frozen=True)
-class JobFacts:
+class JobFacts(PickledOnce):
     """What a manifest says that was known before any row was read."""
 
     job: Job
@@ -71,7 +71,7 @@ class DraftManifest(beam.PTransform):
         super().__init__()
         self._work, self._facts = work, facts
 
-    def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
+    def expand(self, inputs: Any) -> beam.PCollection:
         written, *others = inputs
         sides = map(beam.pvalue.AsSingleton, others)
         return written | Do(draft_manifest, self._work, self._facts, *sides)

@@ -1,15 +1,12 @@
 """Encodes the rows, and writes them as shards of records."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import AsDict, AsSingleton
 
 from beam_jobs.blocks import writing
-from beam_jobs.blocks.writing import ShardSettings, SplitTotals
-from beam_jobs.config import Job
-from beam_jobs.inputs import Column
+from beam_jobs.blocks.writing import Planning, ShardSettings, SplitTotals
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.runtime.tasks import Deal, Do, Given
 
@@ -22,27 +19,17 @@ class WriteShards(beam.PTransform):
     """
 
     def __init__(
-        self,
-        work: Given[WorkFolder],
-        job: Job,
-        columns: Given[Sequence[Column]],
-        settings: Given[ShardSettings],
-        may_be_empty: bool,
+        self, work: Given[WorkFolder], planning: Given[Planning], settings: Given[ShardSettings]
     ) -> None:
         super().__init__()
-        self._work, self._job, self._columns = work, job, columns
-        self._settings, self._may_be_empty = settings, may_be_empty
+        self._work, self._planning, self._settings = work, planning, settings
 
     def expand(self, inputs: Any) -> beam.PCollection:
-        work, job = self._work, self._job
-        streams, (fitted, counts) = inputs[0], map(AsSingleton, inputs[1:])
-        shifts = sorted({target.shift for target in job.targets.values()})
-        plan = streams | Do(
-            writing.plan_records, work, fitted, counts, job, self._columns, self._may_be_empty
-        )
+        work, streams, (fitted, counts) = self._work, inputs[0], map(AsSingleton, inputs[1:])
+        plan = streams | Do(writing.plan_records, work, fitted, counts, self._planning)
         totals = (
             plan
-            | Do(writing.list_shards, work, AsSingleton(streams), shifts)
+            | Do(writing.list_shards, work, AsSingleton(streams))
             | Deal()
             | Do(writing.write_shard, work, self._settings, fitted)
             | "KeyBySplit" >> beam.Map(lambda written: (written.split, SplitTotals.of(written)))

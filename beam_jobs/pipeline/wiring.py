@@ -11,7 +11,7 @@ from beam_jobs.blocks.last_rows import Handover
 from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.blocks.reading import Reading
 from beam_jobs.blocks.sorting import SequenceOrder, ShuffledOrder
-from beam_jobs.blocks.writing import ShardSettings
+from beam_jobs.blocks.writing import Planning, ShardSettings
 from beam_jobs.inputs import is_unordered
 from beam_jobs.job.fitted import Fitted, Fitting
 from beam_jobs.job.run import Run
@@ -102,13 +102,8 @@ class Wiring:
     def write(
         self, streams: beam.PCollection, fitted: beam.PCollection, counts: beam.PCollection
     ) -> beam.PCollection:
-        columns = self._given("Columns", lambda run: run.columns)
-        settings = self._given(
-            "Shards", lambda run: ShardSettings.of(run.job, run.columns, run.specs)
-        )
-        may_be_empty = self._run.allow_empty or self._run.after is not None
-        stage = WriteShards(self._work, self._job, columns, settings, may_be_empty)
-        return (streams, fitted, counts) | stage
+        planning, settings = self._given("Planning", _planning), self._given("Shards", _settings)
+        return (streams, fitted, counts) | WriteShards(self._work, planning, settings)
 
     @functools.cached_property
     def _handover(self) -> Given[Handover]:
@@ -127,3 +122,11 @@ def _scan_pass(number: int, run: Run) -> scanning.Pass:
 
 def _call(run: Any, derive: Any) -> Any:
     return derive(run)
+
+
+def _planning(run: Run) -> Planning:
+    return Planning(run.job, run.columns, may_be_empty=run.allow_empty or run.after is not None)
+
+
+def _settings(run: Run) -> ShardSettings:
+    return ShardSettings.of(run.job, run.columns, run.specs)

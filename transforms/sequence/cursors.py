@@ -20,7 +20,9 @@ def ceil_div(numerator: int, denominator: int) -> int:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RecordGrid:
+    """The position that each cell of a split's records holds. A plain row is a window of one."""
+
     length: int  # N, positions in the stream
     batch_size: int  # B
     time_depth: int  # T
@@ -69,7 +71,7 @@ class Layout:
     def owned_steps(self) -> np.ndarray:
         """How many steps each lane takes before it reaches the start of another.
 
-        Those cells hold each position that the layout covers exactly once.
+        Those cells hold each position that the grid covers exactly once.
 
         >>> lay_out(21, batch_size=4, time_depth=3, spacing=5).owned_steps().tolist()
         [5, 5, 5, 6]
@@ -124,8 +126,8 @@ def lay_out(
     end: str = "pad",
     count: int | None = None,
     aligned: bool = False,
-) -> Layout:
-    """The layout of a stream of `length` positions. If `aligned`, spacing is a multiple of T.
+) -> RecordGrid:
+    """The grid of a stream of `length` positions. If `aligned`, spacing is a multiple of T.
 
     >>> lay_out(7, batch_size=2, time_depth=3, end="drop").positions(0, 1).tolist()
     [[[0, 3], [1, 4], [2, 5]]]
@@ -135,15 +137,17 @@ def lay_out(
         chosen = (spacing or length // batch_size) // unit * unit
         steps = chosen if spacing is None else max(length - (batch_size - 1) * chosen, 0)
         windows = steps // time_depth
-        return Layout(length, batch_size, time_depth, chosen, windows * time_depth, windows)
+        return RecordGrid(length, batch_size, time_depth, chosen, windows * time_depth, windows)
 
     chosen = ceil_div(spacing or ceil_div(length, batch_size), unit) * unit
     steps = min(length, max(chosen, length - (batch_size - 1) * chosen))
     windows = ceil_div(steps, time_depth)
     if end == "pad":
-        return Layout(length, batch_size, time_depth, chosen, steps, windows)
+        return RecordGrid(length, batch_size, time_depth, chosen, steps, windows)
     windows = (count or windows) if length else 0
-    return Layout(length, batch_size, time_depth, chosen, windows * time_depth, windows, wraps=True)
+    return RecordGrid(
+        length, batch_size, time_depth, chosen, windows * time_depth, windows, wraps=True
+    )
 
 
 def whole_series_starts(length: int, batch_size: int, series_around: SeriesAround) -> list[int]:
@@ -164,8 +168,8 @@ def whole_series_starts(length: int, batch_size: int, series_around: SeriesAroun
     return np.where(is_later, stops, starts).tolist()
 
 
-def lay_out_lanes(length: int, time_depth: int, starts: Sequence[int]) -> Layout:
-    """The layout whose lanes have these starts."""
+def lay_out_lanes(length: int, time_depth: int, starts: Sequence[int]) -> RecordGrid:
+    """The grid whose lanes have these starts."""
     steps = int(np.diff(starts, append=length).max())
     windows = ceil_div(steps, time_depth)
-    return Layout(length, len(starts), time_depth, 0, steps, windows, starts=tuple(starts))
+    return RecordGrid(length, len(starts), time_depth, 0, steps, windows, starts=tuple(starts))

@@ -17,7 +17,7 @@ from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError, suggest
 from beam_jobs.tfrecord import FRAME_BYTES
 from beam_jobs.transforms.sequence import cursors
-from beam_jobs.transforms.sequence.cursors import Layout, SeriesAround
+from beam_jobs.transforms.sequence.cursors import RecordGrid, SeriesAround
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.read.opening import Data
@@ -105,11 +105,13 @@ class RecordLayout(abc.ABC):
         figures = (Heading(f"The first rows of {name}"), stream.draw({"": first})) if first else ()
         return SplitPlan(self.grid(name, stream.rows), figures)
 
-    def grid(self, split: str, length: int, series_around: SeriesAround | None = None) -> Layout:
+    def grid(
+        self, split: str, length: int, series_around: SeriesAround | None = None
+    ) -> RecordGrid:
         """For a stream of `length` positions. Without `series_around` it may be an estimate."""
         return cursors.lay_out(length, batch_size=1, time_depth=self.cells_per_record)
 
-    def written_grid(self, name: str, split: Split) -> Layout:
+    def written_grid(self, name: str, split: Split) -> RecordGrid:
         return self.grid(name, split.positions)
 
     def place(self, cells: np.ndarray, first: int, records: int) -> tuple[np.ndarray, ...]:
@@ -136,11 +138,11 @@ class RecordLayout(abc.ABC):
     def manifest_keys(self) -> dict[str, Any]:
         return {"windows": None}
 
-    def split_keys(self, grid: Layout) -> dict[str, Any]:
+    def split_keys(self, grid: RecordGrid) -> dict[str, Any]:
         """What the manifest says of a split that has this grid."""
         return {"inter_cursor_space": None, "steps": None}
 
-    def remarks(self, split: str, grid: Layout) -> list[str]:
+    def remarks(self, split: str, grid: RecordGrid) -> list[str]:
         """What is legal but suspect about a split that has rows; or why it has no record."""
         return []
 
@@ -184,7 +186,7 @@ class RecordLayout(abc.ABC):
 
     def split_bytes(
         self,
-        grid: Layout,
+        grid: RecordGrid,
         features: Mapping[str, Feature],
         text_bytes: Mapping[str, float],
         sample: Mapping[str, np.ndarray],

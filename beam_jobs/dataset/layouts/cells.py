@@ -18,7 +18,7 @@ from beam_jobs.dataset.records.parsing import expand, parse
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError
 from beam_jobs.tfrecord import FRAME_BYTES
-from beam_jobs.transforms.sequence.cursors import Layout
+from beam_jobs.transforms.sequence.cursors import RecordGrid
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -84,7 +84,7 @@ class CellLayout(RecordLayout):
 
     def split_bytes(
         self,
-        grid: Layout,
+        grid: RecordGrid,
         features: Mapping[str, Feature],
         text_bytes: Mapping[str, float],
         sample: Mapping[str, np.ndarray],

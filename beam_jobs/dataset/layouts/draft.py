@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from beam_jobs.dataset.manifest import Feature
-from beam_jobs.transforms.sequence.cursors import Layout
+from beam_jobs.transforms.sequence.cursors import RecordGrid
 
 if TYPE_CHECKING:  # readers import the layouts too, and Arrow would delay their first batch
     import pyarrow as pa
@@ -34,7 +34,7 @@ class Cells:
 class ShardDraft(Protocol):
     """The records `first` to `stop` of a split, which a layout builds from the split's stream."""
 
-    grid: Layout
+    grid: RecordGrid
     first: int
     stop: int
     features: Mapping[str, Feature]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beam_jobs.transforms.sequence.cursors import Layout
+from beam_jobs.transforms.sequence.cursors import RecordGrid
 
 Marked = list[tuple[str, bool]]  # text in parts, each with whether it has loss
 
@@ -68,7 +68,7 @@ class Lanes:
     """The lanes of a split, over its stream."""
 
     split: str
-    grid: Layout
+    grid: RecordGrid
 
 
 Figure = Heading | Note | CellGrid | Texts | Timeline | Lanes

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from beam_jobs.dataset.layouts.figures import Figure
-from beam_jobs.transforms.sequence.cursors import Layout
+from beam_jobs.transforms.sequence.cursors import RecordGrid
 
 
 class PlannedStream(Protocol):
@@ -27,7 +27,7 @@ class PlannedStream(Protocol):
 
 @dataclass(frozen=True)
 class SplitPlan:
-    grid: Layout
+    grid: RecordGrid
     figures: Sequence[Figure] = ()
     counts: Mapping[str, int | str] = field(default_factory=dict)  # worth showing, by heading
     dropped: int = 0

@@ -16,7 +16,7 @@ from beam_jobs.dataset.manifest import Feature, Split, Windows
 from beam_jobs.errors import JobError
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.sequence import cursors
-from beam_jobs.transforms.sequence.cursors import Layout, SeriesAround
+from beam_jobs.transforms.sequence.cursors import RecordGrid, SeriesAround
 
 if TYPE_CHECKING:
     from beam_jobs.dataset.read.opening import Data
@@ -48,7 +48,9 @@ class WindowLayout(CellLayout):
         series = {"series_id": NUMBER} if self.has_series_ids else {}
         return {"example_id": NUMBER, "reset": FLAG, "valid": FLAG} | series
 
-    def grid(self, split: str, length: int, series_around: SeriesAround | None = None) -> Layout:
+    def grid(
+        self, split: str, length: int, series_around: SeriesAround | None = None
+    ) -> RecordGrid:
         own = self.windows
         if own.whole_series and series_around:
             starts = cursors.whole_series_starts(length, own.batch_size, series_around)
@@ -58,7 +60,7 @@ class WindowLayout(CellLayout):
             length, own.batch_size, own.time_depth, spacing, own.end, count, own.align_series
         )
 
-    def written_grid(self, name: str, split: Split) -> Layout:
+    def written_grid(self, name: str, split: Split) -> RecordGrid:
         if split.lane_starts:
             return cursors.lay_out_lanes(split.positions, self.cell_shape[0], split.lane_starts)
         return self.grid(name, split.positions)
@@ -89,14 +91,14 @@ class WindowLayout(CellLayout):
     def manifest_keys(self) -> dict[str, Any]:
         return {"windows": self.windows}
 
-    def split_keys(self, grid: Layout) -> dict[str, Any]:
+    def split_keys(self, grid: RecordGrid) -> dict[str, Any]:
         spacing = None if grid.starts else grid.spacing
         return {"inter_cursor_space": spacing, "steps": grid.steps, "lane_starts": grid.starts}
 
     def row_bytes(self, features: Mapping[str, Feature], text_bytes: Mapping[str, float]) -> float:
         return super().row_bytes(features, text_bytes) + 2  # reset and valid
 
-    def remarks(self, split: str, grid: Layout) -> list[str]:
+    def remarks(self, split: str, grid: RecordGrid) -> list[str]:
         if not grid.windows:
             needed = grid.batch_size * grid.time_depth
             if _of_split(self.spacing, split):
@@ -191,7 +193,7 @@ class WindowLayout(CellLayout):
         return SplitPlan(grid, figures, counts, dropped, padding)
 
     def _first_windows(
-        self, split: str, grid: Layout, bounds: np.ndarray, rows: np.ndarray
+        self, split: str, grid: RecordGrid, bounds: np.ndarray, rows: np.ndarray
     ) -> Iterator[Figure]:
         """`bounds` are the positions at which series start, and `rows` those that hold a row."""
         for number in range(min(grid.windows, _WINDOWS_PLANNED)):

@@ -16,7 +16,7 @@ from beam_jobs.dataset.sources import read_sources, sha256_of
 from beam_jobs.dataset.statistics import read_statistics
 from beam_jobs.errors import DataError
 from beam_jobs.transforms.arrays import hashing
-from beam_jobs.transforms.sequence.cursors import Layout
+from beam_jobs.transforms.sequence.cursors import RecordGrid
 
 _BATCH_BYTES = 8 << 20
 _WORKING_BYTES_PER_CELL = 32
@@ -125,7 +125,7 @@ class _RecordCheck:
     def tables(self) -> None:
         self._manifest.layout.verify_splits(self._manifest.splits, self._stored, self._series)
 
-    def _shard(self, split: str, grid: Layout, shard: Shard, first: int) -> int:
+    def _shard(self, split: str, grid: RecordGrid, shard: Shard, first: int) -> int:
         """Gives the number of its rows that have an id. The arrays are `[steps, lanes]`."""
         path, index = self._dataset.path(shard.path), read_index(self._dataset.path(shard.index))
         layout, stored, owned_steps = self._manifest.layout, self._stored[split], grid.owned_steps()
@@ -150,7 +150,9 @@ class _RecordCheck:
         return rows
 
 
-def _fingerprint(grid: Layout, positions: np.ndarray, is_owned: np.ndarray, ids: np.ndarray) -> int:
+def _fingerprint(
+    grid: RecordGrid, positions: np.ndarray, is_owned: np.ndarray, ids: np.ndarray
+) -> int:
     """A position's first cell counts against all its others: they cancel if the ids agree."""
     is_inside = positions >= 0
     weights = np.where(is_owned, 1 - grid.times_held(positions), 1)[is_inside]

@@ -9,7 +9,7 @@ from beam_jobs.tools.report.excerpt import Excerpt
 from beam_jobs.tools.report.markup import card, legend, note, number, table, text
 from beam_jobs.tools.wording import shortened
 from beam_jobs.transforms.arrays.ranges import consecutive_runs
-from beam_jobs.transforms.sequence.cursors import Layout
+from beam_jobs.transforms.sequence.cursors import RecordGrid
 
 _LANE_KEYS = {
     "bar": "stream",
@@ -123,7 +123,7 @@ def _dates(spans: tuple[figures.Span, ...]) -> list[tuple[int, str]]:
     return [(0, texts[known[0]]), (int(steps[known[-1]]), texts[known[-1]])] if len(known) else []
 
 
-def _about_lanes(grid: Layout, excerpt: Excerpt) -> str:
+def _about_lanes(grid: RecordGrid, excerpt: Excerpt) -> str:
     facts = [legend(_LANE_KEYS)]
     if grid.batch_size > _MOST_LANES:
         facts.append(f"{_MOST_LANES} lanes are drawn")
@@ -175,12 +175,12 @@ class _Canvas:
         self.shapes.append(f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{words}</text>')
 
 
-def _shown_lanes(layout: Layout) -> list[int]:
+def _shown_lanes(layout: RecordGrid) -> list[int]:
     count = min(layout.batch_size, _MOST_LANES)
     return np.linspace(0, layout.batch_size - 1, count).round().astype(int).tolist()
 
 
-def _lanes(layout: Layout, excerpt: Excerpt) -> str:
+def _lanes(layout: RecordGrid, excerpt: Excerpt) -> str:
     length, steps = layout.length, layout.windows * layout.time_depth
     firsts = np.array(layout.starts or np.arange(layout.batch_size) * layout.spacing)
     firsts = firsts % length if layout.wraps else np.minimum(firsts, length)
@@ -219,7 +219,7 @@ def _lanes(layout: Layout, excerpt: Excerpt) -> str:
     return f'<svg viewBox="{box}" role="img" aria-label="lanes">{"".join(canvas.shapes)}</svg>'
 
 
-def _dropped(layout: Layout, firsts: np.ndarray) -> Iterator[tuple[int, int]]:
+def _dropped(layout: RecordGrid, firsts: np.ndarray) -> Iterator[tuple[int, int]]:
     """The ranges between the end of one lane and the start of the next; at most one a pixel."""
     if not layout.dropped:
         return
