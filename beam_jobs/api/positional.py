@@ -9,7 +9,7 @@ import tensorflow as tf
 from beam_jobs.config import Feature
 from beam_jobs.errors import JobError
 from beam_jobs.transforms.encodings.positional import Positional
-from beam_jobs.transforms.encodings.positional_graph import encode
+from beam_jobs.transforms.encodings.positional_graph import encode, encode_one
 
 
 @tf.autograph.experimental.do_not_convert
@@ -28,7 +28,8 @@ def positional(
     """Strings of any shape to float32 one-hots, `[..., positions, depth]` or `[..., *shape]`.
 
     The arguments are the keys of `encode: positional` in a job file. A string that breaks them
-    raises `tf.errors.InvalidArgumentError`, which shows it.
+    raises `tf.errors.InvalidArgumentError`, which shows it. In a `Dataset`, batch before you map:
+    that is many times faster.
 
     >>> tf.where(positional("a1b", alphabet="ab", positions=4)).numpy().tolist()
     [[0, 0], [2, 1]]
@@ -54,6 +55,10 @@ def positional(
     text = tf.convert_to_tensor(strings, dtype_hint=tf.string)
     if text.dtype != tf.string:
         raise JobError(f"positional: `strings` must be text, not {text.dtype.name}.")
+    if text.shape.rank == 0:
+        return tf.reshape(
+            spec.expand(encode_one(text, spec.grammar, "positional")), spec.loaded_shape
+        )
     one_hots = spec.expand(encode(tf.reshape(text, [-1]), spec.grammar, "positional"))
     result = tf.reshape(one_hots, tf.concat([tf.shape(text), spec.loaded_shape], 0))
     return tf.ensure_shape(result, text.shape.concatenate(spec.loaded_shape))

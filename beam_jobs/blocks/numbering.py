@@ -17,6 +17,7 @@ from beam_jobs.dataset.manifest import Documents
 from beam_jobs.dataset.text import count_documents
 from beam_jobs.errors import DataError, JobError, option
 from beam_jobs.inputs import InputFile, memory
+from beam_jobs.inputs.values import rounding
 from beam_jobs.job.work import WorkFolder
 
 _REJECTS_SHOWN = 5
@@ -43,6 +44,10 @@ def number_rows(
     _check_gaps(work, job, counts)
     if not counts.streams.blocks and (counts.rejects or not allow_empty):
         raise DataError(_why_no_rows(counts))
+    for found in rounding.merged(each for result in results for each in result.roundings):
+        # A reused transform has settled the type, on rows that may have varied more than these.
+        if found.is_visible and not job.transform.reuse:
+            raise DataError(str(found))
     warnings = [
         *_thinned(text for result in results for text in result.warnings),
         *_warn_of_empty_rows(job, counts, results),

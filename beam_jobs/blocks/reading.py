@@ -17,6 +17,7 @@ from beam_jobs.dataset.sources import content_hash
 from beam_jobs.inputs import START, Batch, ReadTask, Source, feature_column, is_unordered
 from beam_jobs.inputs.columns import END
 from beam_jobs.inputs.rows import loss_column
+from beam_jobs.inputs.values.rounding import Rounding, merged
 from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import WorkFolder
@@ -92,6 +93,7 @@ class ReadResult:
     text_bytes: dict[str, int]
     loss_tokens: int | None
     warnings: tuple[str, ...]
+    roundings: tuple[Rounding, ...]
     is_complete: bool  # false if it gave up over its bad rows
 
     @property
@@ -153,6 +155,7 @@ class RowWriter:
         self._text_bytes: Counter[str] = Counter()
         self._loss_tokens = 0
         self._warnings: dict[str, None] = {}
+        self._roundings: tuple[Rounding, ...] = ()
         self._good = _BlockBuffer(work, STAGE, split, key, reading.order)
         self._bad = _BlockBuffer(work, "rejected", split, key)
         self._step_starts = _BlockBuffer(work, "steps", split, key)
@@ -165,6 +168,7 @@ class RowWriter:
 
     def add(self, batch: Batch) -> None:
         self._warnings |= dict.fromkeys(batch.warnings)
+        self._roundings = merged(self._roundings + batch.roundings)
         count = len(batch.files)
         if not count:
             return
@@ -212,6 +216,7 @@ class RowWriter:
             text_bytes=dict(self._text_bytes),
             loss_tokens=self._loss_tokens if self._reading.loss_column else None,
             warnings=tuple(self._warnings),
+            roundings=self._roundings,
             is_complete=is_complete,
         )
 

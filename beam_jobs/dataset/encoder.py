@@ -29,8 +29,6 @@ SAVED_MODEL = "transform_fn"  # where tf.Transform keeps the graph inside its ou
 GROUPS = "groups.json"  # the features that the graph takes together; since format 2
 
 _GRAPH_BATCH_VALUES = 1 << 22  # of the widest feature
-_CACHED_VALUES = 1 << 19  # of all numbers: their float64 copies then stay in the CPU's cache
-_LEAST_GRAPH_ROWS = 4096  # below which a call costs more than the cache saves
 
 Values: TypeAlias = np.ndarray | pa.Array  # [rows, elements]; or rows x elements strings
 
@@ -125,30 +123,28 @@ class Encoder:
         return values.astype(_dtype(feature), copy=False).reshape(-1, feature.stored.size)
 
     def _by_graph(self, table: pa.Table, names: Collection[str]) -> dict[str, Values]:
-        features = {name: self.features[name] for name in names}
-        rows = table.num_rows
-        arrays = {n: np.empty((rows, f.stored.size), _dtype(f)) for n, f in features.items()}
-        for start in range(0, rows, self._graph_rows):
+        pieces: dict[str, list[np.ndarray]] = {name: [] for name in names}
+        for start in range(0, table.num_rows, self._graph_rows):
             part = table.slice(start, self._graph_rows)
             outputs = self._graph().apply(part, self._pixel_names)
-            for name, array in arrays.items():
+            for name, own in pieces.items():
                 if (count := len(outputs[name])) != part.num_rows:
                     raise JobError(
                         f"preprocessing_fn: {name!r} has {count} values for {part.num_rows} rows."
                     )
-                array[start : start + count] = outputs[name].reshape(count, -1)
-        return {name: self._shaped(name, array) for name, array in arrays.items()}
+                own.append(outputs[name])
+        return {
+            name: self._shaped(
+                name, own[0] if len(own) == 1 else np.concatenate(own or [np.zeros(0)])
+            )
+            for name, own in pieces.items()
+        }
 
     @functools.cached_property
     def _graph_rows(self) -> int:
         """How many rows go through the graph at once."""
-        sizes = [
-            *(f.stored.size for f in self.features.values()),
-            *(s.raw_size for s in self.specs),
-        ]
-        numbers = sum(spec.raw_size for spec in self.specs if spec.is_rescaled)
-        cached = max(_LEAST_GRAPH_ROWS, _CACHED_VALUES // max(numbers, 1))
-        return max(1, min(cached, _GRAPH_BATCH_VALUES // max(sizes)))
+        stored = max(feature.stored.size for feature in self.features.values())
+        return max(1, _GRAPH_BATCH_VALUES // max(stored, *(spec.raw_size for spec in self.specs)))
 
 
 def spec_of(manifest: Manifest, name: str, definition: Mapping) -> FeatureSpec:

@@ -16,7 +16,7 @@ from beam_jobs import storage
 from beam_jobs.dataset import damage
 from beam_jobs.transforms.encodings.fitting import Learned
 from beam_jobs.transforms.encodings.moments import SUMMARY, Moments
-from beam_jobs.transforms.encodings.specs import FeatureSpec, Scaling, Specs, series_inputs
+from beam_jobs.transforms.encodings.specs import FeatureSpec, Scaling, Specs
 
 FILE_NAME = "statistics.json"
 SERIES_FILE_NAME = "series_statistics.arrow"  # in the transform's folder
@@ -121,6 +121,7 @@ def read_series(transform_folder: str) -> pa.Table:
 
 def restore(specs: Specs, found: Mapping[str, Statistics], transform_folder: str) -> Learned:
     """The features as they were fitted, with the scalings of all their series."""
-    by_series = read_series(transform_folder) if series_inputs(specs) else None
+    is_by_series = any(spec.series_inputs and found[spec.name].mean for spec in specs)
+    by_series = read_series(transform_folder) if is_by_series else None
     keys = None if by_series is None else by_series[KEY].combine_chunks()[:-1]
     return Learned([found[spec.name].restore(spec, by_series) for spec in specs], keys)

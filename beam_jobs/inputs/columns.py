@@ -61,6 +61,7 @@ class Column:
     shape: tuple[int, ...] | None = ()
     may_be_missing: bool = False  # a null if so, else a bad row
     must_be_finite: bool = False
+    is_logged: bool = False  # whether `log` is taken of each value, which must then be over -1
     time_format: str | None = None
     decode: str | None = None
     packed_dtype: str | None = None  # of the values inside `decode: raw` bytes, or of deep pixels
@@ -213,7 +214,8 @@ def _of_feature(name: str, feature: Feature, folders: tuple[str, ...]) -> Column
         setting=f"features.{name}",
         shape=feature.raw_shape,
         may_be_missing=dtype == "string" or feature.fill is not None,
-        must_be_finite=feature.scale is not None or feature.makes_up_values,
+        must_be_finite=bool(feature.scale or feature.log or feature.makes_up_values),
+        is_logged=feature.log and not feature.aggregate,
         time_format=feature.format,
         needs_zone=f"features.{name}.calendar" if feature.calendar else None,
         decode=feature.decode,

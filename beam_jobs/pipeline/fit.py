@@ -4,6 +4,7 @@ import functools
 import glob
 import uuid
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import apache_beam as beam
 import tensorflow as tf
@@ -82,7 +83,7 @@ class Analyze(beam.PTransform):
         self._work, self._fitting = work, fitting
         self._temporary = storage.join(folder, f"fit-{uuid.uuid4().hex}")
 
-    def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> beam.PCollection:
+    def expand(self, inputs: Any) -> beam.PCollection:
         (streams, analysis), work, fitting = inputs, self._work, self._fitting
         batches = streams | Do(_blocks_to_analyze, work, fitting)
         if fitting.user_function:
@@ -110,7 +111,7 @@ class _Analyzer(beam.PTransform):
         super().__init__()
         self._work, self._analysis, self._folder = work, analysis, folder
 
-    def expand(self, _tensors: beam.PCollection) -> tuple[beam.PCollection]:
+    def expand(self, _tensors: beam.PCollection) -> Any:
         return (self._analysis | Do(models.unpack_analysis, self._work, self._folder),)
 
 

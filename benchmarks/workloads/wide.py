@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 
 from benchmarks.workloads import text
 from benchmarks.workloads.table import WINDOWS
@@ -25,6 +26,31 @@ def wide(rows: int, kind: Kind, columns: int = 200) -> Workload:
         file_name=f"wide-{kind}-{columns}-{rows}.csv",
         content=lambda: _content(rows, kind, names),
         job={"features": {name: dict(feature) for name in names}, "windows": WINDOWS},
+    )
+
+
+def wide_series(rows: int, columns: int) -> Workload:
+    """Four series on a grid with holes, whose columns are filled forward and scaled by series."""
+    names = [f"column{n}" for n in range(columns)]
+    feature = {"scale": "z_score", "scale_by": "series", "fill": "previous"}
+
+    def content() -> Iterator[bytes | memoryview]:
+        random, (steps, keys) = np.random.default_rng(0), np.divmod(np.arange(rows), 4)
+        pool = text.number_pool(random, 0, 10)
+        values = (pool.take(random.integers(0, len(pool), rows)) for _ in names)
+        yield text.header(["key", "step", *names])
+        yield text.lines([*(pa.array(n.astype(str)) for n in (keys, steps + steps // 9)), *values])
+
+    return Workload(
+        name=f"wide-series-{columns}-{rows}",
+        rows=rows,
+        values_per_row=columns,
+        file_name=f"wide-series-{columns}-{rows}.csv",
+        content=content,
+        job={
+            "features": {name: dict(feature) for name in names},
+            "sequence": {"series_by": ["key"], "order_by": ["step"], "every": 1},
+        },
     )
 
 

@@ -78,6 +78,7 @@ def extend(inputs):
     centred = inputs["pair"][:, 0] - tft.mean(inputs["pair"][:, 0])
     outputs["nested"] = centred / tft.max(centred)
     outputs["rank"] = tft.compute_and_apply_vocabulary(inputs["common (é)"], vocab_filename="own")
+    outputs["kept"] = tft.compute_and_apply_vocabulary(inputs["note"], vocab_filename="tags")
     outputs["shout"] = tf.strings.upper(inputs["tree"])
     outputs["unflagged"] = ~inputs["flag"]
     outputs["fine"] = tf.cast(inputs["large"] - 1e15, tf.float32)
@@ -245,6 +246,8 @@ def test_records_parse_with_tensorflow_and_the_manifest_alone(out, rows):
             )
             value = tf.io.parse_single_example(record, {name: spec})[name]
             value = tf.io.decode_raw(value, stored.dtype) if is_packed else value
+            if stored.divisor:
+                value = tf.cast(value, tf.float32) / stored.divisor
             if stored.depth and feature.dtype == "float32":
                 value = tf.one_hot(value, stored.depth)
             assert same(np.reshape(value, feature.shape), rows[name][number])
@@ -318,6 +321,7 @@ def transform(out):
 def test_the_transform_opens_with_tf_transform(transform):
     assert transform.vocabulary_by_name("tree") == [b"oak", b"fir"]
     assert transform.vocabulary_by_name("own") == [b"a", b"b", b"c"]
+    assert b"x" * 300 in transform.vocabulary_by_name("tags")  # the user's, and not the feature's
     stored = transform.transform_raw_features({"code": tf.constant(["a1b2b"])})["code"]
     assert np.flatnonzero(tf.one_hot(stored, 100)).tolist() == [1, 202, 502]
 
@@ -333,6 +337,18 @@ def test_the_transform_describes_its_inputs_and_results(transform, rows):
     assert buckets("Tree") == rows["Tree"].max() + 1 == 8
     assert buckets("odd") == 8
     assert transform.transformed_domains()["rank"].max == 2
+
+
+def test_the_transforms_schema_parses_the_records(out, transform):
+    shard = out / beam_jobs.describe(out).splits["train"].shards[0].path
+    records = next(iter(tf.data.TFRecordDataset(str(shard), "GZIP").batch(6)))
+    parsed = tf.io.parse_example(records, transform.transformed_feature_spec())
+    assert tf.io.decode_raw(parsed["raw"], tf.uint8).numpy().tobytes() == PIXELS[:6].tobytes()
+
+
+def test_no_model_names_a_folder_of_the_writer(out):
+    for path in out.glob("*/**/saved_model.pb"):
+        assert str(out.parent).encode() not in path.read_bytes()
 
 
 def test_the_transform_takes_float64_unless_rounding_would_spoil_it(transform):

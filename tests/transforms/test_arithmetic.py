@@ -47,11 +47,10 @@ def test_cover_is_tight_and_finds_each_value(values):
 @pytest.mark.parametrize("offset", [0.0, 1e9, -1e15, 2**62, -(2**63) + 100])
 @given(st.lists(st.lists(st.none() | st.integers(0, 99), min_size=1), min_size=1, max_size=5))
 def test_moments_merge_exactly_on_large_values_with_a_small_spread(offset, parts):
-    merged = None
-    for part in parts:
-        values = np.array([[offset + (value or 0)] for value in part])
-        new = moments.measure(values, np.array([[value is None] for value in part]))
-        merged = merged.merge(new) if merged else new
+    flat = [value for part in parts for value in part]
+    values = np.array([[offset + (value or 0) for value in flat]])
+    starts = np.cumsum([0, *map(len, parts[:-1])])
+    merged = moments.measure(values, np.array([[v is None for v in flat]]), starts).pool()[0]
     present = [value for part in parts for value in part if value is not None]
     assert merged.count[0] == len(present)
     if present:
@@ -61,7 +60,7 @@ def test_moments_merge_exactly_on_large_values_with_a_small_spread(offset, parts
 
 
 def test_moments_of_the_whole_int64_range():
-    found = moments.measure(np.array([[-(2**63)], [2**63 - 1]]), None)
+    found = moments.measure(np.array([[-(2**63), 2**63 - 1]]), None, np.array([0]))[0]
     assert found.deviation[0] == found.span[0] / 2 == 2.0**63
 
 

@@ -33,9 +33,11 @@ class Graph:
     def apply(self, table: pa.Table, copied: Collection[str] = ()) -> dict[str, np.ndarray]:
         """What is stored for these rows, but for the features that need no graph or are `copied`.
 
-        A feature that the table lacks counts as blank.
+        A feature or key that the table lacks counts as blank.
         """
-        keys, rows = columns.distinct_keys(table) if self._key_count else ([], np.zeros(0))
+        keys, rows = [pa.array([b""])] * self._key_count, np.zeros(table.num_rows, np.int32)
+        if keys and any(name.startswith("key/") for name in table.column_names):
+            keys, rows = columns.distinct_keys(table)
         with tf.device("CPU"):
             if not hasattr(self._model, "checking_fn"):
                 return self._apply_earlier(table, [_text(key.take(rows)) for key in keys])

@@ -51,7 +51,8 @@ def encode(
     if not is_trusted:
         is_bad = _has_fault(traits, reached, ends, grammar.row_width)
         is_bad |= spans != grammar.positions if grammar.row_width else spans > grammar.positions
-        checks.append(_refuse(text, is_bad & ~is_missing, grammar, name))
+        first_bad = tf.gather_nd(text, tf.where(is_bad & ~is_missing)[:_STRINGS_SHOWN])
+        checks.append(_assert(tf.equal(tf.size(first_bad), 0), first_bad, grammar, name))
     if grammar.row_width is None:
         rests = grammar.positions - spans
         reached = _running_sum(tf.tensor_scatter_nd_add(widths, ends[:, None], rests), grammar)
@@ -64,15 +65,48 @@ def encode(
     return tf.reshape(board + grammar.depth, [-1, grammar.positions])
 
 
+def encode_one(text: tf.Tensor, grammar: Grammar, name: str = "text") -> tf.Tensor:
+    """`encode` for one string without a batch axis, whose time goes by the number of operations."""
+    if grammar.skips == "numbers" or not grammar.is_ascii:
+        return encode(text[None], grammar, name)[0]
+    traits = _traits(grammar).astype(np.int64)
+    # An unknown character is so wide that no string with one fits.
+    widths = np.where(traits & _IS_UNKNOWN, grammar.positions + 1, traits & _WIDTH)
+    codes = tf.cast(tf.io.decode_raw(_before_stop(text, grammar), tf.uint8), tf.int32)
+
+    def look_up(table: np.ndarray) -> tf.Tensor:
+        return tf.raw_ops.Gather(params=table, indices=codes)
+
+    steps = look_up(widths)
+    reached, total = tf.cumsum(steps), tf.reduce_sum(steps, 0)
+    if grammar.row_width is None:
+        fits = total <= grammar.positions
+    else:
+        # Counting each separator as one row back, the sum must be 0 at all, and one row at the end.
+        ends_row = traits & _ENDS_ROW > 0
+        moves = look_up(widths - ends_row * grammar.row_width)
+        ends = tf.equal([total, tf.reduce_sum(moves, 0)], [grammar.positions, grammar.row_width])
+        rests = tf.cumsum(moves) * look_up(ends_row.astype(np.int64))
+        fits = tf.reduce_all(tf.concat([ends, tf.equal(rests, 0)], 0), 0)
+    with tf.control_dependencies([_assert(fits, text, grammar, name)]):
+        cells = reached - 1
+    changes = look_up((traits >> _CHANGE_SHIFT).astype(np.int32))
+    return tf.math.unsorted_segment_sum(changes, cells, grammar.positions) + grammar.depth
+
+
+def _before_stop(text: tf.Tensor, grammar: Grammar) -> tf.Tensor:
+    if grammar.stop is None:
+        return text
+    rest = rf"\x{{{ord(grammar.stop):x}}}\C*"
+    return tf.strings.regex_replace(text, rest, "", replace_global=False)
+
+
 def _characters(text: tf.Tensor, grammar: Grammar) -> tuple[tf.Tensor, tf.Tensor]:
     """The codes of all strings, each followed by an end mark, and where those are.
 
     A board's end mark is its row separator, and so ends its last row.
     """
-    mark = grammar.row_separator or " "
-    if grammar.stop is not None:
-        rest = rf"\x{{{ord(grammar.stop):x}}}\C*"
-        text = tf.strings.regex_replace(text, rest, "", replace_global=False)
+    mark, text = grammar.row_separator or " ", _before_stop(text, grammar)
     if grammar.is_ascii:
         joined = tf.io.decode_raw(tf.strings.reduce_join(text, separator=mark), tf.uint8)
         last = tf.fill([tf.minimum(tf.size(text), 1)], np.uint8(ord(mark)))
@@ -146,14 +180,11 @@ def _steps(running_sum: tf.Tensor) -> tf.Tensor:
     return running_sum - tf.concat([tf.zeros([1], running_sum.dtype), running_sum], 0)[:-1]
 
 
-def _refuse(text: tf.Tensor, is_bad: tf.Tensor, grammar: Grammar, name: str) -> tf.Operation:
-    first_bad = tf.gather_nd(text, tf.where(is_bad)[:_STRINGS_SHOWN])
+def _assert(fits: tf.Tensor, bad: tf.Tensor, grammar: Grammar, name: str) -> tf.Operation:
     # Python cannot raise an error whose message is not UTF-8.
-    shown = tf.strings.unicode_transcode(
-        tf.strings.substr(first_bad, 0, _BYTES_SHOWN), "UTF-8", "UTF-8"
-    )
+    shown = tf.strings.unicode_transcode(tf.strings.substr(bad, 0, _BYTES_SHOWN), "UTF-8", "UTF-8")
     message = f"{name}: a string must {_rules(grammar)}. These do not:"
-    return tf.raw_ops.Assert(condition=~tf.reduce_any(is_bad), data=[message, shown])
+    return tf.raw_ops.Assert(condition=fits, data=[message, shown])
 
 
 def _rules(grammar: Grammar) -> str:

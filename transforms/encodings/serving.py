@@ -82,7 +82,7 @@ def _signatures(specs: Specs) -> dict[str, dict[str, tf.TensorSpec]]:
         if spec.max_length:
             values[length_name(spec.name)] = tf.TensorSpec([None], tf.int64)
         if form.dtype == "string" or spec.takes_flag:
-            flags = integer_flags if spec.takes_flag else text_flags
+            flags = text_flags if form.dtype == "string" else integer_flags
             flags[flag_name(spec.name)] = tf.TensorSpec(shape, tf.bool)
     result = {"serving_default": values, "with_missing": values | text_flags}
     if integer_flags:
@@ -101,7 +101,10 @@ class _Server:
     def serve(self, given: Tensors, transform: tf.Module) -> dict[str, tf.Tensor]:
         """The features as `load` gives them."""
         inputs = {name: v for group in self._groups for name, v in _inputs(given, group).items()}
-        inputs |= {name: decode(inputs[name]) for name, decode in self._decoders.items()}
+        for name, decode in self._decoders.items():
+            inputs[name] = decode(inputs[name])
+            if flag_name(name) in inputs:  # what decodes is not missing
+                inputs[flag_name(name)] = tf.zeros_like(inputs[name], tf.bool)
         keys = [given[name] for name in self._keys]
         outputs = dict(transform.checking_fn(inputs, keys, tf.range(tf.size(keys[:1]))))
         if self._has_user_function:

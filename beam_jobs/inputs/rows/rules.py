@@ -35,7 +35,14 @@ class RowRules:
                 continue
             filtered, findings = where.filter_rows(self.tests, pieces[0])
             table = aggregated.convert(columns, pieces[0], findings)
-            yield Batch(table, files[rows], findings.table(), findings.distinct_warnings, filtered)
+            yield Batch(
+                table,
+                files[rows],
+                findings.table(),
+                findings.distinct_warnings,
+                filtered,
+                roundings=findings.take_roundings(),
+            )
 
     @property
     def tokenizer(self) -> Tokenizer | None:
@@ -82,6 +89,7 @@ class RowRules:
                 files=files[row:after],
                 bad=bad.append_column("step", pa.array(bad_steps, pa.int64())),
                 warnings=findings.distinct_warnings,
+                roundings=findings.take_roundings(),
                 filtered=filtered[row:after],
                 steps=np.diff(bounds[row : after + 1].clip(start, stop)),
                 continues=raw.continues or bool(start > bounds[row]),

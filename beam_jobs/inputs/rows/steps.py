@@ -175,7 +175,7 @@ class Unfolded:
         table = aggregated.convert(columns, raw, found).take(
             np.arange(len(rows)).repeat(counts[rows])
         )
-        self._findings.warnings += found.warnings
+        self._findings.add_notes(found)
         for place, fault in found.faults.items():
             self._findings.add(int(rows[place]), fault)
         return dict(zip(table.column_names, table.columns, strict=True))
@@ -185,7 +185,7 @@ class Unfolded:
         if findings.is_bad.any():
             found.is_bad |= self._for_each_step(findings.is_bad, start, start + raw.rows)
         table = aggregated.convert(columns, raw, found)
-        findings.warnings += found.warnings
+        findings.add_notes(found)
         for place, fault in sorted(found.faults.items()):
             row = int(self.bounds.searchsorted(start + place, "right")) - 1
             if fault.column in self._steps:

@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs.inputs.raw import Fault
+from beam_jobs.inputs.values.rounding import Rounding
 
 BAD_SCHEMA = pa.schema(
     {"index": pa.int64(), "column": pa.string(), "value": pa.string(), "reason": pa.string()}
 )
+NO_LOGARITHM = "is -1 or less, for which `log` has no value"
 _SHOWN = 200
 
 
@@ -30,6 +32,7 @@ class Batch:
     continues: bool = False
     is_unfinished: bool = False
     text_bytes: int = 0  # about how much of a text file these steps stand for
+    roundings: tuple[Rounding, ...] = ()
 
 
 class Findings:
@@ -37,9 +40,20 @@ class Findings:
 
     def __init__(self, rows: int, faults: Mapping[int, Fault]) -> None:
         self.warnings: list[str] = []
+        self.roundings: list[Rounding] = []
         self.faults = dict(faults)
         self.is_bad = np.zeros(rows, bool)  # also true of rows that are not to be looked at
         self.is_bad[list(faults)] = True
+
+    def add_notes(self, other: "Findings") -> None:
+        """Takes over all but the faults of some of these rows."""
+        self.warnings += other.warnings
+        self.roundings += other.roundings
+
+    def take_roundings(self) -> tuple[Rounding, ...]:
+        """The roundings since the last call, so that each is in one batch."""
+        taken, self.roundings = tuple(self.roundings), []
+        return taken
 
     @property
     def distinct_warnings(self) -> tuple[str, ...]:

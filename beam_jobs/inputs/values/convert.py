@@ -14,8 +14,9 @@ from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import Fault, Raw, Spelling, is_bytes, is_list, is_text
 from beam_jobs.inputs.values import lists, max_length, numbers, packed, times
-from beam_jobs.inputs.values.batch import Findings
+from beam_jobs.inputs.values.batch import NO_LOGARITHM, Findings
 from beam_jobs.inputs.values.cells import Parsed, cells_of, is_present, parse_text, to_numpy
+from beam_jobs.inputs.values.rounding import Rounding
 from beam_jobs.transforms.arrays import exact
 from beam_jobs.transforms.arrays.text import flat_bytes
 from beam_jobs.transforms.encodings.grammar import find_bad
@@ -149,6 +150,8 @@ class _Cells:
         if column.dtype in INTEGER_RANGES or column.dtype.startswith("float"):
             doubtful = numbers.may_be_thousands(cells, self._spelling, column.dtype)
             self._report(doubtful, cells, numbers.THOUSANDS)
+        if column.is_logged:
+            self._report(is_present(values) & (to_numpy(values) <= -1), cells, NO_LOGARITHM)
         if column.dtype.startswith("float"):
             return self._narrow(values, cells)
         if column.is_encoded:
@@ -167,12 +170,19 @@ class _Cells:
             self._report(is_infinite & np.isfinite(wide), cells, reason)
             if column.must_be_finite:
                 self._report(is_infinite, cells, "is infinite, which would spoil the statistics")
-        if narrow.itemsize < wide.itemsize and numbers.collapses(values):
-            self._findings.warnings.append(
-                f"{column.setting}: distinct values collapse into one as float32, which keeps "
-                "about 7 digits. Set `dtype: float64` or `int64` to keep them apart."
-            )
+        if narrow.itemsize < wide.itemsize:
+            self._note_rounding(wide, narrow)
         return result
+
+    def _note_rounding(self, wide: np.ndarray, narrow: np.ndarray) -> None:
+        """Only the whole input shows whether float32 is too coarse; `number_rows` decides."""
+        shape = (len(self._names), self._rows, -1 if self._rows else 0)
+        is_kept = np.isfinite(narrow).reshape(shape) & ~self._findings.is_bad[:, None]
+        sources = zip(self._names, is_kept, wide.reshape(shape), narrow.reshape(shape), strict=True)
+        for name, kept, *pair in sources:
+            values = [each.ravel() if kept.all() else each[kept] for each in pair]
+            if len(values[0]):
+                self._findings.roundings.append(Rounding.of(self._column.setting, name, *values))
 
     def _check_encoded(self, text: pa.Array) -> None:
         if text.nbytes > limits.FIELD_BYTES:

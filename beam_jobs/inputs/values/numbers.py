@@ -19,6 +19,7 @@ from beam_jobs.inputs.values.cells import (
     without,
     without_words,
 )
+from beam_jobs.inputs.values.rounding import Rounding
 from beam_jobs.transforms.arrays import exact
 from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
 
@@ -251,15 +252,7 @@ def pairs_with_nulls(pairs: np.ndarray, present: np.ndarray) -> pa.Array:
 
 
 def collapses(values: pa.Array) -> bool:
-    """Whether float32 merges values that differ by a visible part of their spread.
-
-    Any dense sample of long fractions has neighbours that merge, which harms nobody.
-    """
-    wide = to_numpy(values[:2048].drop_null())
+    """Whether a job would refuse these values as float32."""
+    wide = to_numpy(values.drop_null()).astype(np.float64)
     wide = wide[np.abs(wide) < np.finfo(np.float32).max]
-    narrow = wide.astype(np.float32)
-    error = np.abs(wide - narrow).max(initial=0)
-    if not error or (error < 0.5 and error * 1000 <= np.ptp(wide)):
-        return False
-    distinct = len(np.unique(wide))
-    return distinct - len(np.unique(narrow)) > distinct // 100
+    return bool(len(wide)) and Rounding.of("", "", wide, wide.astype(np.float32)).is_visible

@@ -12,7 +12,7 @@ from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import FILE, Fault, Raw, is_list, is_text
 from beam_jobs.inputs.values import images, lists, tensors
-from beam_jobs.inputs.values.batch import Findings
+from beam_jobs.inputs.values.batch import NO_LOGARITHM, Findings
 from beam_jobs.inputs.values.cells import cells_of, is_present, lengths_of, to_numpy
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
@@ -86,9 +86,20 @@ def unpack(column: Column, raw: Raw, findings: Findings) -> pa.Array:
     cells, misfits = lists.fixed_width(elements, ())
     reason = f"is a list, and `decode` reads one value{lists.STEPS_ADVICE}"
     findings.add_all(misfits, lambda row: Fault(name, lists.describe_size(elements, row), reason))
-    findings.add_all(~is_present(cells), lambda _: Fault(name, None, "is missing"))
+    if not column.may_be_missing:
+        findings.add_all(~is_present(cells), lambda _: Fault(name, None, "is missing"))
+    is_absent = ~is_present(cells) & ~findings.is_bad
+    findings.is_bad |= is_absent  # for now, so that the decoders pass over them
+    values = _decode(column, cells, raw, findings)
+    findings.is_bad &= ~is_absent
+    mask = is_absent.repeat(column.size) if is_absent.any() else None
+    return pa.array(values.reshape(-1), mask=mask)
+
+
+def _decode(column: Column, cells: pa.Array, raw: Raw, findings: Findings) -> np.ndarray:
     if column.is_image:
-        return pa.array(images.unpack(column, cells, raw.columns.get(FILE), findings).reshape(-1))
+        return images.unpack(column, cells, raw.columns.get(FILE), findings)
+    name = column.source_names[0]
     values = (tensors.unpack if column.decode == "tensor" else _unpack_raw)(column, cells, findings)
     if values.dtype.kind == "f":
         bad = ~np.isfinite(values) if column.must_be_finite else np.isnan(values)
@@ -96,7 +107,10 @@ def unpack(column: Column, raw: Raw, findings: Findings) -> pa.Array:
             np.asarray(bad.any(axis=1)),
             lambda row: Fault(name, values[row][bad[row]][0], "is not a finite number"),
         )
-    return pa.array(values.reshape(-1))
+    if column.is_logged:
+        is_low = np.asarray((values <= -1).any(axis=1))
+        findings.add_all(is_low, lambda row: Fault(name, values[row].min(), NO_LOGARITHM))
+    return values
 
 
 def _unpack_raw(column: Column, cells: pa.Array, findings: Findings) -> np.ndarray:

@@ -83,13 +83,6 @@ def test_flags(read_cells):
     assert result.good("x") == [True, False, True, False, True]
 
 
-def test_collapsing_floats_draw_a_warning(read_cells):
-    (warning,) = read_cells(["1700000000.25", "1700000000.50", "1700000001"], {}).warnings
-    assert "features.x" in warning and "float64" in warning
-    assert not read_cells(np.random.default_rng(0).normal(20, 5, 5000), {}).warnings
-    assert not read_cells(["1700000000.25", "1700000000.50"], {"dtype": "float64"}).warnings
-
-
 def test_order_keys_keep_all_digits(read_cells):
     cells = ["-1", "1700000000.25", "1700000000.250000001", "1700000000.50", 2**60, 2**60 + 1]
     result = read_cells([*cells, "", "inf"], None)

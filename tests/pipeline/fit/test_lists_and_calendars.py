@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import beam_jobs
 from beam_jobs.dataset.read.decoding import Decoders
@@ -103,3 +104,26 @@ def test_serving_takes_lists_of_any_width(out, rows):
     assert served.keys() == rows.keys() - {"example_id"}
     for name, values in served.items():
         np.testing.assert_array_equal(values.numpy(), rows[name][:3], name, strict=True)
+
+
+def test_transform_dataset_takes_the_raw_metadata_and_gives_what_the_records_hold(out, tmp_path):
+    import apache_beam as beam
+    import tensorflow_transform as tft
+    import tensorflow_transform.beam as tft_beam
+
+    manifest = beam_jobs.describe(out)
+    transform = tft.TFTransformOutput(str(out / manifest.transform))
+    raw = dict.fromkeys(CALENDARS, int(TIMES[0].astype(np.int64)))
+    raw |= {"prices": [2.0, 6.0, 4.0, 0.0], "counts": [2, 6], "words": [b"a", b"b"]}
+    raw |= {f"{name}_length": 3 for name in LISTS}
+    with tft_beam.Context(str(tmp_path)), beam.Pipeline(FnApiRunner()) as pipeline:
+        function = pipeline | tft_beam.ReadTransformFn(str(out / manifest.transform))
+        dataset = pipeline | beam.Create([raw]), transform.raw_metadata
+        results, _ = (dataset, function) | tft_beam.TransformDataset()
+        results | beam.Map(lambda row, path: np.save(path, row), str(tmp_path / "row"))
+    result = np.load(tmp_path / "row.npy", allow_pickle=True).item()
+    record = next(iter(tf.data.TFRecordDataset(str(out / manifest.split("train").shards[0].path))))
+    parsed = tf.io.parse_single_example(record, transform.transformed_feature_spec())
+    assert result.keys() == parsed.keys()
+    for name, values in parsed.items():
+        assert np.ravel(result[name]).tolist() == np.ravel(values.numpy()).tolist(), name

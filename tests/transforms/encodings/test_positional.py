@@ -79,6 +79,8 @@ def test_graph_validator_and_explanation_agree_with_a_plain_loop(grammar):
         )
         return encode.get_concrete_function(tf.TensorSpec([None], tf.string))
 
+    one = tf.function(lambda t: positional_graph.encode_one(t, grammar), autograph=False)
+
     encode, trusting = trace(False), trace(True)
 
     @settings(max_examples=90)
@@ -98,6 +100,9 @@ def test_graph_validator_and_explanation_agree_with_a_plain_loop(grammar):
         for bad in set(values) - set(good):
             with pytest.raises(tf.errors.InvalidArgumentError, match="a string must"):
                 encode(tf.constant([*good, bad, *good]))
+            with pytest.raises(tf.errors.InvalidArgumentError, match="a string must"):
+                one(tf.constant(bad))
+        assert [one(tf.constant(value)).numpy().tolist() for value in good] == found
 
     check()
 

@@ -1,0 +1,60 @@
+"""How much float32 changes a column's values, beside how much they vary in the whole input."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+_TOLERATED_DEVIATIONS = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Rounding:
+    setting: str
+    source: str
+    count: int
+    mean: float
+    squares: float  # summed squared distances from the mean
+    error: float  # the most that a value has moved
+
+    @classmethod
+    def of(cls, setting: str, source: str, wide: np.ndarray, narrow: np.ndarray) -> "Rounding":
+        """Measures some finite values from the first, so that a constant has no spread at all."""
+        moved = wide - narrow
+        error = max(moved.max(), -moved.min())
+        above = np.subtract(wide, wide[0], out=moved)
+        total = above.sum()
+        squares = np.einsum("i,i", above, above) - total * total / len(wide)
+        numbers = (wide[0] + total / len(wide), max(squares, 0), error)
+        return cls(setting, source, len(wide), *map(float, numbers))
+
+    def merge(self, other: "Rounding") -> "Rounding":
+        count, step = self.count + other.count, other.mean - self.mean
+        mean = self.mean + step * other.count / count
+        squares = self.squares + other.squares + step * step * self.count * other.count / count
+        error = max(self.error, other.error)
+        return Rounding(self.setting, self.source, count, mean, squares, error)
+
+    @property
+    def deviation(self) -> float:
+        return float(np.sqrt(self.squares / self.count))
+
+    @property
+    def is_visible(self) -> bool:
+        return 0 < self.deviation * _TOLERATED_DEVIATIONS < self.error
+
+    def __str__(self) -> str:
+        return (
+            f"{self.setting}: float32 keeps about 7 digits, and would change values of the column "
+            f"{self.source!r} by up to {self.error:.3g}, where their deviation is only "
+            f"{self.deviation:.3g}. Set `dtype: float64`, or `int64` for whole numbers."
+        )
+
+
+def merged(roundings: Iterable[Rounding]) -> tuple[Rounding, ...]:
+    """One for each column of each feature."""
+    found: dict[tuple[str, str], Rounding] = {}
+    for each in roundings:
+        key = each.setting, each.source
+        found[key] = found[key].merge(each) if key in found else each
+    return tuple(found.values())
