@@ -60,7 +60,7 @@ def identify(run: Run, images_stamp: str = "") -> Run:
     identity: list[object] = [
         job.model_dump(mode="json", exclude_defaults=True, exclude=places),
         job.split_names,
-        run.user_function and run.user_function.sha256,
+        run.user_function and run.user_function.identity,
         run.reused_sha256,
         *filter(
             None,

@@ -4,7 +4,8 @@ import pytest
 
 import beam_jobs
 from beam_jobs import DataError
-from beam_jobs.job.user_function import read_user_function
+from beam_jobs.config import read_job
+from beam_jobs.job import preparation
 from tests.pipeline.direct import Direct
 from tests.support import write_csv
 
@@ -49,12 +50,13 @@ def test_a_changed_module_changes_the_function_even_in_one_process(tmp_path):
     (package := tmp_path / "rules" / "deep").mkdir(parents=True)
     (package / "__init__.py").write_text("import numpy")
     (package / "a.py").write_text("from .b import N")
-    functions = []
+    job = {"input": "a.csv", "features": ["x"], "preprocessing_fn": f"{tmp_path}/own.py:get"}
+    runs = []
     for value in (1, 2):
         (package / "b.py").write_text(f"N = {value}")
-        functions.append(read_user_function(f"{tmp_path}/own.py:get"))
+        runs.append(preparation.declare(read_job(job | {"output": tmp_path / "out"})))
     (package / "b.py").unlink()  # as on a worker
-    assert [function.load()() for function in functions] == [1, 2]
-    assert functions[0].identity != functions[1].identity
-    names = [module.name for module in functions[0].imported]
+    assert [run.user_function.load()() for run in runs] == [1, 2]
+    assert runs[0].job_sha256 != runs[1].job_sha256
+    names = [module.name for module in runs[0].user_function.imported]
     assert names == ["rules", "rules.deep", "rules.deep.a", "rules.deep.b"]
