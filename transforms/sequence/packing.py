@@ -72,18 +72,17 @@ def best_fit(lengths: np.ndarray, size: int) -> np.ndarray:
     A bin that takes an item is still the fullest, so items of one length are placed all at once.
     """
     order = np.argsort(-lengths, kind="stable")
-    bins, free, placed = np.empty_like(order), np.zeros(0, np.int64), 0
+    bins, free = np.empty_like(order), np.full(len(lengths), size)
+    placed = opened = 0
     for length, count in reversed(np.transpose(np.unique(lengths, return_counts=True)).tolist()):
-        fitting = np.flatnonzero(free >= length)
-        fitting = fitting[free[fitting].argsort(kind="stable")]
-        lacking = max(count - int((free[fitting] // length).sum()), 0)
-        added = -(-lacking // (size // length))
-        fitting = np.append(fitting, np.arange(len(free), len(free) + added))
-        free = np.append(free, np.full(added, size))
-        taken = np.diff((free[fitting] // length).cumsum().clip(max=count), prepend=0)
-        bins[order[placed : placed + count]] = fitting.repeat(taken)
-        free[fitting] -= taken * length
-        placed += count
+        # Empty bins are the least full, so they come last, and these alone would take all items.
+        candidates = free[: opened - (-count // (size // length))]
+        fitting = (candidates >= length).nonzero()[0]
+        fitting = fitting[candidates[fitting].argsort(kind="stable")[:count]]
+        taken = fitting.repeat(np.minimum(candidates[fitting] // length, count))[:count]
+        bins[order[placed : placed + count]] = taken
+        np.subtract.at(free, taken, length)
+        placed, opened = placed + count, max(opened, int(taken[-1]) + 1)
     return bins
 
 
