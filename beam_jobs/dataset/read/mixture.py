@@ -19,6 +19,7 @@ from beam_jobs.errors import JobError
 from beam_jobs.transforms.sequence.mixing import Schedule
 
 SOURCE = "source"
+_MERGED_BYTES = 1 << 20  # more would leave the processor's cache
 _MOST_PLACES = 2**48  # a float64 still tells neighbours apart
 
 
@@ -99,6 +100,9 @@ class Draws:
         self._epoch = functools.lru_cache(2 * len(self._sources))(self._order_of_epoch)
         self.shard_lengths = np.array([len(self)])
         self.most_prepared = min(source.most_prepared for source in self._sources)
+        self._empty = mixture.parts[0][:0].items()
+        size = sum(values.itemsize * math.prod(values.shape[1:]) for _, values in self._empty)
+        self._together = max(_MERGED_BYTES // size, 1)
 
     def __len__(self) -> int:
         return self.size * self.steps
@@ -118,18 +122,38 @@ class Draws:
         return by_owner(parts, read) | {SOURCE: parts}
 
     def prepare(self, indices: np.ndarray) -> Take:
+        """Each part has a fixed cost for each read, so small batches are merged several at once."""
         parts, numbers = self._schedule.at(indices)
         places = {part: np.flatnonzero(parts == part) for part in np.unique(parts).tolist()}
         takes = {
             part: self._sources[part].prepare(self._elements(part, numbers[own]))
             for part, own in places.items()
         }
+        ready: dict[int, Batch] = {}  # each is handed out once, so its arrays need no copy
+
+        def merge(start: int, stop: int) -> Batch:
+            merged = {n: np.empty((stop - start, *v.shape[1:]), v.dtype) for n, v in self._empty}
+            for part, own in places.items():
+                low, high = own.searchsorted([start, stop]).tolist()
+                for first in range(low, high, self._together):
+                    some = slice(first, min(first + self._together, high))
+                    rows = own[some] - start
+                    for name, values in takes[part](some).items():
+                        merged[name][rows] = values
+            return merged | {SOURCE: parts[start:stop].copy()}
 
         def take(wanted: slice) -> Batch:
-            def read(part: int, _: Any) -> Batch:
-                return takes[part](slice(*places[part].searchsorted([wanted.start, wanted.stop])))
-
-            return by_owner(parts[wanted], read) | {SOURCE: parts[wanted].copy()}
+            if batch := ready.pop(wanted.start, None):
+                return batch
+            start, size = wanted.start, wanted.stop - wanted.start
+            stop = min(start + max(self._together // size, 1) * size, len(indices))
+            merged = merge(start, stop)
+            first, *later = (
+                {name: values[at : at + size] for name, values in merged.items()}
+                for at in range(0, stop - start, size)
+            )
+            ready.update(zip(range(start + size, stop, size), later, strict=True))
+            return first
 
         return take
 
