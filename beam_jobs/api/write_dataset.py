@@ -46,7 +46,10 @@ class WriteDataset(beam.PTransform):
         super().__init__()
         given = read_job(job, [("input.path", memory.COLLECTION)])
         # Its other keys say how to read files.
-        kept = {key: getattr(given.input, key) for key in ("path", *RowKeys.model_fields)}
+        kept = {
+            key: getattr(given.input, key)
+            for key in ("path", "timezone", "join", *RowKeys.model_fields)
+        }
         self._job = given.model_copy(update={"input": Input.model_construct(**kept)})
         self._overwrite, self._after, self._allow_empty = overwrite, after, allow_empty
         sequence = self._job.sequence

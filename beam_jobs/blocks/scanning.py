@@ -65,6 +65,11 @@ class Pass:
     def looks_back(self) -> bool:
         return any(each.looks_back for each in self.operations)
 
+    @property
+    def may_keep_blocks(self) -> bool:
+        """If one block comes out as it went in, so will all, and they keep the same columns."""
+        return all(each.keeps_rows and not each.looks_back for each in self.operations)
+
 
 def passes(run: Run) -> list[Pass]:
     job, has_ids = run.job, run.has_series_ids
@@ -183,7 +188,7 @@ def apply(
     def read() -> Iterator[pa.Table]:
         for piece in task:
             table = _read(work, piece.block, piece.place[1], piece.stop)
-            if len(task) == 1 and table.num_rows == piece.block.rows:
+            if scan.may_keep_blocks:
                 unchanged.append(table)
             yield table
             work.advance(scan.stage, table.num_rows)

@@ -84,6 +84,7 @@ class _Maker:
         self._job, self._columns, self._sides = job, columns, sides
         self._features = {feature_column(name): each for name, each in job.features.items()}
         self._side_of = {column.name: side for side in sides for column in side.columns}
+        self._time_columns = thresholds.time_columns(columns)
         self.series = thresholds.series_of(job, columns)
         self.lengths = {
             feature_column(name): length_column(name)
@@ -183,7 +184,7 @@ class _Maker:
     def _time_cells(self, column: Column, sources: Sequence[str]) -> Iterator[TimeCell]:
         if column.dtype in ("string", "bool") or column.decode or column.max_length:
             return
-        for part, order in enumerate(thresholds.time_columns(self._columns)):
+        for part, order in enumerate(self._time_columns):
             if order.source_names[0] in sources and (reading := _time_reading(column, order)):
                 places = (n for n, name in enumerate(sources) if name == order.source_names[0])
                 yield from (TimeCell(column.name, n, part, *reading) for n in places)

@@ -69,7 +69,9 @@ class Run(PickledOnce):
 
     @property
     def source_names(self) -> list[str] | None:
-        """The input's columns that the job reads. None if it has a range, which may hold any."""
+        """The input's columns that the job reads. None if a range or a join leaves that open."""
+        if self.job.input.join:
+            return None
         names: list[str] = []
         for column in rows.columns_to_read(self.job):
             if isinstance(column.sources, Span):

@@ -28,7 +28,7 @@ def run(source: Path, output: Path) -> None:
     output.mkdir(parents=True)
     connection = duckdb.connect(config={"temp_directory": str(output / "spill")})
     paths = {"events": str(source), "items": str(source.with_name(ITEMS_FILE))}
-    batches = connection.execute(_QUERY, paths).to_arrow_reader()
+    batches = connection.sql(_QUERY, params=paths).to_arrow_reader()
     with pa.ipc.new_file(str(output / "days.arrow"), batches.schema) as writer:
         for batch in batches:
             writer.write_batch(batch)

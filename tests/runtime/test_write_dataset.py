@@ -83,6 +83,18 @@ def test_beams_timestamps_are_times(tmp_path):
     assert rows["t"].tolist() == sorted(micros)
 
 
+def test_events_are_summed_by_local_day_and_joined(tmp_path):
+    (tmp_path / "items.csv").write_text("item,price\na,3\n")
+    job = {
+        "input": {"timezone": "Asia/Tokyo", "join": {"path": tmp_path / "items.csv", "by": "item"}},
+        "features": {"n": {"aggregate": "count"}, "price": {}},
+        "sequence": {"series_by": "item", "order_by": "t", "every": "1d"},
+    }
+    events = [{"item": "a", "t": f"2024-01-01T{hour}:00Z"} for hour in (16, 14, 20)]
+    _, rows = write(events, job, tmp_path / "out")
+    assert (rows["n"].tolist(), rows["price"].tolist()) == ([1, 2], [3, 3])
+
+
 def test_a_job_that_joins_rows_needs_an_order(tmp_path):
     job = {"features": ["v"], "samples": {"context": 2}, "output": tmp_path / "out"}
     with pytest.raises(beam_jobs.JobError, match="sequence.order_by"):

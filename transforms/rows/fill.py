@@ -27,7 +27,7 @@ class FillPrevious(Operation):
         # The arrays of this method have the row before the table in front.
         is_start = np.zeros(table.num_rows + 1, bool)
         is_start[np.append(0, self.series.breaks(table, before) + 1)] = True
-        earlier, filled = before or tables.row(table, 0), dict[str, pa.Array]()
+        earlier, filled = before or table[:1], dict[str, pa.Array]()
 
         def extended(name: str) -> pa.Array:
             return tables.concat_values([tables.column(own, name) for own in (earlier, table)])
@@ -46,7 +46,10 @@ class FillPrevious(Operation):
             made_up = tables.present(filled.get(name, array)) & ~had
             filled[made_up_column(feature)] = tables.shaped_like(array, pa.array(made_up.ravel()))
         table = tables.with_columns(table, filled)
-        return [table], tables.row(table, -1)
+        # Text is taken out of its dictionary, or each table would add to that of the next.
+        last = tables.columns(table[-1:])
+        coded = [n for n, own in last.items() if pa.types.is_dictionary(tables.elements(own).type)]
+        return [table], pa.table(last | {n: tables.plain(last[n], np.zeros(1, int)) for n in coded})
 
 
 @dataclass(frozen=True)

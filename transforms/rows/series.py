@@ -13,7 +13,7 @@ from beam_jobs.transforms.arrays import exact, zones
 from beam_jobs.transforms.arrays.exact import DAY
 from beam_jobs.transforms.rows import grid, tables
 from beam_jobs.transforms.rows.operation import RowError
-from beam_jobs.transforms.rows.tables import ID, ORIGIN, SPLIT
+from beam_jobs.transforms.rows.tables import ID, INSERTED, ORIGIN, SPLIT
 
 _SHOWN = 200  # bytes of a key, in a message
 
@@ -132,9 +132,12 @@ class Series:
 
     def pair(self, table: pa.Table, before: pa.Table | None, row: int) -> pa.Table:
         """A row below the one before it, for a message."""
-        return tables.concat(
-            [tables.row(table, row - 1) if row else before, tables.row(table, row)]
-        )
+        names = [ID, *self.keys, *(each.name for each in self.order)]
+        names += [INSERTED] * tables.has(table, INSERTED)
+        if before is None or row:
+            rows = np.array([row - 1, row])
+            return pa.table({n: tables.plain(tables.column(table, n), rows) for n in names})
+        return tables.concat([before.select(names), tables.row(table.select(names), 0)])
 
     def error(self, problem: str, rows: pa.Table, advice: str) -> RowError:
         """`problem` is followed by the series of `rows`, and by their places in the input."""
@@ -163,8 +166,11 @@ class Series:
 
 def _union(*rows: np.ndarray) -> np.ndarray:
     """`np.union1d`, which is slow for rows that are already in order."""
-    merged = np.sort(np.concatenate(rows), kind="stable")
-    return merged[np.diff(merged, prepend=-1) > 0]
+    merged = np.concatenate(rows)
+    if len(merged) < 2:
+        return merged
+    merged.sort(kind="stable")
+    return merged[np.append(True, merged[1:] > merged[:-1])]
 
 
 def row_times(series: Series, table: pa.Table) -> np.ndarray:
