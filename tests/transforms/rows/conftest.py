@@ -57,7 +57,7 @@ def scan(tmp_path, save):
         run = preparation.declare(read_job(job | {"output": tmp_path / "out"}))
         files = preparation.find_input(run.job)
         run = preparation.open_input(run, files)
-        run = dataclasses.replace(run, tuning=Tuning(block_bytes=2000))
+        run = dataclasses.replace(run, tuning=Tuning(block_bytes=max(2000, 60 * block_rows)))
         work, passes = run.work, scanning.passes(run)
         by_split = _sorted_rows(run, files)
         streams = Streams.of(_cut(work, by_split, block_rows))
