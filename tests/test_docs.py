@@ -2,8 +2,10 @@
 
 import contextlib
 import datetime
+import importlib.util
 import re
 import shlex
+import shutil
 
 import pytest
 
@@ -26,6 +28,9 @@ def write_samples(folder):
         write_csv(folder / name, weather)
     later = [day + datetime.timedelta(30) for day in weather["date"]]
     write_csv(folder / "days/2026-01-02.csv", weather | {"date": later})
+    bundled = importlib.util.find_spec("vega_datasets").submodule_search_locations[0]
+    (folder / "examples/data").mkdir(parents=True)
+    shutil.copy(f"{bundled}/_data/seattle-weather.csv", folder / "examples/data")  # as run_local.sh
     write_csv(folder / "games.csv", {"code": ["a1b2b"], "fen": ["k7/8/8/8/8/8/8/6QK b - - 0 1"]})
 
 
