@@ -66,6 +66,13 @@ def test_history_lends_rows_to_the_samples_that_end_in_a_day(days):
         beam_jobs.open(days[3])
 
 
+def test_across_series_the_keys_come_in_their_order_and_not_in_that_of_the_days(run):
+    job = JOB | {"samples": JOB["samples"] | {"across_series": True}}
+    first = run(job, "first", rows(b=[1]))
+    second = run(job, "second", rows(a=[7, 8], b=[2]), first)
+    assert sorted(sequences(beam_jobs.open([first, second]))) == [[7, 8, 1], [8, 1, 2]]
+
+
 def test_mixing_shards_gives_each_sample_of_the_days_once(days):
     (batch,) = beam_jobs.open(days, edges="pad").batches(7, shuffle=0, mix_shards=2)
     assert sorted(batch["future_x"][:, 0]) == [1, 2, 3, 4, 7, 8, 9]

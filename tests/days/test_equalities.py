@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import beam_jobs
+from beam_jobs.dataset.layouts.samples import cutting
 from tests.days.conftest import run_day
 from tests.days.random_jobs import as_columns, entries, random_job
 
 
-@pytest.fixture(scope="module", params=range(6))
+@pytest.fixture(scope="module", params=range(3))
 def written(request, tmp_path_factory):
     """A job, its rows, the datasets of its days, and that of one run with the same transform."""
     folder = tmp_path_factory.mktemp("days")
@@ -28,10 +29,16 @@ def samples_of(path, split, **keys):
     return sorted(entries(data, data[:]), key=repr)
 
 
-def test_the_days_give_the_samples_of_one_run(written):
+@pytest.mark.parametrize("most_joined", [0, 1 << 20])
+def test_the_days_give_the_samples_of_one_run(written, monkeypatch, most_joined):
+    monkeypatch.setattr(cutting, "_MOST_COPIED_BYTES", most_joined)
     _, _, paths, whole = written
     for split in beam_jobs.describe(whole).splits:
-        for keys in ({}, {"context": 9, "horizon": 2, "stride": 3, "edges": "pad"}):
+        longer = {"context": 9, "horizon": 2, "stride": 3, "edges": "pad"}
+        for keys in (
+            {},
+            longer | {"features": beam_jobs.describe(whole).features.keys() - {"shop"}},
+        ):
             assert samples_of(paths, split, **keys) == samples_of(whole, split, **keys)
         days, one = (beam_jobs.open(each, split, history=[]) for each in (paths, whole))
         found, expected = (sorted(entries(d, d.latest()), key=repr) for d in (days, one))

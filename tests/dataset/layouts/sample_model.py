@@ -32,21 +32,25 @@ def random_job(random, folder, fills=False):
     job = {
         "input": write_csv(folder / "in.csv", columns),
         "features": {
-            "x": {"dtype": "int64"},
-            "v": {"from": ["v0", "v1"]},
+            "x": {"dtype": "int64", "fill": 0},
+            "v": {"from": ["v0", "v1"], "fill": 0},
             "text": {"dtype": "string"},
-            "on": {"dtype": "bool"},
-            "gappy": {"fill": random.choice(["mean", "previous"])} if fills else {},
+            "on": {"dtype": "bool", "fill": False},
+            "gappy": {"fill": random.choice(["mean", "previous"])} if fills else {"fill": 0},
         },
         "ids": {"start": first_id},
         "sequence": {
             "series_by": "key",
             "order_by": "time",
             "max_gap": random.choice([None, 1, 2]),
-            "every": random.choice([None, 1]),
+            **random.choice([{"irregular": True}, {"every": 1}]),
         },
         "split": random.choice(
-            [None, {"by": "time", "fractions": FRACTIONS}, {"by": "time", "starts": STARTS}]
+            [
+                None,
+                {"by": "time", "fractions": FRACTIONS, "per_series": True},
+                {"by": "time", "starts": STARTS},
+            ]
         ),
         "targets": {
             f"y{n}": {
@@ -79,6 +83,8 @@ def random_cut(random):
 def model_series(job, rows):
     """Each series as a list of rows through all splits, with what was inserted and made up."""
     sequence, all_series = job["sequence"], []
+    made_up = {"text", *["gappy"] * (job["features"]["gappy"]["fill"] != 0)}
+    inserted = BLANK | {"id": -1, "made_up": made_up}
     ordered = sorted(rows, key=lambda row: (row["key"], row["time"]))
     for series_id, (_, group) in enumerate(itertools.groupby(ordered, lambda row: row["key"])):
         pieces = []
@@ -86,9 +92,9 @@ def model_series(job, rows):
             step = row["time"] - pieces[-1][-1]["time"] if pieces else math.inf
             if not pieces or step > (sequence["max_gap"] or math.inf):
                 pieces.append([])
-            elif sequence["every"]:
+            elif "every" in sequence:
                 skipped = range(row["time"] - step + 1, row["time"])
-                pieces[-1] += [BLANK | {"id": -1, "time": time} for time in skipped]
+                pieces[-1] += [inserted | {"time": time} for time in skipped]
             pieces[-1].append(dict(row))
         whole = list(itertools.chain(*pieces))
         for rank, row in enumerate(whole):
@@ -120,7 +126,7 @@ def _add_targets(job, row, rest):
 
 
 def is_label(row, names):
-    return row["id"] >= 0 and all(row[name] is not None for name in names)
+    return all(row[name] is not None and name not in row.get("made_up", ()) for name in names)
 
 
 def model_samples(job, all_series, split, cut):
@@ -155,7 +161,7 @@ def model_sample(job, rows, context, future, cut):
         if 0 <= n < len(rows):
             return rows[n]
         nearest = rows[0 if n < 0 else -1] if cut["edges"] == "repeat" else padding
-        return nearest | {"id": -1, "valid": False, "reset": False}
+        return nearest | {"id": -1, "valid": False, "reset": False, "made_up": BLANK}
 
     sample = {name: [cell(n)[name] for n in context] for name in (*padding, "valid", "reset")}
     sample["example_id"] = [cell(n)["id"] for n in context]

@@ -233,6 +233,7 @@ def test_the_published_counts_and_errors_of_etth1(shared_data, tmp_path):
 
     # What is to come after train is what the next split's first sample has.
     latest, first = beam_jobs.open(tmp_path).latest(), beam_jobs.open(tmp_path, "val")[[0]]
+    assert latest.pop("last_time").astype("M8[us]") == np.datetime64("2017-06-25T23:00")
     assert latest.keys() == first.keys() - {"future_load", "future_example_id", "future_valid"}
     for name, values in latest.items():
         assert values.dtype == first[name].dtype and np.array_equal(values, first[name])

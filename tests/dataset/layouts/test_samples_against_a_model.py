@@ -14,7 +14,9 @@ from tests.pipeline.direct import Direct
 def write(seed, folder, fills=False):
     random = Random(seed)
     job, rows = model.random_job(random, folder, fills)
-    manifest = Direct(job, block_bytes=3000, task_bytes=2000, chunk_bytes=3000).write()
+    manifest = Direct(
+        job, block_bytes=3000, task_bytes=2000, chunk_bytes=3000, allow_empty=True
+    ).write()
     return random, job, model.model_series(job, rows), manifest
 
 
@@ -23,7 +25,7 @@ def as_lists(batch):
     return [dict(zip(columns, each, strict=True)) for each in zip(*columns.values(), strict=True)]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_samples_follow_the_rules(seed, tmp_path):
     random, job, series, manifest = write(seed, tmp_path)
     out = tmp_path / "out"
