@@ -128,6 +128,7 @@ class _Settled:
     columns: tuple[Column, ...]
     series: Series
     grid: Grid | None
+    operations: Sequence[Operation]  # with the job's own side files
 
 
 class RawRows:
@@ -160,15 +161,17 @@ class RawRows:
         typed = reading.rows_in_memory(job, source, _batches(source, table, self._argument))
         if typed is None:
             raise DataError(f"No row of `{self._argument}` passes `input.where` and has a step.")
-        own = [_with_rows(side, sides[side.number]) for side in joins.sides_of(source)]
-        listed = operations(job, settled.columns, own, must_match=False)
+        listed = settled.operations
+        if any(each is not None for each in sides):
+            own = [_with_rows(side, sides[side.number]) for side in joins.sides_of(source)]
+            listed = operations(job, settled.columns, own, must_match=False)
         return TypedRows(typed, job, settled.series, settled.grid, listed)
 
     def _settle(self, table: pa.Table, sides: SideTables) -> _Settled:
         with contextlib.ExitStack() as stack:
             files = stack.enter_context(memory.spilled(table, name=f"`{self._argument}`"))
             keys: dict[str, Any] = dict(self._job) | {"features": dict(self._features(table))}
-            listed = [
+            own_joins = [
                 join
                 if given is None
                 else _without_files(
@@ -176,7 +179,7 @@ class RawRows:
                 )
                 for join, given in zip(keys["input"].get("join", ()), sides, strict=True)
             ]
-            keys["input"] = keys["input"] | {"join": listed}
+            keys["input"] = keys["input"] | {"join": own_joins}
             job = Job.model_validate(keys)
             try:
                 source = joins.open_source(job, files)
@@ -187,7 +190,8 @@ class RawRows:
         trained = self._manifest.samples.order if self._manifest.samples else ()
         thresholds.check_order(columns, trained, f"`{self._argument}`", "the dataset")
         grid = thresholds.grid_of(job, columns) if job.sequence.every else None
-        return _Settled(job, source, columns, thresholds.series_of(job, columns), grid)
+        listed = operations(job, columns, joins.sides_of(source), must_match=False)
+        return _Settled(job, source, columns, thresholds.series_of(job, columns), grid, listed)
 
     def _features(self, table: pa.Table) -> Iterator[tuple[str, dict[str, Any]]]:
         for name, keys in self._job["features"].items():

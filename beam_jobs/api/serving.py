@@ -18,7 +18,7 @@ from beam_jobs.dataset.encoder import Encoder
 from beam_jobs.dataset.layouts import SampleLayout
 from beam_jobs.dataset.layouts.elements import Batch
 from beam_jobs.dataset.layouts.samples.cutting import Cutter
-from beam_jobs.dataset.layouts.samples.stored import SpanRows
+from beam_jobs.dataset.layouts.samples.gathering import SpanRows
 from beam_jobs.dataset.layouts.samples.writing import Rows
 from beam_jobs.dataset.manifest import Samples
 from beam_jobs.errors import DataError, JobError

@@ -69,7 +69,8 @@ def pack(work: WorkFolder, folder: str) -> WorkFile:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for info in storage.walk(folder):
-            archive.writestr(info.path[len(folder) + 1 :], storage.read(info.path))
+            entry = zipfile.ZipInfo(info.path[len(folder) + 1 :])  # without the time of writing
+            archive.writestr(entry, storage.read(info.path))
     content = buffer.getvalue()
     name = f"archives/{hashlib.sha256(content).hexdigest()}.zip"
     return work.write(name, lambda file: file.write(content))

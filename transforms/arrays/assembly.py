@@ -47,6 +47,8 @@ class Assembly:
         self._chunks = dict[int, tuple[np.ndarray, Any, np.ndarray, np.ndarray]]()
         self._has_padding = lengths.sum() < count * width
         is_whole = lengths == width
+        if 2 * np.count_nonzero(is_whole) < count:  # then patching all rows is less work
+            is_whole[:] = False
         self._whole, self._partial = is_whole.nonzero()[0], (~is_whole).nonzero()[0]
         self._patched = np.arange(count if not len(self._whole) else 0)
         if 0 < len(self._whole) < count:

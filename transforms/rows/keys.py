@@ -115,6 +115,8 @@ def number_keys(series: Series, found: Sequence[pa.Table]) -> tuple[pa.Table, li
     A column whose values are all numbers sorts by value and then by text.
     """
     keys, sortable = pa.concat_tables(found).combine_chunks(), []
+    if keys.num_rows == 1:  # as for most requests to `prepare`
+        return keys.rename_columns(series.key_sources), _by_table(np.zeros(1, np.int64), found)
     for source, text in zip(series.key_sources, tables.columns(keys).values(), strict=True):
         encoded = text.dictionary_encode()
         _refuse_lookalikes(source, encoded.dictionary)

@@ -109,6 +109,8 @@ def run_ends(array: pa.RunEndEncodedArray) -> tuple[np.ndarray, pa.Array]:
 
 def changes(array: pa.Array) -> np.ndarray:
     """The rows, after the first, whose value differs from the one before."""
+    if is_runs(array) and array.find_physical_length() == 1:
+        return np.zeros(0, np.int64)
     if is_runs(array):
         ends, labels = run_ends(array)
         return ends[changes(labels) - 1]

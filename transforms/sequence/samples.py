@@ -4,11 +4,14 @@ Rows are stored in spans: consecutive rows of one series. The spans of a series 
 records, splits and days. `Series` lays them end to end, so that a sample is a range of positions.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from beam_jobs.transforms.arrays.ranges import offsets
+
+_INDEXED_FROM = 1024  # positions at once; fewer would not repay making the index
 
 
 @dataclass(frozen=True)
@@ -80,11 +83,29 @@ class Series:
 
     def places(self, positions: np.ndarray) -> np.ndarray:
         """The place in `spans` of the span that holds each position."""
-        return self.bounds[1:].searchsorted(positions, "right")
+        stops = self.bounds[1:]
+        if len(positions) < _INDEXED_FROM:
+            return stops.searchsorted(positions, "right")
+        bits, index = self._index
+        places = index[positions >> bits]
+        places += stops[places] <= positions
+        if len(rest := (stops[places] <= positions).nonzero()[0]):
+            places[rest] = stops.searchsorted(positions[rest], "right")
+        return places
+
+    @functools.cached_property
+    def _index(self) -> tuple[int, np.ndarray]:
+        """The place of every 2**bits-th position. It spares most positions a binary search."""
+        bits = max(int(self.bounds[-1] // len(self.spans)).bit_length() - 1, 0)
+        return bits, self.bounds[1:].searchsorted(np.arange(0, self.bounds[-1], 1 << bits), "right")
+
+    def starts_split(self) -> np.ndarray:
+        """For each place in `spans`, whether its series starts there or enters another split."""
+        return self.opens | (np.diff(self.ages[self.spans], prepend=0) != 0)
 
     def split_stops(self) -> np.ndarray:
         """For each place in `spans`, the position at which its series leaves its split."""
-        is_first = self.opens | (np.diff(self.ages[self.spans], prepend=0) != 0)
+        is_first = self.starts_split()
         return self.bounds[np.append(is_first, True)][is_first.cumsum()]
 
 

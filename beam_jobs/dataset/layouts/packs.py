@@ -20,8 +20,8 @@ from beam_jobs.dataset.layouts.elements import Batch, Source, Take, check_series
 from beam_jobs.dataset.layouts.figures import Figure, Heading, Note, Texts
 from beam_jobs.dataset.layouts.planning import PlannedStream, SplitPlan
 from beam_jobs.dataset.layouts.samples import cutting
+from beam_jobs.dataset.layouts.samples.gathering import texts_at
 from beam_jobs.dataset.layouts.samples.layout import packing
-from beam_jobs.dataset.layouts.samples.stored import texts_at
 from beam_jobs.dataset.manifest import Feature, Samples, Split, Stored
 from beam_jobs.dataset.records.parsing import Held, expand, find_entries, gather
 from beam_jobs.dataset.records.reader import Dataset

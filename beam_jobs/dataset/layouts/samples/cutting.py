@@ -1,5 +1,6 @@
 """Cuts samples, and the last context of each key, from rows that are each stored once."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,12 +12,13 @@ from beam_jobs import limits
 from beam_jobs.dataset.days import linked_days
 from beam_jobs.dataset.layouts.base import source_of
 from beam_jobs.dataset.layouts.elements import Batch, Take
+from beam_jobs.dataset.layouts.samples.gathering import Columns, SpanRows
 from beam_jobs.dataset.layouts.samples.layout import SampleLayout
-from beam_jobs.dataset.layouts.samples.stored import Columns, DayRows, SpanRows
+from beam_jobs.dataset.layouts.samples.stored import DayRows
 from beam_jobs.dataset.manifest import Feature
 from beam_jobs.dataset.records.parsing import expand
 from beam_jobs.dataset.records.reader import Dataset
-from beam_jobs.errors import JobError
+from beam_jobs.errors import DataError, JobError
 from beam_jobs.transforms.arrays.assembly import Rows
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.sequence.samples import Sampler
@@ -24,7 +26,9 @@ from beam_jobs.transforms.sequence.samples import Sampler
 _MOST_BATCH_BYTES = 4096 * limits.MIB
 _MOST_PREPARED_BYTES = 256 * limits.MIB  # of samples, of which a plan holds only a few
 _MOST_PREPARED_PARTS = 1 << 15  # more would leave the processor's cache
+_MOST_COPIED_BYTES = 256 * limits.MIB
 _WORKING_BYTES_PER_ROW = 64
+_WATCHED_RECORDS = 4  # of a batch, whose files are looked at in case they have changed
 
 
 def sample_sources(
@@ -73,6 +77,8 @@ class Cutter:
         element = layout.select(features, names)
         self._context = [name for name in features if name in element]
         self.future = [name for name in layout.coming if f"future_{name}" in element]
+        sources = (features[name].target_of or name for name in (*self._context, *self.future))
+        self.stored_names = list(dict.fromkeys(sources))
         self._loaded_as = {
             name: feature
             for name in element
@@ -172,7 +178,11 @@ def _repeated(
 
 
 class SampleSource:
-    """The samples of a split in days whose series go on. Those of `history` only lend rows."""
+    """The samples of a split in days whose series go on. Those of `history` only lend rows.
+
+    A sample from several days is put together from parts, which takes twice as long. So once the
+    samples have had as many rows as the days have, days that fit into memory are joined there.
+    """
 
     def __init__(
         self,
@@ -188,6 +198,12 @@ class SampleSource:
         self._rows = rows = self._open(earlier if cut.reaches_back else ())
         self._cutter = Cutter(rows, names)
         self.sampler = Sampler(cut, rows.series, self._are_new(rows) if history else None)
+
+        stored = self._cutter.stored_names
+        may_join = len(days) > 1 and all(rows.features[name].dtype != "string" for name in stored)
+        may_join &= 0 < sum(rows.copy_bytes(stored).values()) <= _MOST_COPIED_BYTES
+        self._rows_until_joined = float(rows.series.bounds[-1]) if may_join else math.inf
+        self._is_joined = False
 
         firsts = rows.table["record"].searchsorted(offsets(rows.records.shard_lengths))
         is_own = [
@@ -214,13 +230,15 @@ class SampleSource:
 
         So it is done for many batches at once, where that does not mean holding their rows as well.
         """
+        if self._is_joined:
+            return functools.partial(self._cutter.loaded, self._plan(indices)[0])
         if not self._rows.records.is_mapped:
             return lambda some: self.take(indices[some])
         is_current = self._rows.records.watcher()
         columns, records = self._plan(indices)
 
         def take(some: slice) -> Batch:
-            if is_current(records[some]):
+            if is_current(records[some][:_WATCHED_RECORDS]):
                 return self._cutter.loaded(columns, some)
             return self.take(indices[some])
 
@@ -236,6 +254,13 @@ class SampleSource:
 
     def _plan(self, indices: np.ndarray) -> tuple[Columns, np.ndarray]:
         """The columns of these samples, and a record of each."""
+        cut = self._rows.layout.cut
+        self._rows_until_joined -= len(indices) * (cut.context + cut.horizon)
+        if self._rows_until_joined < 0:
+            self._rows_until_joined = math.inf
+            with contextlib.suppress(DataError):  # it is for the sample that has the damage
+                self._cutter = Cutter(self._rows.copied(self._cutter.stored_names), self._names)
+                self._is_joined = True
         spans, positions, starts, stops = self.sampler.locate(indices)
         table, series = self._rows.table, self._rows.series
         if self._history:  # the span is that of the sample's last row

@@ -8,10 +8,9 @@ import pyarrow as pa
 
 from beam_jobs.dataset.layouts.draft import ShardDraft, numbers
 from beam_jobs.dataset.layouts.samples import spans
+from beam_jobs.dataset.layouts.samples.gathering import HeldEntries, SpanRows
 from beam_jobs.dataset.layouts.samples.layout import MADE_UP, TEXT_BOUNDS, SampleLayout
-from beam_jobs.dataset.layouts.samples.stored import EMPTY, SpanRows
 from beam_jobs.dataset.manifest import Feature, Split
-from beam_jobs.transforms.arrays.assembly import OVERRUN_BYTES
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.arrays.text import flat_bytes
 
@@ -92,21 +91,10 @@ class Rows:
         """All rows as one record in memory, to cut samples from; and the time of each span."""
         found, entries = self.record(slice(0, len(self.made_up)), layout.entries(features))
         found |= {"record": np.zeros_like(found["rows"]), "row": offsets(found["rows"])[:-1]}
-        return SpanRows(layout, features, [found], [0], _HeldEntries(entries)), found["time"]
-
-
-class _HeldEntries:
-    """The entries of one record that was never written."""
-
-    def __init__(self, entries: Mapping[str, np.ndarray]) -> None:
-        parts = [values.reshape(-1).view(np.uint8) for values in entries.values()]
-        sizes = np.array([len(part) for part in parts])
-        self.id_bytes = np.array([entries["example_id"].itemsize])
-        self._data = np.concatenate([*parts, np.zeros(OVERRUN_BYTES, np.uint8)])
-        self._starts = np.where(sizes > 0, offsets(sizes)[:-1], EMPTY)[:, None]
-
-    def find(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._data, self._starts[:, records]
+        held = HeldEntries({name: values.nbytes for name, values in entries.items()})
+        for name, values in entries.items():
+            held.parts[name][:] = values.reshape(-1).view(np.uint8)
+        return SpanRows(layout, features, [found], [0], held), found["time"]
 
 
 def text_entry(values: pa.Array) -> np.ndarray:
