@@ -8,8 +8,8 @@ from typing import Any
 from beam_jobs import storage
 from beam_jobs.api import freshness
 from beam_jobs.dataset import manifest as manifests
+from beam_jobs.dataset.folder import OutputFolder, new_run_name
 from beam_jobs.dataset.manifest import Manifest
-from beam_jobs.dataset.write.folder import OutputFolder, new_run_name
 from beam_jobs.errors import DataError, JobError, RunError
 from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job import monitor, preparation, scratch

@@ -14,7 +14,7 @@ from beam_jobs.api.attempt import Attempt
 from beam_jobs.api.summary import summarize
 from beam_jobs.config import read_job
 from beam_jobs.config.reading import JobSource
-from beam_jobs.dataset.write.folder import OutputFolder
+from beam_jobs.dataset.folder import OutputFolder
 from beam_jobs.errors import DataError, JobError, RunError, explain_absent, option
 from beam_jobs.job import monitor, preparation
 

@@ -14,8 +14,8 @@ from beam_jobs.config import read_job
 from beam_jobs.config.input import Input
 from beam_jobs.config.reading import JobSource
 from beam_jobs.config.rows import RowKeys
+from beam_jobs.dataset.folder import OutputFolder, new_run_name
 from beam_jobs.dataset.manifest import Manifest
-from beam_jobs.dataset.write.folder import OutputFolder, new_run_name
 from beam_jobs.errors import JobError, RunError
 from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job import preparation

@@ -16,7 +16,7 @@ from beam_jobs.dataset.layouts import (
 )
 from beam_jobs.dataset.layouts.samples.layout import MADE_UP
 from beam_jobs.dataset.manifest import Feature, Samples, Windows
-from beam_jobs.errors import DataError, JobError, option
+from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import Column, feature_column
 from beam_jobs.inputs.values.times import EPOCH_UNITS
 from beam_jobs.job import thresholds
@@ -155,8 +155,8 @@ def check_split(
     if not grid.windows and not may_be_empty:
         advice = "" if grid.length else " Check `split`, `input.where` and the split's files."
         raise DataError(
-            f"{remarks[0]}{advice} For a split without records, pass "
-            f"{option('allow_empty', 'True')}."
+            f"{remarks[0]}{advice} For a split without records, run with --allow-empty "
+            "(allow_empty=True in Python)."
         )
     return remarks
 

@@ -15,8 +15,8 @@ from beam_jobs.config import Job, read_job
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.job import Ids, Transform
 from beam_jobs.config.reading import JobSource
+from beam_jobs.dataset.folder import new_run_name
 from beam_jobs.dataset.manifest import describe
-from beam_jobs.dataset.write.folder import new_run_name
 from beam_jobs.errors import DataError, JobError, option
 from beam_jobs.inputs import Column, InputFile, Source, joins
 from beam_jobs.inputs.memory import IN_MEMORY

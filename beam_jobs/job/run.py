@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from beam_jobs import storage
 from beam_jobs.config import Job
 from beam_jobs.config.feature import Span
-from beam_jobs.dataset.write.folder import WORK
+from beam_jobs.dataset.folder import WORK
 from beam_jobs.inputs import Source, rows
 from beam_jobs.inputs.columns import END, START, Column
 from beam_jobs.job import days

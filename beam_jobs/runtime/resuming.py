@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import beam_jobs
 from beam_jobs import storage
-from beam_jobs.dataset.write.folder import OutputFolder
+from beam_jobs.dataset.folder import OutputFolder
 from beam_jobs.errors import JobError
 from beam_jobs.inputs import InputFile
 from beam_jobs.job.run import Run

@@ -11,7 +11,7 @@ import apache_beam as beam
 
 from beam_jobs import storage
 from beam_jobs.blocks import Streams
-from beam_jobs.dataset.write.folder import LIVE
+from beam_jobs.dataset.folder import LIVE
 from beam_jobs.errors import DataError, JobError, RunError
 from beam_jobs.job import monitor
 from beam_jobs.job.work import FAILURE, FILES, LostWorkError, WorkFolder

@@ -12,7 +12,7 @@ from beam_jobs.api import launch
 from beam_jobs.blocks import learning, reusing
 from beam_jobs.config import read_job
 from beam_jobs.dataset.encoder import Encoder
-from beam_jobs.dataset.write.folder import OutputFolder
+from beam_jobs.dataset.folder import OutputFolder
 from beam_jobs.job import features, fitted, preparation
 from beam_jobs.job.fitted import Fitted, Fitting
 from beam_jobs.job.run import Tuning

@@ -161,8 +161,8 @@ def test_a_manifest_with_misordered_or_too_few_shards_raises(copy, change):
         ({"features": ["txt"]}, "Did you mean 'text'"),
         ({"shard": (0, 3)}, "cannot share the 4 lanes"),
         ({"shard": (2, 2)}, "0 <= i < n"),
-        ({"start": 9}, "outside the 8 records"),
-        ({"start": -1}, "outside the 8 records"),
+        ({"start": 9}, "outside the 8 windows"),
+        ({"start": -1}, "outside the 8 windows"),
     ],
 )
 def test_wrong_arguments(windows, options, message):

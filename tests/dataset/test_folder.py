@@ -7,7 +7,7 @@ import pytest
 
 import beam_jobs
 from beam_jobs import storage
-from beam_jobs.dataset.write.folder import OutputFolder, new_run_name
+from beam_jobs.dataset.folder import OutputFolder, new_run_name
 from beam_jobs.errors import RunError
 
 

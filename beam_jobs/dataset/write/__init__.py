@@ -1,1 +1,0 @@
-"""Writes records and shards, and commits them."""
