@@ -35,7 +35,7 @@ _RUN_NAME = re.compile(r"run-\d{8}T\d{6}-[0-9a-f]{8}")
 _PARTIAL = r"\.[^/]+\.[0-9a-f]{32}\.partial"
 _OWN_FILE = re.compile(
     rf"[^/]+-\d+-of-\d+\.tfrecord|(index|transform|serving)/.+|{_PARTIAL}"
-    r"|rejected\.jsonl|inputs\.json|statistics\.json|series\.arrow|steps\.parquet|tokenizer\.json"
+    r"|rejected\.jsonl|(inputs|statistics|tokenizer)\.json|(series|last_rows)\.arrow|steps\.parquet"
 )
 _LONGEST_COMMIT_SECONDS = 3600
 

@@ -46,7 +46,7 @@ PLAIN = ("big", "exact", "board", "bytes", "flag", ODD)
 
 def build(folder, **sections):
     source = write_csv(folder / "rows.csv", COLUMNS)
-    beam_jobs.run({"input": source, "features": FEATURES, **sections})
+    beam_jobs.run({"input": source, "features": FEATURES, **sections}, allow_empty=True)
     return sections["output"]["path"]
 
 

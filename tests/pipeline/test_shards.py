@@ -73,3 +73,12 @@ def test_only_shards_that_are_missing_or_damaged_are_written_again(tmp_path, wri
     expected = [pathlib.Path(shard.path).stem for shard in (first, second, third)]
     assert intact and sorted(task.name for task in written_tasks) == expected
     verify(str(out))
+
+
+def test_a_run_knows_all_its_files_so_that_it_can_resume_and_remove_them(tmp_path):
+    data = write_csv(tmp_path / "keyed.csv", {"key": "aaabbb", "x": range(6)})
+    sections = {"sequence": {"series_by": "key", "order_by": "x"}, "samples": {"context": 2}}
+    direct = Direct(job(tmp_path, input=data, **sections))
+    manifest = direct.write()
+    known = {f"{manifest.run}/{name}" for name in direct.output.files_of(manifest.run)}
+    assert manifest.day.last_rows in known and manifest.files.keys() <= known
