@@ -41,7 +41,6 @@ def number_rows(
     counts = _add_up(job, results, files)
     wanted = sum(result.source_rows - result.left_out["unwanted"] for result in results)
     _check_rejects(work, job.bad_rows, counts, wanted, is_all=given_up is None)
-    _check_gaps(work, job, counts)
     if not counts.streams.blocks and (counts.rejects or not allow_empty):
         raise DataError(_why_no_rows(counts))
     for found in rounding.merged(each for result in results for each in result.roundings):
@@ -50,6 +49,7 @@ def number_rows(
             raise DataError(str(found))
     warnings = [
         *_thinned(text for result in results for text in result.warnings),
+        *_count_gaps(work, job, counts),
         *_warn_of_empty_rows(job, counts, results),
     ]
     _check_files_have_steps(job, counts)
@@ -142,21 +142,17 @@ def _thinned(warnings: Iterable[str]) -> Iterator[str]:
             yield text
 
 
-def _check_gaps(work: WorkFolder, job: Job, counts: InputCounts) -> None:
-    """Without times, nothing shows where a series has lost a row to `bad_rows`."""
+def _count_gaps(work: WorkFolder, job: Job, counts: InputCounts) -> Iterator[str]:
+    """A rejected row's key and time may be unreadable, so each counts as inside a series."""
     sequence = job.sequence
-    has_times = sequence.order_by and sequence.order_by[0].dtype != "string"
     are_whole_series = job.input.has_steps and not sequence.names_series
-    if (
-        counts.rejects
-        and job.joins_rows
-        and not (has_times or are_whole_series or sequence.irregular)
-    ):
+    is_sequence = job.joins_rows or sequence.names_series or sequence.order_by
+    if counts.rejects and is_sequence and not are_whole_series:
+        count = sum(block.rows for block in counts.rejects)
         first = provenance.describe_reject(next(provenance.rejected_rows(work, counts)))
-        raise DataError(
-            "A bad row lies inside a series, and without it the rows on either side would be "
-            f"taken for neighbours: {first}. Mend it; or give `sequence.order_by` with `every` or "
-            "`max_gap`, which show the gap; or set `sequence.irregular: true` if it does no harm."
+        yield (
+            f"{count:,} rejected {'row lies' if count == 1 else 'rows lie'} inside series, as "
+            f"`bad_rows` allows. `sequence.every` or `max_gap` marks such gaps. The first: {first}."
         )
 
 

@@ -19,7 +19,7 @@ import numpy as np
 import pydantic
 
 from beam_jobs import storage
-from beam_jobs.errors import RunError
+from beam_jobs.errors import RunError, in_command
 from beam_jobs.job import monitor
 
 T = TypeVar("T")
@@ -74,6 +74,7 @@ class WorkFolder:
     # These change how the work is cut up, and never the rows that come out.
     block_bytes: int = 16 << 20
     chunk_bytes: int = 16 << 20  # of the records that a writer builds at once
+    in_command: bool = field(default_factory=in_command.get)  # for the wording of tasks' errors
 
     def path_of(self, name: str) -> str:
         return storage.join(self.path, name)

@@ -12,7 +12,7 @@ import apache_beam as beam
 from beam_jobs import storage
 from beam_jobs.blocks import Streams
 from beam_jobs.dataset.folder import LIVE
-from beam_jobs.errors import DataError, JobError, RunError
+from beam_jobs.errors import DataError, JobError, RunError, in_command
 from beam_jobs.job import monitor
 from beam_jobs.job.work import FAILURE, FILES, LostWorkError, WorkFolder
 
@@ -46,7 +46,7 @@ class _TaskFn(beam.DoFn):
 
     def process(self, element, work, *arguments):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN002, ANN202
         # It has no annotations, because Beam would turn them into type hints and coders.
-        with _on_worker(getattr(work, "work", work)):
+        with _on_worker(work):
             results = list(self._function(work, element, *arguments))
         yield from results
 
@@ -54,6 +54,7 @@ class _TaskFn(beam.DoFn):
 @contextlib.contextmanager
 def _on_worker(work: WorkFolder) -> Iterator[None]:
     storage.configure(work.s3_options)
+    in_command.set(work.in_command)
     _check_reach(work)
     with monitor.of(work.run_name).task() as counts:
         try:

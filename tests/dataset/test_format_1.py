@@ -61,7 +61,6 @@ def test_it_serves():
 @each_fixture
 def test_its_transform_can_be_reused_to_write_the_same_records(name, tmp_path):
     settings = [f"--set=transform.reuse={FIXTURES / name}", f"--output={tmp_path}"]
-    settings.append("--set=sequence.irregular=true")  # a rejected row lies inside its series
     assert main(["run", str(FIXTURES / f"{name}.yaml"), *settings]) == 0
     # Another zlib may compress the same bytes differently.
     unpack = gzip.decompress if name == "windows" else bytes

@@ -137,11 +137,11 @@ def test_a_value_is_carried_across_blocks_that_have_none(scan):
     assert rows["x"] == [7] * 21 + [None] * 9
 
 
-def test_a_bad_row_inside_a_series_without_times(scan):
+def test_a_bad_row_inside_a_series(scan):
     data = {"t": range(6), "x": [0, 1, 2, "two", 4, 5]}
     job = {"bad_rows": {"max": 1}, "samples": SAMPLES}
-    with pytest.raises(DataError, match=r"inside a series.*row 4.*order_by.*irregular"):
-        scan(data, **job)
-    assert scan(data, sequence={"irregular": True}, **job)["id"] == [0, 1, 2, 4, 5]
+    assert scan(data, **job)["id"] == [0, 1, 2, 4, 5]  # as the job has asked
+    with pytest.raises(DataError, match=r"every.*max_gap.*irregular"):
+        scan(data, sequence={"order_by": "t"}, **job)
     assert scan(data, sequence={"order_by": "t", "max_gap": 1}, **job)["segment"] == [0, 0, 0, 1, 1]
     assert scan(data, bad_rows={"max": 1})["id"] == [0, 1, 2, 4, 5]
