@@ -55,7 +55,7 @@ class Statistics:
 
 
 def _matrix(lists: pa.ChunkedArray) -> np.ndarray:
-    return lists.combine_chunks().flatten().to_numpy().reshape(len(lists), -1)
+    return lists.chunk(0).values.to_numpy().reshape(len(lists), -1)
 
 
 def as_text(tokens: Any) -> list[str]:

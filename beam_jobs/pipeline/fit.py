@@ -88,7 +88,7 @@ class Analyze(beam.PTransform):
         batches = streams | Do(_blocks_to_analyze, work, fitting)
         if fitting.user_function:
             batches = batches | Deal() | Do(models.to_batches, work, fitting)
-        analyzer = _Analyzer(work, analysis, storage.join(self._temporary, "analysis"))
+        analyzer = _Analyzer(work, analysis, storage.join(self._temporary, models.ANALYSIS))
         with tft_beam.Context(
             self._temporary,
             # With a deep copy, each pass of nested analyzers reads the blocks anew and holds none.

@@ -25,9 +25,11 @@ from beam_jobs.job import features, fitted
 from beam_jobs.job.fitted import Fitted, Fitting
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.transforms.encodings import columns, preprocessing, serving, stacks
+from beam_jobs.transforms.encodings.fitting import Learned
 from beam_jobs.transforms.encodings.specs import MISSING_TEXT, FeatureSpec, Form, Specs, flag_name
 
 STAGE = "export"
+ANALYSIS = "analysis"  # its folder among tf.Transform's temporary files
 
 _BATCH_BYTES = 2 << 20
 _ARROW_TYPES = {"string": pa.large_binary(), "float32": pa.float32(), "int64": pa.int64()}
@@ -38,8 +40,19 @@ _saving = threading.Lock()  # a runner may make two attempts at once; TensorFlow
 
 def preprocessing_fn(fitting: Fitting, analyzer: Any, inputs: stacks.Tensors) -> stacks.Tensors:
     user = functools.partial(_call_user, fitting) if fitting.user_function else None
-    read = functools.partial(fitted.read_learned, specs=fitting.specs)
+    read = functools.partial(_read_analysis, fitting)
     return preprocessing.preprocess(inputs, fitting.specs, analyzer, read, user)
+
+
+_latest: dict[str, Learned] = {}
+
+
+def _read_analysis(fitting: Fitting, folder: str) -> Learned:
+    """Reads it once, though tf.Transform traces twice and the serving model needs it too."""
+    if (learned := _latest.get(folder)) is None:
+        _latest.clear()
+        learned = _latest[folder] = fitted.read_learned(folder, fitting.specs)
+    return learned
 
 
 def _call_user(fitting: Fitting, inputs: stacks.Tensors) -> stacks.Tensors:
@@ -134,7 +147,7 @@ def finish_models(
         saved = os.path.join(transform, SAVED_MODEL)
         _blank_out(saved, temporary)
         specs, added, read = (
-            fitted.read_learned(folder, fitting.specs).specs,
+            _read_analysis(fitting, storage.join(temporary, ANALYSIS)).specs,
             dict[str, Feature](),
             set[str](),
         )
@@ -146,6 +159,7 @@ def finish_models(
         serving.save_serving(serves, saved, specs, bool(added))
         _blank_out(serves, folder)
         archive = fitted.pack(work, folder)
+    _latest.clear()
     work.advance(STAGE, 1)
     yield Fitted(archive, hashlib.sha256(identity).hexdigest(), described, analysis.warnings)
 

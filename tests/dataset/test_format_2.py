@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import beam_jobs
 from beam_jobs.cli.main import main
+from beam_jobs.config import read_job
+from tests.pipeline.direct import Direct
 from tests.support import ROOT, load_all
 
 FIXTURES = ROOT / "tests/fixtures/format-2"
@@ -51,3 +54,17 @@ def test_tokens():
     assert data.decode("token", data[:]["token"]).tolist() == ["to be or", "be or not", "or not to"]
     (found,) = beam_jobs.lookup(FIXTURES / "tokens", 3)
     assert (found["row"], found["step"]) == (3, 1)
+
+
+def test_its_transform_can_be_reused_to_write_the_same_values(tmp_path):
+    job = read_job(FIXTURES / "samples.yaml").model_dump(by_alias=True, exclude_defaults=True)
+    job |= {"transform": {"reuse": FIXTURES / "samples"}, "output": tmp_path}
+    Direct(job, fit=True).write()
+    earlier, later = (beam_jobs.open(path, "eval") for path in (FIXTURES / "samples", tmp_path))
+    for name in ("load", "hour", "kind", "note", "depth"):
+        assert later[:][name].tolist() == earlier[:][name].tolist()
+    model = tf.saved_model.load(str(tmp_path / later.manifest.serving))
+    raw = dict.fromkeys(("site", "kind", "note"), tf.constant(["b"]))
+    raw |= {"load": [300.0], "hour": np.int64([0]), "depth": np.uint16([1])}
+    served = model.signatures["serving_default"](**{n: tf.constant(v) for n, v in raw.items()})
+    assert later.decode("load", served["load"], [1]) == pytest.approx([300])

@@ -5,7 +5,6 @@ import io
 import numpy as np
 import pytest
 import tensorflow as tf
-import tensorflow_transform as tft
 from PIL import Image
 
 import beam_jobs
@@ -61,6 +60,8 @@ def test_every_reader_widens_them_alike(rows):
 
 def test_the_transform_gives_what_records_hold(rows):
     manifest = beam_jobs.describe(rows)
+    import tensorflow_transform as tft  # after a run, or it would choose Keras 2 for all tests
+
     transform = tft.TFTransformOutput(f"{rows}/{manifest.transform}")
     record = next(iter(tf.data.TFRecordDataset(f"{rows}/{manifest.split('train').shards[0].path}")))
     parsed = tf.io.parse_single_example(record, transform.transformed_feature_spec())

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import shutil
 from unittest import mock
 
 import apache_beam as beam
@@ -108,9 +109,11 @@ def _fit_without_graph(work, streams, fitting):
     (analysis,) = learning.learn(work, summary, fitting, ranges)
     with fitted.unpacked(work, analysis.archive) as folder:
         specs = fitted.read_learned(folder, fitting.specs).specs
+        shutil.rmtree(f"{folder}/{learning.ASSETS}", ignore_errors=True)
+        archive = fitted.pack(work, folder)
     sha256 = analysis.archive.name[-68:-4] if analysis.has_rows else ""
     described = features.describe_features(fitting.job, specs)
-    return [Fitted(analysis.archive, sha256, described, analysis.warnings)]
+    return [Fitted(archive, sha256, described, analysis.warnings)]
 
 
 def _load_twin(folder, found, specs):

@@ -30,8 +30,6 @@ def run(folder, day, items, fit=False, **more):
 
 
 def test_new_values_are_appended_until_the_slots_are_full(tmp_path):
-    import tensorflow_transform as tft
-
     days = [run(tmp_path, day, items.split(), fit=True) for day, items in enumerate(DAYS)]
     known = ["b", "a", "e", "d", "c", "f"]
     for data, items in zip(days, DAYS, strict=True):
@@ -50,6 +48,8 @@ def test_new_values_are_appended_until_the_slots_are_full(tmp_path):
         model = tf.saved_model.load(str(tmp_path / str(day) / manifests[day].serving))
         raw = dict.fromkeys(FEATURES, tf.constant(["a", "c", "f"]))
         assert model.signatures["serving_default"](**raw)["item"].numpy().tolist() == expected
+    import tensorflow_transform as tft
+
     transform = tft.TFTransformOutput(str(tmp_path / "3" / manifests[3].transform))
     assert transform.vocabulary_by_name("item") == [token.encode() for token in known]
 
