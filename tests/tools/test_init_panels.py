@@ -1,10 +1,13 @@
 """The series, order and grid that `init` finds in a table."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
 
+import beam_jobs
 from beam_jobs.tools.init import infer_job, opening
 
 SPACINGS = {
@@ -21,10 +24,13 @@ SPACINGS = {
 
 @pytest.fixture
 def job_of(tmp_path):
-    def call(frame, name="data.csv"):
+    def call(frame, name="data.csv", is_planned=True):
         path = tmp_path / name
         frame.to_csv(path, index=False) if name.endswith("csv") else frame.to_parquet(path)
         text = infer_job([str(path)])
+        job = yaml.safe_load(re.sub(r"(?m)^# (?=(split|targets|windows|samples): )", "", text))
+        if is_planned:
+            beam_jobs.plan(job)  # which stops where a run would
         return {"sequence": None, "text": text} | yaml.safe_load(text)
 
     return call
@@ -85,6 +91,13 @@ TIMES = {
     "compact months": ({"month": MONTHS.strftime("%Y%m")}, {"every": "1mo"}),
     "firsts of months": ({"d": MONTHS.strftime("%m/%d/%Y")}, {"every": "1mo"}),
     "seconds since 1970": ({"ts": 1_700_000_000 + 60 * np.arange(30)}, {"every": "1m"}),
+    "half years": ({"d": days(20, "2000-03-01", "6MS")}, {"every": "6mo"}),
+    "named months": ({"Year": range(2001, 2005), "Month": ["Jan", "Feb", "Mar", "Apr"]}, {}),
+    "quarters": ({"Year": range(2001, 2009), "Quarter": ["Q1", "Q2", "Q3", "Q4"]}, {}),
+    "spelled quarters": (
+        {"d": [f"{y} Q{q}" for y in range(2001, 2009) for q in "1234"]},
+        {"every": "1q"},
+    ),
     "year and month": ({"Year": range(2001, 2005), "Month": range(1, 13)}, {}),
     "date and hour": ({"Date": days(5), "Hour": range(24)}, {}),
     "date and clock": ({"Date": days(5), "Time": [f"{h}:00" for h in range(24)]}, {"every": "1h"}),
@@ -124,7 +137,7 @@ def test_sensors_with_clocks_of_their_own(job_of):
 @pytest.mark.parametrize("copies", [3, 60])
 def test_rows_that_tie_are_not_passed_off_as_events(job_of, copies):
     frame = panel(shop=["a", "b"], day=days(30))
-    job = job_of(pd.concat([frame, frame[:copies]]))
+    job = job_of(pd.concat([frame, frame[:copies]]), is_planned=False)
     assert job["sequence"] == {"series_by": ["shop"], "order_by": ["day"]}
     assert f"{copies} rows repeat a time" in job["text"]
 
@@ -162,6 +175,7 @@ def test_a_log_of_events(job_of):
     lines = [line[4:] for line in job["text"].splitlines() if line.startswith("#   ")][2:]
     summed = yaml.safe_load("\n".join(lines))
     assert summed["sequence"] == series | {"every": "1d"}
+    assert beam_jobs.plan({"input": job["input"]} | summed)["rows"]["merged"] > 400
     merges = {name: keys.get("aggregate") for name, keys in summed["features"].items()}
     assert merges == {
         "events": "count",
