@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.cli.text import (
+from beam_jobs.cli.terminal import (
     feature_table,
     figure_lines,
     listed,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from beam_jobs import inputs, storage
-from beam_jobs.cli.text import (
+from beam_jobs.cli.terminal import (
     feature_table,
     figure_lines,
     print_lines,
@@ -130,9 +130,9 @@ def _facts(found: Preview) -> Iterator[tuple[str, str]]:
         yield "steps", f"{steps} of {job.sequence.every}{zone}"
     for name, share in found.unmatched.items():
         yield "join", f"{name}: {share:.1%} of the rows have no match"
-    if found.documents:
+    if found.read.documents:
         yield from (
-            ("" if n else "text", line) for n, line in enumerate(text.summary(found.documents))
+            ("" if n else "text", line) for n, line in enumerate(text.summary(found.read.documents))
         )
     elif job.input.has_steps:
         sources = counted(sum(found.read.file_source_rows), "source row")

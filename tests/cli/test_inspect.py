@@ -8,7 +8,7 @@ import pytest
 
 import beam_jobs
 from beam_jobs.cli.main import main
-from beam_jobs.cli.text import grid
+from beam_jobs.cli.terminal import grid
 from tests.support import write_csv
 
 ODD = 'it\'s "odd" \\ {é}'
@@ -85,7 +85,7 @@ def line_of(text, name):
 
 def test_summary(inspect, windowed):
     text = inspect(windowed)
-    assert line_of(text, "train").split()[:4] == ["train", "11", "2", "6"]
+    assert line_of(text, "train").split()[:5] == ["train", "11", "2", "2", "6"]
     assert "[4, 2, 8, 8, 12]" in line_of(text, "board")
     assert line_of(text, "out of vocabulary").split()[3:6] == ["eval", "kind", "1"]
     assert json.loads(inspect(windowed, "--json"))["splits"]["eval"]["rows"] == 3

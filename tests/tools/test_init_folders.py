@@ -14,6 +14,7 @@ from PIL import Image
 import beam_jobs
 from beam_jobs.cli.main import main
 from beam_jobs.tools.init import infer_job
+from tests.pipeline.direct import Direct
 from tests.support import write_csv
 
 
@@ -55,7 +56,7 @@ def test_bad_rows_are_the_users_to_allow_and_unused_values_are_never_written(tmp
     job.write_text(infer_job([str(tmp_path / "data.csv")]))
     assert main(["plan", str(job)]) == 3
     job.write_text(job.read_text().replace("# bad_rows: {max: 1}", "bad_rows: {max: 1}"))
-    assert beam_jobs.run(yaml.safe_load(job.read_text()) | {"output": out})["rows"]["rejected"] == 1
+    assert Direct(yaml.safe_load(job.read_text()) | {"output": out}).write().rows.rejected == 1
     assert main(["report", str(out), "--html", str(out / "report.html")]) == 0
     written = [job, *(path for path in out.rglob("*") if path.is_file())]
     assert [path for path in written if b"example.org" in path.read_bytes()] == []

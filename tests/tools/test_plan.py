@@ -11,7 +11,7 @@ import beam_jobs
 from beam_jobs.cli.main import main
 from beam_jobs.tools.plan import estimates
 from tests.pipeline.direct import Direct
-from tests.support import load_all, write_csv
+from tests.support import write_csv
 
 FEATURES = {
     "x": {"scale": "z_score"},
@@ -94,26 +94,26 @@ def test_the_plan_is_what_the_run_writes(tmp_path, plan, name):
     job = {"input": write_series(tmp_path / "in"), "features": FEATURES, **JOBS[name]}
     job |= {"bad_rows": {"max": 0.2}, "output": {"path": str(out), "shard_mb": 0.004}}
     text, errors = plan(job)
-    summary = beam_jobs.run(job)
+    manifest = Direct(job).write()
 
     rows = "{read} read = {written} written + {rejected} rejected + {dropped} dropped"
-    assert rows.format(**summary["rows"]) in text
-    for feature, loaded in summary["features"].items():
+    assert rows.format(**manifest.row_counts) in text
+    for feature, loaded in manifest.layout.element(manifest.features).items():
         assert re.search(
-            rf"  {feature} +{loaded['dtype']} +{re.escape(str(loaded['shape']))}", text
+            rf"  {feature} +{loaded.dtype} +{re.escape(str(list(loaded.shape)))}", text
         )
-    expected = [w for w in summary["warnings"] if "out of vocabulary" not in w]
+    expected = [w for w in manifest.warnings if "out of vocabulary" not in w]
     assert errors.splitlines() == [f"warning: {warning}" for warning in expected]
     shown = iter(grids(text))
     for split, planned in split_table(text).items():
-        written, records = summary["splits"][split], load_all(out, split)
+        written, records = manifest.splits[split], beam_jobs.open(out, split)[:]
         ids = records["example_id"]
         real = ids[ids >= 0]
-        actual = {key: written[key] for key in ("rows", "dropped", "shards")}
+        actual = {"rows": written.rows, "dropped": written.dropped, "shards": len(written.shards)}
         actual |= {"windows": len(ids), "padding": ids.size - real.size}
         actual["repeated"] = real.size - len(set(real))
         assert {key: number(planned[key]) for key in actual} == actual
-        assert number(planned["size"]) * 1000 == pytest.approx(written["bytes"], rel=0.03)
+        assert number(planned["size"]) * 1000 == pytest.approx(written.bytes, rel=0.03)
         for window in range(2 if split == "train" else 0):
             cells = np.array(next(shown))
             assert (np.char.startswith(cells, "*") == records["reset"][window]).all()

@@ -63,7 +63,8 @@ def dataset(tmp_path_factory):
             "windows": {"batch_size": 4, "time_depth": 7},
             "bad_rows": {"max": 1},
             "output": {"path": folder / "out", "shard_mb": 0.1},
-        }
+        },
+        allow_empty=True,
     )
     return folder / "out"
 

@@ -62,7 +62,7 @@ def test_a_sample_is_in_the_raw_units_of_its_series(shops, show):
 
 def test_the_summary_counts_samples_and_shows_the_first(shops, show):
     shown = show("inspect", shops)
-    assert "train 24 16 " in shown and "sample 0 of train (0 to 15)" in shown
+    assert "train 24 2 16 " in shown and "sample 0 of train (0 to 15)" in shown
 
 
 @pytest.mark.parametrize(
@@ -78,6 +78,45 @@ def test_the_report_plots_context_and_future_in_raw_units(shops, show):
     assert page.count('class="line context"') == page.count('class="line future"') == 3
     assert ">2100</text>" in page and ">1700</text>" in page  # the last sample's range
     assert "&lt;i&gt;a" in page and "<i>a" not in page
+
+
+@pytest.mark.parametrize("has_timestamp", [False, True])
+def test_samples_and_splits_have_their_local_dates(tmp_path, show, has_timestamp):
+    days = [f"2024-03-{day}" for day in range(20, 32)] + ["2024-04-01", "2024-04-02"]
+    source = write_csv(tmp_path / "d.csv", {"day": days, "x": range(14)})
+    job = {
+        "input": {"path": source, "timezone": "Europe/Berlin"},
+        "features": {"x": {}} | ({"day": {"dtype": "timestamp"}} if has_timestamp else {}),
+        "sequence": {"order_by": "day", "every": "1d"},
+        "split": {"by": "time", "starts": {"eval": "2024-03-31"}},
+        "samples": {"context": 2, "horizon": 2},
+        "output": tmp_path / "out",
+    }
+    Direct(job).write()
+    shown = show("inspect", tmp_path / "out", "--split", "eval")
+    assert (
+        "train 2024-03-20 2024-03-30 11 1 " in shown and "eval 2024-03-31 2024-04-02 3 1 " in shown
+    )
+    rows = "context 2024-03-29 9 9\n 2024-03-30 10 10\n future 2024-03-31 11 11\n 2024-04-01 12 12"
+    assert rows in shown
+    page = show("report", tmp_path / "out")
+    assert ">2024-03-29</text>" in page and ">2024-03-31</td>" in page
+    assert '<path class="split0"' in page and '<path class="split1"' in page
+
+
+def test_a_packed_example_has_its_loss_marked(tmp_path, show):
+    source = write_csv(tmp_path / "d.csv", {"q": ["<b>", "two"], "a": ["<i>", "2"]})
+    job = {
+        "input": {"path": source, "tokenize": {"by": "bytes", "prompt": "{q}=", "column": "a"}},
+        "features": {"token": {"dtype": "uint8"}, "loss": {"dtype": "bool"}},
+        "samples": {"context": 16, "pack": "best_fit"},
+        "output": tmp_path / "out",
+    }
+    Direct(job).write()
+    shown, page = show("inspect", tmp_path / "out"), show("report", tmp_path / "out")
+    assert "'<b>=⟦<i>⟧'" in shown and "&lt;b&gt;=<mark>&lt;i&gt;</mark>" in page
+    for words in ("2 documents with 12 tokens", "33.3% of the tokens have loss", "fills 75.0%"):
+        assert words in shown and words in page
 
 
 def test_tokens_of_samples_show_as_text(tmp_path, show):

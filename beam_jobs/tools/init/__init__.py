@@ -17,10 +17,10 @@ from beam_jobs.inputs import InputFile
 from beam_jobs.inputs.formats.arrays import ArrayReader
 from beam_jobs.tools.init import csv_keys, numeric, panels, sequences
 from beam_jobs.tools.init.binary import guess_image_files
-from beam_jobs.tools.init.columns import guess_columns
 from beam_jobs.tools.init.draft import Draft, job_of, try_out
 from beam_jobs.tools.init.guess import EPISODE_WORDS, Keys, words_of
 from beam_jobs.tools.init.job_file import write_job_file
+from beam_jobs.tools.init.kinds import guess_columns
 from beam_jobs.tools.init.opening import Opened, find_files, open_input, options_of
 from beam_jobs.tools.init.sequences import Reading
 

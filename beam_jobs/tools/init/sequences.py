@@ -14,8 +14,8 @@ from beam_jobs.inputs import Head
 from beam_jobs.inputs.raw import is_list, is_text
 from beam_jobs.inputs.values import lists
 from beam_jobs.inputs.values.cells import lengths_of, plain, to_numpy
-from beam_jobs.tools.init.columns import guess_column, is_sequence
 from beam_jobs.tools.init.guess import FREE_TEXT, Guess, Keys, stem_of, words_of
+from beam_jobs.tools.init.kinds import guess_column, is_sequence
 from beam_jobs.tools.init.panels import Arrangement
 
 _FEWEST_CELLS = 5

@@ -6,7 +6,6 @@ from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks, inputs
@@ -16,18 +15,16 @@ from beam_jobs.blocks.sorting import SequenceOrder
 from beam_jobs.config import Job
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.job import BadRows
-from beam_jobs.config.rows import LOSS
-from beam_jobs.dataset import text
 from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.dataset.layouts.planning import SplitPlan
-from beam_jobs.dataset.manifest import Documents, Feature, Rows, describe
+from beam_jobs.dataset.manifest import Feature, Rows, describe
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile
 from beam_jobs.job import features, layouts, preparation, scratch
 from beam_jobs.job.run import Run
 from beam_jobs.tools.plan import estimates
 from beam_jobs.tools.plan.estimates import InputHead
-from beam_jobs.tools.plan.scanned import ScannedSplit, column_of
+from beam_jobs.tools.plan.scanned import ScannedSplit
 from beam_jobs.transforms.rows.checks import NoHoles
 from beam_jobs.transforms.rows.join import MATCHED, Join
 from beam_jobs.transforms.rows.keys import MinRows
@@ -53,7 +50,6 @@ class Preview:
     read: InputCounts
     rows: Rows  # of those that were read, but `written` and `dropped` are of all
     unmatched: dict[str, float]  # the share of rows, by side table
-    documents: Documents | None
     layout: RecordLayout
     features: dict[str, Feature]
     splits: dict[str, SplitPreview]
@@ -100,9 +96,8 @@ def _dry_run(run: Run, files: Sequence[InputFile]) -> Preview:
         if head.is_whole or scanned[name].rows:  # a head says nothing of a split that starts later
             warnings += layouts.check_split(layout, name, plan.grid, may_be_empty=False)
         usual, records = layout.record_bytes(described, read.text_bytes), plan.grid.windows
-        size = round(plan.grid.length * layout.row_bytes(described, read.text_bytes))
-        if layout.elements_are_records:
-            size = records * estimates.record_bytes(layout, described, train, plan.padding)
+        cells = estimates.integers_of_cells(described, train, plan.padding)
+        size = layout.split_bytes(plan.grid, described, read.text_bytes, cells)
         extent = extents.get(number, Extent(number, 0, None, None))
         shards = layouts.shard_count(job, layout, records, usual)
         splits[name] = SplitPreview(scanned[name].rows, extent, plan, shards, size)
@@ -119,7 +114,6 @@ def _dry_run(run: Run, files: Sequence[InputFile]) -> Preview:
         read=read,
         rows=_account(read, streams, splits, unseen),
         unmatched=_unmatched(streams),
-        documents=_documents(run, read),
         layout=layout,
         features=described,
         splits=splits,
@@ -219,16 +213,3 @@ def _unmatched(streams: Streams) -> dict[str, float]:
     matched = {name: count for name, count in streams.counts.items() if name.startswith(MATCHED)}
     lost = {name: streams.counts.get(f"un{name}", 0) for name in matched}
     return {n.removeprefix(MATCHED): lost[n] / max(lost[n] + matched[n], 1) for n in matched}
-
-
-def _documents(run: Run, read: InputCounts) -> Documents | None:
-    if not run.job.input.tokenize:
-        return None
-
-    def whole(own: Sequence[blocks.Block], name: str) -> np.ndarray:
-        return np.concatenate([blocks.read_block(run.work, block, [name])[name] for block in own])
-
-    starts, flag = whole(read.step_starts, ID), column_of(run, LOSS)
-    lengths = np.diff(whole(read.streams.blocks, ID).searchsorted(np.append(starts, 2**62)))
-    loss = int(np.count_nonzero(whole(read.streams.blocks, flag.name))) if flag else None
-    return text.count_documents([lengths], loss)

@@ -1,4 +1,4 @@
-"""How `plan` judges a whole input by its head, and a whole output by one record."""
+"""How `plan` judges a whole input by its head."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,20 +10,17 @@ import pyarrow as pa
 from beam_jobs import blocks, inputs, limits
 from beam_jobs.blocks import ID, Streams
 from beam_jobs.blocks.reading import Reading, ReadResult, RowWriter
-from beam_jobs.dataset.layouts import RecordLayout
 from beam_jobs.dataset.manifest import Feature
-from beam_jobs.dataset.records.serializing import serialize
 from beam_jobs.inputs import Batch, InputFile, ReadTask, feature_column
 from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
-from beam_jobs.tfrecord import FRAME_BYTES
 from beam_jobs.transforms.rows import operation, tables
 
 SECONDS = 4.0  # of processor time for reading, after which the rest is estimated
 _MOST_ROWS = 4_000_000
 _MOST_BYTES = 300 * limits.MIB
 _LEAST_DISORDER = 0.1
-_SERIALIZED_VALUES = 1 << 20
+_MEASURED_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -102,37 +99,17 @@ def inserted_per_row(run: Run, ordered: Streams, growth: float) -> float | None:
     return float(max(steps.sum() / (table.num_rows * growth) - 1, 0))
 
 
-def record_bytes(
-    layout: RecordLayout, features: Mapping[str, Feature], table: pa.Table, padding: float
-) -> int:
-    """The size of a record of rows or windows, from serializing rows that are spread over `table`.
-
-    Integers and text have their own values, on which their size depends.
-    """
+def integers_of_cells(
+    features: Mapping[str, Feature], table: pa.Table, padding: float
+) -> dict[str, np.ndarray]:
+    """The ids and plain integers of rows spread over `table`, whose size in a record varies."""
     width = sum(feature.stored.size for feature in features.values())
-    most = min(max(_SERIALIZED_VALUES // width, 2), 1000)
-    cells = min(layout.cells_per_record, most)
-    count = max(most // cells, 1) * cells
+    count = min(max(_MEASURED_VALUES // width, 1), 1000)
     rows = table.take(np.linspace(0, table.num_rows - 1, count).astype(int))
-    is_padding = np.arange(count) < round(padding * count)
-    columns: dict[str, tuple[str, np.ndarray | pa.Array]] = {}
-    for name, feature in (layout.companions | dict(features)).items():
-        stored, source = feature.stored, feature_column(feature.target_of or name)
-        values = np.zeros((count, stored.size), stored.dtype.replace("string", "O"))
-        if name == "example_id":
-            values[:, 0] = np.where(is_padding, -1, rows[ID])
-        elif stored.depth:
-            values += stored.depth // 2
-        elif stored.dtype == "int64" and not feature.encoding and tables.has(rows, source):
-            values[~is_padding] = blocks.numbers(rows, source)[0][~is_padding]
-        columns[name] = stored.dtype, values
-        if stored.dtype == "string":
-            text = (
-                blocks.elements(rows, source) if tables.has(rows, source) else pa.nulls(values.size)
-            )
-            columns[name] = "string", text.cast(pa.large_binary())
-    records = count // cells
-    columns |= dict.fromkeys(layout.counters, ("int64", np.zeros(records, np.int64)))
-    return (
-        round(serialize(columns, records)[1].mean() * layout.cells_per_record / cells) + FRAME_BYTES
-    )
+    is_row = np.arange(count) >= round(padding * count)
+    cells = {"example_id": np.where(is_row, rows[ID], -1)}
+    for name, feature in features.items():
+        is_plain = feature.dtype == "int64" and not feature.encoding
+        if is_plain and tables.has(rows, column := feature_column(name)):
+            cells[name] = blocks.numbers(rows, column)[0] * is_row[:, None]
+    return cells

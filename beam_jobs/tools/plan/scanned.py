@@ -39,7 +39,7 @@ class ScannedSplit:
             name: self._reader.read(np.array([rows.start]), np.array([rows[:_MOST_DRAWN].stop]))
             for name, rows in parts.items()
         }
-        if (token := column_of(self._run, TOKEN)) and self._run.job.input.tokenize:
+        if (token := _column_of(self._run, TOKEN)) and self._run.job.input.tokenize:
             return figures.Texts(
                 TOKEN, {name: self._text(own, token) for name, own in read.items()}
             )
@@ -47,7 +47,7 @@ class ScannedSplit:
         return figures.Timeline(spans, max(len(self._run.job.features) - figures.MOST_FEATURES, 0))
 
     def _text(self, table: pa.Table, token: Column) -> figures.Marked:
-        keys, flag = self._run.job.input.tokenize, column_of(self._run, LOSS)
+        keys, flag = self._run.job.input.tokenize, _column_of(self._run, LOSS)
         assert keys
         loss = tables.values(table, flag.name) > 0 if flag else np.zeros(table.num_rows, bool)
         tokens = tables.column(table, token.name)
@@ -78,7 +78,7 @@ class ScannedSplit:
         return figures.Span(name, steps, tables.values(table, ID), valid, values, times)
 
 
-def column_of(run: Run, source: str) -> Column | None:
+def _column_of(run: Run, source: str) -> Column | None:
     """The first feature that is made of just this column of the input."""
     own = (column for column in run.columns if column.name.startswith(feature_column("")))
     return next((column for column in own if column.sources == (source,)), None)

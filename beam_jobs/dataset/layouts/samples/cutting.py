@@ -252,6 +252,12 @@ class SampleSource:
         batch, lasts = Cutter(rows, self._names).latest(self._are_new(rows).nonzero()[0])
         return batch, rows.times()[lasts]
 
+    def time_after(self, index: int) -> tuple[int, np.ndarray]:
+        """The first stored time at or after a sample's own row, and how many rows later it is."""
+        spans, positions, _, _ = self.sampler.locate(np.array([index]))
+        stops = self._rows.series.bounds[self._rows.series.places(positions) + 1]
+        return int(stops[0] - 1 - positions[0]), self._rows.times()[spans]
+
     def _plan(self, indices: np.ndarray) -> tuple[Columns, np.ndarray]:
         """The columns of these samples, and a record of each."""
         cut = self._rows.layout.cut

@@ -1,7 +1,8 @@
 """Draws samples: their context and their future, over the steps that they cover."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from beam_jobs.dataset.manifest import Samples
 from beam_jobs.transforms.sequence.samples import Sampler
 
 if TYPE_CHECKING:
+    from beam_jobs.dataset.layouts.samples.layout import SampleLayout
     from beam_jobs.dataset.read.decoding import Decoder
     from beam_jobs.dataset.read.opening import Data
 
@@ -42,11 +44,12 @@ def draw_sample(samples: Samples, data: "Data", number: int) -> Iterator[Figure]
             for each in drawn[: figures.MOST_FEATURES]
             if each.name in held
         }
-        times = None
+        steps = start + np.arange(len(ids))
         if clock and clock.name in held:
             is_padding = (ids < 0) & (held[clock.name] == 0)
-            times = figures.local_times(held[clock.name], zone, is_padding)
-        steps = start + np.arange(len(ids))
+            times: np.ndarray | None = figures.local_times(held[clock.name], zone, is_padding)
+        else:
+            times = _times_on_grid(data, number, steps)
         spans.append(Span(name, steps, ids, sample[f"{prefix}valid"], values, times))
         if (tokens := decoders.prose) and tokens.name in held:
             from beam_jobs.dataset import text  # a first batch should not wait for its imports
@@ -78,6 +81,24 @@ def _clock(data: "Data") -> "Decoder | None":
         if each.is_time and is_order and not each.spec.is_rescaled:
             return each
     return None
+
+
+def _times_on_grid(data: "Data", number: int, steps: np.ndarray) -> np.ndarray | None:
+    """With `every`, the time of each of a sample's steps follows from any one that is stored."""
+    from beam_jobs.config.scalars import parse_step
+    from beam_jobs.dataset.layouts.samples.cutting import SampleSource
+    from beam_jobs.transforms.arrays import exact
+    from beam_jobs.transforms.rows import grid
+
+    job, layout = data.manifest.job, cast("SampleLayout", data.manifest.layout)
+    step, cut = parse_step(job.get("sequence", {}).get("every") or ""), layout.cut
+    if not step or layout.samples.order[:1] != ("time",) or cut.across_series:
+        return None
+    later, time = SampleSource([data.datasets.first], layout, data.split, ()).time_after(number)
+    zone, offsets = job["input"].get("timezone"), steps - (cut.context - 1 + cut.lag + later)
+    known = exact.from_integers(time.astype(np.int64).repeat(len(steps)))
+    times = grid.Grid(Fraction(step[0]), step[1], zone).after(known, offsets)
+    return figures.local_times(grid.micros(times), zone)
 
 
 def _in_raw_units(
