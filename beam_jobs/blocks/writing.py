@@ -113,7 +113,9 @@ def plan_records(
         stream = StreamReader(work, Stream.of(streams, number))
         grid = plan.grids[name] = layout.grid(name, stream.length, stream.series_around)
         plan.warnings.extend(layouts.check_split(layout, name, grid, planning.may_be_empty))
-        plan.shards[name] = layouts.shard_count(job, layout, grid.windows, size)
+        series = sum(extent.series for extent in streams.extents if extent.split == number)
+        full_size = size + layout.series_bytes * series // max(grid.windows, 1)
+        plan.shards[name] = layouts.shard_count(job, layout, grid.windows, full_size)
     work.expect(_STAGE, sum(grid.windows for grid in plan.grids.values()))
     yield plan
 

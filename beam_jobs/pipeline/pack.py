@@ -4,11 +4,12 @@ A task packs one group of positions, so no worker sees the lengths of all series
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_jobs import blocks
 from beam_jobs.blocks import ID, SEGMENT, Block, Streams
@@ -19,6 +20,7 @@ from beam_jobs.job.work import WorkFolder
 from beam_jobs.pipeline.links import LinkBlocks, Linked
 from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Given
 from beam_jobs.transforms.arrays.ranges import cover
+from beam_jobs.transforms.rows import tables
 from beam_jobs.transforms.sequence import packing
 
 STAGE = "pack"
@@ -38,7 +40,13 @@ class Pack(beam.PTransform):
             | Deal()
             | Do(pack_group, self._work, self._samples)
             | CollectStreams()
+            | beam.Map(_with_extents, beam.pvalue.AsSingleton(streams))
         )
+
+
+def _with_extents(packed: Streams, before: Streams) -> Streams:
+    """The number of series still counts for the size of a shard."""
+    return replace(packed, extents=before.extents)
 
 
 @dataclass(frozen=True)
@@ -90,7 +98,8 @@ def pack_group(work: WorkFolder, group: Group, samples: Samples) -> Iterator[Blo
         resets = np.zeros(len(positions), bool)
         resets[firsts] = np.isin(positions[firsts], bounds)
         table = _with_padding(table, is_padding).append_column(RESET, pa.array(resets))
-        yield blocks.write_block(work, STAGE, usual.split, (group.first, first), table)
+        block = blocks.write_block(work, STAGE, usual.split, (group.first, first), _as_runs(table))
+        yield replace(block, size=table.nbytes)  # as it is read back
     work.advance(STAGE, group.stop - group.first)
 
 
@@ -110,3 +119,10 @@ def _with_padding(table: pa.Table, is_padding: np.ndarray) -> pa.Table:
             values = np.where(is_padding, blank, table[name].to_numpy())
             table = table.set_column(table.column_names.index(name), name, pa.array(values))
     return table
+
+
+def _as_runs(table: pa.Table) -> pa.Table:
+    """In full, a token's labels would take eight times its own bytes."""
+    names = (SEGMENT, tables.SERIES_ID)
+    labels = {name: pc.run_end_encode(blocks.column(table, name)) for name in names}
+    return blocks.with_runs_of_ids(tables.with_columns(table, labels))

@@ -40,6 +40,7 @@ class RecordLayout(abc.ABC):
     place_format: ClassVar[str]  # for the numbers that `place` gives
     has_lanes: ClassVar[bool] = False  # then an element is a whole training step
     elements_are_records: ClassVar[bool] = False  # then TensorFlow alone can read them
+    series_bytes: ClassVar[int] = 0  # what each series adds to a shard, beside its rows
     counters: ClassVar[tuple[str, ...]] = ()  # int64 entries that a record has once
 
     @property

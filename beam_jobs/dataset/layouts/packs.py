@@ -50,6 +50,7 @@ class PackLayout(RecordLayout):
 
     name = "samples"
     place_format = "sample {}, row {}"
+    series_bytes = 100  # its segment, and what the writer holds for the index until a shard ends
 
     @property
     def cell_shape(self) -> tuple[int, ...]:
