@@ -10,7 +10,7 @@ from beam_jobs.dataset import text as documents
 from beam_jobs.dataset.layouts import figures
 from beam_jobs.dataset.manifest import Feature, Manifest
 
-_KEPT = 140  # characters at each end of a long text
+_KEPT = 120  # characters at each end of a long text
 _MOST_PARTS = 6
 
 
@@ -71,7 +71,7 @@ def shortened(piece: str | figures.Marked) -> figures.Marked:
     """The first parts of a text, each without its middle if it is long, so that all are seen."""
     parts = [(piece, False)] if isinstance(piece, str) else piece
     short = [
-        (f"{part[:_KEPT]} … {part[-_KEPT:]}" if len(part) > 2 * _KEPT else part, has_loss)
+        (f"{part[:_KEPT]} … {part[-_KEPT:]}" if len(part) > 2.5 * _KEPT else part, has_loss)
         for part, has_loss in parts[:_MOST_PARTS]
     ]
     return short + [(" …", False)] * (len(parts) > _MOST_PARTS)

@@ -54,9 +54,8 @@ def _texts(feature: str, pieces: Mapping[str, str | figures.Marked]) -> str:
 
     rows = [(text(label), f"<code>{spelled(piece)}</code>") for label, piece in pieces.items()]
     has_loss = any("<mark>" in cell for _, cell in rows)
-    return table(("", text(feature)), rows) + note(
-        "What has loss is <mark>marked</mark>." * has_loss
-    )
+    about = note("What has loss is <mark>marked</mark>." * has_loss)
+    return f'<div class="prose">{table(("", text(feature)), rows)}</div>{about}'
 
 
 def _timeline(spans: tuple[figures.Span, ...]) -> Iterator[str]:
