@@ -5,6 +5,7 @@ within one group of a stream's positions are packed together, so that groups can
 and in flat memory. Their size follows from the context alone, and so does the result.
 """
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from beam_jobs.transforms.arrays.assembly import Rows
 from beam_jobs.transforms.arrays.ranges import offsets
 
 _GROUP_ROWS = 1 << 20
+_GOOD_FILL = 0.985  # below it, the slower `exact_fit` is tried too
 _GROUP_SAMPLES = 256  # at least, as about one sample in each group is left half empty
 
 
@@ -60,7 +62,10 @@ def pack(bounds: np.ndarray, group: tuple[int, int], context: int, how: str) -> 
     lengths = np.minimum(bounds[series + 1] - starts, context)
     if how == "single":
         return Packed(np.arange(len(starts)), starts, lengths)
-    _, firsts, bins = np.unique(best_fit(lengths, context), return_index=True, return_inverse=True)
+    bins = best_fit(lengths, context)
+    if lengths.sum() < _GOOD_FILL * context * (bins.max(initial=-1) + 1):
+        bins = min(bins, exact_fit(lengths, context), key=np.max)
+    _, firsts, bins = np.unique(bins, return_index=True, return_inverse=True)
     samples = firsts.argsort().argsort()[bins]
     order = samples.argsort(kind="stable")
     return Packed(samples[order], starts[order], lengths[order])
@@ -83,6 +88,44 @@ def best_fit(lengths: np.ndarray, size: int) -> np.ndarray:
         bins[order[placed : placed + count]] = taken
         np.subtract.at(free, taken, length)
         placed, opened = placed + count, max(opened, int(taken[-1]) + 1)
+    return bins
+
+
+def exact_fit(lengths: np.ndarray, size: int) -> np.ndarray:
+    """A bin for each item. A bin takes the longest items, until one or two can fill it exactly.
+
+    Best fit leaves many gaps that are just too small for the shortest item, as among chats.
+
+    >>> exact_fit(np.array([5, 4, 3, 3, 3, 2]), 10).tolist()
+    [0, 1, 0, 1, 1, 0]
+    """
+    left = dict(np.transpose(np.unique(lengths, return_counts=True)).tolist())
+    # Sets of bits: one has bit n while an item of length n is left, and its mirror bit size - n.
+    present, mirrored = (sum(1 << abs(end - length) for length in left) for end in (0, size))
+
+    def take(length: int, count: int) -> None:
+        nonlocal present, mirrored
+        left[length] -= count
+        if count and not left[length]:
+            present, mirrored = present ^ (1 << length), mirrored ^ (1 << size - length)
+
+    taken: list[int] = []
+    counts: list[int] = []  # of the items in each bin
+    while present:
+        room, chosen = size, list[int]()
+        while fitting := present & ((2 << room) - 1):
+            paired = fitting & (mirrored >> size - room) if chosen and not fitting >> room else 0
+            chosen.append((paired or fitting).bit_length() - 1)
+            take(chosen[-1], 1)
+            room -= chosen[-1]
+        uses = Counter(chosen)
+        again = min(left[length] // count for length, count in uses.items())
+        for length, count in uses.items():
+            take(length, again * count)
+        taken += chosen * (again + 1)
+        counts += [len(chosen)] * (again + 1)
+    bins, by_length = np.empty(len(lengths), np.int64), np.argsort(taken, kind="stable")
+    bins[lengths.argsort(kind="stable")] = np.arange(len(counts)).repeat(counts)[by_length]
     return bins
 
 

@@ -163,9 +163,7 @@ class PackLayout(RecordLayout):
         lengths = np.bincount(sample["segment"])[1:]
         firsts = offsets(lengths)[:-1][:_SEGMENTS_SHOWN].tolist()
         yield Heading(f"sample {number} of {data.split} (0 to {len(data) - 1})")
-        yield Note(
-            f"{len(lengths):,} series fill {lengths.sum():,} of {self.samples.context:,} rows"
-        )
+        yield Note(f"{len(lengths):,} series in {lengths.sum():,} of {self.samples.context:,} rows")
         pieces = {}
         for first, length in zip(firsts, lengths.tolist(), strict=False):
             own = {name: values[first : first + length] for name, values in sample.items()}

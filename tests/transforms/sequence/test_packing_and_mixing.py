@@ -22,6 +22,21 @@ def test_best_fit_is_the_textbook_rule():
         assert packing.best_fit(lengths, size).tolist() == best_fit_one_by_one(lengths, size)
 
 
+def test_exact_fit_overfills_no_bin():
+    random = np.random.default_rng(0)
+    for size in random.integers(1, 40, 200).tolist():
+        lengths = random.integers(1, random.integers(1, size + 1) + 1, random.integers(1, 60))
+        sums = np.bincount(packing.exact_fit(lengths, size), lengths)
+        assert 0 < sums.min() <= sums.max() <= size
+
+
+def test_examples_of_which_none_is_short_still_fill_their_samples():
+    lengths = 100 + np.random.default_rng(0).gamma(4, 30, 1500).astype(int)
+    by_best_fit = packing.best_fit(lengths, 1024).max() + 1
+    count = packing.count_samples(lengths, 1024, "best_fit")
+    assert lengths.sum() / 1024 / by_best_fit < 0.98 < lengths.sum() / 1024 / count
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_a_schedule_keeps_to_its_shares_through_any_changes(seed):
     random, count = np.random.default_rng(seed), 600
