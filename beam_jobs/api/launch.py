@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import apache_beam as beam
 
 from beam_jobs import storage
-from beam_jobs.dataset import manifest
 from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.errors import JobError
 from beam_jobs.inputs import InputFile
@@ -68,13 +67,10 @@ def _modules_needed(run: Run) -> list[str]:
     return [__name__, *(["tokenizers"] if tokenize and tokenize.file else [])]
 
 
-def list_files(
-    work: WorkFolder, _: bytes, datasets: Sequence[str] = ()
-) -> Iterator[list[InputFile]]:
+def list_files(work: WorkFolder, _: bytes, others: Sequence[str] = ()) -> Iterator[list[InputFile]]:
     """From the work folder, since a million paths would not fit into a pipeline's description."""
     files = work.load(FILES, list[InputFile])
-    manifests = (storage.join(folder, manifest.FILE_NAME) for folder in datasets)
-    for path in (*manifests, *(file.path for file in files[:1])):
+    for path in (*others, *(file.path for file in files[:1])):
         if not storage.stat(path):
             raise JobError(
                 f"A worker cannot reach {path}. Put it on storage that all workers share."

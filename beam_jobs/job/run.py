@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from beam_jobs import storage
 from beam_jobs.config import Job
 from beam_jobs.config.feature import Span
+from beam_jobs.dataset import manifest
 from beam_jobs.dataset.folder import WORK
-from beam_jobs.inputs import Source, rows
+from beam_jobs.inputs import Source, joins, rows
 from beam_jobs.inputs.columns import END, START, Column
 from beam_jobs.job import days
 from beam_jobs.job.user_function import UserFunction
@@ -59,8 +60,10 @@ class Run(PickledOnce):
 
     @property
     def other_inputs(self) -> list[str]:
-        """The folders of earlier outputs that workers read."""
-        return sorted(filter(None, {self.after, self.job.transform.reuse}))
+        """Files beside the input that workers read: of earlier outputs, and of side tables."""
+        folders = sorted(filter(None, {self.after, self.job.transform.reuse}))
+        sides = (side.files[0].path for side in joins.sides_of(self.source))
+        return [*(storage.join(folder, manifest.FILE_NAME) for folder in folders), *sides]
 
     @property
     def is_large(self) -> bool:

@@ -23,7 +23,8 @@ SEGMENT = "segment"  # equal in neighbouring rows if and only if they are one un
 SERIES_ID = "series_id"  # the series' row in the dataset's table of keys
 DRAW = "draw"  # hashed in place of the id, which inserted rows lack; a real row's draw is its id
 
-_LONG_RANGE = 256
+_RUNS = pa.run_end_encoded(pa.int64(), pa.int64())
+_LONG_RANGE = 256  # rows
 
 
 def column(table: pa.Table, name: str) -> pa.Array:
@@ -94,17 +95,16 @@ def runs(starts: np.ndarray, labels: np.ndarray, rows: int) -> pa.Array:
     >>> runs(np.array([-2, 1, 1, 9]), np.array([5, 6, 7, 8]), rows=3).to_pylist()
     [5, 7, 7]
     """
-    bounds = np.append(starts, rows).clip(0, rows)
-    is_used = np.diff(bounds) > 0
-    return pa.RunEndEncodedArray.from_arrays(
-        bounds[1:][is_used].astype(np.int64), labels[is_used].astype(np.int64)
-    )
+    bounds = np.minimum(np.maximum(np.concatenate([starts, [rows]]), 0), rows)
+    is_used = bounds[1:] > bounds[:-1]
+    parts = [pa.array(own[is_used], pa.int64()) for own in (bounds[1:], labels)]
+    return pa.Array.from_buffers(_RUNS, int(rows), [None], 0, 0, parts)
 
 
 def run_ends(array: pa.RunEndEncodedArray) -> tuple[np.ndarray, pa.Array]:
     """Where each run stops, and its value."""
     own = slice(first := array.find_physical_offset(), first + array.find_physical_length())
-    return (array.run_ends.to_numpy()[own] - array.offset).clip(max=len(array)), array.values[own]
+    return np.minimum(array.run_ends.to_numpy()[own] - array.offset, len(array)), array.values[own]
 
 
 def changes(array: pa.Array) -> np.ndarray:
@@ -112,11 +112,16 @@ def changes(array: pa.Array) -> np.ndarray:
     if is_runs(array) and array.find_physical_length() == 1:
         return np.zeros(0, np.int64)
     if is_runs(array):
+        if array.find_physical_length() == 1:
+            return np.zeros(0, np.int64)
         ends, labels = run_ends(array)
         return ends[changes(labels) - 1]
-    if pa.types.is_dictionary(array.type):
-        array = array.indices
-    return pc.indices_nonzero(pc.not_equal(array[1:], array[:-1])).to_numpy().astype(np.int64) + 1
+    if pa.types.is_large_binary(array.type):
+        return (
+            np.flatnonzero(pc.not_equal(array[1:], array[:-1]).to_numpy(zero_copy_only=False)) + 1
+        )
+    numbers = (array.indices if pa.types.is_dictionary(array.type) else array).to_numpy()
+    return np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
 
 
 def pick(array: pa.Array, rows: np.ndarray, is_absent: np.ndarray | None = None) -> pa.Array:
