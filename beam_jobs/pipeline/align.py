@@ -12,7 +12,7 @@ from beam_jobs.dataset.layouts.draft import numbers
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.pipeline.links import LinkBlocks, Linked
 from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Given
-from beam_jobs.transforms.sequence import series
+from beam_jobs.transforms.sequence.bounds import aligned_places
 
 _STAGE = "align"
 
@@ -44,7 +44,7 @@ def pad_block(work: WorkFolder, linked: Linked, multiple: int) -> Iterator[Block
     block, table = linked.block, blocks.read_block(work, linked.block)
     openings = np.flatnonzero(np.diff(numbers(table, SEGMENT))) + 1
     bounds = np.r_[-linked.rows_before, openings, block.rows + linked.goes_on]
-    places, length = series.aligned_places(bounds, block.rows, multiple)
+    places, length = aligned_places(bounds, block.rows, multiple)
     ids, is_inserted = numbers(table, ID), numbers(table, "inserted") > 0
     # Short series can swell a block many times over, so it is written in parts.
     step = max(block.rows, work.block_bytes * block.rows // block.size)

@@ -13,7 +13,7 @@ from beam_jobs.transforms.rows import tables
 from beam_jobs.transforms.rows.operation import Applied, Linked, Operation, SurveyedOperation
 from beam_jobs.transforms.rows.series import Series, reached
 from beam_jobs.transforms.rows.tables import DRAW, ID, ORIGIN, SPLIT
-from beam_jobs.transforms.sequence.series import outer_bounds
+from beam_jobs.transforms.sequence.bounds import outer_bounds
 
 _SAMPLES = 512  # times that a table gives to the search for a cut
 
