@@ -22,7 +22,7 @@ from beam_jobs.dataset.layouts.samples.gathering import SpanRows
 from beam_jobs.dataset.layouts.samples.writing import Rows
 from beam_jobs.dataset.manifest import Samples
 from beam_jobs.errors import DataError, JobError
-from beam_jobs.inputs import Column, memory
+from beam_jobs.inputs import memory
 from beam_jobs.job import layouts, thresholds
 from beam_jobs.transforms.arrays import exact
 from beam_jobs.transforms.rows import tables, validity
@@ -52,9 +52,7 @@ class Serving:
             batch, own = series.renumber(batch, number), source.layout.samples
             if own.order and own.order[0] != "string":
                 batch["last_time"] = times
-            grid = self._grid(thresholds.with_order(self._declared_columns, own.order))
-            if own.every and not own.order:  # format 2 has times only for calendars
-                grid = Grid(Fraction(own.every), "us")
+            grid = self._grid(own)
             parts.append(batch | self._future.calendar(_exact(times), grid))
         names = [name for name in parts[-1] if all(name in part for part in parts)]
         joined = {name: np.concatenate([part[name] for part in parts]) for name in names}
@@ -133,8 +131,14 @@ class Serving:
     def _made_from(self, name: str) -> tuple[str, ...]:
         return made_from(self._manifest, self._job, name)
 
-    def _grid(self, columns: Sequence[Column]) -> Grid | None:
-        return thresholds.grid_of(self._job, columns) if self._job.sequence.every else None
+    def _grid(self, samples: Samples) -> Grid | None:
+        """The steps of `every`, along the times that a dataset's spans have."""
+        if not samples.order:  # format 2 has microseconds, and those only for calendars
+            return Grid(Fraction(samples.every), "us") if samples.every else None
+        if not self._job.sequence.every:
+            return None
+        columns = thresholds.with_order(inputs.requested_columns(self._job), samples.order)
+        return thresholds.grid_of(self._job, columns)
 
     @functools.cached_property
     def _layout(self) -> SampleLayout:
@@ -146,10 +150,6 @@ class Serving:
     @functools.cached_property
     def _job(self) -> Job:
         return Job.model_validate(self._keys)
-
-    @functools.cached_property
-    def _declared_columns(self) -> list[Column]:
-        return inputs.requested_columns(self._job)
 
     @functools.cached_property
     def _encoder(self) -> Encoder:

@@ -1,20 +1,22 @@
-"""Takes each key's last row from one day to the next: the tasks of `pipeline/last_rows.py`."""
+"""Takes each key's last row from one day to the next, and rejects rows that precede it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from beam_jobs import blocks
-from beam_jobs.blocks import Block, BlockReader, Streams, sorting
+from beam_jobs.blocks import Block, BlockReader, Streams, keys, sorting
 from beam_jobs.blocks.sorting import SequenceOrder
 from beam_jobs.dataset import series
-from beam_jobs.inputs import Column, is_unordered
+from beam_jobs.inputs import Batch, Column, is_unordered
+from beam_jobs.job import thresholds
 from beam_jobs.job.days import LAST_ROWS, SavedTable, saved_columns
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.transforms.rows import carry, tables
+from beam_jobs.transforms.rows.carry import LateRows
 from beam_jobs.transforms.rows.tables import ID, SERIES_ID
 
 
@@ -37,6 +39,43 @@ class Handover:
             SequenceOrder(has_ids=not is_unordered(run.job)),
             saved_columns(run.job, run.columns),
         )
+
+
+def late_rows_of(run: Run) -> LateRows | None:
+    if not (run.earlier and run.earlier.last_rows):
+        return None
+    job, load = run.job, run.earlier.last_rows.last_rows
+    grid = thresholds.grid_of(job, run.columns) if job.sequence.every else None
+    return LateRows(load, thresholds.series_of(job, run.columns), grid, job.sequence.irregular)
+
+
+def with_late_rows_bad(late: LateRows, batch: Batch, bounds: np.ndarray) -> Batch:
+    """The batch, with its late rows among the bad. `bounds` start each source row's steps."""
+    is_kept = ~batch.filtered
+    is_kept[batch.bad["index"].to_numpy()] = False
+    if not len(rows := np.flatnonzero(is_kept.repeat(np.diff(bounds)))):
+        return batch
+    series = late.series
+    table = batch.table.select([*series.keys, *(each.name for each in series.order)]).take(rows)
+    table = tables.with_columns(
+        table, {n: keys.canonical(blocks.column(table, n)) for n in series.keys}
+    )
+    found, lasts = late.find(table)
+    sources, firsts = np.unique(bounds.searchsorted(rows[found], "right") - 1, return_index=True)
+    what = "in a later step" if late.grid else "later"
+    bad = [
+        {
+            "index": source,
+            "column": series.order[0].source,
+            "value": series.describe(table, found[first]),
+            "reason": f"is not {what} than {series.describe(lasts, first)}, the last row of its "
+            "series in the days before; for unrelated rows use `transform.reuse`",
+            "step": rows[found[first]] - bounds[source],
+        }
+        for source, first in zip(sources.tolist(), firsts.tolist(), strict=True)
+    ]
+    both = pa.concat_tables([batch.bad, pa.Table.from_pylist(bad, batch.bad.schema)])
+    return replace(batch, bad=both.sort_by("index").combine_chunks()) if bad else batch
 
 
 def add_earlier(work: WorkFolder, streams: Streams, handover: Handover) -> Iterator[Streams]:

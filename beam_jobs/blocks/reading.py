@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from beam_jobs import blocks, inputs
 from beam_jobs.blocks import ID, ORIGIN, Block, keys
+from beam_jobs.blocks.last_rows import late_rows_of, with_late_rows_bad
 from beam_jobs.blocks.sorting import SequenceOrder, with_sample
 from beam_jobs.config import Job
 from beam_jobs.dataset.sources import content_hash
@@ -18,7 +19,6 @@ from beam_jobs.inputs import START, Batch, ReadTask, Source, feature_column, is_
 from beam_jobs.inputs.columns import END
 from beam_jobs.inputs.rows import loss_column
 from beam_jobs.inputs.values.rounding import Rounding, merged
-from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.transforms.arrays import hashing
@@ -58,16 +58,8 @@ class Reading:
             most_bad_rows=None if job.bad_rows.is_fraction else int(job.bad_rows.max),
             text_features=tuple(s.name for s in run.specs if s.loaded_dtype == "string"),
             loss_column=loss_column(job, run.source.columns),
-            late=_late_rows(run),
+            late=late_rows_of(run),
         )
-
-
-def _late_rows(run: Run) -> LateRows | None:
-    if not (run.earlier and run.earlier.last_rows):
-        return None
-    job, load = run.job, run.earlier.last_rows.last_rows
-    grid = thresholds.grid_of(job, run.columns) if job.sequence.every else None
-    return LateRows(load, thresholds.series_of(job, run.columns), grid, job.sequence.irregular)
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,7 +167,7 @@ class RowWriter:
         steps = np.ones(count, np.int64) if batch.steps is None else batch.steps
         bounds = offsets(steps)
         if self._reading.late:
-            batch = _with_late_rows_bad(self._reading.late, batch, bounds)
+            batch = with_late_rows_bad(self._reading.late, batch, bounds)
         is_bad = np.zeros(count, bool)
         is_bad[batch.bad["index"].to_numpy()] = True
 
@@ -301,35 +293,6 @@ class RowWriter:
                 lengths = pc.binary_length(text)
             self._text_bytes[name] += pc.sum(lengths).as_py() or 0
         return table
-
-
-def _with_late_rows_bad(late: LateRows, batch: Batch, bounds: np.ndarray) -> Batch:
-    """`bounds` are the first row in the batch's table of each source row."""
-    is_kept = ~batch.filtered
-    is_kept[batch.bad["index"].to_numpy()] = False
-    if not len(rows := np.flatnonzero(is_kept.repeat(np.diff(bounds)))):
-        return batch
-    series = late.series
-    table = batch.table.select([*series.keys, *(each.name for each in series.order)]).take(rows)
-    table = tables.with_columns(
-        table, {n: keys.canonical(blocks.column(table, n)) for n in series.keys}
-    )
-    found, lasts = late.find(table)
-    sources, firsts = np.unique(bounds.searchsorted(rows[found], "right") - 1, return_index=True)
-    what = "in a later step" if late.grid else "later"
-    bad = [
-        {
-            "index": source,
-            "column": series.order[0].source,
-            "value": series.describe(table, found[first]),
-            "reason": f"is not {what} than {series.describe(lasts, first)}, the last row of its "
-            "series in the days before; for unrelated rows use `transform.reuse`",
-            "step": rows[found[first]] - bounds[source],
-        }
-        for source, first in zip(sources.tolist(), firsts.tolist(), strict=True)
-    ]
-    both = pa.concat_tables([batch.bad, pa.Table.from_pylist(bad, batch.bad.schema)])
-    return replace(batch, bad=both.sort_by("index").combine_chunks()) if bad else batch
 
 
 class _BlockBuffer:

@@ -82,13 +82,12 @@ def _samples(
 
 
 def made_up_names(job: Job, features: Mapping[str, Feature]) -> tuple[str, ...]:
-    """What a record of samples has a bit for: all that a fill or an inserted row can make up."""
+    """What a record of samples has a bit for: all that a fill or an inserted row can make up.
+
+    With `every` that is all features, so that a later day may add a `fill` and keep the bits.
+    """
     inserts = job.sequence.every is not None
-    sources = {
-        name
-        for name, each in job.features.items()
-        if each.makes_up_values or (inserts and each.fill is None)
-    }
+    sources = {name for name, each in job.features.items() if inserts or each.makes_up_values}
     names = [n for n, each in features.items() if sources.intersection(each.computed_from or [n])]
     return (*names, MADE_UP) if inserts and names else tuple(names)
 

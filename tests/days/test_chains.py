@@ -62,8 +62,9 @@ def test_history_lends_rows_to_the_samples_that_end_in_a_day(days):
     assert data.latest()["x"].tolist() == [[8, 9]]
     (loaded,) = beam_jobs.load(days[3], history=days[1:3]).as_numpy_iterator()
     assert loaded["x"].tolist() == [7, 8]
-    with pytest.raises(JobError, match="days before as history="):
-        beam_jobs.open(days[3])
+    with pytest.warns(UserWarning, match="days before as history="):
+        alone = beam_jobs.open(days[3])
+    assert not len(alone) and alone.prepare(rows(b=[1]))["series_id"].tolist() == [0]
 
 
 def test_across_series_the_keys_come_in_their_order_and_not_in_that_of_the_days(run):
@@ -154,6 +155,15 @@ def test_one_series_goes_on_without_a_key_and_from_an_empty_first_day(run):
     for number, own in enumerate([rows(), rows(a=[1]), rows(a=[3, 4])]):
         paths.append(run(job, f"day-{number}", own, *paths[-1:]))
     assert sequences(beam_jobs.open(paths)) == [[1, 0, 3], [0, 3, 4]]
+
+
+def test_a_later_day_may_add_the_fill_that_its_gaps_need(run):
+    job = with_sequence(every=1) | {"features": {"x": {}, "y": {"from": "x", "fill": "previous"}}}
+    first = run(job, "first", rows(a=[1, 2]))
+    job["features"]["x"] = {"fill": 0}
+    paths = [first, run(job, "second", rows(a=[4]), first)]
+    for label, expected in (("x", [True, True]), ("y", [False, True])):
+        assert beam_jobs.open(paths, future=label)[:]["future_valid"][:, 0].tolist() == expected
 
 
 def test_a_key_that_has_passed_min_rows_stays(run):

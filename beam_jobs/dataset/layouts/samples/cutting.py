@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -54,12 +55,14 @@ def sample_sources(
     ]
     longest = max(int(source.sampler.lengths.max(initial=0)) for source in sources)
     if longest and history is None and not any(map(len, sources)):
-        day = datasets[0].manifest.day
-        raise JobError(
+        problem = (
             f"{split!r} has no sample: its longest series has {longest:,} rows, too few for "
-            f"context={layout.cut.context} and horizon={layout.cut.horizon}. Lower those, or pass "
-            f"edges='pad'{', or the days before as history=' if day and day.continues else ''}."
+            f"context={layout.cut.context} and horizon={layout.cut.horizon}."
         )
+        if not ((day := datasets[0].manifest.day) and day.continues):
+            raise JobError(f"{problem} Lower those, or pass edges='pad'.")
+        # One day is often too short by itself, and still serves `prepare` and `decode`.
+        warnings.warn(f"{problem} Pass the days before as history=.", stacklevel=6)
     return sources
 
 
