@@ -109,6 +109,12 @@ class Column:
         return self.dtype == "clock" or is_spelled_so
 
     @property
+    def is_coded(self) -> bool:
+        """Whether it is a series key or a category, whose values repeat and travel as codes."""
+        is_category = self.is_encoded and not self.grammar and self.separator is None
+        return self.shape == () and (is_category or self.name.startswith("key/"))
+
+    @property
     def stored_dtype(self) -> str:
         """Decoded values stay in their packed type until the transform widens them."""
         return self.packed_dtype or ("uint8" if self.is_image else self.dtype)
@@ -117,6 +123,8 @@ class Column:
     def arrow_type(self) -> pa.DataType:
         """A shaped value is one flat list, in which only the elements can be null."""
         element = _ELEMENT_TYPES[self.stored_dtype]
+        if self.is_coded:
+            return pa.dictionary(pa.int32(), element)
         return pa.list_(element, self.size) if self.shape else element
 
 
@@ -206,7 +214,7 @@ def _as_aggregated(column: Column, feature: Feature, job: Job) -> Column:
 
 
 def _of_feature(name: str, feature: Feature, folders: tuple[str, ...]) -> Column:
-    dtype = feature.value_dtype
+    dtype, encoding = feature.value_dtype, feature.encoding
     return Column(
         name=feature_column(name),
         sources=feature.sources or (name,),
@@ -224,7 +232,7 @@ def _of_feature(name: str, feature: Feature, folders: tuple[str, ...]) -> Column
         is_unit_scaled=feature.scale == "unit",
         folders=folders,
         max_length=feature.max_length,
-        is_encoded=feature.encoding.encodes_text,
-        separator=feature.encoding.separator,
-        grammar=feature.grammar,
+        is_encoded=encoding.encodes_text,
+        separator=encoding.separator,
+        grammar=encoding.grammar,
     )

@@ -48,6 +48,7 @@ class Request:
     hints: tuple[str, ...] = ()  # names to know the header by, while all columns are asked for
     times: frozenset[str] = frozenset()  # the wanted columns that the job declares to be times
     needed: frozenset[str] = frozenset()  # the columns in which a missing value makes a bad row
+    coded: frozenset[str] = frozenset()  # the wanted columns that may come as dictionaries
     names_files: bool = False  # asks for the column FILE
     # What the first file showed, for another that does not show its own.
     sampled: Mapping[str, Any] = field(default_factory=dict)

@@ -87,6 +87,7 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
         narrowed = request if name is None else reader.narrow(request, name)
         yield from read_files(replace(narrowed, batch_bytes=limits.MIB), files)
 
+    read = columns
     rules, columns, resolver = rows.settle(job, columns, names, scan)
     for test in rules.tests:
         test.check_padding(sample)
@@ -101,7 +102,7 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
         *_idle_key_warnings(job.input, reader, files),
         *_empty_file_warnings(request, files if reader.is_text else ()),
     ]
-    request = replace(request, batch_bytes=BATCH_BYTES, hints=())
+    request = replace(request, batch_bytes=BATCH_BYTES, hints=(), coded=_coded(read, columns))
     return Source(tuple(columns), request, detected, tuple(dict.fromkeys(warnings)), rules=rules)
 
 
@@ -169,6 +170,13 @@ def _uses(columns: Iterable[Column]) -> dict[str, str]:
         for name in (sources.first, sources.last) if isinstance(sources, Span) else sources:
             uses[name] = use if uses.get(name, use) == use else "exact"
     return uses
+
+
+def _coded(read: Iterable[Column], typed: Iterable[Column]) -> frozenset[str]:
+    """The source columns that become nothing but dictionaries."""
+    names = {column.name for column in typed if column.is_coded}
+    uses = [(name, column.name in names) for column in read for name in column.source_names]
+    return frozenset(name for name, _ in uses) - {name for name, is_coded in uses if not is_coded}
 
 
 def _times(job: Job, columns: Iterable[Column]) -> frozenset[str]:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -47,9 +47,15 @@ class Parquet(Reader):
                 return
             used = set(filter(request.needs_values, chosen.values()))
             leaves = [leaf for leaf, name in enumerate(stored) if name in used] or [0]
-            if _has_far_dates(file, path, groups, leaves):
-                file = stack.enter_context(_open(path, "us"))
-            rows = min(2 * request.batch_bytes // _row_bytes(file, groups, leaves) + 1, _MOST_ROWS)
+            unit = "us" if _has_far_dates(file, path, groups, leaves) else "ns"
+            as_codes = {chosen[name] for name in request.coded}
+            coded = [
+                n for n in leaves if stored[n] in as_codes and _is_stored_as_codes(file, groups, n)
+            ]
+            if coded or unit != "ns":
+                file = stack.enter_context(_open(path, unit, coded))
+            row_bytes = _row_bytes(file, groups, leaves, {stored[leaf] for leaf in coded})
+            rows = min(2 * request.batch_bytes // row_bytes + 1, _MOST_ROWS)
             for batch in _batches(file, rows, groups, leaves):
                 found = unnest(zip(batch.schema.names, batch.columns, strict=True))
                 for name in used & constants.keys():
@@ -72,11 +78,12 @@ class Parquet(Reader):
 
 
 @contextlib.contextmanager
-def _open(path: str, int96_unit: str = "ns") -> Iterator[pq.ParquetFile]:
+def _open(path: str, int96_unit: str = "ns", coded: Sequence[int] = ()) -> Iterator[pq.ParquetFile]:
     with streams.open_seekable(path) as file, blaming_file(path, "Parquet"):
         name = local_name(file)
         with pq.ParquetFile(
             pa.OSFile(name) if name else file,
+            read_dictionary=coded,
             buffer_size=limits.MIB,
             pre_buffer=False,
             coerce_int96_timestamp_unit=int96_unit,
@@ -104,6 +111,16 @@ def _choose(request: Request, file: pq.ParquetFile, names: list[str], path: str)
     if repeated := [name for name in chosen.values() if counts[name] > 1]:
         raise DataError(f"{path} has the column {repeated[0]!r} twice. Rename one.")
     return chosen
+
+
+def _is_stored_as_codes(file: pq.ParquetFile, groups: range, leaf: int) -> bool:
+    """Whether a column of text has few values. Each batch gets a copy of its dictionary."""
+    column = file.schema.column(leaf)
+    chunks = (file.metadata.row_group(number).column(leaf) for number in groups)
+    is_text = column.physical_type == "BYTE_ARRAY" and column.path == column.name
+    return is_text and all(
+        c.total_uncompressed_size <= limits.MIB + 3 * c.num_values for c in chunks
+    )
 
 
 def _batches(
@@ -140,7 +157,8 @@ def _has_far_dates(file: pq.ParquetFile, path: str, groups: range, leaves: list[
 
 def _period_frequency(schema: pa.Schema, name: str) -> str | None:
     """Of a column of pandas Periods. Arrow knows their type only if pandas has told it."""
-    field = schema.field(name) if name in schema.names else pa.field(name, pa.null())
+    place = schema.get_field_index(name)
+    field = schema.field(place) if place >= 0 else pa.field(name, pa.null())
     notes = field.metadata or {}
     if notes.get(b"ARROW:extension:name") == b"pandas.period":
         return str(json.loads(notes[b"ARROW:extension:metadata"])["freq"])
@@ -154,7 +172,9 @@ def _period_starts(periods: pa.Array, frequency: str) -> pa.Array:
     return pa.array(pandas.PeriodIndex.from_ordinals(ordinals, freq=frequency).to_timestamp())
 
 
-def _row_bytes(file: pq.ParquetFile, groups: range, leaves: list[int]) -> int:
+def _row_bytes(
+    file: pq.ParquetFile, groups: range, leaves: list[int], coded: Collection[str]
+) -> int:
     """In memory, which dictionary pages hide from the footer; and the first rows may be small."""
     sizes = [1]
     for group in map(file.metadata.row_group, groups):
@@ -162,5 +182,7 @@ def _row_bytes(file: pq.ParquetFile, groups: range, leaves: list[int]) -> int:
         sizes.append(stored // max(group.num_rows, 1))
     rows = min(max(limits.MIB // max(sizes), 1), _PROBE_ROWS)
     for batch in itertools.islice(_batches(file, rows, groups, leaves), 1):
-        sizes.append(sum(plain(values).nbytes for values in batch.columns) // batch.num_rows)
+        columns = zip(batch.schema.names, batch.columns, strict=True)
+        size = sum(plain(values).nbytes for name, values in columns if name not in coded)
+        sizes.append(size // batch.num_rows + 4 * len(coded))
     return max(sizes)

@@ -78,7 +78,7 @@ class RowRules:
     ) -> Iterator[Batch]:
         filtered, findings = where.filter_rows(self.tests, raw)
         unfolded = Unfolded(steps, raw, findings)
-        bounds, most = unfolded.bounds, _rows_at_once(columns, unfolded.repeated_bytes)
+        bounds, most = unfolded.bounds, _rows_at_once(columns, unfolded.repeated_bytes(columns))
         text_bytes = raw.columns[TEXT].nbytes if TEXT in raw.columns else 0
 
         def batch(row: int, after: int, start: int, table: pa.Table) -> Batch:
@@ -137,7 +137,7 @@ class RowRules:
 
 def _first_steps(steps: Steps, raw: Raw) -> Iterator[Raw]:
     unfolded = Unfolded(steps, raw, Findings(raw.rows, {}))
-    most = min(_SAMPLED_ROWS, _rows_at_once([], unfolded.repeated_bytes + 1))
+    most = min(_SAMPLED_ROWS, _rows_at_once([], unfolded.repeated_bytes() + 1))
     for start, stop in _pieces(0, int(unfolded.bounds[-1]), most):
         yield unfolded.rows(start, stop, steps.repeated)
 

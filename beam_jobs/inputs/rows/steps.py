@@ -123,8 +123,13 @@ class Unfolded:
         self.bad_steps: dict[int, int] = {}  # by row
         self._steps = {name: self._aligned(*parts) for name, parts in split.items()}
         self._repeated = steps.repeated
-        present = steps.repeated & raw.columns.keys()
-        self.repeated_bytes = sum(_longest(cells_of(raw, name)) for name in present)  # per step
+
+    def repeated_bytes(self, columns: Iterable[Column] | None = None) -> int:
+        """For each step, as it is read or once it has the types of `columns`."""
+        names = self._repeated & self._raw.columns.keys()
+        if columns is not None:
+            names &= {name for c in columns if not c.is_coded for name in c.source_names}
+        return sum(_longest(cells_of(self._raw, name)) for name in names)
 
     def _aligned(self, values: pa.Array, lengths: np.ndarray) -> pa.Array:
         """With as many steps for each row as `bounds` gives it."""

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from beam_jobs.inputs.columns import Column
 from beam_jobs.inputs.raw import Fault, Raw, Spelling, is_bytes, is_list, is_text
 from beam_jobs.inputs.values import lists, max_length, numbers, packed, times
 from beam_jobs.inputs.values.batch import NO_LOGARITHM, Findings
-from beam_jobs.inputs.values.cells import Parsed, cells_of, is_present, parse_text, to_numpy
+from beam_jobs.inputs.values.cells import Parsed, cells_of, is_present, parse_text, plain, to_numpy
 from beam_jobs.inputs.values.rounding import Rounding
 from beam_jobs.transforms.arrays import exact
 from beam_jobs.transforms.arrays.text import flat_bytes
@@ -47,6 +48,8 @@ def _in_utc(
 
 
 def _convert_column(column: Column, raw: Raw, findings: Findings) -> pa.Array:
+    if column.is_coded:
+        return _coded(column, raw, findings)
     if column.max_length:
         raw = max_length.cut(column, raw, findings)
     if column.decode:
@@ -58,6 +61,36 @@ def _convert_column(column: Column, raw: Raw, findings: Findings) -> pa.Array:
     if values.type == exact.TYPE and values.null_count and not column.may_be_missing:
         return exact.to_arrow(values.values.to_numpy())
     return pa.FixedSizeListArray.from_arrays(values, column.size) if column.shape else values
+
+
+def _coded(column: Column, raw: Raw, findings: Findings) -> pa.Array:
+    """Text as a dictionary. Only its distinct values are typed and checked."""
+    name = column.source_names[0]
+    cells = raw.columns.get(name, pa.nulls(raw.rows))
+    if not pa.types.is_dictionary(cells.type):
+        cells = plain(cells)
+        if pa.types.is_nested(cells.type) or pa.types.is_null(cells.type):
+            return _stack(column, raw, findings).dictionary_encode()
+        cells = cells.dictionary_encode()
+    values, codes = cells.dictionary, cells.indices.cast(pa.int32())
+    if len(values) > len(codes):  # as in a slice of a file whose batches share one dictionary
+        used = codes.dictionary_encode()
+        values, codes = values.take(used.dictionary), used.indices
+    if codes.null_count:
+        values, codes = (
+            pa.concat_arrays([values, pa.nulls(1, values.type)]),
+            codes.fill_null(len(values)),
+        )
+    found = Findings(len(values), {})
+    distinct = replace(raw, rows=len(values), columns={name: values})
+    text = _stack(column, distinct, found).dictionary_encode()
+    findings.warnings += found.warnings
+    if found.faults:
+        places = codes.to_numpy()
+        findings.add_all(found.is_bad[places], lambda row: found.faults[places[row]])
+    if len(text.dictionary) < len(text):  # some are missing, or are spelled alike
+        codes = text.indices.take(codes)
+    return pa.DictionaryArray.from_arrays(codes, text.dictionary, safe=False)
 
 
 def _stack(column: Column, raw: Raw, findings: Findings) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Chunks of whole rows to columns. Arrow parses them; cells are text, or else plain floats."""
+"""Chunks of whole rows to columns. Arrow parses them; cells are text, codes or plain floats."""
 
 import functools
 import re
@@ -25,7 +25,7 @@ from beam_jobs.inputs.raw import (
     match_names,
     whole,
 )
-from beam_jobs.inputs.values.cells import mask
+from beam_jobs.inputs.values.cells import mask, plain
 from beam_jobs.inputs.values.numbers import parse_floats
 
 _TOTAL = re.compile(
@@ -46,12 +46,20 @@ class Parser:
 
     @functools.cached_property
     def _floats(self) -> set[int]:
-        """The places that Arrow may try to read as numbers. A sample's text settles shapes."""
+        """The places that Arrow may try to read as numbers. The head's text settles shapes."""
         spelling, uses = self.spelling, self.request.wanted or {}
         is_odd = spelling.decimal == "," or spelling.may_group_by_points or spelling.missing_values
         if is_odd or self.dialect.is_padded or self.request.batch_bytes < BATCH_BYTES:
             return set()
-        others = {place for name, place in self._places.items() if uses.get(name) != "float"}
+        return self._places_of({name for name, use in uses.items() if use == "float"})
+
+    @functools.cached_property
+    def _coded(self) -> set[int]:
+        return set() if self.dialect.is_padded else self._places_of(self.request.coded)
+
+    def _places_of(self, names: Collection[str]) -> set[int]:
+        """Without those that the job also reads under another spelling of their name."""
+        others = {place for name, place in self._places.items() if name not in names}
         return set(self._places.values()) - others
 
     def parse(self, chunk: Chunk) -> Raw:
@@ -100,15 +108,18 @@ class Parser:
         except pa.ArrowInvalid:
             return None
         # Only its text tells an infinity from a number that is too large.
-        floats = (table[str(place)] for place in self._floats)
-        is_finite = all(pc.all(pc.is_finite(each), min_count=0).as_py() for each in floats)
+        chunks = [chunk for place in self._floats for chunk in table[str(place)].chunks]
+        is_finite = pc.all(
+            pc.is_finite(pa.chunked_array(chunks, pa.float64())), min_count=0
+        ).as_py()
         return table if is_finite and not self._may_have_odd_rows(table) else None
 
     def _in_arrow(
         self, data: bytes | np.ndarray, has_quotes: bool, floats: Collection[int] = ()
     ) -> pa.Table:
-        places = sorted(self._places.values())
-        types = {str(place): pa.float64() if place in floats else pa.binary() for place in places}
+        types = {str(place): pa.binary() for place in sorted(self._places.values())}
+        types |= {str(place): pa.float64() for place in floats}
+        types |= {str(place): pa.dictionary(pa.int32(), pa.binary()) for place in self._coded}
         if not len(data):
             return pa.schema(types).empty_table()
         if bytes(data[:3]) == BOM_UTF8:  # Arrow drops one, so that a value would depend on the cut
@@ -137,8 +148,8 @@ class Parser:
             return False
         blank, named = np.ones((2, table.num_rows), bool)
         holds = pc.match_substring if " " in (self.dialect.header or "") else pc.ends_with
-        for place in self._places.values():
-            cells, name = whole(table[str(place)]), self.dialect.names[place]
+        for place in dict.fromkeys((*self._floats, *self._places.values())):  # the quickest first
+            cells, name = plain(whole(table[str(place)])), self.dialect.names[place]
             if place in self._floats:
                 blank &= mask(cells.is_null())
                 named &= kinds([name]) != "t"
@@ -164,7 +175,7 @@ class Parser:
         reason = f"is no number; if the header goes on with units, set `input.header_rows: {rows}`"
         uses = self.request.wanted or {}
         for name, cells in columns.items():
-            is_bad = parse_floats(cells[: count + 20], self.spelling).is_bad
+            is_bad = parse_floats(plain(cells[: count + 20]), self.spelling).is_bad
             is_numeric = uses[name] in ("float", "integer") if uses else not is_bad[count:].any()
             if is_numeric and is_bad[:count].any():
                 fault = Fault(name, None, reason, "input.header_rows", rows)
