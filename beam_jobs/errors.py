@@ -23,7 +23,9 @@ class InputError(ValueError):
     `key` is the dotted key of the job that would settle it, and `guess` its likeliest value.
     """
 
-    def __init__(self, message: object, *, key: str | None = None, guess: object = None) -> None:
+    def __init__(
+        self, message: object = "", *, key: str | None = None, guess: object = None
+    ) -> None:
         super().__init__(message)
         self.key, self.guess = key, guess
 

@@ -22,6 +22,7 @@ class _Open:
 
     row: pa.Table  # with sums in full width, and means not yet divided
     types: dict[str, pa.DataType]  # that the sums are stored in
+    coded: list[str]  # the columns that `row` has taken out of their dictionaries
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,14 @@ class Aggregate(Operation):
         rows = tables.with_columns(table, dict(self._widened(table, summed)))
         steps = self._merged(tables.concat([carry.row, rows]) if carry else rows)
         done = [self._finished(steps[:-1], types)] if steps.num_rows > 1 else []
-        return done, _Open(tables.row(steps, -1), types)
+        coded = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+        return done, _Open(tables.row(steps, -1), types, coded)
 
     def finish(self, carry: _Open | None) -> list[pa.Table]:
-        return [self._finished(carry.row, carry.types)] if carry else []
+        if not carry:
+            return []
+        codes = {name: carry.row[name].dictionary_encode() for name in carry.coded}
+        return [self._finished(tables.with_columns(carry.row, codes), carry.types)]
 
     def _widened(self, table: pa.Table, summed: list[str]) -> Iterator[tuple[str, pa.Array]]:
         yield _STEP, pa.array(self.grid.numbers(self.empty.series.times(table)))

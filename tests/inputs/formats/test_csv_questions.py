@@ -207,7 +207,7 @@ def test_a_failing_store_is_no_damaged_file(monkeypatch, compression):
             raise StoreError("503")
 
     monkeypatch.setattr(streams, "_compression", lambda file: compression)
-    monkeypatch.setattr(streams.storage, "open_file", lambda path: Failing())
+    monkeypatch.setattr(streams.storage, "open_file", lambda path, **_: Failing())
     with pytest.raises(StoreError):
         streams.read_head("s3://bucket/a", 512)
 
