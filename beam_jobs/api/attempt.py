@@ -12,7 +12,7 @@ from beam_jobs.dataset.folder import OutputFolder, new_run_name
 from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.errors import DataError, JobError, RunError
 from beam_jobs.inputs import InputFile, memory
-from beam_jobs.job import monitor, preparation, scratch
+from beam_jobs.job import monitor, preparation, scratch, tokenizer_copy
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import DRAFT, LostWorkError
 from beam_jobs.runtime import resuming
@@ -59,7 +59,7 @@ class Attempt:
 
     def _write(self, run: Run, files: Sequence[InputFile], resumed: bool = False) -> Manifest:
         self.output.clear_dead_runs(but=run.name)
-        run = scratch.measure_input(run, files)
+        run = scratch.measure_input(tokenizer_copy.with_copy(run), files)
         if not resumed:
             scratch.check_input_fits(run)
         with run.work.waiting("import Beam"):

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -18,7 +18,7 @@ from beam_jobs.dataset.folder import OutputFolder, new_run_name
 from beam_jobs.dataset.manifest import Manifest
 from beam_jobs.errors import JobError, RunError
 from beam_jobs.inputs import InputFile, memory
-from beam_jobs.job import preparation
+from beam_jobs.job import preparation, tokenizer_copy
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.pipeline.collection import Spill
@@ -72,7 +72,8 @@ class WriteDataset(beam.PTransform):
         begun = pipeline | beam.Impulse() | "SetUp" >> beam.Map(_set_up, run, self._overwrite)
         work = beam.pvalue.AsSingleton(begun | "Work" >> beam.Map(lambda run: run.work))
         files = rows | Spill(work, run.source_names)
-        settled = files | Do(settle, work, beam.pvalue.AsSingleton(begun))
+        tokenizer_files = tokenizer_copy.read_files(run.job)
+        settled = files | Do(settle, work, beam.pvalue.AsSingleton(begun), tokenizer_files)
         draft = Wiring(run, settled).build(files)
         # Dealt first: were it fused to the task before, a retry would need files that it removes.
         dealt = draft | beam.WithKeys(0) | Deal()
@@ -103,9 +104,14 @@ def _set_up(_: bytes, declared: Run, overwrite: bool) -> Run:
     return run
 
 
-def settle(work: WorkFolder, files: Sequence[InputFile], begun: Run) -> Iterator[Run]:
+def settle(
+    work: WorkFolder, files: Sequence[InputFile], begun: Run, tokenizer_files: Mapping[str, bytes]
+) -> Iterator[Run]:
+    on_worker = dataclasses.replace(
+        begun, job=tokenizer_copy.job_with_copies(begun, tokenizer_files)
+    )
     with memory.unnamed(files, "the PCollection"):
-        yield preparation.open_input(begun, files)
+        yield dataclasses.replace(preparation.open_input(on_worker, files), job=begun.job)
 
 
 def _commit(draft: Manifest, run: Run, overwrite: bool) -> Any:

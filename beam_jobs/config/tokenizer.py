@@ -4,7 +4,6 @@ import functools
 import hashlib
 import itertools
 import re
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,45 +17,37 @@ INSTALL = 'pip install "beam-jobs[tokenizers]"'
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 
 
-def read(path: str, sha256: str | None = None) -> bytes:
+def read(path: str) -> bytes:
     try:
-        content = storage.read(path)
+        return storage.read(path)
     except OSError as error:
         raise JobError(
             "input.tokenize.by is characters, words, bytes or the path of a tokenizer.json, and "
             f"{path} cannot be read: {error.strerror or 'there is no such file'}."
         ) from None
-    if sha256 and hashlib.sha256(content).hexdigest() != sha256:
-        raise DataError(f"The tokenizer {path} has been changed or damaged.")
-    return content
 
 
 @dataclass(frozen=True)
 class TokenizerFile:
-    """The file with its content, so that a worker needs no access to `path`."""
+    """A file that must keep its content. Copies of it are equal, and are compiled only once."""
 
-    path: str
+    path: str = field(compare=False)
     sha256: str
-    compressed: bytes = field(repr=False, compare=False)
 
     @classmethod
     def at(cls, path: str) -> "TokenizerFile":
-        content = read(path)
-        return cls(path, hashlib.sha256(content).hexdigest(), zlib.compress(content, 1))
+        return cls(path, hashlib.sha256(read(path)).hexdigest())
 
     @property
     def content(self) -> bytes:
-        return zlib.decompress(self.compressed)
+        content = read(self.path)
+        if hashlib.sha256(content).hexdigest() != self.sha256:
+            raise DataError(f"The tokenizer {self.path} has been changed or damaged.")
+        return content
 
     @functools.lru_cache(2)  # noqa: B019  # each task unpickles an equal copy
     def load(self) -> "LoadedTokenizer":
         return LoadedTokenizer(self.path, self.content)
-
-
-@functools.lru_cache(2)
-def load(path: str, sha256: str | None) -> "LoadedTokenizer":
-    """The tokenizer at `path`, compiled once for each process."""
-    return LoadedTokenizer(path, read(path, sha256))
 
 
 class LoadedTokenizer:

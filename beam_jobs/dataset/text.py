@@ -35,9 +35,9 @@ def to_text(folder: str, manifest: Manifest, tokens: np.ndarray) -> np.ndarray:
 
 def speller(path: str | None, sha256: str | None) -> Callable[[np.ndarray], str]:
     """For the tokens of the tokenizer at `path`; without one, for bytes."""
-    if not path:
+    if not (path and sha256):
         return lambda codes: codes[codes < 256].astype(np.uint8).tobytes().decode(errors="replace")
-    return tokenizer.load(path, sha256).decode
+    return tokenizer.TokenizerFile(path, sha256).load().decode
 
 
 def check_same(job: Job, earlier: Manifest) -> None:

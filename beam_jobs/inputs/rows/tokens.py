@@ -69,7 +69,7 @@ _BUILT_IN = {"bytes": _bytes, "characters": _characters, "words": _words}
 
 @dataclass(frozen=True)
 class Tokenizer:
-    """All that a worker needs to tokenize, so that it opens none of the driver's files."""
+    """The job's `tokenize`, settled. Of the files, a worker opens only the tokenizer's."""
 
     keys: Tokenize
     file: TokenizerFile | None = None

@@ -10,6 +10,8 @@ from beam_jobs import DataError, JobError
 from beam_jobs.config.rows import Tokenize
 from beam_jobs.dataset.manifest import Documents
 from beam_jobs.inputs.rows.tokens import Tokenizer
+from beam_jobs.job import tokenizer_copy
+from tests.pipeline.direct import Direct
 
 LETTERS = [*"abQA:<|>\n yourtsiem?{}.*7é"]
 MERGES = [[" ", "a"], ["a", "b"], ["\n", "\n"], [":", " "], [" a", "b"]]
@@ -123,11 +125,19 @@ def test_a_chat_has_loss_on_what_the_assistant_adds(intake, tmp_path):
 
 
 def test_a_worker_needs_none_of_the_drivers_files(tmp_path):
-    sent = pickle.dumps(Tokenizer.of(Tokenize(by=write_model(tmp_path / "model"), chat="messages")))
+    (tmp_path / "in.jsonl").write_text(json.dumps({"messages": CHAT}))
+    keys = {"by": write_model(tmp_path / "model"), "chat": "messages"}
+    job = {"input": {"path": tmp_path / "in.jsonl", "tokenize": keys}, "features": ["token"]}
+    run = Direct(job | {"output": tmp_path / "out"}).run
+    sent, files = pickle.dumps(tokenizer_copy.with_copy(run)), tokenizer_copy.read_files(run.job)
+    content = keys["by"].read_bytes()
     shutil.rmtree(tmp_path / "model")
-    tokenizer = pickle.loads(sent)
-    assert tokenizer.template.parts(CHAT) == ["<s>user: a</s>assistant:", " b</s>"]
-    assert tokenizer.file.load().find("ab") == WORDS.index("ab")
+
+    settled_by_driver = pickle.loads(sent).source.rules.tokenizer
+    settled_by_worker = Tokenizer.of(tokenizer_copy.job_with_copies(run, files).input.tokenize)
+    for tokenizer in (settled_by_driver, settled_by_worker):
+        assert tokenizer.template.parts(CHAT) == ["<s>user: a</s>assistant:", " b</s>"]
+        assert tokenizer.file.content == content
 
 
 @pytest.mark.parametrize(
