@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from unittest import mock
 
+import apache_beam as beam
 import pytest
 
 import beam_jobs
@@ -164,6 +165,19 @@ def test_a_later_day_may_add_the_fill_that_its_gaps_need(run):
     paths = [first, run(job, "second", rows(a=[4]), first)]
     for label, expected in (("x", [True, True]), ("y", [False, True])):
         assert beam_jobs.open(paths, future=label)[:]["future_valid"][:, 0].tolist() == expected
+
+
+def test_series_go_on_in_a_pipeline_of_ones_own(tmp_path):
+    job = JOB | {"features": {"x": {}, "key": {"encode": "index"}}}
+    paths = [tmp_path / "first", tmp_path / "second"]
+    by_day = [[("b", 1, 1), ("b", 2, 2)], [("b", 5, 4), ("a", 1, 7), ("b", 2, 3)]]
+    for path, after, own in zip(paths, (None, paths[0]), by_day, strict=True):
+        with beam.Pipeline(runner="FnApiRunner") as pipeline:
+            given = pipeline | beam.Create([{"key": key, "t": t, "x": x} for key, t, x in own])
+            given | beam_jobs.WriteDataset(job | {"output": path}, after=after)
+    data = beam_jobs.open(paths)
+    assert sequences(data) == [[1, 2, 3], [2, 3, 4]]
+    assert data[:]["future_example_id"].tolist() == [[3], [4]]
 
 
 def test_a_key_that_has_passed_min_rows_stays(run):

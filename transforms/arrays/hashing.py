@@ -38,7 +38,10 @@ def hash_rows(columns: Sequence[pa.Array], rows: int) -> np.ndarray:
     """An int64 of each row's content. A column holds an equal number of values for every row."""
     hashes = np.zeros(rows, np.uint64)
     for values in columns:
-        if values.type == pa.large_binary():
+        if pa.types.is_dictionary(values.type):
+            codes = values.indices.fill_null(-1).to_numpy()
+            bits = np.append(_hash_text(values.dictionary), np.uint64(0))[codes]
+        elif values.type == pa.large_binary():
             bits = _hash_text(values)
         else:
             numbers = values.fill_null(pa.scalar(0).cast(values.type)).to_numpy(
