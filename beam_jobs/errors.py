@@ -9,7 +9,6 @@ _WRITING_NEEDS = (
     "tensorflow",
     "tensorflow_transform",
     "tfx_bsl",
-    "pandas",
     "h5py",
     "charset_normalizer",
 )

@@ -28,6 +28,7 @@ setup(
         "pyyaml>=6,<7",
         "rich>=13",
         "pillow>=11",
+        "pandas>=2.2,<4",  # for the times that `prepare` reads; nothing else imports it
     ],
     extras_require={
         "s3": ["s3fs>=2026.9"],

@@ -1,6 +1,7 @@
 """Numbers, times and durations as a job file spells them."""
 
 import contextlib
+import functools
 import math
 import re
 from decimal import Decimal, InvalidOperation
@@ -39,6 +40,7 @@ def parse_number(text: str) -> Decimal | None:
     return number if number.is_finite() and abs(number.adjusted()) < 309 else None
 
 
+@functools.lru_cache(1024)
 def parse_time(text: str, spelling: str | None = None, zone: str | None = None) -> int | None:
     """Microseconds since 1970 of a time that begins with its year, or is in the format `spelling`.
 

@@ -51,7 +51,7 @@ class Column:
     """One typed column of a block.
 
     As requested by `requested_columns`, `sources` may be a `Span`, `shape` None and `dtype`
-    "order". A sample of the input settles all three.
+    "order". The head of the input settles all three.
     """
 
     name: str
@@ -69,14 +69,14 @@ class Column:
     is_encoded: bool = False
     separator: str | None = None  # joins a list of tokens into the one text that is stored
     grammar: Grammar | None = None
-    day_first: bool | None = None  # how the sample reads 03/04/2020
+    day_first: bool | None = None  # how the head reads 03/04/2020
     first_year: int | None = None  # of the hundred that two digits stand for
     timezone: str | None = None  # of times without an offset
     needs_zone: str | None = None  # a key of the job that takes these times for local ones
     step: str | None = None  # `every` or `max_gap`, for the first column of `order_by`
-    is_unit_sampled: bool = False  # of a count from 1970
+    is_unit_found: bool = False  # of a count from 1970
     is_float32: bool = False  # an order key that carries float32's rounding
-    is_shape_sampled: bool = False  # an image's, so the job never asked to drop its colours
+    is_shape_found: bool = False  # an image's, so the job never asked to drop its colours
     holds_bytes: bool = False  # whether the first rows are arrays of uint8, as frames are
     is_unit_scaled: bool = False  # divided by 255
     folders: tuple[str, ...] = ()  # of the input, which `decode: image_file` may not leave

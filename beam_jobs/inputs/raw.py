@@ -51,7 +51,7 @@ class Request:
     coded: frozenset[str] = frozenset()  # the wanted columns that may come as dictionaries
     names_files: bool = False  # asks for the column FILE
     # What the first file showed, for another that does not show its own.
-    sampled: Mapping[str, Any] = field(default_factory=dict)
+    first_file: Mapping[str, Any] = field(default_factory=dict)
 
     def needs_values(self, name: str) -> bool:
         """While a job looks for its columns, it needs only the names of the others."""

@@ -28,7 +28,6 @@ class Resolver:
     def __init__(self, scan: Callable[[str], Iterable[Raw]]) -> None:
         self._scan = scan
         self.time_formats: dict[str, str] = {}
-        self.warnings: list[str] = []
 
     def resolve(self, column: Column) -> Column:
         try:
@@ -153,7 +152,7 @@ class Resolver:
                 if seen.has_order and not doubtful:
                     seen = times.Evidence(text)
                 if not doubtful and (unit := self._epoch_unit(column, name, text, raw)):
-                    return replace(column, time_format=unit, is_unit_sampled=True)
+                    return replace(column, time_format=unit, is_unit_found=True)
                 self.time_formats[name] = seen.format
                 if seen.clocks > seen.dates:
                     return self._clock(column, name)

@@ -1,4 +1,4 @@
-"""The input as a job sees it, settled once on the driver from a sample."""
+"""The input as a job sees it, settled once on the driver from its head."""
 
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -77,11 +77,11 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
         times=_times(job, columns),
         names_files=names_images(job) and has_files(job.input),
     )
-    sample = first_rows(request, files).raw
-    request = replace(request, sampled={**sample.detected, "decimal": sample.spelling.decimal})
+    head = first_rows(request, files).raw
+    request = replace(request, first_file={**head.detected, "decimal": head.spelling.decimal})
 
     def scan(name: str | None) -> Iterator[Raw]:
-        yield sample
+        yield head
         if reader.is_row_per_file:
             yield from read_files(request, _spread(files))
         narrowed = request if name is None else reader.narrow(request, name)
@@ -90,15 +90,14 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     read = columns
     rules, columns, resolver = rows.settle(job, columns, names, scan)
     for test in rules.tests:
-        test.check_padding(sample)
+        test.check_padding(head)
     columns = [resolver.resolve(column) for column in columns]
-    if STEP_START in sample.columns and not rules.steps:
+    if STEP_START in head.columns and not rules.steps:
         columns += _start_column(job)
-    detected = dict(sample.detected)
+    detected = dict(head.detected)
     if resolver.time_formats:
         detected["time_formats"] = resolver.time_formats
     warnings = [
-        *resolver.warnings,
         *_idle_key_warnings(job.input, reader, files),
         *_empty_file_warnings(request, files if reader.is_text else ()),
     ]

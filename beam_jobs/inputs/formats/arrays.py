@@ -112,7 +112,7 @@ class ArrayReader(Reader):
 def _choose(request: Request, episode: Episode) -> tuple[dict[str, Array], int]:
     """The arrays to read, and their rows."""
     if not request.wanted:
-        return _sampled(episode, request.options.trim)
+        return _usual_arrays(episode, request.options.trim)
     arrays = {name: _wanted(request, episode, name) for name in request.wanted}
     lengths = {array.rows: name for name, array in arrays.items() if array.rows is not None}
     if len(lengths) > 1 and not request.options.trim:
@@ -121,7 +121,7 @@ def _choose(request: Request, episode: Episode) -> tuple[dict[str, Array], int]:
             f"{episode.label}: the arrays that the job uses differ in their rows: {listed}. "
             "`input.trim: true` cuts them to the shortest."
         )
-    length = min(lengths) if lengths else _sampled(episode)[1]
+    length = min(lengths) if lengths else _usual_arrays(episode)[1]
     for name, array in arrays.items():
         if array.written is not None and array.written < length:
             raise DataError(
@@ -144,7 +144,7 @@ def _wanted(request: Request, episode: Episode, name: str) -> Array:
     return array
 
 
-def _sampled(episode: Episode, trim: bool = False) -> tuple[dict[str, Array], int]:
+def _usual_arrays(episode: Episode, trim: bool = False) -> tuple[dict[str, Array], int]:
     """The readable arrays of the commonest length or, with `trim`, near it; and single values."""
     arrays, problems = {}, ""
     for name in episode.names():

@@ -46,7 +46,7 @@ class TfRecord(RecordReader):
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
         spelling = replace(Spelling.given(request.options), wraps_values=True)
-        kind = request.sampled.get("records")
+        kind = request.first_file.get("records")
         for frames in _frames(path, request.batch_bytes, part):
             try:
                 records = frames.records()
@@ -62,7 +62,7 @@ class TfRecord(RecordReader):
         if frames is None:
             return 0
         records = lines.content_bytes(file, head) * (len(frames.offsets) - 1) / frames.offsets[-1]
-        has_steps = request.sampled.get("records") == SEQUENCE
+        has_steps = request.first_file.get("records") == SEQUENCE
         raw = next(self.read(request, file.path, Part())) if has_steps else None
         if raw is None or STEP_START not in raw.columns:
             return float(records)

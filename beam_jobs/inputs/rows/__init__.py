@@ -82,9 +82,8 @@ def settle(
         for name, rule in options.where.items()
     ]
     rules = RowRules(tuple(tests), steps, may_reject=job.bad_rows.max > 0)
-    sample = rules.sampler(lambda: scan(None))
-    resolver = Resolver(lambda _: sample())
-    resolver.warnings += tested.warnings
+    head = rules.head_of(lambda: scan(None))
+    resolver = Resolver(lambda _: head())
     return rules, aggregated.with_tests(job, columns, resolver), resolver
 
 

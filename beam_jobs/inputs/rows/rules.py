@@ -18,7 +18,7 @@ from beam_jobs.inputs.values.batch import Batch, Findings
 from beam_jobs.inputs.values.cells import cells_of, plain, to_numpy
 
 TYPED_BYTES = 8 * BATCH_BYTES  # small images and absent lists grow a lot when they are typed
-_SAMPLED_ROWS = 10_000
+_HEAD_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class RowRules:
                 yield batch(row, after, start, _blank(columns, stop - start))
             yield from in_pieces(row, start, stop)
 
-    def sampler(self, scan: Callable[[], Iterable[Raw]]) -> Callable[[], Iterator[Raw]]:
+    def head_of(self, scan: Callable[[], Iterable[Raw]]) -> Callable[[], Iterator[Raw]]:
         """`scan`, giving the untyped steps of the rows that stay, which alone settle shapes."""
         rows = 0
         for raw in scan():
@@ -123,13 +123,13 @@ class RowRules:
                 return lambda: itertools.chain([first], self._staying(scan()))
             if (rows := rows + raw.rows) > SEARCH_ROWS:
                 break
-        return replace(self, tests=()).sampler(scan) if self.tests else lambda: iter(())
+        return replace(self, tests=()).head_of(scan) if self.tests else lambda: iter(())
 
     def _staying(self, raws: Iterable[Raw]) -> Iterator[Raw]:
         for raw in raws:
             staying = _kept(raw, ~where.filter_rows(self.tests, raw)[1].is_bad)
             if staying.rows and self.steps:
-                for _, pieces in self._divide(staying, _SAMPLED_ROWS):
+                for _, pieces in self._divide(staying, _HEAD_ROWS):
                     yield from _first_steps(self.steps, pieces[0])
             elif staying.rows:
                 yield staying
@@ -137,7 +137,7 @@ class RowRules:
 
 def _first_steps(steps: Steps, raw: Raw) -> Iterator[Raw]:
     unfolded = Unfolded(steps, raw, Findings(raw.rows, {}))
-    most = min(_SAMPLED_ROWS, _rows_at_once([], unfolded.repeated_bytes() + 1))
+    most = min(_HEAD_ROWS, _rows_at_once([], unfolded.repeated_bytes() + 1))
     for start, stop in _pieces(0, int(unfolded.bounds[-1]), most):
         yield unfolded.rows(start, stop, steps.repeated)
 

@@ -147,15 +147,15 @@ def settle(column: Column, batches: Iterable[tuple[pa.Array, pa.Array | None]]) 
             f"{column.setting}: the column {column.source_names[0]!r} gives no PNG or JPEG image."
             + cause
         )
-    return replace(column, shape=usual_shape(headers), is_shape_sampled=True)
+    return replace(column, shape=usual_shape(headers), is_shape_found=True)
 
 
 def _misfit(column: Column, header: Header) -> str | None:
     (height, width, channels), wanted = header.shape, column.shape or ()
     if header.is_deep and column.stored_dtype != "uint16":
         return "has 16 bits to a channel; set `dtype: uint16`"
-    if column.is_shape_sampled and wanted[2] == 1 and channels > 1:
-        return "is in colour, but the sampled images are grey; set `shape` with its channels"
+    if column.is_shape_found and wanted[2] == 1 and channels > 1:
+        return "is in colour, but the first images are grey; set `shape` with its channels"
     if not column.resize and (height, width) != wanted[:2]:
         return (
             f"is {height} x {width} pixels, not {wanted[0]} x {wanted[1]}; "

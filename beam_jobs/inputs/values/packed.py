@@ -44,7 +44,7 @@ def present_cells(column: Column, raw: Raw) -> tuple[pa.Array, pa.Array | None]:
     return cells.drop_null(), raw.columns[FILE].take(rows) if FILE in raw.columns else None
 
 
-def _samples(column: Column, raws: Iterable[Raw]) -> Iterator[tuple[pa.Array, pa.Array | None]]:
+def _first_cells(column: Column, raws: Iterable[Raw]) -> Iterator[tuple[pa.Array, pa.Array | None]]:
     for cells, files in (present_cells(column, raw) for raw in raws):
         if len(cells):
             yield cells[:_LOOKED_AT], files and files[:_LOOKED_AT]
@@ -53,10 +53,10 @@ def _samples(column: Column, raws: Iterable[Raw]) -> Iterator[tuple[pa.Array, pa
 def settle(column: Column, raws: Iterable[Raw]) -> Column:
     """The column with the shape and the packed type that its first values have."""
     if column.is_image:
-        return images.settle(column, _samples(column, raws))
+        return images.settle(column, _first_cells(column, raws))
     if column.shape is not None and (column.packed_dtype or column.decode == "tensor"):
         return column
-    cells, _ = next(_samples(column, raws), (pa.array([], pa.binary()), None))
+    cells, _ = next(_first_cells(column, raws), (pa.array([], pa.binary()), None))
     if column.decode == "tensor":
         shapes = Counter(form[1] for form in map(tensors.tensor_form, cells.to_pylist()) if form)
         if not shapes:

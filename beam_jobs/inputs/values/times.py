@@ -38,7 +38,7 @@ class TimeSpelling(NamedTuple):
     format: str | None = None
     day_first: bool | None = None
     first_year: int | None = None
-    is_unit_sampled: bool = False
+    is_unit_found: bool = False
     is_clock: bool = False  # times of day, which count from midnight
     timezone: str | None = None  # of times without an offset
     needs_zone: str | None = None  # a key of the job that takes these times for local ones
@@ -49,7 +49,7 @@ class TimeSpelling(NamedTuple):
             column.time_format,
             column.day_first,
             column.first_year,
-            column.is_unit_sampled,
+            column.is_unit_found,
             column.is_clock,
             column.timezone,
             column.needs_zone,
@@ -76,7 +76,7 @@ def parse_times(
     if is_time_type(values.type):
         times = _of_typed(values)
     elif how.format in EPOCH_UNITS:
-        times = _of_counts(values, spelling, EPOCH_UNITS[how.format], how.is_unit_sampled)
+        times = _of_counts(values, spelling, EPOCH_UNITS[how.format], how.is_unit_found)
     else:
         text = as_text(values)
         iso = None if how.format or how.is_clock else _of_iso(text, spelling)
@@ -143,7 +143,7 @@ def _scale(counts: np.ndarray, unit: int, present: np.ndarray) -> _Times:
     return _Times(counts * (unit // 1000), 0, present, [problem])
 
 
-def _of_counts(values: pa.Array, spelling: Spelling, unit: int, is_sampled: bool) -> _Times:
+def _of_counts(values: pa.Array, spelling: Spelling, unit: int, is_found: bool) -> _Times:
     parsed = numbers.parse_exact(values, spelling)
     pairs = np.nan_to_num(parsed.values.values.to_numpy().reshape(-1, 2), posinf=0, neginf=0)
     is_far = np.abs(pairs[:, 0]) >= 2.0**63
@@ -155,7 +155,7 @@ def _of_counts(values: pa.Array, spelling: Spelling, unit: int, is_sampled: bool
     nanos = (np.round(fraction, -3) if unit > 1000 else np.round(fraction)).astype(np.int64)
     nanos += times.nanos
     problems = [*parsed.problems, (is_far, _FAR), *times.problems]
-    for name, other in EPOCH_UNITS.items() if is_sampled else ():
+    for name, other in EPOCH_UNITS.items() if is_found else ():
         if other != unit and name != "%s":
             reason = f"counts {name} since 1970, unlike the first rows; a column has one unit"
             problems.append((_is_plausible(pairs[:, 0], other), reason))

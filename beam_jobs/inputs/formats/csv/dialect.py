@@ -262,8 +262,8 @@ def find_decimal(text: str, dialect: Dialect, request: Request, path: str) -> st
     if request.options.decimal or not numeric:
         return request.options.decimal
     # A file with another delimiter comes from another program, or another country.
-    is_alike = dialect.describe()["delimiter"] == request.sampled.get("delimiter")
-    inherited: str | None = request.sampled["decimal"] if is_alike else None
+    is_alike = dialect.describe()["delimiter"] == request.first_file.get("delimiter")
+    inherited: str | None = request.first_file["decimal"] if is_alike else None
     if "." not in text and ('"' if dialect.delimiter == "," else ",") not in text:
         return inherited
     places = set(match_names(numeric, dialect.names).values())
