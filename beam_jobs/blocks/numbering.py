@@ -43,10 +43,8 @@ def number_rows(
     _check_rejects(work, job.bad_rows, counts, wanted, is_all=given_up is None)
     if not counts.streams.blocks and (counts.rejects or not allow_empty):
         raise DataError(_why_no_rows(counts))
-    for found in rounding.merged(each for result in results for each in result.roundings):
-        # A reused transform has settled the type, on rows that may have varied more than these.
-        if found.is_visible and not job.transform.reuse:
-            raise DataError(str(found))
+    if not job.transform.reuse:  # which settled the type, on rows that may have varied more
+        rounding.check(each for result in results for each in result.roundings)
     warnings = [
         *_thinned(text for result in results for text in result.warnings),
         *_count_gaps(work, job, counts),

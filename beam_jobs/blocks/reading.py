@@ -20,7 +20,7 @@ from beam_jobs.inputs.columns import END
 from beam_jobs.inputs.rows import loss_column
 from beam_jobs.inputs.values.rounding import Rounding, merged
 from beam_jobs.job.run import Run
-from beam_jobs.job.work import WorkFolder
+from beam_jobs.job.work import PickledOnce, WorkFolder
 from beam_jobs.transforms.arrays import hashing
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.rows import tables
@@ -32,7 +32,7 @@ IS_KEPT = "is_kept"
 
 
 @dataclass(frozen=True)
-class Reading:
+class Reading(PickledOnce):
     """What reading needs to know of the job."""
 
     source: Source

@@ -24,7 +24,7 @@ from beam_jobs.job import reuse, thresholds
 from beam_jobs.job.days import SavedTable
 from beam_jobs.job.operations import operations
 from beam_jobs.job.run import Run
-from beam_jobs.job.work import WorkFolder
+from beam_jobs.job.work import PickledOnce, WorkFolder
 from beam_jobs.transforms.rows import operation as row_operation
 from beam_jobs.transforms.rows import tables
 from beam_jobs.transforms.rows.join import MATCHED
@@ -37,7 +37,7 @@ _SPENT = (ORIGIN, SOURCE_ROW, JOIN_KEY)
 
 
 @dataclass(frozen=True)
-class Pass:
+class Pass(PickledOnce):
     """Operations that share one reading of the rows."""
 
     number: int

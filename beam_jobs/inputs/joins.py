@@ -23,6 +23,7 @@ from beam_jobs.inputs.files import InputFile, find_files
 from beam_jobs.inputs.raw import SAMPLE_BYTES, Request, match_names
 from beam_jobs.inputs.source import Source
 from beam_jobs.inputs.tasks import ReadTask, read_task
+from beam_jobs.inputs.values import rounding
 from beam_jobs.inputs.values.batch import Batch
 from beam_jobs.inputs.values.cells import cells_of
 from beam_jobs.inputs.values.times import TimeSpelling, parse_times
@@ -94,11 +95,13 @@ def all_columns(source: Source) -> tuple[Column, ...]:
 
 @functools.lru_cache(16)
 def _load(side: Side) -> SideTable:
-    parts, size = [], 0
+    parts, size, roundings = [], 0, list[rounding.Rounding]()
     for batch in _batches(side):
         parts.append(batch.table)
+        roundings += batch.roundings
         if (size := size + batch.table.nbytes) > limits.SIDE_TABLE_BYTES:
             raise _too_large(side.name)
+    rounding.check(roundings)
     return side.index(tables.concat(parts))
 
 

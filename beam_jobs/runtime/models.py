@@ -85,14 +85,17 @@ def _shape(form: Form) -> dict[str, Any]:
 
 
 def adapter_config(fitting: Fitting) -> TensorAdapterConfig:
+    """How batches become tensors. Without a user's function there are none; only types count."""
     forms = _raw_forms(fitting)
+    types = {name: tf.TensorSpec([None, *form.shape], form.dtype) for name, form in forms.items()}
+    fed = forms if fitting.user_function else {}
     representations = {
         name: schema_pb2.TensorRepresentation(
             dense_tensor={"column_name": name, "shape": _shape(form)}
         )
-        for name, form in forms.items()
+        for name, form in fed.items()
     }
-    return TensorAdapterConfig(_arrow_schema(forms), representations)
+    return TensorAdapterConfig(_arrow_schema(fed), representations, types)
 
 
 def to_batches(work: WorkFolder, block: Block, fitting: Fitting) -> Iterator[pa.RecordBatch]:

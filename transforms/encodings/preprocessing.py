@@ -54,6 +54,8 @@ def preprocess(
     # Until the analyzer has run, its result is a placeholder, and no one-hot has a width.
     folder = (tf.get_static_value(analyzed) or b"").decode()
     if not folder:
+        # TensorFlow would trace a model's only function once more, as its default signature.
+        _keep(lambda: tf.function(lambda: 0, input_signature=[], autograph=False), "idle")
         return added or {"nothing": next(iter(inputs.values()))}
     encodings = _Encodings(read(folder), folder)
     encodings.save_stacked()

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from beam_jobs.errors import DataError
+
 _TOLERATED_DEVIATIONS = 0.01
 
 
@@ -58,3 +60,10 @@ def merged(roundings: Iterable[Rounding]) -> tuple[Rounding, ...]:
         key = each.setting, each.source
         found[key] = found[key].merge(each) if key in found else each
     return tuple(found.values())
+
+
+def check(roundings: Iterable[Rounding]) -> None:
+    """Stops if float32 is too coarse for a column, given all its values."""
+    for found in merged(roundings):
+        if found.is_visible:
+            raise DataError(str(found))

@@ -102,6 +102,14 @@ def test_float32_is_refused_where_it_shows(tmp_path, values, keys, stops):
         assert sum(read(tmp_path, values, **keys).file_rows) == len(values)
 
 
+def test_float32_is_refused_in_a_side_table(tmp_path):
+    side = write_csv(tmp_path / "side.csv", {"k": ["a", "b"], "x": [1_700_000_001, 1_700_000_002]})
+    rows = write_csv(tmp_path / "rows.csv", {"k": ["a", "b"]})
+    job = {"input": {"path": rows, "join": [{"path": side, "by": ["k"]}]}, "features": ["x"]}
+    with pytest.raises(DataError, match="features.x: float32"):
+        Direct(job | {"output": tmp_path / "out"}).write()
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 def test_minus_one_has_no_logarithm(tmp_path, dtype):
     with pytest.raises(DataError, match="1 of .*\n.*row 2, .* is -1 or less"):
