@@ -12,7 +12,7 @@ from beam_jobs.config.input import Input
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats.base import Reader
 from beam_jobs.inputs.formats.registry import read_files
-from beam_jobs.inputs.raw import SAMPLE_BYTES, STEP_START, Fault, Raw, Request, Spelling, is_bytes
+from beam_jobs.inputs.raw import HEAD_BYTES, STEP_START, Fault, Raw, Request, Spelling, is_bytes
 from beam_jobs.inputs.source import first_rows
 from beam_jobs.inputs.values.cells import invalid_utf8, mask, plain
 
@@ -40,7 +40,7 @@ def read_head(
 
     A header is known by `names`.
     """
-    request = Request(input, batch_bytes=SAMPLE_BYTES, hints=tuple(names))
+    request = Request(input, batch_bytes=HEAD_BYTES, hints=tuple(names))
     first, _, reader = first_rows(request, files)
     tables: list[pa.Table] = []
     numbers: list[int] = []

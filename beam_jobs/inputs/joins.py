@@ -20,7 +20,7 @@ from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import source as sources
 from beam_jobs.inputs.columns import JOIN_KEY, START, Column, feature_column
 from beam_jobs.inputs.files import InputFile, find_files
-from beam_jobs.inputs.raw import SAMPLE_BYTES, Request, match_names
+from beam_jobs.inputs.raw import HEAD_BYTES, Request, match_names
 from beam_jobs.inputs.source import Source
 from beam_jobs.inputs.tasks import ReadTask, read_task
 from beam_jobs.inputs.values import rounding
@@ -37,7 +37,7 @@ _BY, _THEIRS = "\0by/", "\0theirs/"
 
 @dataclass(frozen=True)
 class Side:
-    """A side table, settled from a sample. Equal ones have the same rows, which are read once."""
+    """A side table, settled from its head. Equal ones have the same rows, which are read once."""
 
     name: str
     files: tuple[InputFile, ...]
@@ -138,7 +138,7 @@ def side_files(job: Job) -> list[list[InputFile]]:
 
 
 def open_source(job: Job, files: Sequence[InputFile]) -> Source:
-    """The input, settled from a sample, with its side tables."""
+    """The input, settled from its head, with its side tables."""
     if not job.input.join:
         return sources.open_source(job, files)
     joins = _Joins(job, _column_names(job.input, files, _names_read(job)))
@@ -156,7 +156,7 @@ def empty_source(
 
 
 def _column_names(options: Input, files: Sequence[InputFile], hints: Sequence[str]) -> list[str]:
-    request = Request(options, None, SAMPLE_BYTES, hints=tuple(hints))
+    request = Request(options, None, HEAD_BYTES, hints=tuple(hints))
     return list(sources.first_rows(request, files).raw.columns)
 
 
@@ -319,7 +319,7 @@ def _read_like(key: OrderKey, ours: Column, options: Input, files: Sequence[Inpu
         return key
     if ours.dtype == "number":
         return OrderKey(column=key.column, dtype="float32" if ours.is_float32 else "float64")
-    raw = sources.first_rows(Request(options, None, SAMPLE_BYTES, hints=(key.column,)), files).raw
+    raw = sources.first_rows(Request(options, None, HEAD_BYTES, hints=(key.column,)), files).raw
     first = cells_of(raw, key.column).drop_null()[:1]
     fits = not parse_times(first, raw.spelling, TimeSpelling(ours.time_format)).is_bad.any()
     return OrderKey(column=key.column, dtype="timestamp", format=ours.time_format if fits else None)

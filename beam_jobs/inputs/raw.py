@@ -15,7 +15,7 @@ from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError, suggest
 
 BATCH_BYTES = 4 * limits.MIB
-SAMPLE_BYTES = limits.MIB // 4
+HEAD_BYTES = limits.MIB // 4
 SEARCH_ROWS, SEARCH_FILES = 2_000_000, 2000  # how far to look for a field's first value
 STEP_START = "\0start"  # a raw column, true where a SequenceExample or an HDF5 group begins
 FILE = "\0file"  # a raw column with the path of each row's file, where a request asks for it

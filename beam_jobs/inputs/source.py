@@ -19,7 +19,7 @@ from beam_jobs.inputs.formats.base import Reader
 from beam_jobs.inputs.formats.registry import READERS, read_files, reader_of
 from beam_jobs.inputs.raw import (
     BATCH_BYTES,
-    SAMPLE_BYTES,
+    HEAD_BYTES,
     SEARCH_FILES,
     STEP_START,
     Raw,
@@ -63,7 +63,7 @@ class First(NamedTuple):
 def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     columns = rows.columns_to_read(job)
     needed = frozenset(_uses(column for column in columns if not column.may_be_missing))
-    request = Request(job.input, None, SAMPLE_BYTES, hints=tuple(_uses(columns)), needed=needed)
+    request = Request(job.input, None, HEAD_BYTES, hints=tuple(_uses(columns)), needed=needed)
     first = first_rows(request, files)
     reader, names = first.reader, list(first.raw.columns)
     columns = [reader.adapt(_expand(column, first, job.input)) for column in columns]
@@ -249,7 +249,7 @@ def _idle_key_warnings(options: Input, first: Reader, files: Sequence[InputFile]
 
 def _empty_file_warnings(request: Request, files: Iterable[InputFile]) -> Iterator[str]:
     """One such file among others is no error, but may be a failed export. It would be small."""
-    small = (file for file in files if 0 < file.size < SAMPLE_BYTES)
+    small = (file for file in files if 0 < file.size < HEAD_BYTES)
     for file in heapq.nsmallest(3, small, lambda file: file.size):
         raws = read_files(request, [file])
         first = next(raws, None)

@@ -30,7 +30,7 @@ from beam_jobs.inputs.formats.lines import (
 )
 from beam_jobs.inputs.formats.objects import field_of, parents_of, to_array
 from beam_jobs.inputs.formats.records import RecordReader
-from beam_jobs.inputs.raw import SAMPLE_BYTES, Fault, Part, Raw, Request, Spelling
+from beam_jobs.inputs.raw import HEAD_BYTES, Fault, Part, Raw, Request, Spelling
 from beam_jobs.transforms.arrays.text import from_flat_bytes
 
 _FEW_LINES = 64  # Python parses so few as fast as Arrow can be set up
@@ -49,7 +49,7 @@ class _Lines(NamedTuple):
 
 def _open(options: Input, path: str) -> tuple[Spelling, TextFile | None]:
     """No TextFile where the file is one array of objects."""
-    head = streams.read_head(path, SAMPLE_BYTES)
+    head = streams.read_head(path, HEAD_BYTES)
     spelling = spelling_of(head, options)
     start = head[:4096].decode(spelling.encoding, "ignore").lstrip("\ufeff \t\r\n")
     if re.match(r'\{[ \t]*\r?\n\s*"', start):

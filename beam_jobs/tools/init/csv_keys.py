@@ -10,7 +10,7 @@ from beam_jobs.inputs import Head, InputFile
 from beam_jobs.inputs.formats import streams
 from beam_jobs.inputs.formats.csv import head as heads
 from beam_jobs.inputs.formats.csv.dialect import Dialect, find_dialect, shown_mark
-from beam_jobs.inputs.raw import SAMPLE_BYTES, Request
+from beam_jobs.inputs.raw import HEAD_BYTES, Request
 from beam_jobs.tools.init.guess import Keys
 
 _ROWS = 2000  # that may show a decimal mark
@@ -49,10 +49,8 @@ def _guess_encoding(files: Sequence[InputFile]) -> str | None:
     """From the first words that are not UTF-8, since digits and delimiters would drown them."""
     import charset_normalizer
 
-    for block in (
-        block for file in files for block in streams.read_blocks(file.path, SAMPLE_BYTES)
-    ):
-        whole = block.rpartition(b"\n")[0] if len(block) >= SAMPLE_BYTES else block
+    for block in (block for file in files for block in streams.read_blocks(file.path, HEAD_BYTES)):
+        whole = block.rpartition(b"\n")[0] if len(block) >= HEAD_BYTES else block
         lines = [line for line in whole.splitlines() if not line.isascii()]
         broken = [line for line in lines if line.decode(errors="ignore").encode() != line]
         if not broken:

@@ -10,7 +10,7 @@ from beam_jobs import limits
 from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.formats import lines, streams
-from beam_jobs.inputs.raw import SAMPLE_BYTES, Spelling
+from beam_jobs.inputs.raw import HEAD_BYTES, Spelling
 from beam_jobs.inputs.values.cells import MISSING
 
 LINE_END = re.compile(r"\r\n|\n|\r")
@@ -223,7 +223,7 @@ class Head:
 
 def open_head(options: Input, path: str) -> tuple[Head, Spelling] | None:
     """None for a file without a line of text."""
-    data, size = streams.read_head(path, SAMPLE_BYTES), SAMPLE_BYTES
+    data, size = streams.read_head(path, HEAD_BYTES), HEAD_BYTES
     spelling = lines.spelling_of(data, options)
     if lines.is_binary(data, options.encoding):
         raise DataError(

@@ -15,7 +15,7 @@ from beam_jobs.inputs.formats.csv import untidy
 from beam_jobs.inputs.formats.csv.dialect import find_decimal, find_dialect
 from beam_jobs.inputs.formats.csv.head import open_head
 from beam_jobs.inputs.formats.csv.parser import Parser, ends_with_total
-from beam_jobs.inputs.raw import SAMPLE_BYTES, Part, Raw, Request
+from beam_jobs.inputs.raw import HEAD_BYTES, Part, Raw, Request
 
 _HEADER_KEYS = ("columns", "header", "header_rows", "skip_rows")
 
@@ -94,13 +94,13 @@ def _alike_bodies(parser: Parser, files: Sequence[InputFile]) -> Iterator[bytes]
     if not has_start or is_odd or len(dialect.names) == 1 or parser.spelling.encoding != "utf-8":
         return
     for file in files:
-        if size > request.batch_bytes or file.size >= SAMPLE_BYTES:
+        if size > request.batch_bytes or file.size >= HEAD_BYTES:
             return
-        data = streams.read_head(file.path, SAMPLE_BYTES)
+        data = streams.read_head(file.path, HEAD_BYTES)
         text = data.decode(errors="replace")
         body = data[len(dialect.preamble.encode(errors="surrogateescape")) :]
         is_alike = text.startswith(dialect.preamble) and "\ufffd" not in text and "\0" not in text
-        if not is_alike or len(data) >= SAMPLE_BYTES or body.startswith(BOM_UTF8):
+        if not is_alike or len(data) >= HEAD_BYTES or body.startswith(BOM_UTF8):
             return
         # Without a comma in any cell, 1.125 is a fraction whether or not the file shows that.
         is_plain = dialect.delimiter == "," and '"' not in text and decimal != ","
