@@ -12,6 +12,7 @@ from benchmarks.results import Result, at_least, at_most, number
 def a_year(bench: Bench) -> Iterator[Result]:
     days, sites = bench.sizes.days, bench.sizes.daily_series
     month = min(days, 30)
+    bench.data.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=bench.data) as folder:
         paths, one = [f"{folder}/day-{day}" for day in range(days)], f"{folder}/one"
         writing = {

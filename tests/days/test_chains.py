@@ -14,6 +14,7 @@ import beam_jobs
 from beam_jobs import DataError, JobError
 from beam_jobs.cli.main import main
 from tests.days.conftest import run_day
+from tests.pipeline import serial_runner
 from tests.pipeline.direct import eager_runs
 from tests.support import ROOT, write_csv
 
@@ -172,9 +173,10 @@ def test_series_go_on_in_a_pipeline_of_ones_own(tmp_path):
     paths = [tmp_path / "first", tmp_path / "second"]
     by_day = [[("b", 1, 1), ("b", 2, 2)], [("b", 5, 4), ("a", 1, 7), ("b", 2, 3)]]
     for path, after, own in zip(paths, (None, paths[0]), by_day, strict=True):
-        with beam.Pipeline(runner="FnApiRunner") as pipeline:
-            given = pipeline | beam.Create([{"key": key, "t": t, "x": x} for key, t, x in own])
-            given | beam_jobs.WriteDataset(job | {"output": path}, after=after)
+        given = beam.Create([{"key": key, "t": t, "x": x} for key, t, x in own])
+        with eager_runs():
+            write = beam_jobs.WriteDataset(job | {"output": path}, after=after)
+            serial_runner.values(serial_runner.pipeline() | given | write)
     data = beam_jobs.open(paths)
     assert sequences(data) == [[1, 2, 3], [2, 3, 4]]
     assert data[:]["future_example_id"].tolist() == [[3], [4]]
