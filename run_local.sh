@@ -207,6 +207,8 @@ case ${1:-} in
     ensure_set_up
     shift
     cd "$root"
+    # Each process needs over a gigabyte, and a file's tests share their datasets.
+    [[ $# != 0 ]] || set -- --numprocesses=auto --maxprocesses=4 --dist=loadfile
     exec "$venv/bin/python" -m pytest "$@"
     ;;
   -*)

@@ -53,6 +53,7 @@ setup(
             "ipykernel",
             "nbclient",
             "pytest",
+            "pytest-xdist",
         ],
         "lint": ["import-linter", "mypy", "ruff", "types-PyYAML"],
     },

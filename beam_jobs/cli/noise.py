@@ -54,7 +54,7 @@ def _keep_to_ourselves(standard_error: int) -> None:
     """Beam's threads outlive a failed run, and what they print would run into our last lines."""
     logging.disable()
     threading.excepthook = lambda _: None
-    sys.stderr = open(os.dup(standard_error), "w", errors="backslashreplace")  # noqa: SIM115
+    sys.stderr = open(os.dup(standard_error), "w", 1, errors="backslashreplace")  # noqa: SIM115
 
 
 def _flush() -> None:

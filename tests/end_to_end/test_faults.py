@@ -86,9 +86,8 @@ ON_BEAM = ("/read/", r"\.tfrecord")  # a runner treats all stages alike, and tak
 
 def test_a_kill_at_any_stage_leaves_the_old_dataset_and_a_rerun_clears_up(site, original):
     for stage in STAGES:
-        assert site.run("SIGKILL", f"write .*{stage}", stage not in ON_BEAM) == -signal.SIGKILL, (
-            stage
-        )
+        is_eager = "tfrecord" not in stage  # only small tasks leave anything to sort
+        assert site.run("SIGKILL", f"write .*{stage}", is_eager) == -signal.SIGKILL, stage
         assert site.committed() == site.old_run and site.leftovers()
     assert site.run() == 0 and "going on from" in site.log.read_text()
     assert site.committed() != site.old_run and not site.leftovers()

@@ -127,8 +127,8 @@ def test_shards_are_the_same_bytes_for_any_workers_and_block_size(tmp_path, monk
     job = {
         "input": tmp_path / "in",
         "features": FEATURES,
-        "sequence": {"series_by": "kind", "order_by": "t"},
-        "split": {"by": "row", "fractions": {"train": 0.8, "eval": 0.2}},
+        "sequence": {"series_by": "kind", "order_by": "t", "irregular": True},
+        "split": {"by": "time", "fractions": {"train": 0.8, "eval": 0.2}},
         "targets": {"next": {"feature": "x"}},
         "shuffle": {"seed": 3},
     }

@@ -44,6 +44,6 @@ def test_shuffled_record_batches_give_the_bytes_of_the_file_job(bundled, shuffle
 
 
 def test_a_job_without_an_order_is_refused(tmp_path):
-    job = {"features": {"wind": {}}, "output": str(tmp_path / "out")}
+    job = {"features": {"wind": {"fill": "previous"}}, "output": str(tmp_path / "out")}
     with pytest.raises(beam_jobs.JobError, match="needs sequence.order_by"):
         beam_jobs.WriteDataset(job)
