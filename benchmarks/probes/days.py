@@ -1,5 +1,6 @@
 """A chain of days: the cost of writing each, of opening many, and of serving from raw rows."""
 
+import contextlib
 import itertools
 import resource
 import statistics
@@ -12,6 +13,7 @@ import beam_jobs
 from benchmarks.probes.timing import medians, rates
 
 BATCH, HOURS = 256, 24
+SIZES = (1 << 26, 1 << 26, 64, 1 << 26)  # for `eager_runs`, so that a day is one block
 JOB = {
     "features": {
         "load": {"scale": "z_score", "scale_by": "series", "fill": "previous"},
@@ -41,19 +43,27 @@ def _rows(hours: range, sites: int) -> dict[str, np.ndarray]:
 
 
 def _write(folder: str, days: int, together: int, sites: int) -> dict[str, float]:
-    """Writes the days, and the first `together` as one dataset. A day's cost is in CPU-seconds."""
-    seconds, after = [], None
+    """Writes the days, and the first `together` as one dataset. A day's cost is in CPU-seconds.
+
+    Only the first and last few days are timed, and those are ordinary runs. The days between
+    have as many rows and go through the same stages, but on the tests' serial runner and encoded
+    by NumPy, which spares each the start of Beam's runner and the loading of the graph.
+    """
+    from tests.pipeline.direct import eager_runs  # the other probes must not import Beam
+
+    seconds, after, timed = [], None, min(days // 3, 3)
     for day in range(days):
         rows, output = _rows(range(day * HOURS, (day + 1) * HOURS), sites), f"{folder}/day-{day}"
+        is_between = 2 + timed <= day < days - timed - 1
         start = time.process_time()
-        beam_jobs.run(JOB | {"output": output}, data=rows, after=after)
+        with eager_runs(*SIZES) if is_between else contextlib.nullcontext():
+            beam_jobs.run(JOB | {"output": output}, data=rows, after=after)
         seconds.append(time.process_time() - start)
         after = output
     beam_jobs.run(JOB | {"output": f"{folder}/one"}, data=_rows(range(together * HOURS), sites))
-    some = max(days // 30, 1)
     return {
-        "early": statistics.median(seconds[2 : 2 + some]),
-        "late": statistics.median(seconds[-some:]),
+        "early": statistics.median(seconds[2 : 2 + timed]),
+        "late": statistics.median(seconds[-timed:]),
     }
 
 
