@@ -7,6 +7,8 @@ import numpy as np
 
 from beam_jobs.transforms.arrays.ranges import consecutive_runs, offsets
 
+_LEAST_SHARE = 1e-4  # for a smaller one, `_QuotaPhase` would look back too far
+
 
 @dataclass(frozen=True)
 class _Phase:
@@ -41,14 +43,43 @@ class _Phase:
         return found, numbers[order] + self.drawn[found], drawn
 
 
+class _QuotaPhase(_Phase):
+    """Keeps every part within one element of its share, at the cost of a loop over the places.
+
+    Among the parts that are behind, the one that would first be a whole element behind goes next.
+    That is Tijdeman's rule. It forgets its state once each part has had two turns, so it can start
+    that much earlier from Sainte-Laguë's counts.
+    """
+
+    def draws(self, first: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        parts = np.flatnonzero(self.shares).tolist()
+        early = max(first - int(2 / self.shares[parts].min()) - 2 * len(parts), self.start)
+        counts = (super().draws(early, early)[2] - self.drawn).tolist()
+        # What a part without weight is owed must not keep all the others ahead.
+        owed = (self.owed - self.shares * self.owed[parts].sum()).tolist()
+        shares, margin, taken = self.shares.tolist(), 0.5 / len(parts), []
+        for time in range(early - self.start + 1, stop - self.start + 1):
+            _, part = min(
+                ((counts[n] + 1 - margin - owed[n]) / shares[n], n)
+                for n in parts
+                if time * shares[n] + owed[n] - counts[n] >= margin
+            )
+            taken.append((part, counts[part]))
+            counts[part] += 1
+        found, numbers = np.array(taken[first - early :], np.int64).reshape(-1, 2).T
+        return found, numbers + self.drawn[found], self.drawn + counts
+
+
 class Schedule:
     """Interleaves parts by weights, which are given by the place from which they hold.
+
+    Under the same weights, a part's count stays within `tolerance` elements of its share.
 
     >>> [each.tolist() for each in Schedule({0: [3, 1], 4: [0, 1]}).at(np.arange(6))]
     [[0, 0, 1, 0, 1, 1], [0, 1, 0, 2, 1, 2]]
     """
 
-    def __init__(self, weights: Mapping[int, Sequence[float]]) -> None:
+    def __init__(self, weights: Mapping[int, Sequence[float]], tolerance: int = 1) -> None:
         self._starts = np.array(sorted(weights))
         self._phases: list[_Phase] = []
         drawn, owed = np.zeros(len(weights[0]), np.int64), np.zeros(len(weights[0]))
@@ -58,7 +89,12 @@ class Schedule:
                 drawn = last.draws(start, start)[2]
                 owed = last.owed + (start - last.start) * last.shares - (drawn - last.drawn)
             relative = np.array(weights[start], float) / max(weights[start])
-            self._phases.append(_Phase(start, relative / relative.sum(), drawn, owed))
+            shares = relative / relative.sum()
+            used = shares[shares > 0]
+            # Sainte-Laguë's rule lets many small parts fall due together, while a large one waits.
+            may_stray = 0.5 + used.max() * (len(used) - 2) / 2 > tolerance
+            kind = _QuotaPhase if may_stray and used.min() >= _LEAST_SHARE else _Phase
+            self._phases.append(kind(start, shares, drawn, owed))
 
     def at(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The part at each place, and how many of that part's elements come before it."""

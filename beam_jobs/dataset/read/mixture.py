@@ -95,7 +95,7 @@ class Draws:
         self.manifest = mixture.parts[0].manifest
         self._sources = [part.source(0, 1) for part in mixture.parts]
         self._schedule = Schedule(
-            {step * size: own for step, own in mixture.weights.items() if step <= steps}
+            {step * size: own for step, own in mixture.weights.items() if step <= steps}, size
         )
         self._epoch = functools.lru_cache(2 * len(self._sources))(self._order_of_epoch)
         self.shard_lengths = np.array([len(self)])

@@ -59,3 +59,19 @@ def test_a_schedule_keeps_to_its_shares_through_any_changes(seed):
     last = max(weights) or count
     earlier = {start: each for start, each in weights.items() if start < last}
     assert (Schedule(earlier).at(np.arange(last))[0] == found[:last]).all()
+
+
+@pytest.mark.parametrize(
+    "weights", [[100, *[1] * 8], [67, 15, 4.5, 4.5, 4.5, 2.5, 2], [np.pi, np.e, 0, 0.1, 0.1, 0.003]]
+)
+def test_no_part_strays_by_a_whole_element_however_many_there_are(weights):
+    count, shares = 5000, np.array(weights) / sum(weights)
+    for first in (0, 10**12):
+        places = np.arange(first, first + count)
+        found, numbers = Schedule({0: weights}).at(places)
+        for part in np.flatnonzero(shares):
+            own = found == part
+            assert (np.diff(numbers[own]) == 1).all()
+            drawn = numbers[own][0] + own.cumsum()
+            assert np.abs(drawn - (places + 1) * shares[part]).max() < 1
+        assert np.array_equal(Schedule({0: weights}).at(places[::499])[0], found[::499])
