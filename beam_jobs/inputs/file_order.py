@@ -9,16 +9,14 @@ import pyarrow as pa
 
 from beam_jobs import limits
 from beam_jobs.config import Job
-from beam_jobs.config.scalars import parse_number
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats.base import Reader
 from beam_jobs.inputs.formats.registry import read_files
-from beam_jobs.inputs.raw import STEP_START, Raw, Request, is_text
+from beam_jobs.inputs.raw import STEP_START, Raw, Request
 from beam_jobs.inputs.values import lists, numbers, times
 from beam_jobs.inputs.values.batch import Findings
 from beam_jobs.inputs.values.cells import as_text, cells_of, is_present, mask, tidy, to_numpy
-from beam_jobs.transforms.arrays import dates
 
 _BATCH_BYTES = 2 * limits.MIB
 _FILES, _ROWS, _BYTES = 100, 30_000, 16 * limits.MIB  # that are read at most
@@ -36,7 +34,9 @@ def check_file_order(
         # A text file needs the hints to find its header; other readers would skip all else.
         everything = replace(request, hints=request.hints if reader.is_text else ())
         first = next(raw for raw in read_files(everything, files) if raw.rows)
-        if not (names := [name for name in first.columns if _holds_times(first, name)]):
+        if not (
+            names := [name for name, cells in first.columns.items() if times.holds_times(cells)]
+        ):
             return
         keys = filter(None, (*job.sequence.series_by, job.sequence.starts_when))
         wanted = dict.fromkeys((*names, *keys), "text")
@@ -58,18 +58,6 @@ def check_file_order(
             key="sequence.order_by",
             guess=[name],
         )
-
-
-def _holds_times(raw: Raw, name: str) -> bool:
-    """By its first values. Plain numbers are no times."""
-    values = lists.elements_of(raw.columns[name][:1000]).values.drop_null()[:5]
-    if not is_text(values.type):
-        return times.is_time_type(values.type) and not pa.types.is_duration(values.type)
-    texts = (
-        each[:60].decode(errors="replace") for each in values.cast(pa.large_binary()).to_pylist()
-    )
-    spelled = (text.strip().lower() for text in texts if parse_number(text) is None)
-    return any(dates.format_of(text, day_first=True) for text in spelled)
 
 
 def _series(job: Job, head: list[tuple[int, Raw]]) -> np.ndarray:

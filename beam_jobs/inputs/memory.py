@@ -25,6 +25,7 @@ from beam_jobs.inputs import tf_data
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import arrow, objects
 from beam_jobs.inputs.raw import BATCH_BYTES, match_names, unnest, whole
+from beam_jobs.inputs.values.times import holds_times
 
 # The `input.path` of such a job. What follows the scheme names the input in its dataset.
 IN_MEMORY = "python://<data>"
@@ -56,10 +57,13 @@ def spilled(
     names: Collection[str] | None = None,
     name: str = "the data",
 ) -> Iterator[list[InputFile]]:
-    """`data` as an input file for a while. With `names`, only those columns have their values."""
+    """`data` as an input file for a while.
+
+    With `names`, only those columns have their values, and those of times, which show the order.
+    """
     tables = _tables_of(data)
     if names is not None:
-        tables = (_only(names, table) for table in tables)
+        tables = _only(names, tables)
     with contextlib.ExitStack() as stack:
         folder = folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-jobs-"))
         file = write_file(folder, _while_room(folder, tables))
@@ -74,12 +78,17 @@ def table_of(data: Any) -> pa.Table:
     return pa.concat_tables(parts).combine_chunks() if parts else pa.table({})
 
 
-def _only(names: Collection[str], table: pa.Table) -> pa.Table:
+def _only(names: Collection[str], tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """The other columns become nulls, which take no room and still answer a misspelt name."""
-    columns = unnest(zip(table.column_names, map(whole, _plain(table).columns), strict=True))
-    stored = list(columns)
-    used = {stored[place]: columns[stored[place]] for place in match_names(names, stored).values()}
-    return pa.table(dict.fromkeys(stored, pa.nulls(table.num_rows)) | used)
+    kept = None
+    for table in tables:
+        columns = unnest(zip(table.column_names, map(whole, _plain(table).columns), strict=True))
+        if kept is None:
+            stored = list(columns)
+            kept = {stored[place] for place in match_names(names, stored).values()}
+            kept.update(name for name in stored if holds_times(columns[name]))
+        nulls = pa.nulls(table.num_rows)
+        yield pa.table({name: own if name in kept else nulls for name, own in columns.items()})
 
 
 def _while_room(folder: str, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -86,10 +86,14 @@ def _grid(key: str, job: Job, columns: Sequence[Column]) -> Grid:
     grid = Grid(Fraction(amount), unit, zone, is_float32=column.is_float32)
     if column.dtype == "number" and unit:
         name = column.source_names[0]
+        seconds = f"; if they are seconds, {text} is {grid.usual_length / 10**6:.12g}"
+        spelling = {"y": "'%Y'", "q": "'%Y%m'", "mo": "'%Y%m'"}.get(unit)
         raise JobError(
             f"sequence.{key}: `order_by` holds plain numbers, whose unit is unknown. Give `{key}` "
-            f"as a number too; if they are seconds, {text} is {grid.usual_length / 10**6:.12g}. "
-            f"If they are times, give their `format`, as in {{column: {name}, format: s}}."
+            f"as a number too{'' if spelling else seconds}. If they are times, give their "
+            f"`format`, as in {{column: {name}, format: {spelling or 's'}}}."
+            + " A time that is spread over several columns must first be put into one."
+            * (len(job.sequence.order_by) > 1)
         )
     if unit and grid.usual_length > 2**62:
         raise JobError(f"sequence.{key}: {text} is longer than any span of times.")

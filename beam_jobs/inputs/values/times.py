@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_jobs.config.scalars import parse_number
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.columns import Column
-from beam_jobs.inputs.raw import Spelling
+from beam_jobs.inputs.raw import Spelling, is_text
 from beam_jobs.inputs.values import numbers
 from beam_jobs.inputs.values.cells import (
     Parsed,
@@ -21,6 +22,7 @@ from beam_jobs.inputs.values.cells import (
     to_numpy,
     without_words,
 )
+from beam_jobs.inputs.values.lists import elements_of
 from beam_jobs.transforms.arrays import dates, exact, zones
 
 # The formats of times that are counted from 1970, with the nanoseconds in one unit.
@@ -68,6 +70,18 @@ class _Times(NamedTuple):
 
 def is_time_type(kind: pa.DataType) -> bool:
     return bool(pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
+
+
+def holds_times(column: pa.Array) -> bool:
+    """By its first values. Plain numbers are no times."""
+    values = elements_of(column[:1000]).values.drop_null()[:5]
+    if not is_text(values.type):
+        return is_time_type(values.type) and not pa.types.is_duration(values.type)
+    texts = (
+        each[:60].decode(errors="replace") for each in values.cast(pa.large_binary()).to_pylist()
+    )
+    spelled = (text.strip().lower() for text in texts if parse_number(text) is None)
+    return any(dates.format_of(text, day_first=True) for text in spelled)
 
 
 def parse_times(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import beam_jobs
 from beam_jobs import DataError, JobError
 
 SAMPLES = {"context": 1}
@@ -145,3 +146,18 @@ def test_a_bad_row_inside_a_series(scan):
         scan(data, sequence={"order_by": "t"}, **job)
     assert scan(data, sequence={"order_by": "t", "max_gap": 1}, **job)["segment"] == [0, 0, 0, 1, 1]
     assert scan(data, bad_rows={"max": 1})["id"] == [0, 1, 2, 4, 5]
+
+
+@pytest.mark.parametrize("times", [days(3, 2, 1), np.array(days(3, 2, 1), "M8[ns]")])
+def test_an_unused_column_of_falling_times_stops_rows_in_memory_too(tmp_path, times):
+    job = {"features": ["x"], "samples": SAMPLES, "output": tmp_path / "out"}
+    with pytest.raises(JobError, match="The times in 'day' fall"):
+        beam_jobs.run(job, data={"day": times, "x": [1, 2, 3]})
+
+
+def test_the_advice_for_years_as_numbers_works(scan):
+    rows, features = {"year": [2020, 2022], "x": [1, 2]}, {"x": {"fill": 0}}
+    with pytest.raises(JobError, match="as in {column: year, format: '%Y'}"):
+        scan(rows, features, sequence={"order_by": "year", "every": "1y"})
+    sequence = {"order_by": {"column": "year", "format": "%Y"}, "every": "1y"}
+    assert scan(rows, features, sequence=sequence)["x"] == [1, None, 2]
