@@ -67,6 +67,12 @@ class Serving:
         return batch | self._future.known(batch, ends, future, side_tables(self._keys, None))
 
     def prepare(self, rows: Any, future: Any, join: Any) -> Batch:
+        if self._keys["input"].get("tokenize", {}).get("chat"):
+            raise JobError(
+                "`prepare` does not render chats, as a dataset keeps no chat template. The model's "
+                "`apply_chat_template` gives the tokens of training; to ask for an answer, pass it "
+                "`add_generation_prompt=True`."
+            )
         sides = side_tables(self._keys, join)
         typed = self._rows.read(memory.table_of(rows), sides)
         scanned = scan(typed.operations, typed.table, "rows")

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import itertools
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -61,7 +62,6 @@ class LoadedTokenizer:
         self._path, self._is_compiled = path, hasattr(tokenizers, "CompiledTokenizer")
         try:
             loaded: Any = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
-            self._model = loaded.model
             # A model's padding and truncation would invent tokens and lose text.
             if self._is_compiled:
                 loaded.padding = loaded.truncation = None
@@ -72,7 +72,7 @@ class LoadedTokenizer:
         except Exception as error:  # before version 1, the library raises nothing narrower
             problem = f"{path} is no tokenizer.json of Hugging Face's format: {error}"
             raise JobError(problem) from None
-        self._loaded = loaded
+        self._loaded, self._content = loaded, content
 
     def encode(self, texts: list[str], adds_tokens: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The tokens of all texts in turn, and how many each has."""
@@ -107,14 +107,48 @@ class LoadedTokenizer:
         return None if added[: len(bare)] == bare else str(self._loaded.id_to_token(added[0]))
 
     @functools.cached_property
+    def _model(self) -> dict[str, Any]:
+        """The model's settings, which `tokenizers` 1 does not show."""
+        model = json.loads(self._content)["model"]
+        return {key: value for key, value in model.items() if key not in ("vocab", "merges")}
+
+    @functools.cached_property
+    def unknown(self) -> int | None:
+        """The token for text outside the vocabulary, if there can be such text."""
+        if self._model.get("byte_fallback"):
+            return None
+        name = self._model.get("unk_token")
+        return self._loaded.token_to_id(name) if name else self._model.get("unk_id")
+
+    def tokens_around(self, text: str, tokens: np.ndarray, cut: int) -> tuple[int, int]:
+        """How many of a text's tokens end by the character `cut`, and how many start before it.
+
+        An unknown token has no true width, so this goes by where the tokens first differ from
+        those of the text before the cut.
+        """
+        found, (count, further) = self.encode([text[:cut], text[: cut + 1]])
+        own, shared = found[:count], min(count, len(tokens))
+        place = int(np.append(own[:shared] != tokens[:shared], True).argmax())
+        if place == count:
+            is_open = self.unknown in own[-1:] and further == count and text[cut : cut + 1].strip()
+            return place - bool(is_open), place
+        if self.unknown in own[place:]:
+            return place, place + 1
+        left = self.widths[own[place:]].sum()
+        while left > 0 and place < len(tokens):
+            left -= left + 1 if tokens[place] == self.unknown else self.widths[tokens[place]]
+            place += 1
+        return place - bool(left < 0), place
+
+    @functools.cached_property
     def widths(self) -> np.ndarray:
         """For each token, the length of its spelling in the vocabulary, without word marks.
 
         However a text is divided into tokens, their widths have the same sum. That places tokens
         in the text, for which `tokenizers` 1 has no offsets.
         """
-        prefix = getattr(self._model, "continuing_subword_prefix", None) or ""
-        suffix = getattr(self._model, "end_of_word_suffix", None) or ""
+        prefix = self._model.get("continuing_subword_prefix") or ""
+        suffix = self._model.get("end_of_word_suffix") or ""
         vocabulary = self._loaded.get_vocab()
         widths = np.ones(max(vocabulary.values()) + 1, np.int32)
         widths[list(vocabulary.values())] = [

@@ -67,6 +67,7 @@ class Column:
     packed_dtype: str | None = None  # of the values inside `decode: raw` bytes, or of deep pixels
     resize: bool = False
     is_encoded: bool = False
+    is_repeated: bool = False  # on each step of its source row
     separator: str | None = None  # joins a list of tokens into the one text that is stored
     grammar: Grammar | None = None
     day_first: bool | None = None  # how the head reads 03/04/2020
@@ -110,8 +111,10 @@ class Column:
 
     @property
     def is_coded(self) -> bool:
-        """Whether it is a series key or a category, whose values repeat and travel as codes."""
-        is_category = self.is_encoded and not self.grammar and self.separator is None
+        """Whether it is a series key or other text whose values repeat, and so travel as codes."""
+        repeats = self.is_encoded or (self.is_repeated and self.name.startswith("feature/"))
+        is_text = self.dtype == "string" and not (self.grammar or self.decode)
+        is_category = repeats and is_text and self.separator is None
         return self.shape == () and (is_category or self.name.startswith("key/"))
 
     @property

@@ -101,6 +101,9 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
         *_idle_key_warnings(job.input, reader, files),
         *_empty_file_warnings(request, files if reader.is_text else ()),
     ]
+    if rules.tokenizer:
+        unread = rules.tokenizer.unread_columns(names, reader.lists_columns)
+        request = replace(request, wanted=dict.fromkeys(unread, "text") | _uses(read))
     request = replace(request, batch_bytes=BATCH_BYTES, hints=(), coded=_coded(read, columns))
     return Source(tuple(columns), request, detected, tuple(dict.fromkeys(warnings)), rules=rules)
 

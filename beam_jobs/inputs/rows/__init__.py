@@ -92,8 +92,6 @@ def _settle_steps(
 ) -> tuple[Steps, list[Column]]:
     options, sequence = job.input, job.sequence
     tokenizer = Tokenizer.of(options.tokenize) if options.tokenize else None
-    if tokenizer and tokenizer.template:
-        tokenizer.template.check_fields(str(tokenizer.keys.chat), names)
     found = {name: StepColumn(name) for name in (tokenizer.keys.outputs if tokenizer else ())}
     entries, settled = list(_entries(job, names)), []
     for column in columns:
@@ -115,6 +113,7 @@ def _settle_steps(
                     step = shape if len(shape) == len(step) else step
                     found[name] = StepColumn(name, math.prod(step or shape), tensor_step=step)
         settled.append(column)
+    settled = [replace(c, is_repeated=found.keys().isdisjoint(c.source_names)) for c in settled]
     used = {name for column in settled for name in column.source_names}
     _check_steps(job, found, used, names, first)
     ordering = {name for c in settled if c.name.startswith("order/") for name in c.source_names}

@@ -3,7 +3,7 @@
 import datetime
 import functools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -59,16 +59,10 @@ class ChatTemplate:
         tokens = {name: value for name, value in given.items() if isinstance(value, str)}
         return cls(path, text, tokens, datetime.datetime.now())
 
-    def check_fields(self, column: str, names: Iterable[str]) -> None:
-        """Refuses messages with more than a role and content, if the template would write it."""
-        for name in (name for name in names if name.startswith(f"{column}.")):
-            field = name.removeprefix(f"{column}.").partition(".")[0]
-            spellings = (f"message.{field}", f"'{field}'", f'"{field}"')
-            if field not in ("role", "content") and any(each in self.text for each in spellings):
-                raise JobError(
-                    f"input.tokenize.chat: the messages have `{field}`, which the chat template "
-                    "writes, but only `role` and `content` are read. Move it into `content`."
-                )
+    @property
+    def other_fields(self) -> list[str]:
+        """What the template may read of a message beside its role and content, as `tool_calls`."""
+        return sorted(_compile(self.path, self.text)[2] - {"role", "content", *ROLES})
 
     def parts(self, messages: Sequence[Message]) -> list[str]:
         """The rendered chat, cut so that every second part is what an assistant's turn adds."""
@@ -123,11 +117,12 @@ def _read_settings(path: str) -> dict[str, Any]:
 
 
 @functools.lru_cache(2)
-def _compile(path: str, text: str) -> tuple[Any, set[str]]:
-    """The template in Jinja's sandbox, and the names that it reads."""
+def _compile(path: str, text: str) -> tuple[Any, set[str], set[str]]:
+    """The template in Jinja's sandbox, the variables that it reads, and the fields that it may."""
     try:
         import jinja2.ext
         import jinja2.meta
+        import jinja2.nodes
         import jinja2.sandbox
     except ImportError:
         raise JobError(f"input.tokenize.chat needs a library: {tokenizer.INSTALL}") from None
@@ -148,7 +143,10 @@ def _compile(path: str, text: str) -> tuple[Any, set[str]]:
     environment.globals["raise_exception"] = _raise_exception
     try:
         parsed = environment.parse(text)
-        return environment.from_string(text), jinja2.meta.find_undeclared_variables(parsed)
+        words = {node.attr for node in parsed.find_all(jinja2.nodes.Getattr)}
+        words |= {str(node.value) for node in parsed.find_all(jinja2.nodes.Const)}
+        variables = jinja2.meta.find_undeclared_variables(parsed)
+        return environment.from_string(text), variables, set(filter(str.isidentifier, words))
     except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
         raise JobError(f"{path}: the chat template is not valid Jinja: {error}") from None
 

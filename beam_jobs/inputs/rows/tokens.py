@@ -1,8 +1,9 @@
 """`input.tokenize`: documents, prompts and chats to lists of tokens, without Python per token."""
 
+import functools
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from beam_jobs import limits
 from beam_jobs.config.rows import LOSS, NO_TOKEN, TOKEN, Tokenize
-from beam_jobs.config.tokenizer import TokenizerFile
+from beam_jobs.config.tokenizer import LoadedTokenizer, TokenizerFile
 from beam_jobs.errors import JobError
 from beam_jobs.inputs.raw import Fault, Raw, is_list, is_text
 from beam_jobs.inputs.rows.chat import BadChatError, ChatTemplate
@@ -24,7 +25,7 @@ from beam_jobs.inputs.values.cells import (
     to_numpy,
     without,
 )
-from beam_jobs.inputs.values.lists import single_values
+from beam_jobs.inputs.values.lists import elements_of, single_values
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
 
@@ -117,6 +118,18 @@ class Tokenizer:
                 f"{text!r}."
             )
         return tokens[0]
+
+    def unread_columns(self, names: Iterable[str], are_all: bool = True) -> list[str]:
+        """The fields of messages that a chat must not have, as its template would write them.
+
+        Unless `names` are all the input's columns, a later row may bring any such field.
+        """
+        fields = self.template.other_fields if self.template else []
+        columns = [f"{self.keys.chat}.{field}" for field in fields]
+        if not are_all:
+            return columns
+        prefixes = tuple(f"{column}." for column in columns)
+        return [name for name in names if f"{name}.".startswith(prefixes)]
 
     def tokenize(self, raw: Raw, findings: Findings) -> dict[str, pa.Array]:
         """The lists `token` and `loss` of each row. A missing, empty or bad document has none."""
@@ -215,6 +228,7 @@ class Tokenizer:
 
     def _chat_parts(self, template: ChatTemplate, raw: Raw, findings: Findings) -> pa.Array:
         """For each row the parts that `ChatTemplate.parts` gives, or null."""
+        self._refuse_other_fields(raw, findings)
         roles, contents = (self._messages(raw, name, findings) for name in self.keys.sources)
         chats: list[list[str] | None] = [None] * raw.rows
         for row, (who, what) in enumerate(zip(roles, contents, strict=True)):
@@ -226,6 +240,21 @@ class Tokenizer:
             except BadChatError as error:
                 findings.add(row, Fault(self.keys.chat, who, str(error)))
         return pa.array(chats, pa.large_list(pa.large_binary()))
+
+    def _refuse_other_fields(self, raw: Raw, findings: Findings) -> None:
+        reason = (
+            "is a field that the chat template writes, but only `role` and `content` are read; "
+            "move it into `content`"
+        )
+        names = self.unread_columns(raw.columns)
+        for row, fault in list(findings.faults.items()):
+            if fault.column in names:  # the reader found an object there
+                findings.faults[row] = fault._replace(reason=reason)
+        for name in names:
+            cells = cells_of(raw, name)
+            values, counts, _ = elements_of(cells)
+            for row in np.unique(np.arange(raw.rows).repeat(counts)[is_present(values)]).tolist():
+                findings.add(row, Fault(name, cells[row], reason))
 
     def _messages(self, raw: Raw, name: str, findings: Findings) -> list[list[str]]:
         """One field of each row's messages."""
@@ -242,6 +271,8 @@ class Tokenizer:
 
     def _find_loss(self, parts: pa.Array, tokens: pa.Array, counts: np.ndarray) -> np.ndarray:
         """The tokens that cover any of a document's second, fourth, ... part."""
+        if self.file and self.file.load().unknown is not None:
+            return _loss_with_unknowns(self.file.load(), parts, tokens.to_numpy(), counts)
         token_bounds = offsets(self._widths(tokens))
         starts, stops = _second_parts(parts, token_bounds[offsets(counts)], self._measure)
         firsts = token_bounds.searchsorted(starts, "right") - 1
@@ -263,6 +294,20 @@ class Tokenizer:
         tokens, counts = self._split(texts.filter(has_text))
         sums[has_text] = np.diff(offsets(self._widths(tokens))[offsets(counts)])
         return sums
+
+
+def _loss_with_unknowns(
+    tokenizer: LoadedTokenizer, parts: pa.Array, tokens: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """Goes document by document, as summed widths would be thrown off by an unknown token."""
+    loss, bounds = np.zeros(len(tokens), bool), offsets(counts)
+    for row, texts in enumerate(parts.cast(pa.large_list(pa.large_string())).to_pylist()):
+        own, cuts = slice(*bounds[row : row + 2]), [*itertools.accumulate(map(len, texts or ()))]
+        around = functools.partial(tokenizer.tokens_around, "".join(texts or ()), tokens[own])
+        for start, stop in zip(cuts[::2], cuts[1::2], strict=False):
+            if start < stop:
+                loss[own][around(start)[0] : around(stop)[1] if stop < cuts[-1] else None] = True
+    return loss
 
 
 def _second_parts(

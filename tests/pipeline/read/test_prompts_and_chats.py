@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+import beam_jobs
 from beam_jobs import DataError, JobError
 from beam_jobs.config.rows import Tokenize
 from beam_jobs.dataset.manifest import Documents
@@ -165,7 +166,6 @@ def test_a_chat_that_cannot_be_learned_is_a_bad_row(intake, tmp_path, messages, 
     [
         ({"template": None}, {}, "there is no chat template beside"),
         ({"template": "{% for %}"}, {}, "is not valid Jinja"),
-        ({"template": "{{ messages[0]['name'] }}"}, {}, "the messages have `name`"),
         ({}, {"end": "</s>"}, "writes its own first and last tokens; remove `end`"),
         ({}, {"column": "text"}, "`chat` takes the place of `column`"),
         ({}, {"by": "bytes"}, "`chat` needs the model's tokenizer.json"),
@@ -175,4 +175,45 @@ def test_a_chat_that_cannot_be_learned_is_a_bad_row(intake, tmp_path, messages, 
 def test_mistakes_in_a_chat_job_are_named(intake, tmp_path, model, keys, message):
     keys = {"by": write_model(tmp_path, **model), "chat": "messages"} | keys
     with pytest.raises(JobError, match=message):
-        intake([{"messages": [each | {"name": "x"} for each in CHAT]}], ["token"], tokenize=keys)
+        intake([{"messages": CHAT}], ["token"], tokenize=keys)
+
+
+def test_a_field_that_the_template_would_write_makes_a_bad_row_wherever_it_comes(intake, tmp_path):
+    template = TEMPLATE.replace("{{ m.role }}", "{{ m.role }}{{ m['name'] }}{{ m.tool_calls }}")
+    fields = [{"id": 7}, {"tool_calls": None}, {"name": "a"}, {"tool_calls": [{"id": 1}]}]
+    rows = [{"messages": CHAT, "padding": " " * 300_000}]
+    rows += [{"messages": [CHAT[0], CHAT[1] | each]} for each in fields]
+    keys = {"by": write_model(tmp_path, template), "chat": "messages"}
+    sizes = {"task_bytes": 10**6}
+    read = intake(rows, ["token"], {"bad_rows": {"max": 2}}, sizes=sizes, tokenize=keys)
+    assert [(each["row"], each["column"]) for each in read.rejects] == [
+        (4, "messages.name"),
+        (5, "messages.tool_calls"),
+    ]
+    assert all("move it into `content`" in each["reason"] for each in read.rejects)
+
+
+def test_an_unknown_token_that_straddles_prompt_and_answer_has_loss(intake, tmp_path):
+    words = {"?": 0, "long": 1, "a": 2}
+    model = {"type": "WordLevel", "vocab": words, "unk_token": "?"}
+    content = {"version": "1.0", "model": model, "pre_tokenizer": {"type": "WhitespaceSplit"}}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(content))
+    pairs = [("a long", "er a a"), ("x", "y a"), ("x ", "y"), ("a lo", "ng")]
+    rows = [{"q": q, "text": text} for q, text in pairs]
+    read = intake(
+        rows, ["token", "loss"], tokenize={"by": tmp_path / "tokenizer.json", "prompt": "{q}"}
+    )
+    assert marked(read, list(words).__getitem__) == ["a[?aa]", "[?a]", "?[?]", "a[long]"]
+
+
+def test_prepare_says_what_renders_a_chat(tmp_path):
+    (tmp_path / "in.jsonl").write_text(json.dumps({"messages": CHAT, "topic": "long " * 2000}))
+    keys = {"by": write_model(tmp_path), "chat": "messages"}
+    job = {"input": {"path": tmp_path / "in.jsonl", "tokenize": keys}, "output": tmp_path / "out"}
+    direct = Direct(job | {"features": {"token": {}, "topic": {"dtype": "string"}}})
+    direct.write()
+    data = beam_jobs.open(tmp_path / "out")
+    with pytest.raises(JobError, match="apply_chat_template"):
+        data.prepare({"messages": [CHAT]})
+    # A document's own text is not copied into each of its tokens.
+    assert direct.run.columns[1].is_coded and set(data[:]["topic"]) == {b"long " * 2000}
