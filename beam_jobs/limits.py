@@ -1,4 +1,6 @@
-"""Sizes past which input or a job is refused, so that no file can exhaust a worker's memory."""
+"""What a job may use. Larger input is refused, so that no file can exhaust a worker's memory."""
+
+import os
 
 MIB = 1 << 20
 
@@ -15,3 +17,7 @@ SIDE_TABLE_BYTES = 1024 * MIB  # in its files, and once it is read
 IMAGE_PIXELS = 1 << 26
 JOB_FILE_BYTES = 16 * MIB
 JOB_FILE_VALUES = 2_000_000  # after YAML aliases are expanded
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

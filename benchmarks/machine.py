@@ -7,7 +7,7 @@ import subprocess
 from importlib import metadata
 from pathlib import Path
 
-from beam_jobs.runtime.cores import usable_cores
+from beam_jobs.limits import usable_cores
 from benchmarks.process import ROOT
 
 _PACKAGES = ("apache-beam", "tensorflow", "tensorflow-transform", "tfx-bsl", "pyarrow", "numpy")

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import beam_jobs
-from beam_jobs.cli.noise import hushed
+from beam_jobs.cli.process import hushed
 from beam_jobs.errors import RunError
 from examples import sequences, views
 

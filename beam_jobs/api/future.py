@@ -23,12 +23,12 @@ from beam_jobs.transforms.rows.aggregate import Aggregate
 from beam_jobs.transforms.rows.checks import NoTies, RequireValues
 from beam_jobs.transforms.rows.fill import FillPrevious
 from beam_jobs.transforms.rows.grid import Grid, micros
-from beam_jobs.transforms.rows.join import Join, SideTable
+from beam_jobs.transforms.rows.join import LeftJoin, SideTable
 from beam_jobs.transforms.rows.series import Series, quote
 
 
 @dataclass(frozen=True)
-class Ends:
+class ContextEnds:
     """Where the contexts of a batch end."""
 
     keys: pa.Table  # of each entry
@@ -65,7 +65,7 @@ class Future:
         found = {name: self._datasets.decoders.calendar(name, moments) for name in self._calendars}
         return {f"future_{name}": each for name, each in found.items() if each is not None}
 
-    def known(self, batch: Batch, ends: Ends, future: Any, sides: SideTables) -> Batch:
+    def known(self, batch: Batch, ends: ContextEnds, future: Any, sides: SideTables) -> Batch:
         """The other `known` features, from the table `future` of their values."""
         if not (self._samples.known and self._samples.horizon):
             raise JobError("`future` gives the `samples.known` features, and the dataset has none.")
@@ -88,13 +88,13 @@ class Future:
         return {f"future_{name}": np.concatenate(own, axis=1) for name, own in parts.items()}
 
     def _rows(
-        self, given: pa.Table, sides: SideTables, ends: Ends, steps: np.ndarray
+        self, given: pa.Table, sides: SideTables, ends: ContextEnds, steps: np.ndarray
     ) -> tuple[Job, pa.Table]:
         """The typed rows of these steps, entry after entry. None is inserted."""
         features = self._keys["features"].items()
         needs_joins = not all(has_columns(given, name, keys) for name, keys in features)
         typed = self._reader(needs_joins).read(given, sides if needs_joins else ())
-        making = [o for o in typed.operations if isinstance(o, Join | Aggregate | FillPrevious)]
+        making = [o for o in typed.operations if isinstance(o, LeftJoin | Aggregate | FillPrevious)]
         table = tables.without_runs(scan(making, typed.table, "future").table)
         table = table.take(_find_steps(typed.series, table, ends, steps))
         scan(
@@ -122,7 +122,9 @@ class Future:
         return RawRows(self._datasets.newest, keys, self._encoder().specs, "future")
 
 
-def _find_steps(series: Series, table: pa.Table, ends: Ends, steps: np.ndarray) -> np.ndarray:
+def _find_steps(
+    series: Series, table: pa.Table, ends: ContextEnds, steps: np.ndarray
+) -> np.ndarray:
     """For each entry, the rows of an ordered table that lie `steps` after its context."""
     if not series.keys and ends.keys.num_rows > 1:
         raise JobError("`future` needs `sequence.series_by`, to tell whose future a row is.")
@@ -153,7 +155,7 @@ def _find_steps(series: Series, table: pa.Table, ends: Ends, steps: np.ndarray) 
     return rows[cells.argsort()]
 
 
-def _describe_step(series: Series, ends: Ends, entry: int, step: int) -> str:
+def _describe_step(series: Series, ends: ContextEnds, entry: int, step: int) -> str:
     key = ", ".join(
         f"{name} = {quote(values[entry].as_py())}"
         for name, values in tables.columns(ends.keys).items()

@@ -13,8 +13,7 @@ from beam_jobs.inputs import InputFile
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import DRAFT, FILES, WorkFolder
 from beam_jobs.pipeline.wiring import Wiring
-from beam_jobs.runtime import frameworks, runners, tasks
-from beam_jobs.runtime.patches import notebooks
+from beam_jobs.runtime import frameworks, patches, runners, tasks
 from beam_jobs.runtime.tasks import CheckWorkers, Do
 
 _EARLY_BYTES = 32 << 20  # of rows; fewer are read in less time than a pipeline takes to start
@@ -24,7 +23,7 @@ def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> Non
     """The driver commits, not a worker: a job that outlives its driver must change nothing."""
     pipeline = runners.make_pipeline(beam_args, workers)
     try:
-        with notebooks.labels_left_alone():
+        with patches.labels_left_alone():
             if _starts_early(run, pipeline):
                 # The rows are read and sorted while TensorFlow is imported. The whole pipeline
                 # then finds the markers of those stages, as a resumed one would.

@@ -18,7 +18,7 @@ _BAR_WIDTH = 30
 @contextlib.contextmanager
 def on_stream(stream: TextIO) -> Iterator[Listener]:
     if not stream.isatty():
-        lines = _Lines(stream)
+        lines = _LogLines(stream)
         with _ticking(lines.tick, _SECONDS_BETWEEN_LINES):
             yield lines
         return
@@ -70,7 +70,7 @@ def in_notebook() -> Iterator[Listener | None]:
     draw()
 
 
-class _Lines:
+class _LogLines:
     """A line as each stage starts and ends, and one for each tick that would pass in silence."""
 
     def __init__(self, stream: TextIO) -> None:

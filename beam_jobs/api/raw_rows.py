@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from beam_jobs.blocks import reading
 from beam_jobs.config import Job
-from beam_jobs.config.dialect import Dialect
+from beam_jobs.config.input import Dialect
 from beam_jobs.dataset.manifest import TOKENIZER_FILE_NAME, Manifest
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import DataError, JobError

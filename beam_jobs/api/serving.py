@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_jobs import inputs
-from beam_jobs.api.future import Ends, Future
+from beam_jobs.api.future import ContextEnds, Future
 from beam_jobs.api.raw_rows import RawRows, TypedRows, job_in_memory, made_from, scan, side_tables
 from beam_jobs.config import Job
 from beam_jobs.dataset import series as series_file
@@ -19,7 +19,7 @@ from beam_jobs.dataset.layouts import SampleLayout
 from beam_jobs.dataset.layouts.elements import Batch
 from beam_jobs.dataset.layouts.samples.cutting import Cutter
 from beam_jobs.dataset.layouts.samples.gathering import SpanRows
-from beam_jobs.dataset.layouts.samples.writing import Rows
+from beam_jobs.dataset.layouts.samples.writing import EncodedRows
 from beam_jobs.dataset.manifest import Samples
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import memory
@@ -63,7 +63,7 @@ class Serving:
         if self._job.sequence.order_by and not self._layout.samples.order:
             raise JobError("A dataset of format 2 keeps no times. Give its last rows to `prepare`.")
         last = _exact(batch["last_time"]) if "last_time" in batch else None
-        ends = Ends(series_file.select(series.table, batch["series_id"]), last, grid)
+        ends = ContextEnds(series_file.select(series.table, batch["series_id"]), last, grid)
         return batch | self._future.known(batch, ends, future, side_tables(self._keys, None))
 
     def prepare(self, rows: Any, future: Any, join: Any) -> Batch:
@@ -92,7 +92,7 @@ class Serving:
             batch["last_time"], last = times[lasts], _exact(times[lasts])
             batch |= self._future.calendar(last, grid)
         if future is not None:
-            batch |= self._future.known(batch, Ends(scanned.keys, last, grid), future, sides)
+            batch |= self._future.known(batch, ContextEnds(scanned.keys, last, grid), future, sides)
         return batch
 
     def _encoded(self, typed: TypedRows, table: pa.Table) -> tuple[SpanRows, np.ndarray]:
@@ -114,7 +114,7 @@ class Serving:
 
         table = tables.without_runs(table)
         encoded = self._encoder.encode(table, features)
-        rows = Rows.of(layout, table, encoded, find_made_up, row_times(typed.series, table))
+        rows = EncodedRows.of(layout, table, encoded, find_made_up, row_times(typed.series, table))
         return rows.held(layout, features)
 
     def _all_rows(self, held: SpanRows, series_ids: np.ndarray) -> Batch:

@@ -215,7 +215,7 @@ class RowWriter:
     def _runs(
         self, batch: Batch, bounds: np.ndarray, is_bad: np.ndarray, is_kept: np.ndarray
     ) -> pa.Table:
-        """The stretches of the kept rows in which ids count up within one series."""
+        """The runs of kept rows whose ids count up within one series."""
         starts = self._series_starts(batch, bounds, is_bad)
         origins = np.append(self._last_origin, self._rows + starts)
         self._last_origin = int(origins[-1])

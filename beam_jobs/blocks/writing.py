@@ -47,7 +47,7 @@ class Planning(PickledOnce):
 
 
 @dataclass(frozen=True)
-class Plan:
+class RecordPlan:
     """How the streams become records."""
 
     layout: RecordLayout
@@ -103,12 +103,12 @@ def plan_records(
     fitted: Fitted,
     counts: InputCounts,
     planning: Planning,
-) -> Iterator[Plan]:
+) -> Iterator[RecordPlan]:
     job, columns = planning.job, planning.columns
     next_id = job.ids.start + sum(counts.file_rows)
     layout = layouts.of_job(job, fitted.features, counts.text_bytes, columns, next_id)
     size = layout.record_bytes(fitted.features, counts.text_bytes)
-    plan = Plan(layout, size, _shifts(fitted.features), grids={}, shards={}, warnings=[])
+    plan = RecordPlan(layout, size, _shifts(fitted.features), grids={}, shards={}, warnings=[])
     for number, name in enumerate(job.split_names):
         stream = StreamReader(work, Stream.of(streams, number))
         grid = plan.grids[name] = layout.grid(name, stream.length, stream.series_around)
@@ -124,7 +124,9 @@ def _shifts(features: Mapping[str, Feature]) -> list[int]:
     return sorted({feature.shift for feature in features.values() if feature.shift is not None})
 
 
-def list_shards(work: WorkFolder, plan: Plan, streams: Streams) -> Iterator[tuple[str, ShardTask]]:
+def list_shards(
+    work: WorkFolder, plan: RecordPlan, streams: Streams
+) -> Iterator[tuple[str, ShardTask]]:
     # Each chunk of records costs a remote store a request or two for each lane.
     budget = work.chunk_bytes * (1 if storage.is_local(work.path) else 2)
     for split_number, (split, grid) in enumerate(plan.grids.items()):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
 from beam_jobs.api import driver, progress
-from beam_jobs.cli.noise import hushed
+from beam_jobs.cli.process import hushed
 from beam_jobs.cli.terminal import print_lines, print_warnings
 from beam_jobs.errors import JobError
 from beam_jobs.tools.wording import byte_size, counted, id_range, row_sums

@@ -13,9 +13,8 @@ from beam_jobs import limits
 from beam_jobs.config import Feature, Job
 from beam_jobs.config.arrangement import TRAIN, OrderKey
 from beam_jobs.config.arrangement import Sequence as SequenceKeys
-from beam_jobs.config.dialect import Dialect
 from beam_jobs.config.feature import Span
-from beam_jobs.config.input import Input, Join
+from beam_jobs.config.input import Dialect, Input, Join
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import source as sources
 from beam_jobs.inputs.columns import JOIN_KEY, START, Column, feature_column

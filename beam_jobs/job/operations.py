@@ -21,7 +21,7 @@ from beam_jobs.transforms.rows.checks import NoHoles, NoTies, RequireValues
 from beam_jobs.transforms.rows.empty_rows import EmptyRows, TimeCell
 from beam_jobs.transforms.rows.fill import FillConstant, FillPrevious
 from beam_jobs.transforms.rows.insert import Insert
-from beam_jobs.transforms.rows.join import Join
+from beam_jobs.transforms.rows.join import LeftJoin
 from beam_jobs.transforms.rows.keys import MinRows, NumberKeys, NumberSeries
 from beam_jobs.transforms.rows.operation import Operation
 from beam_jobs.transforms.rows.segments import NumberSegments
@@ -125,14 +125,16 @@ class _Maker:
         most = _MOST_INSERTED_AMONG_EVENTS if is_sparse else _MOST_INSERTED
         return Insert(self.empty_rows, self.grid, job.sequence.every or "", *most)
 
-    def joins(self, is_aggregated: bool, must_match: bool) -> Iterator[Join]:
+    def joins(self, is_aggregated: bool, must_match: bool) -> Iterator[LeftJoin]:
         """What is to be aggregated is joined to the source rows, and the rest to the final ones."""
         for side in self._sides:
             names = tuple(c.name for c in side.columns if self._is_aggregated(c) == is_aggregated)
             if names:
                 label = side.name + " (before aggregating)" * is_aggregated
                 is_as_of = side.as_of is not None
-                yield Join(self.series, label, side.load, side.ours, names, is_as_of, must_match)
+                yield LeftJoin(
+                    self.series, label, side.load, side.ours, names, is_as_of, must_match
+                )
 
     def require_values(self) -> RequireValues:
         causes = {}
@@ -153,7 +155,7 @@ class _Maker:
         assert rule
         fractions = tuple(Fraction(share) for share in (rule.fractions or {}).values())
         if rule.by == "row":
-            return split.SplitRows(fractions)
+            return split.SplitByRow(fractions)
         if rule.by == "series":
             return split.SplitSeries(series, fractions)
         if rule.starts:

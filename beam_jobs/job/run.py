@@ -82,9 +82,6 @@ class Run(PickledOnce):
             names += column.sources
         return names
 
-    def columns_named(self, prefix: str) -> list[str]:
-        return [column.name for column in self.columns if column.name.startswith(prefix)]
-
     @property
     def has_sort_keys(self) -> bool:
         return bool(self.job.sequence.series_by or self.job.sequence.order_by)

@@ -1,1 +1,1 @@
-"""The data path. `wiring.py` lists the stages; a row goes through read, arrange, fit and write."""
+"""The stages of a job, each a composite PTransform. Start at `wiring.py`, which joins them."""

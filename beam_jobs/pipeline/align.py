@@ -10,7 +10,7 @@ from beam_jobs import blocks
 from beam_jobs.blocks import ID, SEGMENT, Block
 from beam_jobs.dataset.layouts.draft import numbers
 from beam_jobs.job.work import WorkFolder
-from beam_jobs.pipeline.links import LinkBlocks, Linked
+from beam_jobs.pipeline.links import LinkBlocks, LinkedBlock
 from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Given
 from beam_jobs.transforms.sequence.bounds import aligned_places
 
@@ -35,12 +35,14 @@ class AlignSeries(beam.PTransform):
         )
 
 
-def list_blocks(work: WorkFolder, linked: Sequence[Linked]) -> Iterator[tuple[int, Linked]]:
+def list_blocks(
+    work: WorkFolder, linked: Sequence[LinkedBlock]
+) -> Iterator[tuple[int, LinkedBlock]]:
     work.expect(_STAGE, sum(each.block.rows for each in linked))
     return enumerate(linked)
 
 
-def pad_block(work: WorkFolder, linked: Linked, multiple: int) -> Iterator[Block]:
+def pad_block(work: WorkFolder, linked: LinkedBlock, multiple: int) -> Iterator[Block]:
     block, table = linked.block, blocks.read_block(work, linked.block)
     openings = np.flatnonzero(np.diff(numbers(table, SEGMENT))) + 1
     bounds = np.r_[-linked.rows_before, openings, block.rows + linked.goes_on]

@@ -14,7 +14,7 @@ from beam_jobs.runtime.tasks import Deal, Do, Given
 
 
 class LinkBlocks(beam.PTransform):
-    """From `Streams` to one list that has a `Linked` for each of its blocks, in order."""
+    """From `Streams` to one list that has a `LinkedBlock` for each of its blocks, in order."""
 
     def __init__(self, work: Given[WorkFolder]) -> None:
         super().__init__()
@@ -31,33 +31,35 @@ class LinkBlocks(beam.PTransform):
         )
 
 
-class Ends(NamedTuple):
+class BlockEnds(NamedTuple):
     block: Block
     first_segment: int
     last_segment: int
     last_rows: int  # the block's rows of its last series
 
 
-class Linked(NamedTuple):
+class LinkedBlock(NamedTuple):
     block: Block
     rows_before: int  # of its first series, in earlier blocks
     goes_on: bool  # whether its last series goes on in the next block
 
 
-def find_ends(work: WorkFolder, block: Block) -> Iterator[Ends]:
+def find_ends(work: WorkFolder, block: Block) -> Iterator[BlockEnds]:
     pages = BlockReader(work, block).pages(0, block.rows)
     segments = np.concatenate([numbers(pa.table(page), SEGMENT) for page in pages])
-    yield Ends(block, int(segments[0]), int(segments[-1]), int((segments == segments[-1]).sum()))
+    yield BlockEnds(
+        block, int(segments[0]), int(segments[-1]), int((segments == segments[-1]).sum())
+    )
 
 
-def link_ends(work: WorkFolder, found: Sequence[Ends]) -> Iterator[list[Linked]]:
+def link_ends(work: WorkFolder, found: Sequence[BlockEnds]) -> Iterator[list[LinkedBlock]]:
     ordered, before, linked = sorted(found, key=lambda ends: ends.block.order), 0, []
     for number, ends in enumerate(ordered):
         goes_on = any(
             (later.block.split, later.first_segment) == (ends.block.split, ends.last_segment)
             for later in ordered[number + 1 : number + 2]
         )
-        linked.append(Linked(ends.block, before, goes_on))
+        linked.append(LinkedBlock(ends.block, before, goes_on))
         is_one_series = ends.first_segment == ends.last_segment
         before = ends.last_rows + before * is_one_series if goes_on else 0
     yield linked

@@ -13,7 +13,7 @@ import beam_jobs
 from beam_jobs import storage
 from beam_jobs.blocks import Streams, provenance
 from beam_jobs.blocks.provenance import InputCounts
-from beam_jobs.blocks.writing import Plan, SplitTotals
+from beam_jobs.blocks.writing import RecordPlan, SplitTotals
 from beam_jobs.config import Job
 from beam_jobs.config.tokenizer import TokenizerFile
 from beam_jobs.dataset import quality, series, sources, statistics
@@ -79,7 +79,7 @@ class DraftManifest(beam.PTransform):
 
 def draft_manifest(
     work: WorkFolder,
-    written: tuple[Plan, Mapping[str, SplitTotals]],
+    written: tuple[RecordPlan, Mapping[str, SplitTotals]],
     facts: JobFacts,
     counts: InputCounts,
     streams: Streams,
@@ -147,7 +147,7 @@ def draft_manifest(
 
 
 def _describe_split(
-    facts: JobFacts, plan: Plan, name: str, rows: int, totals: SplitTotals
+    facts: JobFacts, plan: RecordPlan, name: str, rows: int, totals: SplitTotals
 ) -> Split:
     grid, shards = plan.grids[name], tuple(shard for shard, _ in totals.shards)
     records, dropped = sum(shard.records for shard in shards), rows - totals.rows

@@ -17,7 +17,7 @@ from beam_jobs.blocks.stream import Stream, StreamReader
 from beam_jobs.config.layouts import Samples
 from beam_jobs.dataset.layouts.packs import RESET
 from beam_jobs.job.work import WorkFolder
-from beam_jobs.pipeline.links import LinkBlocks, Linked
+from beam_jobs.pipeline.links import LinkBlocks, LinkedBlock
 from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Given
 from beam_jobs.transforms.arrays.ranges import cover
 from beam_jobs.transforms.rows import tables
@@ -61,7 +61,7 @@ class Group:
 
 
 def plan_groups(
-    work: WorkFolder, linked: Sequence[Linked], context: int
+    work: WorkFolder, linked: Sequence[LinkedBlock], context: int
 ) -> Iterator[tuple[str, Group]]:
     streams = Streams.of(each.block for each in linked)
     rows_before = {each.block.order: each.rows_before for each in linked}

@@ -12,7 +12,7 @@ from beam_jobs.runtime.tasks import Deal, Do, Given
 
 
 class WriteShards(beam.PTransform):
-    """From the `Streams`, the `Fitted` and the `InputCounts` to the `Plan` and the splits' totals.
+    """From `Streams`, `Fitted` and `InputCounts` to the `RecordPlan` and the splits' totals.
 
     One task plans the records. Each shard is then a task of its own, which carries only the blocks
     that it reads, and leaves a marker by which a resumed run skips it.
@@ -25,7 +25,8 @@ class WriteShards(beam.PTransform):
         self._work, self._planning, self._settings = work, planning, settings
 
     def expand(self, inputs: Any) -> beam.PCollection:
-        work, streams, (fitted, counts) = self._work, inputs[0], map(AsSingleton, inputs[1:])
+        streams, fitted, counts = inputs[0], AsSingleton(inputs[1]), AsSingleton(inputs[2])
+        work = self._work
         plan = streams | Do(writing.plan_records, work, fitted, counts, self._planning)
         totals = (
             plan

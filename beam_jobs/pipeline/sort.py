@@ -24,8 +24,10 @@ class Sort(beam.PTransform):
     def expand(self, streams: beam.PCollection) -> beam.PCollection:
         work, order = self._work, self._order
         rounds: list[beam.PTransform] = [_SortBlocks(work, order)]
-        rounds += [_Merge(work, order, is_coarse=True)] * self._is_large
-        for stage in (*rounds, _Merge(work, order, is_coarse=False)):
+        if self._is_large:
+            rounds.append(_Merge(work, order, is_coarse=True))
+        rounds.append(_Merge(work, order, is_coarse=False))
+        for stage in rounds:
             streams |= Checkpoint(stage, work, frees=True)
         return streams
 
@@ -43,6 +45,8 @@ class _SortBlocks(beam.PTransform):
 
 
 class _Merge(beam.PTransform):
+    """Cuts the sorted blocks into ranges of keys, groups the cuts by range, and merges each."""
+
     def __init__(self, work: Given[WorkFolder], order: Order, is_coarse: bool) -> None:
         super().__init__(f"{order.stage.title()}{'Coarse' * is_coarse}Ranges")
         self._work, self._order, self._is_coarse = work, order, is_coarse

@@ -1,4 +1,11 @@
-"""The path of a row through the stages. The whole job is one Beam pipeline, on any runner."""
+"""The path of a row through the stages. The whole job is one Beam pipeline, on any runner.
+
+    ReadRows -> Sort -> Scan -> Fit -> AlignSeries, Shuffle, Pack -> WriteShards -> DraftManifest
+
+Rows stay in Arrow files of the work folder, called blocks. Between two stages flows a PCollection
+of one `Streams`, which lists those blocks in order; within a stage, each block is a task. A
+`Checkpoint` saves a stage's result, so that a resumed run skips the stage.
+"""
 
 import functools
 from collections.abc import Callable
@@ -49,9 +56,10 @@ class Wiring:
         streams = self.scan(self.sort(counts))
         fitted = self.fit(streams)
         written = self.write(self.lay_out(streams, fitted), fitted, counts)
-        saved = [streams | SaveLastRows(self._work, self._handover)] if self._run.goes_on else []
-        draft = DraftManifest(self._work, self._given("Facts", JobFacts.of))
-        return (written, counts, streams, fitted, *saved) | draft
+        results: tuple[beam.PCollection, ...] = (written, counts, streams, fitted)
+        if self._run.goes_on:
+            results += (streams | SaveLastRows(self._work, self._handover),)
+        return results | DraftManifest(self._work, self._given("Facts", JobFacts.of))
 
     def read(self, files: beam.PCollection) -> beam.PCollection:
         """Gives the `InputCounts`, which list the blocks in input order."""
@@ -60,31 +68,41 @@ class Wiring:
         return files | Checkpoint(stage, self._work, InputCounts)
 
     def sort(self, counts: beam.PCollection) -> beam.PCollection:
+        """Gives the `Streams` in series and time order, with the last rows of earlier days."""
         streams = counts | "ListBlocks" >> beam.Map(lambda found: found.streams)
         run, has_ids = self._run, not is_unordered(self._job)
         if run.earlier and run.earlier.last_rows:
             streams |= Checkpoint(AddLastRows(self._work, self._handover), self._work)
         if run.has_sort_keys:
             streams |= Sort(self._work, SequenceOrder(has_ids), run.is_large)
-        if not has_ids:
+        if not has_ids:  # a PCollection has no order, so its rows get their ids once sorted
             streams |= Checkpoint(Renumber(self._work, self._job.ids.start), self._work, frees=True)
         return streams
 
     def scan(self, streams: beam.PCollection) -> beam.PCollection:
+        """Applies the row operations: aggregates, joins, inserted rows, checks and the split."""
         rounds = [each.rounds for each in scanning.passes(self._run)]
-        picks = [functools.partial(_scan_pass, number) for number in range(len(rounds))]
-        passes = [self._given(f"Pass{n}", pick) for n, pick in enumerate(picks)]
-        return streams | Scan(self._work, passes, rounds) if passes else streams
+        if not rounds:
+            return streams
+        passes = [
+            self._given(f"Pass{number}", functools.partial(_scan_pass, number))
+            for number in range(len(rounds))
+        ]
+        return streams | Scan(self._work, passes, rounds)
 
     def fit(self, streams: beam.PCollection) -> beam.PCollection:
-        frameworks.import_transform()
+        """Gives the `Fitted`: the transform that tf.Transform has fitted on train, and saved."""
+        frameworks.import_transform()  # before `Fit` imports it, which would switch to Keras 2
         from beam_jobs.pipeline.fit import Fit
 
         fit = Fit(self._work, Fitting.of(self._run), self._given("Fitting", Fitting.of))
         return streams | Checkpoint(fit, self._work, Fitted)
 
     def lay_out(self, streams: beam.PCollection, fitted: beam.PCollection) -> beam.PCollection:
-        """These stages free the blocks of `streams`, so they wait until `fitted` is there."""
+        """Moves rows to where the layout wants them.
+
+        These stages free the blocks of `streams`, so they wait until `fitted` is there.
+        """
         run, job, work = self._run, self._job, self._work
         is_packed = job.samples and job.samples.pack
         if run.alignment > 1 or job.shuffle or is_packed:
@@ -102,6 +120,7 @@ class Wiring:
     def write(
         self, streams: beam.PCollection, fitted: beam.PCollection, counts: beam.PCollection
     ) -> beam.PCollection:
+        """Encodes the rows and writes the shards. Gives their plan, and each split's totals."""
         planning, settings = self._given("Planning", _planning), self._given("Shards", _settings)
         return (streams, fitted, counts) | WriteShards(self._work, planning, settings)
 

@@ -1,1 +1,1 @@
-"""How a step runs on Beam, here or on a cluster."""
+"""How a stage runs on Beam, here or on a cluster."""

@@ -11,15 +11,14 @@ import apache_beam as beam
 
 from beam_jobs import storage
 from beam_jobs.job.work import WorkFolder
-from beam_jobs.runtime import runners, tasks
-from beam_jobs.runtime.patches import file_systems
+from beam_jobs.runtime import patches, runners, tasks
 
 
 def run(work: WorkFolder, elements: Iterable[Any], transform: beam.PTransform) -> list[Any]:
     """What `transform` makes of the elements, on the local runner in this process."""
 
     def run_pipeline(path: str) -> None:
-        with file_systems.options_kept():
+        with patches.file_system_options_kept():
             pipeline = runners.make_pipeline()
         outputs = pipeline | beam.Create(elements, reshuffle=False) | transform
         listed = outputs | beam.combiners.ToList()

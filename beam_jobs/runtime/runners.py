@@ -20,11 +20,9 @@ from apache_beam.runners.portability.portable_runner import JobServiceHandle, Po
 from apache_beam.runners.runner import PipelineState
 from apache_beam.runners.worker import worker_pool_main
 
-from beam_jobs import storage
+from beam_jobs import limits, storage
 from beam_jobs.errors import JobError, RunError, option, suggest
-from beam_jobs.runtime import staging
-from beam_jobs.runtime.cores import usable_cores
-from beam_jobs.runtime.patches import job_server, local_workers, logs
+from beam_jobs.runtime import patches, staging
 
 _DIRECT_NAMES = ("", "direct", "switchingdirect", "fnapi")
 _LOCAL_NAMES = (*_DIRECT_NAMES, "bundlebaseddirect", "interactive", "prism")
@@ -60,7 +58,7 @@ def make_pipeline(
     if name in _DIRECT_NAMES:
         _refuse_unknown(options, arguments)
         if not any(argument.startswith("--direct_num_workers") for argument in arguments):
-            workers = workers or usable_cores()
+            workers = workers or limits.usable_cores()
         return _direct_pipeline(options, workers)
     if workers is not None:
         raise JobError(
@@ -164,23 +162,23 @@ def execute(pipeline: beam.Pipeline) -> None:
 
 def _execute_here(pipeline: beam.Pipeline) -> None:
     def run() -> None:
-        with logs.filtered():
+        with patches.logs_filtered():
             pipeline.run().wait_until_finish()
 
     outcome: Future[object] = Future()
     with contextlib.ExitStack() as stack:
         if _running_mode(pipeline) != "in_memory":
-            stack.enter_context(local_workers.on_loopback(worker_handlers, local_job_service))
-            stack.enter_context(local_workers.supervised(functools.partial(_fail, outcome)))
+            stack.enter_context(patches.on_loopback(worker_handlers, local_job_service))
+            stack.enter_context(patches.workers_supervised(functools.partial(_fail, outcome)))
         _in_background(run, outcome).result()
 
 
 def _execute_elsewhere(pipeline: beam.Pipeline) -> None:
     with contextlib.ExitStack() as stack:
-        stack.enter_context(local_workers.on_loopback(worker_pool_main))
+        stack.enter_context(patches.on_loopback(worker_pool_main))
         stack.enter_context(_explaining_lost_contact(pipeline))
         if isinstance(pipeline.runner, PortableRunner):
-            stack.enter_context(job_server.stopped_afterwards(pipeline.runner))
+            stack.enter_context(patches.job_server_stopped(pipeline.runner))
         job = pipeline.run()  # in this thread: starting a job server sets a signal handler
         outcome = _in_background(job.wait_until_finish, Future())
         try:

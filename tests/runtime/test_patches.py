@@ -18,7 +18,7 @@ from apache_beam.utils import interactive_utils
 
 import beam_jobs
 from beam_jobs.errors import DataError, RunError
-from beam_jobs.runtime.patches import file_systems, job_server, local_workers, logs, notebooks
+from beam_jobs.runtime import patches
 from tests.support import write_csv
 
 
@@ -26,7 +26,7 @@ def test_only_explained_failures_are_kept_out_of_the_log(caplog):
     def log(error):
         logging.getLogger(common.__name__).error("%s", error, exc_info=error)
 
-    with logs.filtered():
+    with patches.logs_filtered():
         log(DataError("explained"))
         log(KeyError("unforeseen"))
     log(DataError("afterwards"))
@@ -35,7 +35,7 @@ def test_only_explained_failures_are_kept_out_of_the_log(caplog):
 
 def test_a_second_pipeline_leaves_the_options_of_the_file_systems(monkeypatch):
     monkeypatch.setattr(FileSystems, "_pipeline_options", options := PipelineOptions([]))
-    with file_systems.options_kept():
+    with patches.file_system_options_kept():
         beam.Pipeline(runner="FnApiRunner")
         assert FileSystems._pipeline_options is not options
     assert FileSystems._pipeline_options is options
@@ -44,7 +44,7 @@ def test_a_second_pipeline_leaves_the_options_of_the_file_systems(monkeypatch):
 def test_a_pipeline_does_not_ask_whether_it_is_in_a_notebook(monkeypatch):
     asked = []
     monkeypatch.setattr(interactive_utils, "is_in_ipython", lambda: asked.append(True))
-    with notebooks.labels_left_alone():
+    with patches.labels_left_alone():
         beam.Pipeline(runner="FnApiRunner") | beam.Impulse()
     assert not asked
     beam.Pipeline(runner="FnApiRunner") | beam.Impulse()
@@ -55,7 +55,7 @@ def test_a_job_server_that_was_started_is_stopped():
     stopped = []
     server = types.SimpleNamespace(stop=lambda: stopped.append(True))
     runner = types.SimpleNamespace(default_job_server=(make := lambda _: server))
-    with job_server.stopped_afterwards(runner):
+    with patches.job_server_stopped(runner):
         assert runner.default_job_server(None) is server and not stopped
     assert stopped == [True] and runner.default_job_server is make
 
@@ -64,14 +64,14 @@ def test_servers_are_bound_to_loopback(monkeypatch):
     bound, module = [], types.SimpleNamespace(grpc=grpc)
     server = types.SimpleNamespace(add_insecure_port=bound.append)
     monkeypatch.setattr(grpc, "server", lambda: server)
-    with local_workers.on_loopback(module):
+    with patches.on_loopback(module):
         module.grpc.server().add_insecure_port("[::]:0")
     assert bound == ["127.0.0.1:0"] and module.grpc is grpc
 
 
 def test_the_death_of_a_worker_is_reported():
     deaths, hook = [], threading.excepthook
-    with local_workers.supervised(deaths.append):
+    with patches.workers_supervised(deaths.append):
         thread = threading.Thread(target=lambda: 1 / 0, name="run_worker")
         thread.start()
         thread.join()

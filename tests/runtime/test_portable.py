@@ -5,7 +5,7 @@ from apache_beam.runners.portability import local_job_service
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
 
 import beam_jobs
-from beam_jobs.runtime.patches import local_workers
+from beam_jobs.runtime import patches
 from tests.runtime import jobs
 from tests.support import shard_bytes
 
@@ -16,7 +16,7 @@ def options(tmp_path, monkeypatch):
         worker_handlers.ExternalWorkerHandler, "host_from_worker", lambda _: "127.0.0.1"
     )
     service = local_job_service.LocalJobServicer(str(tmp_path / "staging"))
-    with local_workers.on_loopback(worker_handlers):
+    with patches.on_loopback(worker_handlers):
         port = service.start_grpc_server()
         yield [
             "--runner=PortableRunner",

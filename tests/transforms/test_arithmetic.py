@@ -1,6 +1,5 @@
 """Ordering, ranges, moments, splits and hashes, each against plain Python."""
 
-import bisect
 import doctest
 import importlib
 import statistics
@@ -27,13 +26,11 @@ def as_table(rows):
     return pa.table({str(n): pa.array([row[n] for row in rows], t) for n, t in enumerate(types)})
 
 
-@given(st.lists(keys, min_size=1, max_size=30), st.lists(keys, max_size=5))
-def test_rows_compare_as_tuples_do(rows, cuts):
+@given(st.lists(keys, min_size=1, max_size=30))
+def test_rows_compare_as_tuples_do(rows):
     codes = ordering.order_codes(as_table(rows))
     assert [rows[n] for n in np.argsort(codes)] == sorted(rows)
     assert ordering.is_sorted(as_table(rows)) == (rows == sorted(rows))
-    found = ordering.range_numbers(as_table(rows), as_table(sorted(cuts)))
-    assert found.tolist() == [bisect.bisect_right(sorted(cuts), row) for row in rows]
 
 
 @given(st.lists(st.integers(0, 30), min_size=1))

@@ -14,9 +14,9 @@ import numpy as np
 OVERRUN_BYTES = 4096  # how far a chunk may reach past the end of its part
 _PATCHED_AHEAD = 8  # if at most one row in so many is patched, that is done for all rows at once
 
-Rows = Callable[[slice], np.ndarray]  # makes a new array of some rows
+LazyRows = Callable[[slice], np.ndarray]  # makes a new array of some rows
 # Given parts, a first cell within each, and a width: what makes those values, as `[parts, width]`.
-Reader = Callable[[np.ndarray, Any, int], Rows]
+Reader = Callable[[np.ndarray, Any, int], LazyRows]
 
 
 def spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +66,7 @@ class Assembly:
         runs = np.diff(edges, prepend=0, append=self.count * self.width)
         return (np.arange(len(runs)) % 2 == 1).repeat(runs).reshape(self.count, self.width)
 
-    def rows(self, read: Reader, cell_bytes: int, padding: Any) -> Rows:
+    def rows(self, read: Reader, cell_bytes: int, padding: Any) -> LazyRows:
         """What makes any slice of the rows from the values that `read` gives."""
         if not len(self._patched):
             return read(self._whole, 0, self.width)
@@ -86,7 +86,7 @@ class Assembly:
 
         return make
 
-    def _patches(self, read: Reader, cell_bytes: int, padding: Any) -> Rows:
+    def _patches(self, read: Reader, cell_bytes: int, padding: Any) -> LazyRows:
         """What makes any slice of the patched rows."""
         step = max(min(self._usual_length, OVERRUN_BYTES // max(cell_bytes, 1)), 1)
         parts, firsts, cells, bounds = self._chunks_of(step)

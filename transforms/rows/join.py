@@ -89,7 +89,7 @@ def _find(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Join(Operation):
+class LeftJoin(Operation):
     """A left join. A row without a match gets missing values."""
 
     series: Series

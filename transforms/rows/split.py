@@ -36,7 +36,7 @@ def by_hash(hashes: np.ndarray, fractions: Sequence[Fraction]) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class SplitRows(Operation):
+class SplitByRow(Operation):
     """Single rows, by a hash of the id."""
 
     fractions: tuple[Fraction, ...]
@@ -136,25 +136,27 @@ class _Bracket:
 
 
 @dataclass(frozen=True)
-class _Times:
+class _CountedTimes:
     """Ascending times, each of which stands for `counts` rows."""
 
     values: list[np.ndarray]
     counts: np.ndarray
 
     @classmethod
-    def of(cls, parts: Sequence["_Times"]) -> "_Times":
+    def of(cls, parts: Sequence["_CountedTimes"]) -> "_CountedTimes":
         values = [np.concatenate(own) for own in zip(*(p.values for p in parts), strict=True)]
         return cls(values, np.concatenate([part.counts for part in parts])).sorted()
 
-    def sorted(self) -> "_Times":
+    def sorted(self) -> "_CountedTimes":
         order = np.lexsort(self.values[::-1])
-        return _Times([own[order] for own in self.values], self.counts[order])
+        return _CountedTimes([own[order] for own in self.values], self.counts[order])
 
-    def merged(self, firsts: np.ndarray) -> "_Times":
-        return _Times([own[firsts] for own in self.values], np.add.reduceat(self.counts, firsts))
+    def merged(self, firsts: np.ndarray) -> "_CountedTimes":
+        return _CountedTimes(
+            [own[firsts] for own in self.values], np.add.reduceat(self.counts, firsts)
+        )
 
-    def distinct(self) -> "_Times":
+    def distinct(self) -> "_CountedTimes":
         is_new = np.logical_or.reduce([own[1:] != own[:-1] for own in self.values])
         return self.merged(np.flatnonzero(np.append(True, is_new))) if len(self.counts) else self
 
@@ -178,30 +180,30 @@ class SplitAtOneTime(SurveyedOperation):
 
     def survey(
         self, table: pa.Table, before: pa.Table | None, brackets: list[_Bracket] | None
-    ) -> _Times | list[tuple[int, int, _Times]]:
+    ) -> _CountedTimes | list[tuple[int, int, _CountedTimes]]:
         values, ones = self.series.order_values(table), np.ones(table.num_rows, np.int64)
         if brackets is None:
             firsts = np.linspace(0, table.num_rows - 1, _SAMPLES).astype(np.int64)
-            return _Times(values, ones).sorted().merged(np.unique(firsts))
+            return _CountedTimes(values, ones).sorted().merged(np.unique(firsts))
         counted = []
         for each in brackets:
             is_reached = reached(values, each.low)
             within = np.flatnonzero(is_reached & ~reached(values, each.high, strictly=True))
-            times = _Times([own[within] for own in values], ones[within]).sorted().distinct()
+            times = _CountedTimes([own[within] for own in values], ones[within]).sorted().distinct()
             counted.append((each.place, table.num_rows - int(is_reached.sum()), times))
         return counted
 
     def link(self, surveys: Sequence) -> Linked:
-        if isinstance(surveys[0], _Times):
+        if isinstance(surveys[0], _CountedTimes):
             return Linked([self._brackets(surveys)] * len(surveys))
         cuts = []
         for counted in zip(*surveys, strict=True):
             places, earlier, times = zip(*counted, strict=True)
-            cuts.append(_Times.of(times).at(places[0] - sum(earlier)))
+            cuts.append(_CountedTimes.of(times).at(places[0] - sum(earlier)))
         return Linked([cuts] * len(surveys))
 
-    def _brackets(self, samples: Sequence[_Times]) -> list[_Bracket]:
-        times = _Times.of(samples)
+    def _brackets(self, samples: Sequence[_CountedTimes]) -> list[_Bracket]:
+        times = _CountedTimes.of(samples)
         rows = int(times.counts.sum())
         # A sample stands for rows at its time or later, so no more rows than this are misplaced.
         doubt = sum(int(each.counts.max()) - 1 for each in samples)

@@ -69,12 +69,6 @@ def is_sorted(keys: pa.Table) -> bool:
     return True
 
 
-def range_numbers(keys: pa.Table, cuts: pa.Table) -> np.ndarray:
-    """For each row, how many of the sorted `cuts` it has reached."""
-    codes = order_codes(pa.concat_tables([cuts, keys]))
-    return np.searchsorted(codes[: cuts.num_rows], codes[cuts.num_rows :], side="right")
-
-
 def choose_cuts(samples: pa.Table, weights: np.ndarray, ranges: int) -> pa.Table:
     """The `ranges - 1` keys that divide weighted samples into equal parts."""
     order = np.argsort(order_codes(samples))

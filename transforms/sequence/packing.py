@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beam_jobs.transforms.arrays.assembly import Rows
+from beam_jobs.transforms.arrays.assembly import LazyRows
 from beam_jobs.transforms.arrays.ranges import offsets
 
 _GROUP_ROWS = 1 << 20
@@ -155,7 +155,7 @@ class Segments:
         self._owners = np.where(edges[:-1] < np.append(cells + lengths, 0)[owners], owners, -1)
         self._runs, self._bounds = np.diff(edges), edges.searchsorted(samples)
 
-    def spread(self, values: np.ndarray, padding: int) -> Rows:
+    def spread(self, values: np.ndarray, padding: int) -> LazyRows:
         """Each segment's value in all of its cells."""
         by_run = np.append(values, values.dtype.type(padding))[self._owners]
 
@@ -166,12 +166,12 @@ class Segments:
 
         return make
 
-    def numbers(self) -> Rows:
+    def numbers(self) -> LazyRows:
         """1, 2, ... within each sample, and 0 in padding."""
         firsts = self._cells.searchsorted(self._cells - self._cells % self._width)
         return self.spread((np.arange(len(firsts)) - firsts + 1).astype(np.int32), 0)
 
-    def positions(self) -> Rows:
+    def positions(self) -> LazyRows:
         """From 0 within each segment, and 0 in padding."""
         starts = self.spread((self._cells % self._width).astype(np.int32), self._width)
         counting, zeros = np.arange(self._width, dtype=np.int32), np.zeros(self._width, np.int32)

@@ -1,7 +1,8 @@
 """Which rows of a split give a sample, and which rows each sample holds.
 
 Rows are stored in spans: consecutive rows of one series. The spans of a series may lie in several
-records, splits and days. `Series` lays them end to end, so that a sample is a range of positions.
+records, splits and days. `SeriesSpans` lays them end to end, so that a sample is a range of
+positions.
 """
 
 import functools
@@ -61,7 +62,7 @@ class Cut:
         return firsts, np.maximum((lengths - after - firsts) // self.stride + 1, 0)
 
 
-class Series:
+class SeriesSpans:
     """Spans laid end to end, so that each unbroken series is one range of positions.
 
     The spans of a series have one number in `segments`, and are given in the order of time. `ages`
@@ -115,7 +116,7 @@ class Sampler:
     With `is_new`, a flag for each span, it has only the samples whose last row is in such a span.
     """
 
-    def __init__(self, cut: Cut, series: Series, is_new: np.ndarray | None = None) -> None:
+    def __init__(self, cut: Cut, series: SeriesSpans, is_new: np.ndarray | None = None) -> None:
         self.cut, self._starts, self.lengths = cut, series.starts, series.lengths
         if cut.across_series and len(series.lengths):
             self._starts, self.lengths = series.starts[[0, -1]], series.starts[-1:]

@@ -4,14 +4,13 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
 from beam_jobs.dataset.layouts.draft import ShardDraft
-from beam_jobs.dataset.layouts.elements import Source, StoredRows
+from beam_jobs.dataset.layouts.elements import ElementSource, StoredRows
 from beam_jobs.dataset.layouts.figures import Figure, Heading
-from beam_jobs.dataset.layouts.planning import PlannedStream, SplitPlan
 from beam_jobs.dataset.manifest import Feature, Split, Stored
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError, suggest
@@ -28,6 +27,34 @@ FLAG = Feature("bool", (), Stored("int64", ()))
 SEGMENT_COLUMNS = dict.fromkeys(("segment", "position"), Feature("int32", (), Stored("int32", ())))
 
 _ROWS_PLANNED = 48
+
+
+class PlannedStream(Protocol):
+    """The rows of one split, as far as `plan` has read them."""
+
+    segments: np.ndarray  # the number of each unbroken series
+    lengths: np.ndarray  # and its rows
+    rows: int  # of the whole split: more than those, if the input was not read to its end
+
+    @property
+    def growth(self) -> float:
+        """All rows, over those that were read."""
+
+    def draw(self, parts: Mapping[str, range]) -> Figure:
+        """The rows at these positions, each part under its name, in the input's own values."""
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitPlan:
+    """What a layout foresees of a split, for `plan`."""
+
+    grid: RecordGrid
+    figures: Sequence[Figure] = ()
+    counts: Mapping[str, int | str] = dataclasses.field(default_factory=dict)  # by heading
+    dropped: int = 0
+    padding: float = 0  # the share of cells that hold no row
+
+
 _USUAL_INTEGER_BYTES = 3
 _STRING_OVERHEAD_BYTES = 2
 _ENTRY_OVERHEAD_BYTES = 11  # tags and lengths around each feature of a record
@@ -78,7 +105,7 @@ class RecordLayout(abc.ABC):
         batch_major: bool,
         cut: Mapping[str, Any],
         lanes: slice | None,
-    ) -> list[Source]:
+    ) -> list[ElementSource]:
         """The elements of a split in each dataset. `cut` has a reader's own keys of `samples`."""
 
     @abc.abstractmethod

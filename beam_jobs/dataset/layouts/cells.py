@@ -12,7 +12,13 @@ from beam_jobs import limits
 from beam_jobs.dataset.damage import require
 from beam_jobs.dataset.layouts.base import RecordLayout
 from beam_jobs.dataset.layouts.draft import ABSENT, Cells, ShardDraft, numbers
-from beam_jobs.dataset.layouts.elements import Batch, Source, Take, check_series_ids, copy_part
+from beam_jobs.dataset.layouts.elements import (
+    Batch,
+    ElementSource,
+    Take,
+    check_series_ids,
+    copy_part,
+)
 from beam_jobs.dataset.manifest import Feature, Stored
 from beam_jobs.dataset.records.parsing import expand, parse
 from beam_jobs.dataset.records.reader import Dataset
@@ -117,7 +123,7 @@ class CellLayout(RecordLayout):
         batch_major: bool,
         cut: Mapping[str, Any],
         lanes: slice | None,
-    ) -> list[Source]:
+    ) -> list[ElementSource]:
         for key in cut:
             raise JobError(
                 f"`{key}` is for a dataset that was written with `samples`; this one holds "
@@ -159,7 +165,7 @@ def find_valid(
 
 
 class RecordSource:
-    """Reads rows or windows. It is both a `Source` and `StoredRows`."""
+    """Reads rows or windows. It is both a `ElementSource` and `StoredRows`."""
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ Batch = dict[str, np.ndarray]
 Take = Callable[[slice], Batch]
 
 
-class Source(Protocol):
+class ElementSource(Protocol):
     """The elements that `open` indexes. A source holds no position, and is safe in threads."""
 
     shard_lengths: np.ndarray  # the elements of each shard

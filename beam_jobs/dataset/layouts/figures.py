@@ -43,7 +43,7 @@ class Texts:
 
 
 @dataclass(frozen=True)
-class Span:
+class SamplePart:
     """Consecutive rows of a sample, such as its context."""
 
     name: str
@@ -59,7 +59,7 @@ class Span:
 class Timeline:
     """The values of one sample over its steps."""
 
-    spans: tuple[Span, ...]
+    spans: tuple[SamplePart, ...]
     hidden: int = 0  # features that are not among the values
 
 
@@ -75,7 +75,7 @@ Figure = Heading | Note | CellGrid | Texts | Timeline | Lanes
 
 
 def shown_values(raw: np.ndarray) -> np.ndarray:
-    """Rows of numbers, bytes or times, as a `Span` holds them."""
+    """Rows of numbers, bytes or times, as a `SamplePart` holds them."""
     if raw.ndim > 2:
         return np.full(len(raw), str(list(raw.shape[1:])), object)
     rows = raw.reshape(len(raw), -1)[:, :_MOST_ELEMENTS]

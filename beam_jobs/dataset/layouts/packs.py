@@ -14,11 +14,17 @@ import numpy as np
 
 from beam_jobs.dataset.damage import require
 from beam_jobs.dataset.layouts import cells as cell_layouts
-from beam_jobs.dataset.layouts.base import FLAG, NUMBER, SEGMENT_COLUMNS, RecordLayout
+from beam_jobs.dataset.layouts.base import (
+    FLAG,
+    NUMBER,
+    SEGMENT_COLUMNS,
+    PlannedStream,
+    RecordLayout,
+    SplitPlan,
+)
 from beam_jobs.dataset.layouts.draft import ABSENT, ShardDraft, numbers
-from beam_jobs.dataset.layouts.elements import Batch, Source, Take, check_series_ids
+from beam_jobs.dataset.layouts.elements import Batch, ElementSource, Take, check_series_ids
 from beam_jobs.dataset.layouts.figures import Figure, Heading, Note, Texts
-from beam_jobs.dataset.layouts.planning import PlannedStream, SplitPlan
 from beam_jobs.dataset.layouts.samples import cutting
 from beam_jobs.dataset.layouts.samples.gathering import texts_at
 from beam_jobs.dataset.layouts.samples.layout import packing
@@ -26,7 +32,7 @@ from beam_jobs.dataset.manifest import Feature, Samples, Split, Stored
 from beam_jobs.dataset.records.parsing import Held, expand, find_entries, gather
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError
-from beam_jobs.transforms.arrays.assembly import Rows, spread
+from beam_jobs.transforms.arrays.assembly import LazyRows, spread
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.sequence.packing import Segments, count_samples, groups, pack
 
@@ -123,7 +129,7 @@ class PackLayout(RecordLayout):
         batch_major: bool,
         cut: Mapping[str, Any],
         lanes: slice | None,
-    ) -> list[Source]:
+    ) -> list[ElementSource]:
         for key in (key for key, value in cut.items() if value != getattr(self.samples, key, None)):
             raise JobError(
                 f"`{key}` is for samples that are cut when they are read, and these were packed "
@@ -227,7 +233,7 @@ class _Chunk:
 
 
 class PackSource:
-    """Reads the packed samples of a split. It is both a `Source` and `StoredRows`."""
+    """Reads the packed samples of a split. It is both a `ElementSource` and `StoredRows`."""
 
     def __init__(self, dataset: Dataset, split: str, names: Sequence[str] | None = None) -> None:
         manifest = dataset.manifest
@@ -344,7 +350,9 @@ class PackSource:
         before = offsets(table["rows"])
         return table, samples * self._width + before[:-1] - before[np.arange(len(along)) - along]
 
-    def _values(self, name: str, data: np.ndarray, entries: np.ndarray, places: np.ndarray) -> Rows:
+    def _values(
+        self, name: str, data: np.ndarray, entries: np.ndarray, places: np.ndarray
+    ) -> LazyRows:
         (dtype, count), feature = self._types[name], self._features.get(name, NUMBER)
         size, shape = self._width * count * dtype.itemsize, (-1, self._width, *feature.stored.shape)
         starts = entries + places * size

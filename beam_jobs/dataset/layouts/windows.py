@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from beam_jobs.dataset.layouts.base import FLAG, NUMBER
+from beam_jobs.dataset.layouts.base import FLAG, NUMBER, PlannedStream, SplitPlan
 from beam_jobs.dataset.layouts.cells import CellLayout
 from beam_jobs.dataset.layouts.figures import CellGrid, Figure, Heading, Lanes, Note, Texts
-from beam_jobs.dataset.layouts.planning import PlannedStream, SplitPlan
 from beam_jobs.dataset.manifest import Feature, Split, Windows
 from beam_jobs.errors import JobError
 from beam_jobs.transforms.arrays.ranges import offsets

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from beam_jobs.dataset.layouts.elements import Batch, Source, Take, element
+from beam_jobs.dataset.layouts.elements import Batch, ElementSource, Take, element
 from beam_jobs.dataset.read.arguments import whole_number
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.transforms.sequence.permutation import Permutation, ShardMix
@@ -24,7 +24,7 @@ _GROWTH = 4
 
 
 @dataclass(frozen=True)
-class Order:
+class EpochOrder:
     """Which element stands at each place of an epoch."""
 
     shuffle: int | None
@@ -32,7 +32,7 @@ class Order:
     mix_shards: int | None
 
     @classmethod
-    def of(cls, shuffle: Any, epoch: Any, mix_shards: Any) -> "Order":
+    def of(cls, shuffle: Any, epoch: Any, mix_shards: Any) -> "EpochOrder":
         if shuffle is True or shuffle is np.True_:
             raise JobError(
                 "`shuffle` takes a seed, such as shuffle=0, so that all ranks and a resumed run "
@@ -47,7 +47,7 @@ class Order:
             None if mix_shards is None else whole_number("mix_shards", mix_shards, least=1),
         )
 
-    def over(self, source: Source) -> Callable[[np.ndarray], np.ndarray]:
+    def over(self, source: ElementSource) -> Callable[[np.ndarray], np.ndarray]:
         if self.shuffle is None:
             return np.asarray
         if self.mix_shards is None:
@@ -61,7 +61,7 @@ class Batches:
 
     data: "Data | Draws"
     size: int | None  # of a global batch; None where a window is the step
-    order: Order
+    order: EpochOrder
     shard: tuple[int, int]
     start: int
     drop_last: bool
@@ -153,7 +153,11 @@ class Planner:
     """
 
     def __init__(
-        self, source: Source, indices_of: Callable[[range], np.ndarray], length: int, share: int
+        self,
+        source: ElementSource,
+        indices_of: Callable[[range], np.ndarray],
+        length: int,
+        share: int,
     ) -> None:
         """There are `length` steps, and all but the last have `share` elements."""
         self._source, self._indices_of = source, indices_of

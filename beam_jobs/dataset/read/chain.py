@@ -9,7 +9,7 @@ import numpy as np
 
 from beam_jobs import limits
 from beam_jobs.dataset.days import chain_of
-from beam_jobs.dataset.layouts.elements import Batch, Source, Take, by_owner, copy_part
+from beam_jobs.dataset.layouts.elements import Batch, ElementSource, Take, by_owner, copy_part
 from beam_jobs.dataset.manifest import Day
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError
@@ -19,7 +19,7 @@ _PREPARED_BYTES = 16 * limits.MIB
 
 
 class Chain:
-    def __init__(self, sources: Sequence[Source], series: "SeriesIds") -> None:
+    def __init__(self, sources: Sequence[ElementSource], series: "SeriesIds") -> None:
         self._sources, self._series = sources, series
         self._bounds = offsets([len(source) for source in sources])
         self.shard_lengths = np.concatenate([source.shard_lengths for source in sources])

@@ -13,10 +13,10 @@ import tensorflow as tf
 
 from beam_jobs import storage
 from beam_jobs.dataset.index import read_index
-from beam_jobs.dataset.layouts.elements import Batch, Source
+from beam_jobs.dataset.layouts.elements import Batch, ElementSource
 from beam_jobs.dataset.manifest import Feature
 from beam_jobs.dataset.read import arguments
-from beam_jobs.dataset.read.batches import Batches, Order
+from beam_jobs.dataset.read.batches import Batches, EpochOrder
 from beam_jobs.dataset.read.collection import Datasets
 from beam_jobs.dataset.read.opening import Data
 from beam_jobs.dataset.records.parsing import LISTED_DTYPES
@@ -68,7 +68,7 @@ def load(
     cut = arguments.cut(
         edges, future, known, context=context, horizon=horizon, shift=shift, stride=stride
     )
-    order, start = Order.of(shuffle, epoch, mix_shards), int(start)
+    order, start = EpochOrder.of(shuffle, epoch, mix_shards), int(start)
     shard = arguments.rank_and_world(shard)
     datasets = Datasets(path, arguments.cache(cache, cache_gb), history)
     layout = datasets.first.manifest.layout
@@ -96,7 +96,7 @@ def _batches(steps: Batches) -> tf.data.Dataset:
 
 
 def _elements(
-    data: Data, order: Order, start: int, shard: tuple[int, int], are_records: bool
+    data: Data, order: EpochOrder, start: int, shard: tuple[int, int], are_records: bool
 ) -> tf.data.Dataset:
     """`are_records` if each is a record, and they come in stored order."""
     if not 0 <= start <= len(data):
@@ -113,7 +113,7 @@ def _elements(
     return loaded.apply(tf.data.experimental.assert_cardinality(len(places)))
 
 
-def _in_groups(source: Source, order: Order, places: range) -> tf.data.Dataset:
+def _in_groups(source: ElementSource, order: EpochOrder, places: range) -> tf.data.Dataset:
     element_at = order.over(source)
 
     def read(own: range) -> Batch:

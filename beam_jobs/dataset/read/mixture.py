@@ -13,7 +13,7 @@ import numpy as np
 from beam_jobs.dataset.layouts.base import source_of
 from beam_jobs.dataset.layouts.elements import Batch, Take, by_owner
 from beam_jobs.dataset.read.arguments import rank_and_world, whole_number
-from beam_jobs.dataset.read.batches import Batches, Order
+from beam_jobs.dataset.read.batches import Batches, EpochOrder
 from beam_jobs.dataset.read.opening import Data
 from beam_jobs.errors import JobError
 from beam_jobs.transforms.sequence.mixing import Schedule
@@ -69,8 +69,8 @@ class Mixture:
         size, count = whole_number("batch_size", batch_size, 1), whole_number("steps", steps, 0)
         if size * count > _MOST_PLACES:
             raise JobError(f"The limit on batch_size x steps is {_MOST_PLACES:,}.")
-        draws = Draws(self, size, count, Order.of(shuffle, 0, mix_shards))
-        in_turn, first = Order(None, 0, None), whole_number("start", start)
+        draws = Draws(self, size, count, EpochOrder.of(shuffle, 0, mix_shards))
+        in_turn, first = EpochOrder(None, 0, None), whole_number("start", start)
         return MixedBatches(draws, size, in_turn, rank_and_world(shard), first, drop_last=False)
 
     def __repr__(self) -> str:
@@ -90,7 +90,7 @@ class MixedBatches(Batches):
 class Draws:
     """All the elements of a mixture's steps, in their order, as one source."""
 
-    def __init__(self, mixture: Mixture, size: int, steps: int, order: Order) -> None:
+    def __init__(self, mixture: Mixture, size: int, steps: int, order: EpochOrder) -> None:
         self.mixture, self.size, self.steps, self.order = mixture, size, steps, order
         self.manifest = mixture.parts[0].manifest
         self._sources = [part.source(0, 1) for part in mixture.parts]

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from beam_jobs import storage
-from beam_jobs.dataset.layouts.elements import Batch, Source, element
+from beam_jobs.dataset.layouts.elements import Batch, ElementSource, element
 from beam_jobs.dataset.read import arguments
 from beam_jobs.dataset.read.arguments import integers, rank_and_world, untracked, whole_number
-from beam_jobs.dataset.read.batches import Batches, Order, Planner
+from beam_jobs.dataset.read.batches import Batches, EpochOrder, Planner
 from beam_jobs.dataset.read.chain import Chain
 from beam_jobs.dataset.read.collection import Datasets
 from beam_jobs.dataset.records.cache import GB
@@ -125,7 +125,7 @@ class Data:
             drop_last: Leaves out a short last batch.
             mix_shards: Shuffles within this many shards at a time, in a shuffled order of shards.
         """
-        order = Order.of(shuffle, epoch, mix_shards)
+        order = EpochOrder.of(shuffle, epoch, mix_shards)
         size = None if batch_size is None else whole_number("batch_size", batch_size, least=1)
         first = whole_number("start", start)
         steps = Batches(self, size, order, rank_and_world(shard), first, bool(drop_last))
@@ -162,7 +162,7 @@ class Data:
         """
         return self._serving.prepare(rows, future, join)
 
-    def source(self, rank: int, world: int) -> Source:
+    def source(self, rank: int, world: int) -> ElementSource:
         """The elements as one worker reads them: of windows, only its own lanes."""
         lanes = self.manifest.layout.lanes(rank, world)
         return self._source if lanes is None else self._chained(self._open_sources(lanes))
@@ -206,10 +206,10 @@ class Data:
         own = (self.split, self.features, self.batch_major, keys)
         return self.manifest.layout.open(datasets.with_rows, *own, lanes)
 
-    def _chained(self, sources: list[Source]) -> Source:
+    def _chained(self, sources: list[ElementSource]) -> ElementSource:
         return Chain(sources, self.datasets.series) if len(sources) > 1 else sources[0]
 
-    def _warn_of_thrashing(self, order: Order) -> None:
+    def _warn_of_thrashing(self, order: EpochOrder) -> None:
         if not (cache := self.datasets.cache) or order.shuffle is None:
             return
         remote = (d.manifest for d in self.datasets.with_rows if not storage.is_local(d.folder))

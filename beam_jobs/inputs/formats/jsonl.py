@@ -17,11 +17,11 @@ from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import streams
-from beam_jobs.inputs.formats.base import even_pieces
+from beam_jobs.inputs.formats.base import RecordReader, even_pieces
 from beam_jobs.inputs.formats.jsonl_arrow import is_too_deep, parse_in_arrow, probe_types
 from beam_jobs.inputs.formats.lines import (
     Chunk,
-    Rows,
+    RowSeparator,
     TextFile,
     encoding_of,
     read_whole,
@@ -29,7 +29,6 @@ from beam_jobs.inputs.formats.lines import (
     too_long,
 )
 from beam_jobs.inputs.formats.objects import field_of, parents_of, to_array
-from beam_jobs.inputs.formats.records import RecordReader
 from beam_jobs.inputs.raw import HEAD_BYTES, Fault, Part, Raw, Request, Spelling
 from beam_jobs.transforms.arrays.text import from_flat_bytes
 
@@ -60,7 +59,7 @@ def _open(options: Input, path: str) -> tuple[Spelling, TextFile | None]:
     if re.match(r"\[\s*(\{|\]\s*$|$)", start):
         return spelling, None
     newline = b"\r" if b"\r" in head.strip() and b"\n" not in head else b"\n"
-    rows = Rows(re.compile(newline + rb"(?=[\s\S])"), _after_last_line)
+    rows = RowSeparator(re.compile(newline + rb"(?=[\s\S])"), _after_last_line)
     return spelling, TextFile(path, spelling, rows, limits.INPUT_RECORD_BYTES, newline)
 
 

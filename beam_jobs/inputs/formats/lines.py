@@ -100,7 +100,7 @@ class Scanner:
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowSeparator:
     """Where the rows of a text format begin: after each match of `separator`."""
 
     separator: re.Pattern[bytes]
@@ -116,7 +116,7 @@ class Rows:
 class TextFile:
     path: str
     spelling: Spelling
-    rows: Rows
+    rows: RowSeparator
     row_limit: int
     newline: bytes = b"\n"
     preamble: str = ""  # the text above the first row

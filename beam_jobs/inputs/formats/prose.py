@@ -24,7 +24,7 @@ _BLANK_LINES = r"\r?\n(?:[ \t\r]*\n)+"
 _TO_LAST_BLANK_LINE = re.compile(rb"(?s).*\n[ \t\r]*\n")
 
 
-class Text(Reader):
+class PlainText(Reader):
     name = "text"
     keys = ("document", "encoding")
     is_text = True
@@ -75,17 +75,19 @@ def _open(options: Input, path: str) -> tuple[Spelling, lines.TextFile | None]:
     return spelling, lines.TextFile(path, spelling, rows, limits.INPUT_RECORD_BYTES)
 
 
-def _rows(options: Input) -> lines.Rows | None:
+def _rows(options: Input) -> lines.RowSeparator | None:
     """The places at which text can be cut without a change to any document or token."""
     if options.document == "line":
-        return lines.Rows(re.compile(rb"\n(?=[\s\S])"), lambda data: data.rfind(b"\n") + 1)
+        return lines.RowSeparator(re.compile(rb"\n(?=[\s\S])"), lambda data: data.rfind(b"\n") + 1)
     if options.document == "paragraph":
-        return lines.Rows(re.compile(rb"\n[ \t\r]{0,999}\n(?=[\s\S])"), _after_last_blank_line)
+        return lines.RowSeparator(
+            re.compile(rb"\n[ \t\r]{0,999}\n(?=[\s\S])"), _after_last_blank_line
+        )
     if options.tokenize is None or options.tokenize.file:
         return None
     if options.tokenize.by == "words":
-        return lines.Rows(re.compile(rb"\S(?=[ \t\n])"), _after_last_word)
-    return lines.Rows(re.compile(rb"[\s\S](?=[^\x80-\xbf])"), _before_last_character)
+        return lines.RowSeparator(re.compile(rb"\S(?=[ \t\n])"), _after_last_word)
+    return lines.RowSeparator(re.compile(rb"[\s\S](?=[^\x80-\xbf])"), _before_last_character)
 
 
 def _after_last_blank_line(data: bytes) -> int:

@@ -20,12 +20,12 @@ from beam_jobs.inputs.formats.images import Images
 from beam_jobs.inputs.formats.jsonl import JsonLines
 from beam_jobs.inputs.formats.npz import Npy, Npz
 from beam_jobs.inputs.formats.parquet import Parquet
-from beam_jobs.inputs.formats.prose import Text
+from beam_jobs.inputs.formats.prose import PlainText
 from beam_jobs.inputs.formats.tfrecord import TfRecord
 from beam_jobs.inputs.raw import FILE, Part, Raw, Request
 
 # The first to claim a file gets it, and any text resembles a CSV.
-_FORMATS = (TfRecord, Parquet, Arrow, Text, Images, Npz, Npy, Hdf5, JsonLines, Csv)
+_FORMATS = (TfRecord, Parquet, Arrow, PlainText, Images, Npz, Npy, Hdf5, JsonLines, Csv)
 READERS: dict[str, Reader] = {kind.name: kind() for kind in _FORMATS}
 
 _UNREADABLE = {

@@ -11,7 +11,7 @@ from beam_jobs import limits, tfrecord
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import lines, streams
-from beam_jobs.inputs.formats.records import RecordReader
+from beam_jobs.inputs.formats.base import RecordReader
 from beam_jobs.inputs.raw import STEP_START, Fault, Part, Raw, Request, Spelling
 from beam_jobs.tfrecord import Bytes
 

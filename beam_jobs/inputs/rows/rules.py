@@ -17,7 +17,7 @@ from beam_jobs.inputs.rows.tokens import PIECE_BYTES, Tokenizer
 from beam_jobs.inputs.values.batch import Batch, Findings
 from beam_jobs.inputs.values.cells import cells_of, plain, to_numpy
 
-TYPED_BYTES = 8 * BATCH_BYTES  # small images and absent lists grow a lot when they are typed
+TYPED_BYTES = 8 * BATCH_BYTES  # small images and absent lists grow greatly when they are typed
 _HEAD_ROWS = 10_000
 
 

@@ -22,7 +22,7 @@ from beam_jobs.tools.init.guess import EPISODE_WORDS, Keys, words_of
 from beam_jobs.tools.init.job_file import write_job_file
 from beam_jobs.tools.init.kinds import guess_columns
 from beam_jobs.tools.init.opening import Opened, find_files, open_input, options_of
-from beam_jobs.tools.init.sequences import Reading
+from beam_jobs.tools.init.sequences import HeadOptions
 
 
 def init(data: Any) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def _draft(keys: Keys, files: Sequence[InputFile], is_ragged: bool = False) -> D
     return draft
 
 
-def _guess_table(opened: Opened, is_ragged: bool) -> Reading:
+def _guess_table(opened: Opened, is_ragged: bool) -> HeadOptions:
     head, options = opened.head, options_of(opened.keys)
     columns = [
         guess_image_files(guess, head, options, opened.files[0].path) or guess
@@ -103,7 +103,7 @@ def _guess_table(opened: Opened, is_ragged: bool) -> Reading:
     if not is_panel and (steps := sequences.find_steps(columns, head, is_ragged)):
         return steps._replace(guesses=numeric.with_stacks(steps.guesses))
     panels.suit_features(guesses, arrangement)
-    return Reading(Keys(), guesses, arrangement)
+    return HeadOptions(Keys(), guesses, arrangement)
 
 
 def _are_episodes(opened: Opened) -> bool:

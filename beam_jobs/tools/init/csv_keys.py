@@ -9,7 +9,7 @@ from beam_jobs.errors import DataError, InputError
 from beam_jobs.inputs import Head, InputFile
 from beam_jobs.inputs.formats import streams
 from beam_jobs.inputs.formats.csv import head as heads
-from beam_jobs.inputs.formats.csv.dialect import Dialect, find_dialect, shown_mark
+from beam_jobs.inputs.formats.csv.dialect import CsvDialect, find_dialect, shown_mark
 from beam_jobs.inputs.raw import HEAD_BYTES, Request
 from beam_jobs.tools.init.guess import Keys
 
@@ -95,7 +95,7 @@ def write_dialect(keys: Keys, files: Sequence[InputFile]) -> list[str]:
     return list(keys.values.get("columns") or filter(None, headed.names))
 
 
-def _dialects(keys: Keys, files: Sequence[InputFile]) -> Iterator[Dialect]:
+def _dialects(keys: Keys, files: Sequence[InputFile]) -> Iterator[CsvDialect]:
     """Of the files that are tables. If the first is prose, there are none."""
     options = Input.model_validate(keys.values)
     for file in files:

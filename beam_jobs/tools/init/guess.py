@@ -22,7 +22,7 @@ _IDENTIFIERS |= {f"{word}id" for word in (*ENTITY_WORDS, "item", "movie", "order
 
 
 @dataclass(frozen=True)
-class Numbers:
+class NumericColumn:
     values: np.ndarray  # float64 `[rows, elements]`, NaN where missing
     are_integers: bool  # that int64 holds
     stored_type: pa.DataType
@@ -39,7 +39,7 @@ class Guess:
     is_kept: bool = True  # if not, the settings are how to use it after all
     kind: str = ""  # number, category, flag, time, clock or token, where a row has one such value
     cells: pa.Array = None  # as the head has them
-    numbers: Numbers | None = None  # the same, if each is one number
+    numbers: NumericColumn | None = None  # the same, if each is one number
     keys: pa.Array | None = None  # the same, if they may name a series
     order: np.ndarray | None = None  # the same as numbers or microseconds, if they may order one
     order_settings: dict[str, str] = field(default_factory=dict)  # that `order_by` then needs

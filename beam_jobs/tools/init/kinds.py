@@ -13,7 +13,7 @@ from beam_jobs.inputs.values import lists, times
 from beam_jobs.inputs.values.cells import invalid_utf8, lengths_of, plain, tidy, to_numpy, without
 from beam_jobs.storage import natural_key
 from beam_jobs.tools.init import binary, numeric, textual
-from beam_jobs.tools.init.guess import Guess, Numbers, unusable, words_of
+from beam_jobs.tools.init.guess import Guess, NumericColumn, unusable, words_of
 
 _SEPARATORS = (",", "|", ";", "\x1f")
 _TOKEN_WORDS = {"token", "tokens", "words", "text", "sequence", "history", "events", "steps"}
@@ -53,7 +53,7 @@ def _cells(head: Head, name: str) -> pa.Array:
     return values
 
 
-def _scalar_numbers(head: Head, cells: pa.Array) -> Numbers | None:
+def _scalar_numbers(head: Head, cells: pa.Array) -> NumericColumn | None:
     if is_list(cells.type) or cells.type == pa.bool_() or head.reader.is_row_per_file:
         return None
     if is_text(cells.type) and not head.spelling.encoding and binary.is_binary(cells):

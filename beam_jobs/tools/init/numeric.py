@@ -20,7 +20,7 @@ from beam_jobs.tools.init.guess import (
     MOST_DISTINCT,
     MOST_ONE_HOT,
     Guess,
-    Numbers,
+    NumericColumn,
     is_named_as_identifier,
     stem_of,
     words_of,
@@ -38,7 +38,7 @@ _FLOAT32_INTEGERS = 2**24
 _CODE = r"^\s*0\d+\s*$"
 
 
-def read_numbers(cells: pa.Array, head: Head, width: int = 1) -> Numbers | None:
+def read_numbers(cells: pa.Array, head: Head, width: int = 1) -> NumericColumn | None:
     """None unless nearly all are numbers. Codes such as 042 are not."""
     try:
         floats, _ = parsed = numbers.parse_floats(cells, head.spelling)
@@ -63,7 +63,7 @@ def read_numbers(cells: pa.Array, head: Head, width: int = 1) -> Numbers | None:
     if are_integers and np.abs(known).max() >= 2**53:
         exact = numbers.parse_integers(cells.filter(present), "int64", head.spelling)
         are_integers = not exact.is_bad.any()
-    return Numbers(values.reshape(-1, width), are_integers, cells.type, tuple(words))
+    return NumericColumn(values.reshape(-1, width), are_integers, cells.type, tuple(words))
 
 
 def _has_codes(text: pa.Array) -> bool:
@@ -71,17 +71,19 @@ def _has_codes(text: pa.Array) -> bool:
     return bool(pc.match_substring_regex(text.filter(starts_with_zero), _CODE).true_count)
 
 
-def _joined(parts: Sequence[Numbers]) -> Numbers:
+def _joined(parts: Sequence[NumericColumn]) -> NumericColumn:
     words = tuple(dict.fromkeys(word for part in parts for word in part.missing_words))
     values = np.concatenate([part.values for part in parts], axis=1)
-    return Numbers(values, all(part.are_integers for part in parts), parts[0].stored_type, words)
+    return NumericColumn(
+        values, all(part.are_integers for part in parts), parts[0].stored_type, words
+    )
 
 
-def _are_pixels(found: Numbers) -> bool:
+def _are_pixels(found: NumericColumn) -> bool:
     return found.are_integers and np.nanmin(found.values) >= 0 and np.nanmax(found.values) <= 255
 
 
-def guess_numbers(name: str, found: Numbers, shape: Sequence[int]) -> Guess:
+def guess_numbers(name: str, found: NumericColumn, shape: Sequence[int]) -> Guess:
     is_missing = np.isnan(found.values)
     known = found.values[~is_missing]
     settings, reason = _typed(name, found, known, math.prod(shape))
@@ -125,7 +127,9 @@ def _is_label(name: str) -> bool:
     return bool(_LABELS & {*last} or last == ["y"] and _SPLITS & {*words})
 
 
-def _typed(name: str, found: Numbers, known: np.ndarray, size: int) -> tuple[dict[str, Any], str]:
+def _typed(
+    name: str, found: NumericColumn, known: np.ndarray, size: int
+) -> tuple[dict[str, Any], str]:
     finite = known[np.isfinite(known)]
     largest = np.abs(finite).max(initial=0)
     is_float32 = found.stored_type == pa.float32()
@@ -176,7 +180,7 @@ def _stack(run: list[Guess]) -> Iterator[Guess]:
             yield stack
 
 
-def _stacked(run: dict[str, Numbers]) -> dict[str, Numbers]:
+def _stacked(run: dict[str, NumericColumn]) -> dict[str, NumericColumn]:
     if len(run) < _FEWEST_PIXELS:
         return {}
     # Without a header, a label before or after the pixels is named as they are.
@@ -194,7 +198,7 @@ def _image_shape(count: int) -> list[int] | None:
     return [side, side] if side**2 == count else None
 
 
-def _label_likeness(found: Numbers) -> float:
+def _label_likeness(found: NumericColumn) -> float:
     """A corner pixel is nearly constant, or has as many values as any other pixel."""
     _, counts = np.unique(found.values, return_counts=True)
     return (1 - counts.max() / counts.sum()) / np.nanmax(np.abs(found.values), initial=1)

@@ -52,7 +52,7 @@ class Arrangement:
         return any(mark in self.sequence.values for mark in marks)
 
 
-class Timeline:
+class OrderedRows:
     """The rows under one candidate for `order_by`."""
 
     def __init__(self, order: Sequence[Guess], splits: np.ndarray) -> None:
@@ -91,7 +91,7 @@ class Timeline:
         return bool(abs(moves.sum()) > 0.8 * np.count_nonzero(moves))
 
     def best_keys(self, candidates: Sequence[Guess]) -> list[Guess]:
-        """Tries all small sets on a stretch of time, and then improves the best on all rows."""
+        """Tries all small sets of keys on a short period, and improves the best on all rows."""
         if 2 * spacing.usual_steps(np.diff(self.moments)) > len(self.moments) - 1:
             # On a common clock, what follows from the time, such as a weekday, names no series.
             candidates = [c for c in candidates if not _is_constant_within(c, self.ranks)]
@@ -165,11 +165,11 @@ def suit_features(guesses: Sequence[Guess], found: Arrangement) -> None:
 
 def _find_series(
     guesses: Sequence[Guess], names: list[Guess], splits: np.ndarray, is_whole: bool
-) -> tuple[Timeline, list[Guess]] | None:
+) -> tuple[OrderedRows, list[Guess]] | None:
     """The first order that gives regular series, or else the first if it gives any."""
     tried = []
     for order in itertools.islice(_orders(guesses), _MOST_ORDERS):
-        timeline, others = Timeline(order, splits), [g for g in names if g not in order]
+        timeline, others = OrderedRows(order, splits), [g for g in names if g not in order]
         keys = timeline.best_keys(others)
         if timeline.is_regular(keys):
             # Series that never overlap in time can be told apart only by a name.
@@ -179,7 +179,7 @@ def _find_series(
     if tried:
         return _irregular_series(*tried[0], is_whole)
     # A counter of any name orders the rows if it runs through every series without a fault.
-    counters = (Timeline([guess], splits) for guess in guesses if _is_counter(guess))
+    counters = (OrderedRows([guess], splits) for guess in guesses if _is_counter(guess))
     panels = []
     for timeline in itertools.islice(counters, _MOST_ORDERS):
         keys = timeline.best_keys([guess for guess in names if guess not in timeline.order])
@@ -193,8 +193,8 @@ def _find_series(
 
 
 def _irregular_series(
-    timeline: Timeline, keys: list[Guess], names: list[Guess], is_whole: bool
-) -> tuple[Timeline, list[Guess]] | None:
+    timeline: OrderedRows, keys: list[Guess], names: list[Guess], is_whole: bool
+) -> tuple[OrderedRows, list[Guess]] | None:
     """A panel that skips most steps, or a log of events. None for rows that merely have a date."""
     rows, is_time = len(timeline.ranks), timeline.order[0].kind == "time"
 
@@ -217,7 +217,7 @@ def _irregular_series(
 
 
 def _describe_time(
-    result: Arrangement, timeline: Timeline, keys: list[Guess], is_whole: bool
+    result: Arrangement, timeline: OrderedRows, keys: list[Guess], is_whole: bool
 ) -> None:
     """Sets `order_by`, and whichever of `every`, `max_gap` and `irregular` is true of the rows."""
     first, sequence = timeline.order[0], result.sequence
@@ -267,7 +267,7 @@ def _order_key(guess: Guess) -> Any:
     return {"column": guess.column, **settings} if settings else guess.column
 
 
-def _repeat_alike(timeline: Timeline, keys: list[Guess]) -> bool:
+def _repeat_alike(timeline: OrderedRows, keys: list[Guess]) -> bool:
     """Whether each time has equally many rows, as copies or unnamed series have, but no events."""
     _, counts = np.unique(_codes(keys, timeline.ranks), return_counts=True)
     return bool(np.median(counts) > 1 and (counts == np.median(counts)).mean() > 0.9)

@@ -28,7 +28,7 @@ _COMPLETIONS = ("completion", "response", "output", "solution", "answer")
 _TOKENIZER = "model/tokenizer.json"
 
 
-class Reading(NamedTuple):
+class HeadOptions(NamedTuple):
     """How the first rows are to be read."""
 
     keys: Keys  # of `input`
@@ -36,7 +36,7 @@ class Reading(NamedTuple):
     arrangement: Arrangement
 
 
-def find_steps(columns: list[Guess], head: Head, is_ragged: bool) -> Reading | None:
+def find_steps(columns: list[Guess], head: Head, is_ragged: bool) -> HeadOptions | None:
     """`is_ragged` says that rows of a CSV are known to end early."""
     return (
         _fine_tuning(columns)
@@ -57,7 +57,7 @@ def _guess_step(name: str, cells: pa.Array, head: Head) -> Guess:
     return guess
 
 
-def _listed(columns: list[Guess], head: Head) -> Reading | None:
+def _listed(columns: list[Guess], head: Head) -> HeadOptions | None:
     """The largest set of columns whose lists grow and shrink together."""
     is_gluon = "start" in head.table.column_names  # whose series may all be of one length
     listed = {}
@@ -81,7 +81,7 @@ def _listed(columns: list[Guess], head: Head) -> Reading | None:
             keys["trim"] = True
     is_timed = [guess.kind for guess in own.values()] == ["step"]
     guesses = [own.get(guess.column, guess) for guess in columns]
-    return Reading(Keys(keys), guesses, Arrangement(base, is_timed=is_timed))
+    return HeadOptions(Keys(keys), guesses, Arrangement(base, is_timed=is_timed))
 
 
 def _widths(lengths: Mapping[str, np.ndarray], base: np.ndarray) -> dict[str, int]:
@@ -95,7 +95,7 @@ def _widths(lengths: Mapping[str, np.ndarray], base: np.ndarray) -> dict[str, in
     return widths
 
 
-def _ranged(columns: list[Guess], head: Head, least_share: float) -> Reading | None:
+def _ranged(columns: list[Guess], head: Head, least_share: float) -> HeadOptions | None:
     """Columns named for times; or numbered ones that `least_share` of the rows leave unfinished."""
     for _, group in itertools.groupby(columns, lambda guess: stem_of(guess.column)):
         run = list(itertools.dropwhile(lambda guess: not guess.numbers, group))
@@ -114,7 +114,7 @@ def _ranged(columns: list[Guess], head: Head, least_share: float) -> Reading | N
     value.settings = {"from": span, **value.settings}
     value.has_missing, value.fill = bool(has_gap.any()), {"fill": "previous"}
     others = [guess for guess in columns if guess not in run]
-    return Reading(Keys({"steps": span}), [value, *others], Arrangement(lengths, is_timed=True))
+    return HeadOptions(Keys({"steps": span}), [value, *others], Arrangement(lengths, is_timed=True))
 
 
 def _are_times(names: list[str]) -> bool:
@@ -130,7 +130,7 @@ def last_range(names: Sequence[str]) -> list[dict[str, str]]:
     return [{"first": run[-1], "last": run[0]}] if len(run) >= _FEWEST_CELLS else []
 
 
-def _documents(columns: list[Guess], head: Head) -> Reading | None:
+def _documents(columns: list[Guess], head: Head) -> HeadOptions | None:
     """A column of prose that is most of the data."""
     least = _DOCUMENT_BYTES if any(guess.is_kept for guess in columns) else _SENTENCE_BYTES
     size = max(head.table.nbytes / 2, least * head.table.num_rows)
@@ -142,20 +142,20 @@ def _documents(columns: list[Guess], head: Head) -> Reading | None:
     return None
 
 
-def characters(text: pa.Array, column: str | None) -> Reading:
+def characters(text: pa.Array, column: str | None) -> HeadOptions:
     """Of the documents in `column`, or of whole text files."""
     keys = {"column": column, "by": "characters", "end": "\n"} if column else {"by": "characters"}
     remark = "characters; `by` may also be words, bytes or a tokenizer.json"
     token, lengths = Guess(TOKEN, {"encode": "index"}, remark, kind="token"), _lengths(text)
     arrangement = Arrangement(lengths if column else lengths.sum(keepdims=True))
-    return Reading(Keys({"tokenize": keys}), [token], arrangement)
+    return HeadOptions(Keys({"tokenize": keys}), [token], arrangement)
 
 
 def _lengths(text: pa.Array) -> np.ndarray:
     return to_numpy(pc.binary_length(text)) + 1
 
 
-def _fine_tuning(columns: list[Guess]) -> Reading | None:
+def _fine_tuning(columns: list[Guess]) -> HeadOptions | None:
     """Chats, or prompts with their completions. Only what the model is to say has a loss."""
     cells = {guess.column: guess.cells for guess in columns}
     token = Guess(TOKEN, {"dtype": "int32"}, "`uint16` is smaller, if all fit", kind="token")
@@ -165,7 +165,7 @@ def _fine_tuning(columns: list[Guess]) -> Reading | None:
         if (turns := cells.get(f"{chat}.content")) is not None and is_list(turns.type):
             remark = "set `by` to your model's tokenizer, which has its chat template beside it"
             keys.set("tokenize", {"by": _TOKENIZER, "chat": chat}, remark)
-            return Reading(keys, [token, loss], Arrangement(lengths_of(turns)))
+            return HeadOptions(keys, [token, loss], Arrangement(lengths_of(turns)))
     texts = {g.column.lower(): g for g in columns if is_text(g.cells.type) and not g.numbers}
     asked = [texts[word] for word in _PROMPTS if word in texts]
     answers = [texts[word] for word in _COMPLETIONS if word in texts]
@@ -175,4 +175,4 @@ def _fine_tuning(columns: list[Guess]) -> Reading | None:
     settings = {"by": "bytes", "prompt": prompt, "column": answers[0].column, "end": 0}
     keys.set("tokenize", settings, "for a model, give its tokenizer.json and its `end`")
     lengths = sum(_lengths(guess.cells) for guess in (*asked, answers[0]))
-    return Reading(keys, [token, loss], Arrangement(np.asarray(lengths)))
+    return HeadOptions(keys, [token, loss], Arrangement(np.asarray(lengths)))

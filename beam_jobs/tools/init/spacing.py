@@ -24,7 +24,7 @@ _LIKELY_ZONES = (
 )
 
 
-class Grid(NamedTuple):
+class Spacing(NamedTuple):
     """A step of which every distance between neighbouring rows is a multiple."""
 
     step: float
@@ -61,14 +61,14 @@ def usual_steps(distances: np.ndarray) -> int:
     return int((np.abs(moves - median) <= median / 10).sum())
 
 
-def number_grid(distances: np.ndarray) -> Grid | None:
+def number_grid(distances: np.ndarray) -> Spacing | None:
     step = float(f"{_commonest(distances):.9g}")
     counts = distances / step
     fits = np.allclose(counts, counts.round(), rtol=0, atol=1e-6) and number(step) == step
-    return Grid(step, "", counts.round()) if fits else None
+    return Spacing(step, "", counts.round()) if fits else None
 
 
-def time_grid(before: np.ndarray, after: np.ndarray, zone: str | None) -> Grid | None:
+def time_grid(before: np.ndarray, after: np.ndarray, zone: str | None) -> Spacing | None:
     """From each pair of neighbouring times. Steps of a day or more are those of the local clock."""
     local = np.array([_local(before, zone), _local(after, zone)])
     months, days = local.astype("M8[M]"), local.astype("M8[D]")
@@ -81,13 +81,13 @@ def time_grid(before: np.ndarray, after: np.ndarray, zone: str | None) -> Grid |
         return grid if grid and (grid.step < DAY or not zone) else None
     grid = _grid((days[1] - days[0]).astype(int), "d")
     if grid and grid.step == 1 and np.is_busday(days).all() and (grid.counts == 3).any():
-        return Grid(1, "bd", np.busday_count(*days))
-    return Grid(grid.step // 7, "w", grid.counts) if grid and not grid.step % 7 else grid
+        return Spacing(1, "bd", np.busday_count(*days))
+    return Spacing(grid.step // 7, "w", grid.counts) if grid and not grid.step % 7 else grid
 
 
-def _grid(distances: np.ndarray, unit: str) -> Grid | None:
+def _grid(distances: np.ndarray, unit: str) -> Spacing | None:
     step = _commonest(distances)
-    return None if not step or (distances % step).any() else Grid(step, unit, distances // step)
+    return None if not step or (distances % step).any() else Spacing(step, unit, distances // step)
 
 
 def _commonest(values: np.ndarray) -> float:

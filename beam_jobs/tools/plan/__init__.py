@@ -16,7 +16,7 @@ from beam_jobs.config import Job
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.config.job import BadRows
 from beam_jobs.dataset.layouts import RecordLayout
-from beam_jobs.dataset.layouts.planning import SplitPlan
+from beam_jobs.dataset.layouts.base import SplitPlan
 from beam_jobs.dataset.manifest import Feature, Rows, describe
 from beam_jobs.errors import DataError
 from beam_jobs.inputs import InputFile
@@ -26,7 +26,7 @@ from beam_jobs.tools.plan import estimates
 from beam_jobs.tools.plan.estimates import InputHead
 from beam_jobs.tools.plan.scanned import ScannedSplit
 from beam_jobs.transforms.rows.checks import NoHoles
-from beam_jobs.transforms.rows.join import MATCHED, Join
+from beam_jobs.transforms.rows.join import MATCHED, LeftJoin
 from beam_jobs.transforms.rows.keys import MinRows
 
 
@@ -162,7 +162,7 @@ def _scan(run: Run, streams: Streams, head: InputHead) -> tuple[Streams, float]:
         if not head.is_whole:  # unread rows may fill a hole, lengthen a series or find a match
             kept = (op for op in operations if not isinstance(op, NoHoles | MinRows))
             operations = tuple(
-                replace(op, must_match=False) if isinstance(op, Join) else op for op in kept
+                replace(op, must_match=False) if isinstance(op, LeftJoin) else op for op in kept
             )
         streams = scanning.run_here(
             run.work, replace(each, operations=operations, dropped=()), streams

@@ -62,7 +62,7 @@ class ScannedSplit:
         )
         return text.mark_loss(lambda stop: spell(codes[:stop]), loss)
 
-    def _span(self, name: str, table: pa.Table) -> figures.Span:
+    def _span(self, name: str, table: pa.Table) -> figures.SamplePart:
         job, zone = self._run.job, self._run.job.input.timezone
         series, times = thresholds.series_of(job, self._run.columns), None
         order = series.order[0] if series.order and series.order[0].kind == "time" else None
@@ -75,7 +75,7 @@ class ScannedSplit:
                 values[feature] = _shown(table, column, zone)
             valid &= ~validity.made_up(table, feature, keys.fill)
         steps = np.arange(table.num_rows)
-        return figures.Span(name, steps, tables.values(table, ID), valid, values, times)
+        return figures.SamplePart(name, steps, tables.values(table, ID), valid, values, times)
 
 
 def _column_of(run: Run, source: str) -> Column | None:

@@ -58,7 +58,7 @@ def _texts(feature: str, pieces: Mapping[str, str | figures.Marked]) -> str:
     return f'<div class="prose">{table(("", text(feature)), rows)}</div>{about}'
 
 
-def _timeline(spans: tuple[figures.Span, ...]) -> Iterator[str]:
+def _timeline(spans: tuple[figures.SamplePart, ...]) -> Iterator[str]:
     first = spans[0].values
     for name in [name for name in first if first[name].dtype != object][:_FEATURES]:
         yield note(text(name)) + _plot(spans, name)
@@ -80,7 +80,7 @@ def _words(words: list[str]) -> str:
     )
 
 
-def _plot(spans: tuple[figures.Span, ...], name: str) -> str:
+def _plot(spans: tuple[figures.SamplePart, ...], name: str) -> str:
     lines = {}
     for span in (span for span in spans if name in span.values):
         raw = span.values[name].astype(np.float64)
@@ -112,7 +112,7 @@ def _plot(spans: tuple[figures.Span, ...], name: str) -> str:
     return f'<svg viewBox="{box}" role="img" aria-label="sample">{"".join(shapes)}</svg>'
 
 
-def _dates(spans: tuple[figures.Span, ...]) -> list[tuple[int, str]]:
+def _dates(spans: tuple[figures.SamplePart, ...]) -> list[tuple[int, str]]:
     """The first and the last step whose time is known, with that time."""
     timed = [(span.steps, span.times) for span in spans if span.times is not None]
     if not timed:

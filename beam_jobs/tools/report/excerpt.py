@@ -11,7 +11,7 @@ from beam_jobs.dataset.records.reader import Dataset
 
 _MOST_BYTES = 48 * limits.MIB
 _MOST_ROWS = 100_000
-_STRETCHES = 100
+_MOST_RANGES = 100
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,10 @@ def read_excerpts(dataset: Dataset) -> dict[str, Excerpt]:
 
 
 def _spread(count: int, total: int) -> np.ndarray:
-    """About `count` of `total` numbers, in stretches, which are cheap to read."""
-    stretches = min(count, _STRETCHES) if count < total else 1
-    length = min(count, total) // stretches
-    starts = np.linspace(0, total - length, stretches).astype(int)
+    """About `count` of `total` numbers, in ranges, which are cheap to read."""
+    ranges = min(count, _MOST_RANGES) if count < total else 1
+    length = min(count, total) // ranges
+    starts = np.linspace(0, total - length, ranges).astype(int)
     return np.add.outer(starts, np.arange(length)).ravel()
 
 

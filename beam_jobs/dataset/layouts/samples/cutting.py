@@ -20,7 +20,7 @@ from beam_jobs.dataset.manifest import Feature
 from beam_jobs.dataset.records.parsing import expand
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import DataError, JobError
-from beam_jobs.transforms.arrays.assembly import Rows
+from beam_jobs.transforms.arrays.assembly import LazyRows
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.sequence.samples import Sampler
 
@@ -170,7 +170,7 @@ def _repeated(
     """These columns, with the nearest row in the cells outside `starts` to `stops`."""
     is_short = (starts > 0) | (stops < width)
 
-    def repeat(read: Rows, some: slice) -> np.ndarray:
+    def repeat(read: LazyRows, some: slice) -> np.ndarray:
         values, short = read(some), is_short[some].nonzero()[0][:, None]
         if len(short):
             nearest = np.arange(width).clip(starts[some][short], stops[some][short] - 1)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from beam_jobs.dataset.layouts import figures
-from beam_jobs.dataset.layouts.figures import Figure, Heading, Note, Span, Texts, Timeline
-from beam_jobs.dataset.layouts.planning import PlannedStream
+from beam_jobs.dataset.layouts.base import PlannedStream
+from beam_jobs.dataset.layouts.figures import Figure, Heading, Note, SamplePart, Texts, Timeline
 from beam_jobs.dataset.manifest import Samples
 from beam_jobs.transforms.sequence.samples import Sampler
 
@@ -50,7 +50,7 @@ def draw_sample(samples: Samples, data: "Data", number: int) -> Iterator[Figure]
             times: np.ndarray | None = figures.local_times(held[clock.name], zone, is_padding)
         else:
             times = _times_on_grid(data, number, steps)
-        spans.append(Span(name, steps, ids, sample[f"{prefix}valid"], values, times))
+        spans.append(SamplePart(name, steps, ids, sample[f"{prefix}valid"], values, times))
         if (tokens := decoders.prose) and tokens.name in held:
             from beam_jobs.dataset import text  # a first batch should not wait for its imports
 

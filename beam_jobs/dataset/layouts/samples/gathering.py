@@ -10,14 +10,14 @@ from beam_jobs.dataset.layouts.samples import spans
 from beam_jobs.dataset.layouts.samples.layout import MADE_UP, SampleLayout, blank
 from beam_jobs.dataset.manifest import Feature, Stored
 from beam_jobs.dataset.records.parsing import gather
-from beam_jobs.transforms.arrays.assembly import OVERRUN_BYTES, Assembly, Rows, spread
+from beam_jobs.transforms.arrays.assembly import OVERRUN_BYTES, Assembly, LazyRows, spread
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.sequence.packing import Segments
 
 EMPTY = -1  # the place of an entry that a record has no need of
 _COPIED_WIDTH, _COPIED_BYTES = 1024, 4 << 20  # rows in one range, and bytes at a time
 
-Columns = dict[str, np.ndarray | Rows]  # flags are made at once, and values a batch at a time
+Columns = dict[str, np.ndarray | LazyRows]  # flags are made at once, and values a batch at a time
 
 
 class Entries(Protocol):
@@ -152,7 +152,7 @@ class Selection:
                 found[name] = later(shift).values(source)
         return found | {"example_id": self.ids(), "valid": is_valid}
 
-    def values(self, name: str) -> Rows:
+    def values(self, name: str) -> LazyRows:
         """The values of a feature, as they are stored."""
         feature = self._rows.features[name]
         if feature.dtype == "string":
@@ -160,7 +160,7 @@ class Selection:
         read, size = self._reader(name, feature.stored.shape)
         return self._assembly.rows(read, size, blank(feature))
 
-    def ids(self) -> Rows:
+    def ids(self) -> LazyRows:
         table = self._rows.table
         steps = table["id_step"][self._spans].astype(np.int64)
         firsts = table["first_id"][self._spans] + self._along * steps
@@ -168,7 +168,7 @@ class Selection:
         widths = self._rows.entries.id_bytes[self._records] * is_listed
         kinds, data = set(widths.tolist()) - {0}, self._data
 
-        def read(parts: np.ndarray, first: Any, width: int) -> Rows:
+        def read(parts: np.ndarray, first: Any, width: int) -> LazyRows:
             own, counting = steps[parts, None], np.arange(width)
             starts = (firsts[parts] + first * own[:, 0])[:, None]
             if not kinds and len(own) and own.min() == own.max():
@@ -203,7 +203,7 @@ class Selection:
             is_label &= ~(bits(everything) & np.packbits(marks, bitorder="little")).any(axis=2)
         return is_label
 
-    def bits(self) -> Rows | None:
+    def bits(self) -> LazyRows | None:
         """The bytes that mark made-up values, unless none of the records has any."""
         if not len(own := (self._entry(MADE_UP) != EMPTY).nonzero()[0]):
             return None
@@ -231,11 +231,11 @@ class Selection:
         stops = np.minimum(self._stops + shift, self._rows.split_stops[self._places])
         return Selection(self._rows, self._assembly.cells, self._starts + shift, stops, self._shape)
 
-    def _text(self, name: str, stored: Stored) -> Rows:
+    def _text(self, name: str, stored: Stored) -> LazyRows:
         read, size = self._reader(name, (stored.size, 2))
         entries, data = self._entry(name), self._data
 
-        def read_bounds(parts: np.ndarray, first: Any, width: int) -> Rows:
+        def read_bounds(parts: np.ndarray, first: Any, width: int) -> LazyRows:
             within, starts = read(parts, first, width), entries[parts, None, None, None]
             return lambda some: within(some) + starts[some]
 
@@ -249,7 +249,7 @@ class Selection:
         data, size = self._data, dtype.itemsize * count
         addresses = self._entry(name) + self._in_record * size
 
-        def read(parts: np.ndarray, first: Any, width: int) -> Rows:
+        def read(parts: np.ndarray, first: Any, width: int) -> LazyRows:
             starts, own = addresses[parts] + first * size, (-1, width, *shape)
             if not len(starts):
                 return lambda _: np.zeros((0, *own[1:]), dtype)

@@ -7,11 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from beam_jobs.dataset.damage import require
-from beam_jobs.dataset.layouts.base import FLAG, NUMBER, SEGMENT_COLUMNS, RecordLayout, with_axes
+from beam_jobs.dataset.layouts.base import (
+    FLAG,
+    NUMBER,
+    SEGMENT_COLUMNS,
+    PlannedStream,
+    RecordLayout,
+    SplitPlan,
+    with_axes,
+)
 from beam_jobs.dataset.layouts.draft import ShardDraft
-from beam_jobs.dataset.layouts.elements import Source, StoredRows, check_series_ids
+from beam_jobs.dataset.layouts.elements import ElementSource, StoredRows, check_series_ids
 from beam_jobs.dataset.layouts.figures import Figure
-from beam_jobs.dataset.layouts.planning import PlannedStream, SplitPlan
 from beam_jobs.dataset.layouts.samples import spans
 from beam_jobs.dataset.manifest import Feature, Samples, Split
 from beam_jobs.dataset.records.reader import Dataset
@@ -84,7 +91,7 @@ class SampleLayout(RecordLayout):
         batch_major: bool,
         cut: Mapping[str, Any],
         lanes: slice | None,
-    ) -> list[Source]:
+    ) -> list[ElementSource]:
         from beam_jobs.dataset.layouts.samples.cutting import sample_sources
 
         return [*sample_sources(datasets, split, features, cut)]

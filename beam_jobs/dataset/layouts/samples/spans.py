@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_jobs.transforms.sequence.samples import Series
+from beam_jobs.transforms.sequence.samples import SeriesSpans
 
 # `continues` is 1 where a span goes on from its key's last row of an earlier day.
 # `time` is that of the span's last row.
@@ -108,8 +108,8 @@ def link_days(days: Sequence[Mapping[str, Table]], time_order: Sequence[str]) ->
         first += count
 
 
-def series_of(tables: Sequence[Table], ages: Sequence[int]) -> Series:
+def series_of(tables: Sequence[Table], ages: Sequence[int]) -> SeriesSpans:
     """The series in tables that are in the order of time. An age counts splits back from 0."""
     joined = join(tables, ("rows", "segment"))
     counts = [len(table["rows"]) for table in tables]
-    return Series(joined["rows"], joined["segment"], narrowed(np.array(ages)).repeat(counts))
+    return SeriesSpans(joined["rows"], joined["segment"], narrowed(np.array(ages)).repeat(counts))

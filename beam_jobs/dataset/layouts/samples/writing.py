@@ -23,7 +23,7 @@ def write_shard(layout: SampleLayout, shard: ShardDraft) -> tuple[int, bytes]:
         start, end = first * size, min(stop * size, shard.grid.length)
         table = shard.read(np.array([start]), np.array([end]))
         ids = numbers(table, "id")
-        rows = Rows.of(
+        rows = EncodedRows.of(
             layout, table, shard.encode(table, ids >= 0), shard.made_up, shard.times(table)
         )
         for row in range(0, len(ids), size):
@@ -36,7 +36,7 @@ def write_shard(layout: SampleLayout, shard: ShardDraft) -> tuple[int, bytes]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
+class EncodedRows:
     """Encoded rows, from which records are made."""
 
     places: spans.Table  # what `spans.of_record` takes
@@ -51,7 +51,7 @@ class Rows:
         encoded: Mapping[str, np.ndarray | pa.Array],
         made_up: Callable[[pa.Table, str], np.ndarray],
         times: np.ndarray,
-    ) -> "Rows":
+    ) -> "EncodedRows":
         places = {
             name: numbers(table, name) for name in ("id", "segment", "series_id", "continues")
         }

@@ -10,7 +10,7 @@ from typing import Any
 from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs.formats.csv import head as heads
-from beam_jobs.inputs.formats.csv.head import Head, Row, first_data_row, has_values
+from beam_jobs.inputs.formats.csv.head import CsvHead, Row, first_data_row, has_values
 from beam_jobs.inputs.raw import Request, loose_name, match_names
 from beam_jobs.inputs.values.numbers import EITHER_MARK
 
@@ -27,7 +27,7 @@ _WITH_MARK = {
 
 
 @dataclass(frozen=True)
-class Dialect:
+class CsvDialect:
     delimiter: str
     quoting: bool | None
     names: tuple[str, ...]  # one per field; empty for a field without a name
@@ -53,7 +53,7 @@ class Dialect:
         }
 
 
-def find_dialect(head: Head, request: Request, path: str) -> Dialect:
+def find_dialect(head: CsvHead, request: Request, path: str) -> CsvDialect:
     options, wanted = request.options, request.wanted or request.hints
     found = None if options.header is False else _find_header(head, options, wanted, path)
     has_header = bool(found or options.header or options.header is None and not options.columns)
@@ -86,7 +86,7 @@ def find_dialect(head: Head, request: Request, path: str) -> Dialect:
     if not head.given and not has_spare and _is_one_column(names, body, has_header, options):
         delimiter, names = _WHOLE_LINES, names[:1]
     valued = (n for n, row in enumerate(body[:_MOST_UNIT_ROWS]) if has_values(row))
-    return Dialect(
+    return CsvDialect(
         delimiter=delimiter,
         quoting=options.quoting,
         names=(*names, *[""] * has_spare),
@@ -103,7 +103,7 @@ def find_dialect(head: Head, request: Request, path: str) -> Dialect:
 
 
 def _find_header(
-    head: Head, options: Input, wanted: Collection[str], path: str
+    head: CsvHead, options: Input, wanted: Collection[str], path: str
 ) -> tuple[str, int] | None:
     """The delimiter and the row. One with only some of the names serves for a message."""
     names = options.columns or wanted
@@ -133,7 +133,7 @@ def _find_header(
 
 
 def _refuse_rows_as_titles(
-    head: Head, titles: list[Row], rows: list[Row], needed: Collection[str], path: str
+    head: CsvHead, titles: list[Row], rows: list[Row], needed: Collection[str], path: str
 ) -> None:
     places = match_names(needed, rows[0].cells).values() if titles else ()
     for title in titles:
@@ -141,7 +141,7 @@ def _refuse_rows_as_titles(
             raise _data_above_header(head, title, rows[0], path)
 
 
-def _data_above_header(head: Head, data: Row, header: Row, path: str) -> DataError:
+def _data_above_header(head: CsvHead, data: Row, header: Row, path: str) -> DataError:
     line = head.line_at(header.start)
     return DataError(
         f"{path}, line {head.line_at(data.start)}, looks like data, but the header is in line "
@@ -153,7 +153,7 @@ def _data_above_header(head: Head, data: Row, header: Row, path: str) -> DataErr
 
 
 def _likeliest_table(
-    head: Head, options: Input, has_header: bool, has_names: bool, path: str
+    head: CsvHead, options: Input, has_header: bool, has_names: bool, path: str
 ) -> tuple[str, int]:
     """The delimiter and the first row, where no line holds the job's columns."""
     delimiter, *others = marks = head.likeliest_delimiters(len(options.columns or ()))
@@ -217,7 +217,7 @@ def _refuse_twins(names: list[str], options: Input, where: str) -> None:
         )
 
 
-def _with_row_names(head: Head, names: list[str], rows: list[Row], where: str) -> list[str]:
+def _with_row_names(head: CsvHead, names: list[str], rows: list[Row], where: str) -> list[str]:
     """For a header that is one name short. R writes it so, and quotes the rows' names."""
     are_distinct = len({row.cells[0] for row in rows[1:]}) == len(rows) - 1
     if are_distinct and all(head.text[row.start] == '"' for row in rows):
@@ -256,7 +256,7 @@ def _is_padded(text: str, delimiter: str, rows: list[Row]) -> bool:
     return not any(map(tight.search, itertools.chain([first], lines)))
 
 
-def find_decimal(text: str, dialect: Dialect, request: Request, path: str) -> str | None:
+def find_decimal(text: str, dialect: CsvDialect, request: Request, path: str) -> str | None:
     """Whether the job's number columns write 1.5 or 1,5 in `text`, the head; None for neither."""
     numeric = [name for name, use in (request.wanted or {}).items() if use != "text"]
     if request.options.decimal or not numeric:

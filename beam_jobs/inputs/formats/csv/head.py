@@ -170,7 +170,7 @@ def after_lines(text: str, start: int, count: int) -> int:
     return start
 
 
-class Head:
+class CsvHead:
     """`rows` has the first rows by delimiter, from `start`, where the job lets the table begin."""
 
     def __init__(self, text: str, is_whole: bool, options: Input) -> None:
@@ -221,7 +221,7 @@ class Head:
         return [mark for mark in merits if merits[mark] == best][: None if best[1] > 0.5 else 1]
 
 
-def open_head(options: Input, path: str) -> tuple[Head, Spelling] | None:
+def open_head(options: Input, path: str) -> tuple[CsvHead, Spelling] | None:
     """None for a file without a line of text."""
     data, size = streams.read_head(path, HEAD_BYTES), HEAD_BYTES
     spelling = lines.spelling_of(data, options)
@@ -236,7 +236,7 @@ def open_head(options: Input, path: str) -> tuple[Head, Spelling] | None:
             place = f"{path}, line {lines.lines_above(error) + 1:,}"
             raise lines.wrong_encoding(place, spelling) from None
         is_whole = len(data) < size
-        if all((head := Head(text, is_whole, options)).rows.values()):
+        if all((head := CsvHead(text, is_whole, options)).rows.values()):
             return head, spelling
         if is_whole:
             return None

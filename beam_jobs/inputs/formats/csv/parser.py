@@ -13,7 +13,7 @@ import pyarrow.csv as arrow_csv
 from beam_jobs import limits
 from beam_jobs.config.feature import Span
 from beam_jobs.inputs.formats.csv import untidy
-from beam_jobs.inputs.formats.csv.dialect import Dialect
+from beam_jobs.inputs.formats.csv.dialect import CsvDialect
 from beam_jobs.inputs.formats.csv.head import kinds
 from beam_jobs.inputs.formats.lines import Chunk, TextFile
 from beam_jobs.inputs.raw import (
@@ -36,7 +36,7 @@ _TOTAL = re.compile(
 class Parser:
     """Of one file."""
 
-    def __init__(self, request: Request, file: TextFile, dialect: Dialect) -> None:
+    def __init__(self, request: Request, file: TextFile, dialect: CsvDialect) -> None:
         self.request, self.file, self.dialect, self.spelling = request, file, dialect, file.spelling
 
     @functools.cached_property
@@ -195,7 +195,7 @@ class Parser:
         return ""
 
 
-def ends_with_total(data: bytes, dialect: Dialect) -> bool:
+def ends_with_total(data: bytes, dialect: CsvDialect) -> bool:
     """Whether the last row alone begins with a word such as Total."""
     data = data.rstrip(b"\r\n\x1a\t ,;|")
     start = data.rfind(dialect.newline) + 1

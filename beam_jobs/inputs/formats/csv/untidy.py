@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 
 from beam_jobs import limits
 from beam_jobs.errors import DataError
-from beam_jobs.inputs.formats.csv.dialect import Dialect
+from beam_jobs.inputs.formats.csv.dialect import CsvDialect
 from beam_jobs.inputs.formats.csv.head import agree, kinds, share_values
-from beam_jobs.inputs.formats.lines import Chunk, Rows, Scanner, too_long
+from beam_jobs.inputs.formats.lines import Chunk, RowSeparator, Scanner, too_long
 from beam_jobs.inputs.raw import Fault
 from beam_jobs.inputs.values.cells import mask
 from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
@@ -121,7 +121,7 @@ class Quotes:
 
 
 @dataclass(frozen=True)
-class _QuotedRows(Rows):
+class _QuotedRows(RowSeparator):
     """Rows whose quoted fields may hold line ends."""
 
     delimiter: bytes
@@ -140,7 +140,7 @@ class _QuotedRows(Rows):
         return None
 
 
-def rows_of(dialect: Dialect, head: str) -> Rows:
+def rows_of(dialect: CsvDialect, head: str) -> RowSeparator:
     """Where a file's rows begin. A file without a quote in its head seldom has long fields."""
 
     def last_start(data: bytes) -> int:
@@ -148,7 +148,7 @@ def rows_of(dialect: Dialect, head: str) -> Rows:
 
     separator = re.compile(dialect.newline + _BEFORE_ROW)
     if not dialect.has_quotes:
-        return Rows(separator, last_start)
+        return RowSeparator(separator, last_start)
     is_quoted = dialect.quoting or '"' in head[len(dialect.preamble) :]
     longest_field = limits.FIELD_BYTES if is_quoted else limits.MIB
     return _QuotedRows(separator, last_start, dialect.delimiter.encode(), longest_field)
@@ -169,7 +169,7 @@ def _last_row_start(data: bytes, delimiter: str, has_quotes: bool) -> int:
     return int(quotes.row_offsets()[-2]) if quotes.ends_inside else start
 
 
-def unpad(data: bytes, dialect: Dialect) -> bytes:
+def unpad(data: bytes, dialect: CsvDialect) -> bytes:
     """Moves an opening quote in front of its padding, since Arrow sees none after a space."""
     if not dialect.is_padded or not dialect.has_quotes or b' "' not in data:
         return data
@@ -178,7 +178,7 @@ def unpad(data: bytes, dialect: Dialect) -> bytes:
     return re.sub(field, rb'"\1\2', data)
 
 
-def without_spacing(data: bytes, dialect: Dialect) -> bytes:
+def without_spacing(data: bytes, dialect: CsvDialect) -> bytes:
     """Of aligned columns, leaves one space of each run, and none at either end of a line."""
     if not dialect.is_aligned:
         return unpad(data, dialect)
@@ -191,7 +191,7 @@ def without_spacing(data: bytes, dialect: Dialect) -> bytes:
     return codes[is_kept][1:-1].tobytes()
 
 
-def check_quotes(chunk: Chunk, dialect: Dialect, places: list[int], path: str) -> list[int]:
+def check_quotes(chunk: Chunk, dialect: CsvDialect, places: list[int], path: str) -> list[int]:
     """Refuses quotes that merge rows, and gives the rows in which they garble a wanted cell."""
     data = chunk.data
 
@@ -221,7 +221,7 @@ def check_quotes(chunk: Chunk, dialect: Dialect, places: list[int], path: str) -
     return list(rows[np.isin(fields, places)])
 
 
-def _are_rows(text: str, dialect: Dialect) -> bool:
+def _are_rows(text: str, dialect: CsvDialect) -> bool:
     mark = re.escape(dialect.delimiter)
     if re.search(rf'(?m)(^|{mark})"[^"\n]*{mark}[^"\n]*"({mark}|\r?$)', text):
         return False  # its writer does quote, or that delimiter would be a field's end
@@ -234,7 +234,7 @@ def _are_rows(text: str, dialect: Dialect) -> bool:
 
 
 def sift(
-    chunk: Chunk, dialect: Dialect, garbled: list[int], fewest_fields: int, path: str
+    chunk: Chunk, dialect: CsvDialect, garbled: list[int], fewest_fields: int, path: str
 ) -> tuple[np.ndarray, pa.Array, dict[int, Fault]]:
     """The bytes of the sound rows; each row's place among them, or null; and the others' faults.
 
@@ -284,7 +284,7 @@ def _matches(rows: pa.Array, pattern: str) -> np.ndarray:
     return mask(pc.match_substring_regex(rows, pattern))
 
 
-def _repeats_header(rows: pa.Array, dialect: Dialect) -> np.ndarray:
+def _repeats_header(rows: pa.Array, dialect: CsvDialect) -> np.ndarray:
     if not dialect.header or len(dialect.names) == 1:
         return np.zeros(len(rows), bool)
     header = without_spacing(dialect.header.encode(errors="surrogateescape"), dialect)

@@ -1,1 +1,0 @@
-"""All that reaches into Beam or tf.Transform. Recheck these when upgrading either."""
