@@ -112,7 +112,7 @@ def _dialects(keys: Keys, files: Sequence[InputFile]) -> Iterator[CsvDialect]:
         yield find_dialect(head, Request(options), file.path)
 
 
-def _is_prose(head: heads.Head) -> bool:
+def _is_prose(head: heads.CsvHead) -> bool:
     """Words, in lines that no delimiter divides evenly but as punctuation does."""
     text = head.text[:20_000]
     for mark, rows in head.rows.items():
