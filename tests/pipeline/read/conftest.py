@@ -18,12 +18,12 @@ class Intake:
 
     def __init__(self, job, **sizes):
         direct = Direct(job, **sizes)
-        self.run, self.census = direct.run, direct.counts()
-        stream = self.census.streams.blocks
+        self.run, self.counts = direct.run, direct.counts()
+        stream = self.counts.streams.blocks
         self.table = pa.concat_tables(blocks.read_block(self.run.work, block) for block in stream)
         self.ids = self.table["id"].to_pylist()
-        self.warnings = "\n".join([*self.run.source.warnings, *self.census.warnings])
-        self.rejects = list(provenance.rejected_rows(self.run.work, self.census))
+        self.warnings = "\n".join([*self.run.source.warnings, *self.counts.warnings])
+        self.rejects = list(provenance.rejected_rows(self.run.work, self.counts))
 
     def __getitem__(self, name):
         return self.table[feature_column(name)].to_pylist()
@@ -36,7 +36,7 @@ class Intake:
         """Each id's file, row and step, as `lookup` finds them in the published account."""
         manifest = types.SimpleNamespace(
             run=self.run.name,
-            inputs=provenance.publish(self.run.work, self.census, None)[0],
+            inputs=provenance.publish(self.run.work, self.counts, None)[0],
             ids=self.run.job.ids,
         )
         found = sources.locate(self.run.job.output.path, manifest, np.array(self.ids))

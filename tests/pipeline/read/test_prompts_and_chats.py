@@ -94,7 +94,7 @@ def test_a_row_without_its_question_or_answer_is_bad(intake):
     read = intake(rows, ["token", "loss"], {"bad_rows": {"max": 2}}, tokenize=keys)
     assert marked(read, chr) == ["a:[b.]", ":[.]"]
     assert [(each["row"], each["column"]) for each in read.rejects] == [(2, "q"), (3, "text")]
-    assert read.census.documents == Documents(2, 6, 2, 2, 4, loss_tokens=3)
+    assert read.counts.documents == Documents(2, 6, 2, 2, 4, loss_tokens=3)
     with pytest.raises(JobError, match=r"tokenize.prompt: .* no column 'q.__class__'"):
         intake(rows, ["token"], tokenize=keys | {"prompt": "{q.__class__}"})
 

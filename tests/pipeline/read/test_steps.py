@@ -64,10 +64,10 @@ def test_steps_ids_and_rejects_equal_a_plain_model(intake, monkeypatch, seed):
     found = zip(*map(read.series, ["flat", "item", "user"]), strict=True)
     assert [list(zip(*columns, strict=True)) for columns in found] == series
     assert [(r["file"].rpartition("/")[2], r["row"], r["steps"]) for r in read.rejects] == rejects
-    census = read.census
-    assert {"filtered": census.filtered, "empty": census.empty} == counts
-    assert census.rejected == sum(steps for *_, steps in rejects)
-    assert sum(census.file_rows) == next_id - 100
+    found = read.counts
+    assert {"filtered": found.filtered, "empty": found.empty} == counts
+    assert found.rejected == sum(steps for *_, steps in rejects)
+    assert sum(found.file_rows) == next_id - 100
     name, row, step = places[-1]
     assert provenance.place_of(read.run.work, ids[-1]).endswith(f"{name}, row {row}, step {step}")
     assert "inside series" not in read.warnings
@@ -75,7 +75,7 @@ def test_steps_ids_and_rejects_equal_a_plain_model(intake, monkeypatch, seed):
 
 def test_an_empty_list_gives_no_steps_and_a_warning(intake):
     read = intake([{"y": []}, {"y": [1]}, {}, {"y": [2, 3]}], ["y"], steps="y")
-    assert (read.series("y"), read.ids, read.census.empty) == ([[1], [2, 3]], [0, 1, 2], 2)
+    assert (read.series("y"), read.ids, read.counts.empty) == ([[1], [2, 3]], [0, 1, 2], 2)
     assert "2 rows have an empty list" in read.warnings
     assert "d.jsonl, row 1." in read.warnings
 
@@ -83,7 +83,7 @@ def test_an_empty_list_gives_no_steps_and_a_warning(intake):
 def test_a_single_value_in_place_of_objects_is_a_bad_row(intake):
     rows = [{"events": [{"item": 1}]}, {"events": 5}, {"events": None}]
     read = intake(rows, ["events.item"], {"bad_rows": {"max": 1}}, steps="events")
-    assert ([r["row"] for r in read.rejects], read.census.empty) == ([2], 1)
+    assert ([r["row"] for r in read.rejects], read.counts.empty) == ([2], 1)
 
 
 def test_one_tensor_may_hold_all_the_steps(intake, tmp_path):
@@ -92,7 +92,7 @@ def test_one_tensor_may_hold_all_the_steps(intake, tmp_path):
     pq.write_table(pa.table({"a": cells}), path := tmp_path / "d.parquet")
     read = intake(path, {"a": {"decode": "tensor"}}, {"bad_rows": {"max": 1}}, steps="a")
     assert read.series("a") == [[[0, 1], [2, 3]], [[1, 1]]]
-    assert ([r["row"] for r in read.rejects], read.census.empty) == ([3], 1)
+    assert ([r["row"] for r in read.rejects], read.counts.empty) == ([3], 1)
 
 
 def test_unequal_lengths_name_file_and_row_unless_they_are_trimmed(intake):

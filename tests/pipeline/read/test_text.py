@@ -85,10 +85,10 @@ def test_tokens_are_those_of_whole_documents_however_a_file_is_cut(
     features = ["token"] if by == "bytes" else TEXT
     options = {"format": "text", "document": document, "tokenize": {"by": by, "end": end}}
     read = intake(files, features, sizes={"task_bytes": 100, "block_bytes": 10_000}, **options)
-    assert len({block.place[:2] for block in read.census.streams.blocks}) > 4
+    assert len({block.place[:2] for block in read.counts.streams.blocks}) > 4
     assert read.series("token") == series
     assert read.places() == places
-    found, lengths = read.census.documents, [len(each) for each in series]
+    found, lengths = read.counts.documents, [len(each) for each in series]
     assert (found.count, found.tokens, found.longest) == (len(lengths), len(places), max(lengths))
 
 
@@ -102,7 +102,7 @@ def test_encodings_and_compression_change_nothing(intake, encoding):
         options["encoding"] = encoding
     read = intake(files, TEXT, **options)
     assert read["token"] == ["café".encode(), b"au", b"lait"]
-    assert read.census.empty == 1
+    assert read.counts.empty == 1
 
 
 def test_documents_without_tokens_are_rows(intake):

@@ -35,7 +35,7 @@ CSV = """x,code,size,flag,day
 def test_rows_that_fail_a_test_leave_their_ids_unused(intake, where, kept):
     read = intake(CSV, ["x"], where=where)
     assert read["x"] == read.ids == kept
-    assert (read.census.filtered, read.census.file_rows) == (5 - len(kept), [5])
+    assert (read.counts.filtered, read.counts.file_rows) == (5 - len(kept), [5])
 
 
 def test_typed_columns_compare_in_their_own_type(intake, tmp_path):
@@ -108,7 +108,7 @@ def test_only_rows_that_stay_are_validated_and_settle_shapes(intake):
 def test_a_row_that_cannot_be_tested_is_bad_and_not_filtered(intake):
     text = "x,n,k\n0,1,a\n1,many,a\n2,many,b\n3,1,b,c\n"
     read = intake(text, ["x"], {"bad_rows": {"max": 2}}, where={"n": {"min": 0}, "k": "a"})
-    assert (read["x"], read.census.filtered) == ([0], 1)
+    assert (read["x"], read.counts.filtered) == ([0], 1)
     assert [reject["row"] for reject in read.rejects] == [2, 4]
 
 
