@@ -53,7 +53,7 @@ class Pass(PickledOnce):
 
     @property
     def rounds(self) -> int:
-        """Of surveying. The first also finds where series start."""
+        """The number of surveys. The first also finds where series start."""
         return max((each.rounds for each in self.surveyed.values()), default=1)
 
     @property

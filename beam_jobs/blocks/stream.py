@@ -113,7 +113,7 @@ class StreamReader:
         return Cells(table, rows_at[0], targets, ~in_same_series(-1))
 
     def _attached_cells(self, positions: np.ndarray, shifts: Sequence[int]) -> Cells:
-        """Of a stream whose rows carry their targets, as `AttachTargets` leaves them."""
+        """The cells of a stream whose rows carry their targets, as `AttachTargets` leaves them."""
         starts, stops, rows = cover(positions)
         wide = self.read(starts, stops)
         names = [name for name in wide.column_names if not name.startswith("+")]

@@ -120,7 +120,7 @@ class Feature(Section):
 
     @property
     def raw_shape(self) -> tuple[int, ...] | None:
-        """Of the column; None if the data decides. With `encode`, `shape` is the result's."""
+        """The column's shape; None if the data decides. With `encode`, `shape` is the result's."""
         if self.encode:
             return () if self._kind.takes_one_text else None
         return self.shape

@@ -89,5 +89,5 @@ class Samples(Section):
 
     @property
     def idle_keys(self) -> list[str]:
-        """Those that are given but have no effect."""
+        """The keys that are given but have no effect."""
         return [] if self.horizon else sorted({"future", "known", "shift"} & self.model_fields_set)

@@ -10,7 +10,7 @@ from beam_jobs.errors import DataError, JobError
 
 @contextlib.contextmanager
 def reading(path: str, *others: type[Exception]) -> Iterator[None]:
-    """Around the opening and parsing of a file. `others` are its parser's own kinds of error."""
+    """Names the file in errors of reading it. `others` are its parser's own kinds of error."""
     kinds: tuple[type[Exception], ...] = (ValueError, TypeError, AttributeError, *others)
     try:
         yield

@@ -97,7 +97,7 @@ class OutputFolder:
         storage.write(self._in(run, LIVE), fingerprint.encode())
 
     def runs_of(self, fingerprint: str) -> list[str]:
-        """Those that began this work, and are neither committed nor cleared."""
+        """The runs that began this work, and are neither committed nor cleared."""
         return [run for run in self._others() if self._read(run, LIVE) == fingerprint.encode()]
 
     def is_sealed(self, run: str) -> bool:

@@ -25,7 +25,7 @@ KEY = "key"
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of one feature. The numbers have one entry per element, and are in raw units, or `log`'s."""
+    """One feature's statistics. Numbers have an entry per element, in raw units or `log`'s."""
 
     definition: dict[str, Any]  # what a job must say of the feature to reuse the transform
     vocabulary: list[str] | None = None  # in slot order

@@ -34,7 +34,7 @@ def to_text(folder: str, manifest: Manifest, tokens: np.ndarray) -> np.ndarray:
 
 
 def speller(path: str | None, sha256: str | None) -> Callable[[np.ndarray], str]:
-    """For the tokens of the tokenizer at `path`; without one, for bytes."""
+    """A function from tokens to text, by the tokenizer at `path`. Without one, tokens are bytes."""
     if not (path and sha256):
         return lambda codes: codes[codes < 256].astype(np.uint8).tobytes().decode(errors="replace")
     return tokenizer.TokenizerFile(path, sha256).load().decode

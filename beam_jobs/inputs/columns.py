@@ -42,7 +42,7 @@ def feature_column(name: str) -> str:
 
 
 def length_column(name: str) -> str:
-    """Of a feature with `max_length`."""
+    """The column that has the list lengths of a feature with `max_length`."""
     return f"length/{name}"
 
 

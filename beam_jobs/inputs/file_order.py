@@ -26,7 +26,7 @@ _FALLING = 0.9
 def check_file_order(
     job: Job, request: Request, reader: Reader, files: Sequence[InputFile]
 ) -> None:
-    """For a job that needs an order and gives none. Any column of dates or times can show it."""
+    """Stops a job that needs an order and gives none, if any column of times runs backwards."""
     names: list[str] = []
     head: list[tuple[int, Raw]] = []  # with each batch's file number
     # A column that the job does not use may be unreadable, or absent from later files.

@@ -88,7 +88,7 @@ def sides_of(source: Source | None) -> tuple[Side, ...]:
 
 
 def all_columns(source: Source) -> tuple[Column, ...]:
-    """Those that a row has once it is joined."""
+    """The columns that a row has once it is joined."""
     return (*source.columns, *(column for side in sides_of(source) for column in side.columns))
 
 

@@ -179,7 +179,7 @@ class Resolver:
         )
 
     def _epoch_unit(self, column: Column, name: str, text: pa.Array, raw: Raw) -> str | None:
-        """For times that are plain numbers, other than dates such as 20200131."""
+        """The unit of times that are plain numbers, other than dates such as 20200131."""
         text = text[:_LOOKED_AT]
         counts = to_numpy(numbers.parse_floats(text, raw.spelling).values.drop_null())
         if 2 * len(counts) <= len(text):

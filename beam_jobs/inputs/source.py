@@ -48,7 +48,7 @@ class Source:
 
     @property
     def reader(self) -> Reader:
-        """That of the first file with rows."""
+        """The reader of the first file with rows."""
         return READERS[self.detected["format"]]
 
 
@@ -118,7 +118,7 @@ def _start_column(job: Job) -> list[Column]:
 def empty_source(
     job: Job, files: Sequence[InputFile], shapes: Mapping[str, tuple[int, ...]]
 ) -> Source:
-    """For files without rows. `shapes`, by column, stand in for those that rows would show."""
+    """The source for files without rows. `shapes` stand in for those that rows would show."""
 
     def declared(column: Column) -> Column:
         shape = column.shape

@@ -1,6 +1,6 @@
 """From a job to a `Run`: all that can be checked before Beam or TensorFlow is imported.
 
-A run is first declared, from the job alone, and then settled by a sample of its input.
+A run is first declared, from the job alone, and then settled by the head of its input.
 """
 
 import hashlib

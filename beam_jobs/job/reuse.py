@@ -42,7 +42,7 @@ def definition_of(job: Job, spec: FeatureSpec) -> dict[str, Any]:
 
 
 def fitted_shapes(job: Job) -> dict[str, tuple[int, ...]]:
-    """By column, as the rows had them that a reused transform was fitted to."""
+    """The shape of each column in the rows that a reused transform was fitted to."""
     definitions = _fitted_definitions(job.transform.reuse) if job.transform.reuse else {}
     return {feature_column(n): tuple(each.get("raw_shape", ())) for n, each in definitions.items()}
 

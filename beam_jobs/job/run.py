@@ -121,6 +121,6 @@ class Run(PickledOnce):
         return sorted({target.shift for target in self.job.targets.values()})
 
     def features_ahead(self, shift: int) -> set[str]:
-        """Those that targets need of the row `shift` later. A derived one may need any."""
+        """The features that targets need of the row `shift` later. A derived one may need any."""
         names = {t.feature for t in self.job.targets.values() if shift and t.shift == shift}
         return names if names <= self.job.features.keys() else set(self.job.features)

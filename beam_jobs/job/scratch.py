@@ -17,11 +17,11 @@ _ANNOUNCED_BYTES = 10**9
 _ID_BYTES = 8
 
 
-def peak_copies(run: Run, sample: pa.Table, is_in_order: bool) -> float:
+def peak_copies(run: Run, head: pa.Table, is_in_order: bool) -> float:
     """How many times the size of its blocks a job holds. A stage holds its input and its output."""
     if run.job.shuffle:
         carried = (feature_column(n) for shift in run.shifts for n in run.features_ahead(shift))
-        return 2 + 2 * sum(sample[name].nbytes for name in carried) / max(sample.nbytes, 1)
+        return 2 + 2 * sum(head[name].nbytes for name in carried) / max(head.nbytes, 1)
     return 2 if (run.has_sort_keys and not is_in_order) or run.alignment > 1 else 1
 
 

@@ -42,7 +42,7 @@ class UserFunction:
 
     @property
     def sha256(self) -> str:
-        """Of its name and file, by which a reused transform knows it."""
+        """The hash of the function's name and file, by which a reused transform knows it."""
         return hashlib.sha256(f"{self.name}\n{self.source}".encode()).hexdigest()
 
     @property

@@ -37,7 +37,7 @@ class LostWorkError(RunError):
 
 
 class PickledOnce:
-    """For a frozen dataclass of a stage's arguments, which grows with the job's features.
+    """A base for a frozen dataclass of a stage's arguments, which grows with the job's features.
 
     Beam would pickle and unpickle it several times for every transform that it is passed to.
     """

@@ -122,7 +122,7 @@ def _with_padding(table: pa.Table, is_padding: np.ndarray) -> pa.Table:
 
 
 def _as_runs(table: pa.Table) -> pa.Table:
-    """In full, a token's labels would take eight times its own bytes."""
+    """Stores labels as runs. In full, a token's labels would take eight times its own bytes."""
     names = (SEGMENT, tables.SERIES_ID)
     labels = {name: pc.run_end_encode(blocks.column(table, name)) for name in names}
     return blocks.with_runs_of_ids(tables.with_columns(table, labels))

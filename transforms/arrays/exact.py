@@ -29,7 +29,7 @@ def from_floats(values: np.ndarray) -> np.ndarray:
 
 
 def from_integers(values: np.ndarray) -> np.ndarray:
-    """For int64 and uint64."""
+    """The exact form of int64 or uint64 values."""
     pairs = from_floats(values.astype(np.float64))
     if len(values) and np.abs(pairs[:, 0]).max() >= _WHOLE:
         low = values & 0xFFFFFFFF

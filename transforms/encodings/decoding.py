@@ -213,7 +213,7 @@ def _palette_bmp(encoded: tf.Tensor) -> tf.Tensor:
 
 
 def _wide_bmp(encoded: tf.Tensor) -> tf.Tensor:
-    """Of 32 bits, which TensorFlow would take for BGRA whatever the header's masks say."""
+    """Decodes a 32-bit BMP, which TensorFlow would take for BGRA whatever its masks say."""
     start, header, width, height = (_number(encoded, at, tf.int32) for at in (10, 14, 18, 22))
     data = tf.io.decode_raw(encoded, tf.uint8)
     stored = tf.reshape(data[start : start + tf.abs(height) * width * 4], [-1, width, 4])

@@ -98,7 +98,7 @@ class _Vocabulary(FeatureSpec):
         return self._texts.take(np.where((slots >= 0) & (slots < used), slots, used))
 
     def set_slots(self, loaded: np.ndarray) -> list[list[int]]:
-        """For each value of one row."""
+        """The slots that each value of one row sets."""
         return [np.flatnonzero(hot).tolist() for hot in loaded.reshape(-1, self.depth)]
 
     def words(self, loaded: np.ndarray) -> str:

@@ -31,7 +31,7 @@ class Grid:
 
     @property
     def usual_length(self) -> float:
-        """In microseconds or plain numbers, taking a month as 31 days."""
+        """A step's length in microseconds or plain numbers, taking a month as 31 days."""
         days = _DAYS.get(self.unit) or 31 * _MONTHS.get(self.unit, 0)
         return float(self.amount * (days * DAY or 1))
 

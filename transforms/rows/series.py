@@ -42,7 +42,7 @@ class Series:
 
     @property
     def time_columns(self) -> tuple[Ordering, ...]:
-        """Those that make up a row's time. There are none if the rows are ordered by text."""
+        """The columns that make up a row's time. There are none if rows are ordered by text."""
         return (
             ()
             if self.order and self.order[0].kind == "string"
@@ -185,7 +185,7 @@ def row_times(series: Series, table: pa.Table) -> np.ndarray:
 
 
 def since_midnight(clock: np.ndarray) -> np.ndarray:
-    """Of exact times of day. Those with a `format` were read as times of 1900-01-01."""
+    """Times of day as time since midnight. Those with a `format` were read as of 1900-01-01."""
     total = clock.sum(axis=1)
     return np.where(total < 0, total % DAY, total)
 

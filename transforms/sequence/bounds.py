@@ -12,7 +12,7 @@ from beam_jobs.transforms.arrays.ranges import offsets
 
 
 def outer_bounds(rows: list[int], opened: Sequence[np.ndarray]) -> np.ndarray:
-    """Of consecutive blocks, from the first and the last row of each that opens a series, if any.
+    """The outer bounds of blocks, from the first and last row in each that opens a series.
 
     >>> outer_bounds([3, 4, 3], [np.array([0, 2]), np.arange(0), np.array([1])]).tolist()
     [[0, 8], [-1, 5], [-5, 3]]

@@ -136,7 +136,7 @@ class RecordLayout(abc.ABC):
     def grid(
         self, split: str, length: int, series_around: SeriesAround | None = None
     ) -> RecordGrid:
-        """For a stream of `length` positions. Without `series_around` it may be an estimate."""
+        """The records for `length` positions. Without `series_around` they may be an estimate."""
         return cursors.lay_out(length, batch_size=1, time_depth=self.cells_per_record)
 
     def written_grid(self, name: str, split: Split) -> RecordGrid:
@@ -186,7 +186,7 @@ class RecordLayout(abc.ABC):
     def select(
         self, features: Mapping[str, Feature], names: Collection[str] | None
     ) -> dict[str, Feature]:
-        """Those of `element`. A feature brings its future along; the ids and flags always come."""
+        """The features to read. One brings its future along; the ids and flags always come."""
         element = self.element(features)
         if names is None:
             return element

@@ -138,7 +138,7 @@ class Decoder:
 
 
 class Decoders(dict[str, Decoder]):
-    """By the name of each feature and target of a dataset."""
+    """The decoder of each feature and target of a dataset, by name."""
 
     def __init__(
         self, folder: str, manifest: Manifest, series_keys: SeriesKeys | None = None

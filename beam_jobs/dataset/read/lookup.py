@@ -48,7 +48,7 @@ def lookup(path: Paths, ids: Any) -> list[dict[str, Any]]:
 
 
 def find_rows(dataset: Dataset, ids: np.ndarray) -> Iterator[Found]:
-    """Those of the ascending `ids` that the dataset holds."""
+    """The rows that the dataset holds of the ascending `ids`."""
     layout = dataset.manifest.layout
     stored_of = functools.cache(layout.stored)
     for split, first, shard, candidates in _candidates(dataset, ids):

@@ -124,7 +124,7 @@ def expand(stored: np.ndarray, feature: Feature) -> np.ndarray:
 
 @functools.cache
 def _one_hots(depth: int) -> np.ndarray:
-    """By index; the last is for "nothing here"."""
+    """The one-hot of each index; the last is for "nothing here"."""
     return np.eye(depth + 1, depth, dtype=np.float32)
 
 

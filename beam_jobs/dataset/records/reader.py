@@ -139,7 +139,7 @@ class Records:
         self._make_room()
 
     def _make_room(self) -> None:
-        """Of a year's datasets, those that have been read would else hold their memory for ever."""
+        """Frees memory, which each of a year's datasets would otherwise hold once it is read."""
         alike = [each for each in _all_readers() if type(each._memory) is type(self._memory)]
         if sum(each._memory.share for each in alike) > 1:
             for other in alike:

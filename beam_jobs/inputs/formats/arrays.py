@@ -73,7 +73,7 @@ class ArrayReader(Reader):
         """Each can be read until the next is asked for."""
 
     def hint(self, names: Iterable[str]) -> str:
-        """For a job that asks for none of these arrays."""
+        """Advice for a job that asks for none of these arrays."""
         return ""
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:

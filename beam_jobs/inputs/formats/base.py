@@ -97,7 +97,7 @@ class Reader(ABC):
 
 
 def even_pieces(count: int, file: InputFile, size: int) -> Iterator[Part]:
-    """Of a file with `count` rows, groups or batches, which are taken to be equally large."""
+    """Cuts a file of `count` rows, groups or batches, which are taken to be equally large."""
     step = max(count * size // file.size, 1)
     for start in range(0, count, step):
         yield Part(start, size=-(-min(step, count - start) * file.size // count))

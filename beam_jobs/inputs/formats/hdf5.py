@@ -50,7 +50,7 @@ class Hdf5(ArrayReader):
         return options.groups is not None
 
     def pieces(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
-        """By group, or else by row."""
+        """Cuts the file by group, or else by row."""
         if not (pattern := _for_split(request, file).options.groups):
             return even_pieces(self.estimate_rows(request, file), file, size)
         with blaming_file(file.path, self.kind), _open(file.path) as opened:

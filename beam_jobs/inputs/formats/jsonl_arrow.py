@@ -23,7 +23,7 @@ _SPELLED = pa.large_string()  # marks a field whose numbers are put in quotes be
 
 
 def is_too_deep(text: bytes) -> bool:
-    """Of one line or many. It is exact up to the first mistake, where any parser stops."""
+    """Whether any line nests too deeply. It is exact up to the first mistake in the JSON."""
     if len(text) < 4096 and text.count(b"[") + text.count(b"{") <= limits.NESTING:
         return False
     marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_ONE_KIND, _NO_MARKS)
@@ -39,7 +39,7 @@ class Probe(NamedTuple):
     listed: set[str]  # the dotted names that are lists of objects
 
     def spelled(self) -> "Probe":
-        """For lines in which a field is a number here and a string there."""
+        """The probe for lines in which a field is a number here and a string there."""
         scalars = (pa.float64(), pa.int64(), pa.string())
         types = {name: _SPELLED if kind in scalars else kind for name, kind in self.types.items()}
         return Probe(types, self.listed)
@@ -102,7 +102,7 @@ def _fields(types: Mapping[str, pa.DataType], listed: set[str], prefix: str = ""
 
 
 def _column(rows: pa.Array, name: str) -> pa.Array:
-    """Of the null type if no row has the field, since its type is then only a guess."""
+    """The field's column. It has the null type if no row has it, as any other would be a guess."""
     if is_list(rows.type):
         return relist(rows, _column(rows.flatten(), name))
     places = [pc.struct_field(rows, [name])]

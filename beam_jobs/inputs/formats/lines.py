@@ -36,7 +36,7 @@ def encoding_of(head: bytes, given: str | None) -> str:
 
 
 def spelling_of(head: bytes, options: Input) -> Spelling:
-    """Of a text file that begins with `head`."""
+    """The spelling of a text file that begins with `head`."""
     encoding = encoding_of(head, options.encoding)
     is_said = options.encoding == encoding == "utf-8"
     return replace(Spelling.given(options), encoding=encoding, keeps_broken_text=is_said)
@@ -107,7 +107,7 @@ class RowSeparator:
     last_start: Callable[[bytes], int]  # that of the last row, in data that begins with one
 
     def first_start(self, scanner: Scanner, start: int, stop: float) -> int | None:
-        """That of the first row whose separator begins in a range of the file."""
+        """The start of the first row whose separator begins in a range of the file."""
         found = scanner.find(self.separator, start, stop)
         return found[0] if found else None
 
@@ -198,7 +198,7 @@ def _as_utf8(blocks: Iterable[bytes], spelling: Spelling) -> Iterator[bytes]:
 
 
 def read_whole(path: str, spelling: Spelling, limit: int) -> bytearray:
-    """In UTF-8. It stops once it has more than `limit` bytes."""
+    """The file's text in UTF-8. Reading stops once it has more than `limit` bytes."""
     data = bytearray()
     try:
         for block in _as_utf8(streams.read_blocks(path, limits.MIB), spelling):

@@ -156,7 +156,7 @@ def _has_far_dates(file: pq.ParquetFile, path: str, groups: range, leaves: list[
 
 
 def _period_frequency(schema: pa.Schema, name: str) -> str | None:
-    """Of a column of pandas Periods. Arrow knows their type only if pandas has told it."""
+    """The frequency of pandas Periods. Arrow knows their type only if pandas has told it."""
     place = schema.get_field_index(name)
     field = schema.field(place) if place >= 0 else pa.field(name, pa.null())
     notes = field.metadata or {}
@@ -175,7 +175,7 @@ def _period_starts(periods: pa.Array, frequency: str) -> pa.Array:
 def _row_bytes(
     file: pq.ParquetFile, groups: range, leaves: list[int], coded: Collection[str]
 ) -> int:
-    """In memory, which dictionary pages hide from the footer; and the first rows may be small."""
+    """A row's size in memory. Dictionary pages hide it from the footer, and first rows mislead."""
     sizes = [1]
     for group in map(file.metadata.row_group, groups):
         stored = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)

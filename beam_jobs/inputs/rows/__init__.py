@@ -30,7 +30,7 @@ __all__ = ["RowRules", "columns_to_read", "loss_column", "settle", "without_rows
 
 
 def columns_to_read(job: Job) -> list[Column]:
-    """Those that the job asks for, with the text in place of its tokens, and those it tests."""
+    """The columns that the job asks for or tests, with the text in place of its tokens."""
     columns = requested_columns(job)
     tested = where.columns_of(job.input, columns)
     tested = [replace(column, first_year=job.input.first_year) for column in tested]

@@ -125,7 +125,7 @@ class Unfolded:
         self._repeated = steps.repeated
 
     def repeated_bytes(self, columns: Iterable[Column] | None = None) -> int:
-        """For each step, as it is read or once it has the types of `columns`."""
+        """The bytes that each step repeats, as it is read or once it has the types of `columns`."""
         names = self._repeated & self._raw.columns.keys()
         if columns is not None:
             names &= {name for c in columns if not c.is_coded for name in c.source_names}

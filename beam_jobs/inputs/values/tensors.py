@@ -37,7 +37,7 @@ def tensor_form(data: bytes) -> Form | None:
 
 
 def _fields(message: bytes) -> list[tuple[int, Any]]:
-    """By number, since the class of a TensorProto cannot be imported without all of TensorFlow."""
+    """A TensorProto's fields by number, since importing its class takes all of TensorFlow."""
     from google.protobuf import empty_pb2, unknown_fields
 
     fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))

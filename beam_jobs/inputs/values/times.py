@@ -73,7 +73,7 @@ def is_time_type(kind: pa.DataType) -> bool:
 
 
 def holds_times(column: pa.Array) -> bool:
-    """By its first values. Plain numbers are no times."""
+    """Whether the column's first values are times. Plain numbers are no times."""
     values = elements_of(column[:1000]).values.drop_null()[:5]
     if not is_text(values.type):
         return is_time_type(values.type) and not pa.types.is_duration(values.type)
@@ -271,7 +271,7 @@ class Evidence:
 
     @property
     def format(self) -> str:
-        """Of the first value, with the day first unless more dates have the month there."""
+        """The first value's format, with the day first unless more dates have the month there."""
         return dates.format_of(self.example or "", self.day_first >= self.month_first) or "unknown"
 
 

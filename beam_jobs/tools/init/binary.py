@@ -44,7 +44,7 @@ def guess_bytes(name: str, cells: pa.Array, is_whole: bool) -> Guess:
 
 
 def guess_listed_images(name: str, cells: pa.Array, is_whole: bool) -> Guess | None:
-    """For arrays of bytes that each hold an image file, as robots' recordings in HDF5 do."""
+    """Recognises arrays of bytes that each hold an image file, as robots' recordings do."""
     if cells.type.value_type != pa.uint8():
         return None
     some = cells[:: len(cells) // _LOOKED_AT + 1].drop_null()
@@ -54,7 +54,7 @@ def guess_listed_images(name: str, cells: pa.Array, is_whole: bool) -> Guess | N
 
 
 def guess_image_files(guess: Guess, head: Head, options: Input, path: str) -> Guess | None:
-    """For a column whose cells in the first file, at `path`, name images that exist."""
+    """Recognises a column whose cells in the first file, at `path`, name images that exist."""
     if head.reader.is_row_per_file or not is_text(guess.cells.type):
         return None
     own = guess.cells[: int((head.files == 0).sum())]

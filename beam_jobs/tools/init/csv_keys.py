@@ -96,7 +96,7 @@ def write_dialect(keys: Keys, files: Sequence[InputFile]) -> list[str]:
 
 
 def _dialects(keys: Keys, files: Sequence[InputFile]) -> Iterator[CsvDialect]:
-    """Of the files that are tables. If the first is prose, there are none."""
+    """The dialects of the files that are tables. If the first is prose, there are none."""
     options = Input.model_validate(keys.values)
     for file in files:
         if not (opened := heads.open_head(options, file.path)):

@@ -116,7 +116,7 @@ def guess_numbers(name: str, found: NumericColumn, shape: Sequence[int]) -> Gues
 
 
 def as_codes(guess: Guess) -> None:
-    """For numbers that name things."""
+    """Encodes numbers that name things as categories."""
     guess.settings, guess.remark = {"encode": "index"}, f"{guess.distinct:,} codes"
     guess.fill, guess.missing_words = {}, []
 

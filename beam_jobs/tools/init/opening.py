@@ -102,7 +102,7 @@ def open_input(keys: Keys, files: Sequence[InputFile], is_ragged: bool) -> Opene
 def _head_of_arrays(
     keys: Keys, files: Sequence[InputFile], names: Sequence[str], reading: dict[str, Any]
 ) -> Head:
-    """Of arrays, also finds groups that are episodes, and arrays with a step more or less."""
+    """Reads the head, and finds groups that are episodes and arrays with a step more or less."""
     head = _sample(options_of(keys, **reading), files, names)
     arrays = [*head.table.column_names, *head.detected.get("other_arrays", ())]
     if "groups" in head.reader.keys and (pattern := episode_groups(arrays)):

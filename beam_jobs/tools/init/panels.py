@@ -304,7 +304,7 @@ def _refined(order: list[Guess], finer: Sequence[Guess]) -> list[Guess]:
 
 
 def _calendar_part(guess: Guess) -> str | None:
-    """By its name; or a year, by its values."""
+    """The part of a date that a column holds, by its name; or a year, by its values."""
     if guess.order is None or guess.kind in ("time", "clock"):
         return None
     if guess.numbers and not _are_integers(guess):

@@ -143,7 +143,7 @@ def _documents(columns: list[Guess], head: Head) -> HeadOptions | None:
 
 
 def characters(text: pa.Array, column: str | None) -> HeadOptions:
-    """Of the documents in `column`, or of whole text files."""
+    """Reads the characters of the documents in `column`, or of whole text files."""
     keys = {"column": column, "by": "characters", "end": "\n"} if column else {"by": "characters"}
     remark = "characters; `by` may also be words, bytes or a tokenizer.json"
     token, lengths = Guess(TOKEN, {"encode": "index"}, remark, kind="token"), _lengths(text)

@@ -82,7 +82,7 @@ def guess_times(name: str, cells: pa.Array, micros: pa.Array) -> Guess:
 
 
 def guess_numbered_times(guess: Guess, head: Head) -> Guess | None:
-    """For whole numbers that spell dates, or that are named as times and count from 1970."""
+    """Recognises whole numbers that spell dates, or are named as times and count from 1970."""
     if guess.order is None or not guess.numbers or not guess.numbers.are_integers:
         return None
     is_named = bool(_TIME_WORDS & set(words_of(guess.column)))

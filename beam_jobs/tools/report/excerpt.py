@@ -21,7 +21,7 @@ class Excerpt:
     rows: np.ndarray  # into the flattened cells: those of distinct, real rows
 
     def values(self, name: str, shape: tuple[int, ...], most: int) -> np.ndarray:
-        """Of up to `most` rows, evenly spread, as `[rows, *shape]`."""
+        """The values of up to `most` rows, evenly spread, as `[rows, *shape]`."""
         picks = np.linspace(0, len(self.rows) - 1, min(most, len(self.rows))).round().astype(int)
         return self.cells[name].reshape(-1, *shape)[self.rows[picks]]
 
@@ -33,7 +33,7 @@ class Excerpt:
 
 
 def read_excerpts(dataset: Dataset) -> dict[str, Excerpt]:
-    """Of the splits that have records. They share the budget, and none goes without."""
+    """An excerpt of each split that has records. They share the budget, and none goes without."""
     manifest = dataset.manifest
     splits = {
         name: manifest.layout.stored(dataset, name)

@@ -37,7 +37,7 @@ def meter(share: float, kind: str = "bar") -> str:
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[int] = ()) -> str:
-    """Of cells that are HTML already. `numbers` are the columns that align to the right."""
+    """A table of cells that are HTML already. The columns in `numbers` align to the right."""
 
     def line(tag: str, cells: Sequence[str]) -> str:
         styled = ((" class=n" * (n in numbers), cell) for n, cell in enumerate(cells))

@@ -195,7 +195,7 @@ class SampleLayout(RecordLayout):
         return segments | super().element(features) | ahead | {"series_id": NUMBER}
 
     def earlier_splits(self, split: str) -> tuple[str, ...]:
-        """Those that a context may reach back into, the nearest first."""
+        """The splits that a context may reach back into, the nearest first."""
         order = self.samples.time_order
         return order[: order.index(split)][::-1] if split in order else ()
 

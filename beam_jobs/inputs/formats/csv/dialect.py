@@ -218,7 +218,7 @@ def _refuse_twins(names: list[str], options: Input, where: str) -> None:
 
 
 def _with_row_names(head: CsvHead, names: list[str], rows: list[Row], where: str) -> list[str]:
-    """For a header that is one name short. R writes it so, and quotes the rows' names."""
+    """Completes a header that is one name short. R writes it so, and quotes the rows' names."""
     are_distinct = len({row.cells[0] for row in rows[1:]}) == len(rows) - 1
     if are_distinct and all(head.text[row.start] == '"' for row in rows):
         return ["", *names]

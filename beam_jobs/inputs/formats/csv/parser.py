@@ -34,7 +34,7 @@ _TOTAL = re.compile(
 
 
 class Parser:
-    """Of one file."""
+    """Parses the rows of one CSV file."""
 
     def __init__(self, request: Request, file: TextFile, dialect: CsvDialect) -> None:
         self.request, self.file, self.dialect, self.spelling = request, file, dialect, file.spelling

@@ -179,7 +179,7 @@ def unpad(data: bytes, dialect: CsvDialect) -> bytes:
 
 
 def without_spacing(data: bytes, dialect: CsvDialect) -> bytes:
-    """Of aligned columns, leaves one space of each run, and none at either end of a line."""
+    """Leaves one space between aligned columns, and none at either end of a line."""
     if not dialect.is_aligned:
         return unpad(data, dialect)
     quotes = Quotes(b"\n" + data + b"\n", " ", dialect.has_quotes)
