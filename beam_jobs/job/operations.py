@@ -17,7 +17,7 @@ from beam_jobs.job.days import Earlier, saved_columns
 from beam_jobs.transforms.rows import split
 from beam_jobs.transforms.rows.aggregate import Aggregate
 from beam_jobs.transforms.rows.carry import DropCarried, RestoreCarried
-from beam_jobs.transforms.rows.checks import NoHoles, NoTies, RequireValues
+from beam_jobs.transforms.rows.checks import NoHoles, NoOverlap, NoTies, RequireValues
 from beam_jobs.transforms.rows.empty_rows import EmptyRows, TimeCell
 from beam_jobs.transforms.rows.fill import FillConstant, FillPrevious
 from beam_jobs.transforms.rows.insert import Insert
@@ -25,6 +25,7 @@ from beam_jobs.transforms.rows.join import LeftJoin
 from beam_jobs.transforms.rows.keys import MinRows, NumberKeys, NumberSeries
 from beam_jobs.transforms.rows.operation import Operation
 from beam_jobs.transforms.rows.segments import NumberSegments
+from beam_jobs.transforms.rows.series import Series
 from beam_jobs.transforms.rows.until import Extend, Trim
 
 # The rows that may be inserted for each real one, and those that may be in any case.
@@ -67,6 +68,7 @@ def operations(
         (sequence.every or job.input.join) and [make.require_values()],
         checks_times and job.needs_order and [NoTies(series)],
         checks_times and job.joins_rows and not series.max_gap and [NoHoles(series)],
+        not load and _may_overlap(job, series) and [NoOverlap(series, job.split_names)],
         has_segments and [NumberSegments(series)],
         series.keys
         and [NumberKeys(series, has_series_ids, earlier.keys.read if earlier else None)],
@@ -75,6 +77,27 @@ def operations(
         job.split and [make.split()],
     ]
     return [operation for wanted in listed if wanted for operation in wanted]
+
+
+def _may_overlap(job: Job, series: Series) -> bool:
+    """Whether files name the splits, and a key and a time say which row one of theirs is.
+
+    Plain numbers do not, as they often count from 0 in each recording.
+    """
+    sequence = job.sequence
+    is_dated = (
+        bool(series.order)
+        and series.order[0].kind == "time"
+        and series.order == series.time_columns
+    )
+    is_keyed = not (
+        sequence.series_per_file
+        or sequence.starts_when
+        or sequence.ends_when
+        or job.input.has_steps
+    )
+    has_splits = len(job.input.split_names) > 1
+    return has_splits and job.needs_order and is_dated and is_keyed and not sequence.irregular
 
 
 class _Maker:

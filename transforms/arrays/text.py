@@ -1,7 +1,10 @@
 """Arrow text as flat NumPy arrays."""
 
+import contextlib
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 WHOLE_WITH_POINT = r"^([-+]?\d+)\.0$"  # as a series' key, this is the same as its group
 
@@ -22,3 +25,10 @@ def from_flat_bytes(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
     """The inverse of `flat_bytes`."""
     buffers = [None, pa.py_buffer(offsets.astype(np.int64, copy=False)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def looks_of(text: pa.Array) -> pa.Array:
+    """Bytes that are equal for texts that differ only in outer spaces or Unicode form."""
+    with contextlib.suppress(pa.ArrowInvalid):  # in raw bytes a space is a byte like any other
+        text = pc.utf8_normalize(pc.utf8_trim_whitespace(text.cast(pa.large_string())), "NFD")
+    return text.cast(pa.large_binary())

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from beam_jobs.errors import DataError
 from beam_jobs.transforms.arrays.exact import DAY
 from beam_jobs.transforms.rows import tables
+from beam_jobs.transforms.rows.keys import keys_at, number_keys
 from beam_jobs.transforms.rows.operation import Applied, Linked, Operation, SurveyedOperation
 from beam_jobs.transforms.rows.series import Series
 from beam_jobs.transforms.rows.tables import SOURCE_ROW
@@ -55,6 +56,55 @@ class NoTies(SurveyedOperation):
                 f"{tie_advice(self.series)} {_IRREGULAR}",
             )
         return Linked([None] * len(surveys))
+
+
+@dataclass(frozen=True)
+class NoOverlap(SurveyedOperation):
+    """Where files name the splits, a series' first time in one split may not be in another too."""
+
+    series: Series
+    split_names: Sequence[str]
+
+    keeps_rows = True
+
+    def survey(
+        self, table: pa.Table, before: pa.Table | None, carry: None
+    ) -> tuple[pa.Table, np.ndarray, np.ndarray]:
+        """The key, split and first time of each series in the table."""
+        firsts = self.series.firsts(table)
+        splits = tables.values(table, tables.SPLIT)[firsts]
+        return keys_at(table, self.series.keys, firsts), splits, self.series.times(table)[firsts]
+
+    def link(self, surveys: Sequence[tuple[pa.Table, np.ndarray, np.ndarray]]) -> Linked:
+        keys, splits, times = zip(*surveys, strict=True)
+        ids = [np.zeros(len(each), np.int64) for each in keys]
+        if self.series.keys:
+            ids = number_keys(self.series, keys)[1]
+        count = len(self.split_names)
+        places = np.concatenate(ids) * count + np.concatenate(splits)
+        places, firsts = np.unique(places, return_index=True)
+        starts = np.full((places[-1] // count + 1, count, 2), np.nan)
+        starts.reshape(-1, 2)[places] = np.concatenate(times)[firsts]
+        return Linked([starts[own] for own in ids])
+
+    def apply(self, table: pa.Table, starts: np.ndarray) -> Applied:
+        """`starts` has each series' first time in every split."""
+        lengths = np.diff(self.series.firsts(table), append=table.num_rows)
+        times, splits = self.series.times(table), tables.values(table, tables.SPLIT)
+        is_real = ~tables.find_inserted(table)
+        for other, name in enumerate(self.split_names):
+            is_start = (times == starts[:, other].repeat(lengths, axis=0)).all(axis=1)
+            for place in np.flatnonzero(is_start & is_real & (splits != other)):
+                row = tables.row(table, place)
+                raise self.series.error(
+                    f"input.path: both {self.split_names[splits[place]]!r} and {name!r} have a row "
+                    f"at {self.series.describe(row)}",
+                    row,
+                    "If the files overlap, remove the copies, or list them as one input and cut it "
+                    "with `split.starts`. If they hold different series, set "
+                    f"`sequence.series_by` or `series_per_file`. {_IRREGULAR}",
+                )
+        return [table], None
 
 
 def tie_advice(series: Series) -> str:

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from beam_jobs.errors import DataError
 from beam_jobs.transforms.arrays import exact
-from beam_jobs.transforms.arrays.text import WHOLE_WITH_POINT
+from beam_jobs.transforms.arrays.text import WHOLE_WITH_POINT, looks_of
 from beam_jobs.transforms.rows import tables
 from beam_jobs.transforms.rows.operation import Applied, Operation
-from beam_jobs.transforms.rows.series import Series
+from beam_jobs.transforms.rows.series import Series, quote
 
 MATCHED = "matched/"  # begins the name of a join's count, and of its column of flags
 
@@ -39,12 +39,28 @@ class SideTable:
             self._span = len(self._times)
             codes = codes * self._span + ranks
         self._order = np.argsort(codes, kind="stable")
+        self._looks: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._codes = codes[self._order]
 
     def twins(self) -> list[int]:
         """The first two rows that have one key and one time, if any do."""
         found = np.flatnonzero(self._codes[1:] == self._codes[:-1])
         return self._order[found[0] : found[0] + 2].tolist() if len(found) else []
+
+    def lookalikes(self, number: int, key: pa.Array) -> tuple[bytes, bytes] | None:
+        """A text that key column `number` lacks, and one there that looks like it."""
+        if not self.rows:
+            return None
+        values, known = _comparable(key)[0], self._distinct[number]
+        if not len(values := values[_find(known, values) < 0]):
+            return None
+        if number not in self._looks:
+            self._looks[number] = np.unique(_looks(known), return_index=True)
+        looks, places = self._looks[number]
+        found = _find(looks, _looks(values))
+        return next(
+            ((values[n], known[places[found[n]]]) for n in np.flatnonzero(found >= 0)), None
+        )
 
     def find(self, keys: Sequence[pa.Array], times: np.ndarray | None, rows: int) -> np.ndarray:
         """The side row for each of `rows` keys and times, or -1."""
@@ -60,6 +76,10 @@ class SideTable:
         found = self._codes.searchsorted(codes * self._span + ranks, "right") - 1
         is_match = (found >= 0) & (self._codes[found] // self._span == codes)
         return np.where(is_match, self._order[found], -1)
+
+
+def _looks(text: np.ndarray) -> np.ndarray:
+    return looks_of(pa.array(text, pa.large_binary())).to_numpy(zero_copy_only=False)
 
 
 def _as_complex(pairs: np.ndarray) -> np.ndarray:
@@ -112,9 +132,26 @@ class LeftJoin(Operation):
         else:
             times = self.series.times(table) if self.is_as_of else None
             rows = side.find(keys, times, table.num_rows)
+        if (rows < 0).any():
+            self._refuse_lookalikes(side, keys, np.flatnonzero(rows < 0))
         added = {name: tables.pick(side.columns[name], rows, rows < 0) for name in self.columns}
         added |= {name: added[name].fill_null(0) for name in added if name.startswith("length/")}
         return [tables.with_columns(table, added | {self._mark: pa.array(rows >= 0)})], None
+
+    def _refuse_lookalikes(
+        self, side: SideTable, keys: Sequence[pa.Array], rows: np.ndarray
+    ) -> None:
+        for number, (name, key) in enumerate(zip(self.by.values(), keys, strict=True)):
+            if key.type == exact.TYPE:
+                continue
+            distinct = key.take(rows).unique()
+            if pair := side.lookalikes(number, tables.plain(distinct, np.arange(len(distinct)))):
+                ours, theirs = map(quote, pair)
+                raise DataError(
+                    f"input.join: {name!r} has the key {ours}, and {self.name} has {theirs}. They "
+                    "differ only in outer spaces or Unicode form, and would not match. Spell the "
+                    "key one way in both tables."
+                )
 
     @property
     def _mark(self) -> str:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from beam_jobs.errors import DataError
 from beam_jobs.transforms.arrays import exact
 from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.text import looks_of
 from beam_jobs.transforms.rows import tables
 from beam_jobs.transforms.rows.operation import Applied, Linked, SurveyedOperation
 from beam_jobs.transforms.rows.series import Series, quote
@@ -31,7 +31,7 @@ class NumberKeys(SurveyedOperation):
     keeps_rows = True
 
     def survey(self, table: pa.Table, before: pa.Table | None, carry: None) -> pa.Table:
-        return _keys_at(table, self.series.keys, self.series.firsts(table))
+        return keys_at(table, self.series.keys, self.series.firsts(table))
 
     def link(self, surveys: Sequence[pa.Table]) -> Linked:
         if self.load_earlier and (earlier := self.load_earlier()).num_rows:
@@ -93,7 +93,7 @@ class MinRows(SurveyedOperation):
         # A key that an earlier day has written has had enough rows.
         weights = np.where(tables.values(table, ID) <= tables.CARRIED, self.least, 1)
         counts = np.add.reduceat(weights, firsts)
-        return _keys_at(table, self.series.keys or self.series.labels(table), firsts), counts
+        return keys_at(table, self.series.keys or self.series.labels(table), firsts), counts
 
     def link(self, surveys: Sequence[tuple[pa.Table, np.ndarray]]) -> Linked:
         keys, counts = zip(*surveys, strict=True)
@@ -129,7 +129,7 @@ def number_keys(series: Series, found: Sequence[pa.Table]) -> tuple[pa.Table, li
     return keys.take(rows).rename_columns(series.key_sources), _by_table(ids, found)
 
 
-def _keys_at(table: pa.Table, names: Sequence[str], rows: np.ndarray) -> pa.Table:
+def keys_at(table: pa.Table, names: Sequence[str], rows: np.ndarray) -> pa.Table:
     found = {name: tables.plain(tables.column(table, name), rows) for name in names}
     return pa.table(found or {ORIGIN: np.zeros_like(rows)})
 
@@ -139,13 +139,9 @@ def _by_table(ids: np.ndarray, found: Sequence[pa.Table]) -> list[np.ndarray]:
 
 
 def _refuse_lookalikes(source: str, distinct: pa.Array) -> None:
-    try:
-        text = distinct.cast(pa.large_string())
-    except pa.ArrowInvalid:  # raw bytes, in which a space is a byte like any other
-        return
-    looks = pc.utf8_normalize(pc.utf8_trim_whitespace(text), "NFD").dictionary_encode()
+    looks = looks_of(distinct).dictionary_encode()
     codes = looks.indices.to_numpy()
-    if len(looks.dictionary) < len(text):
+    if len(looks.dictionary) < len(distinct):
         twins = np.flatnonzero(codes == np.bincount(codes).argmax())[:2]
         first, second = sorted(distinct.take(twins).to_pylist())
         raise DataError(

@@ -161,3 +161,25 @@ def test_the_advice_for_years_as_numbers_works(scan):
         scan(rows, features, sequence={"order_by": "year", "every": "1y"})
     sequence = {"order_by": {"column": "year", "format": "%Y"}, "every": "1y"}
     assert scan(rows, features, sequence=sequence)["x"] == [1, None, 2]
+
+
+@pytest.mark.parametrize("keys", [[], ["shop"]])
+def test_the_files_of_two_splits_may_not_share_a_time(scan, save, keys):
+    def run(first, **more):
+        spans = {"train": days(*range(9)), "eval": days(*range(first, first + 4))}
+        files = {
+            n: save({"day": d, "x": range(len(d)), "shop": "a" * len(d)}) for n, d in spans.items()
+        }
+        return scan(files, sequence={"order_by": "day", "series_by": keys, **more}, samples=SAMPLES)
+
+    with pytest.raises(DataError, match="both 'train' and 'eval' have a row at 2026-01-08"):
+        run(7)
+    assert len(run(9).rows) == len(run(7, series_per_file=True).rows) == 13
+
+
+def test_different_keys_may_share_their_times_across_splits(scan, save):
+    files = {n: save({"day": days(0, 1), "x": [1, 2], "shop": [n] * 2}) for n in ("train", "eval")}
+    assert (
+        len(scan(files, sequence={"order_by": "day", "series_by": "shop"}, samples=SAMPLES).rows)
+        == 4
+    )

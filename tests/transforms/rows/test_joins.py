@@ -111,3 +111,17 @@ def test_a_side_table_is_no_input_but_counts_for_the_up_to_date_check(tmp_path, 
     assert preparation.declare(job).job_sha256 == before
     save(STORES | {"area": [71, 80, 1, 2]}, "stores")
     assert preparation.declare(job).job_sha256 != before
+
+
+@pytest.mark.parametrize("sequence", [{}, {"series_by": "store"}])
+@pytest.mark.parametrize(("ours", "theirs"), [("b", "b "), (" b", "b"), ("\u00e9", "e\u0301")])
+def test_a_key_that_only_looks_like_a_side_tables_stops_the_job(scan, save, ours, theirs, sequence):
+    side = save(pd.DataFrame({"store": ["a", theirs], "area": [1, 2]}))
+    rows = save(pd.DataFrame({"store": ["a", ours, "z"]}))
+    with pytest.raises(DataError, match="'store' has the key .* outer spaces or Unicode form"):
+        scan(
+            rows,
+            {"area": {"fill": 0}},
+            input={"join": {"path": side, "by": "store"}},
+            sequence=sequence,
+        )
