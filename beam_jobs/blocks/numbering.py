@@ -13,10 +13,11 @@ from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.blocks.reading import IS_KEPT, ReadResult
 from beam_jobs.config import Job
 from beam_jobs.config.job import BadRows
-from beam_jobs.dataset.manifest import Documents
+from beam_jobs.dataset.manifest import Documents, describe
 from beam_jobs.dataset.text import count_documents
 from beam_jobs.errors import DataError, JobError, option
-from beam_jobs.inputs import InputFile, memory
+from beam_jobs.inputs import InputFile, memory, read_head
+from beam_jobs.inputs.formats.registry import reader_of
 from beam_jobs.inputs.values import rounding
 from beam_jobs.job.work import WorkFolder
 
@@ -43,8 +44,7 @@ def number_rows(
     _check_rejects(work, job.bad_rows, counts, wanted, is_all=given_up is None)
     if not counts.streams.blocks and (counts.rejects or not allow_empty):
         raise DataError(_why_no_rows(counts))
-    if not job.transform.reuse:  # which settled the type, on rows that may have varied more
-        rounding.check(each for result in results for each in result.roundings)
+    deviations = _check_rounding(job, results)
     warnings = [
         *_thinned(text for result in results for text in result.warnings),
         *_count_gaps(work, job, counts),
@@ -52,7 +52,14 @@ def number_rows(
     ]
     _check_files_have_steps(job, counts)
     documents = _count_documents(work, counts, results) if job.input.tokenize else None
-    return replace(counts, warnings=tuple(warnings), documents=documents)
+    return replace(counts, warnings=tuple(warnings), documents=documents, deviations=deviations)
+
+
+def _check_rounding(job: Job, results: Sequence[ReadResult]) -> dict[str, float] | None:
+    earlier = describe(job.transform.reuse).deviations if job.transform.reuse else None
+    if job.transform.reuse and earlier is None:  # formats 1 and 2 do not say how their rows varied
+        return None
+    return rounding.check((each for result in results for each in result.roundings), earlier)
 
 
 def _add_up(job: Job, results: Sequence[ReadResult], files: Sequence[InputFile]) -> InputCounts:
@@ -175,16 +182,28 @@ def _check_files_have_steps(job: Job, counts: InputCounts) -> None:
     """A JSON file that has another name for the column would else be lost as empty rows."""
     if job.input.is_prose or not counts.streams.blocks:
         return
+    sound = counts.files[np.argmax(counts.file_rows)]
     for file, steps, rows in zip(
         counts.files, counts.file_rows, counts.file_source_rows, strict=True
     ):
-        if not steps and rows >= _FEWEST_ROWS_TO_DOUBT:
+        if rows and not steps and (rows >= _FEWEST_ROWS_TO_DOUBT or _renames(job, file, sound)):
             key = "tokenize" if job.input.tokenize else "steps"
             raise DataError(
-                f"{file.path} has {rows:,} rows, but nothing in the columns that `input.{key}` "
-                "reads. Give them the names that the other files have, or leave the file out of "
-                "`input.path`."
+                f"{file.path} has {rows:,} row{'s' * (rows > 1)}, but nothing in the columns that "
+                f"`input.{key}` reads. Give them the names that the other files have, or leave the "
+                "file out of `input.path`."
             )
+
+
+def _renames(job: Job, file: InputFile, other: InputFile) -> bool:
+    """Whether each of two files whose rows name their own fields has one that the other lacks."""
+    if reader_of(job.input, file).lists_columns:
+        return False
+    own, others = (
+        set(read_head(job.input, [each], _FEWEST_ROWS_TO_DOUBT).table.column_names)
+        for each in (file, other)
+    )
+    return bool(own - others and others - own)
 
 
 def _warn_of_empty_rows(

@@ -39,6 +39,7 @@ class InputCounts:
     text_bytes: dict[str, float]  # per row, by feature
     warnings: tuple[str, ...] = ()
     documents: Documents | None = None
+    deviations: dict[str, float] | None = None
 
 
 def input_counts(work: WorkFolder) -> InputCounts:

@@ -236,6 +236,7 @@ class Manifest:
     documents: Documents | None = None
     series: str | None = None  # the table of keys by series_id
     day: Day | None = None
+    deviations: dict[str, float] | None = None  # of the columns that were rounded to float32
 
     def split(self, name: str) -> Split:
         if name not in self.splits:
@@ -321,7 +322,7 @@ def build(kind: Any, value: Any) -> Any:
         return tuple(build(arguments[0], item) for item in value)
     if origin is dict:
         return {key: build(arguments[1], item) for key, item in value.items()}
-    if kind in (int, str, bool):
+    if kind in (int, float, str, bool):
         if not isinstance(value, kind):
             raise TypeError(f"{value!r:.40} is no {kind.__name__}")
         return value

@@ -135,6 +135,7 @@ def draft_manifest(
         files={in_run(name): sources.sha256_of(work.output_path(name)) for name in names},
         inputs=inputs,
         documents=counts.documents,
+        deviations=counts.deviations,
         job=job.model_dump(mode="json", by_alias=True, exclude_defaults=True),
         job_sha256=facts.job_sha256,
         transform_sha256=fitted.sha256,

@@ -255,4 +255,4 @@ def collapses(values: pa.Array) -> bool:
     """Whether a job would refuse these values as float32."""
     wide = to_numpy(values.drop_null()).astype(np.float64)
     wide = wide[np.abs(wide) < np.finfo(np.float32).max]
-    return bool(len(wide)) and Rounding.of("", "", wide, wide.astype(np.float32)).is_visible
+    return bool(len(wide)) and Rounding.of("", "", wide, wide.astype(np.float32)).is_visible()

@@ -1,6 +1,6 @@
 """How much float32 changes a column's values, beside how much they vary in the whole input."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,16 +41,9 @@ class Rounding:
     def deviation(self) -> float:
         return float(np.sqrt(self.squares / self.count))
 
-    @property
-    def is_visible(self) -> bool:
-        return 0 < self.deviation * _TOLERATED_DEVIATIONS < self.error
-
-    def __str__(self) -> str:
-        return (
-            f"{self.setting}: float32 keeps about 7 digits, and would change values of the column "
-            f"{self.source!r} by up to {self.error:.3g}, where their deviation is only "
-            f"{self.deviation:.3g}. Set `dtype: float64`, or `int64` for whole numbers."
-        )
+    def is_visible(self, deviation: float = 0) -> bool:
+        """Beside the values' own deviation, or a larger one."""
+        return 0 < max(self.deviation, deviation) * _TOLERATED_DEVIATIONS < self.error
 
 
 def merged(roundings: Iterable[Rounding]) -> tuple[Rounding, ...]:
@@ -62,8 +55,24 @@ def merged(roundings: Iterable[Rounding]) -> tuple[Rounding, ...]:
     return tuple(found.values())
 
 
-def check(roundings: Iterable[Rounding]) -> None:
-    """Stops if float32 is too coarse for a column, given all its values."""
+def check(
+    roundings: Iterable[Rounding], earlier: Mapping[str, float] | None = None
+) -> dict[str, float]:
+    """Stops if float32 is too coarse for a column, given all its values. Gives their deviations.
+
+    A few rows may vary little by chance, so those in `earlier` count where they are larger.
+    """
+    deviations = dict(earlier or {})
     for found in merged(roundings):
-        if found.is_visible:
-            raise DataError(str(found))
+        name = f"{found.setting}/{found.source}"
+        deviation = max(found.deviation, deviations.get(name, 0))
+        if found.is_visible(deviation):
+            anew = "" if earlier is None else " The transform must then be fitted anew."
+            raise DataError(
+                f"{found.setting}: float32 keeps about 7 digits, and would change values of the "
+                f"column {found.source!r} by up to {found.error:.3g}, where their deviation is "
+                f"only {deviation:.3g}. Set `dtype: float64`, or `int64` for whole numbers.{anew}"
+            )
+        # The last digits depend on how the input was cut into tasks.
+        deviations[name] = float(f"{deviation:.3g}")
+    return deviations

@@ -102,6 +102,19 @@ def test_float32_is_refused_where_it_shows(tmp_path, values, keys, stops):
         assert sum(read(tmp_path, values, **keys).file_rows) == len(values)
 
 
+def test_float32_is_judged_by_the_earlier_rows_too_under_reuse(tmp_path):
+    def day(name, values, reuse=None):
+        job = {"input": write_csv(tmp_path / f"{name}.csv", {"x": values}), "features": ["x"]}
+        return Direct(
+            job | {"transform": {"reuse": reuse and tmp_path / reuse}, "output": tmp_path / name}
+        )
+
+    day("first", [50.1, 54.9]).write()
+    assert day("calm", [52.520001, 52.520002], "first").counts().file_rows == [2]
+    with pytest.raises(DataError, match="features.x: float32 .* fitted anew"):
+        day("coarse", [1_700_000_001, 1_700_000_002], "first").counts()
+
+
 def test_float32_is_refused_in_a_side_table(tmp_path):
     side = write_csv(tmp_path / "side.csv", {"k": ["a", "b"], "x": [1_700_000_001, 1_700_000_002]})
     rows = write_csv(tmp_path / "rows.csv", {"k": ["a", "b"]})

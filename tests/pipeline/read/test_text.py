@@ -147,6 +147,12 @@ def test_a_file_that_has_another_name_for_the_documents_stops_the_job(intake):
     files = {"a.jsonl": [{"text": "a"}], "b.jsonl": [{"content": "b"}] * 10}
     with pytest.raises(DataError, match="b.jsonl has 10 rows, but nothing in the columns"):
         intake(files, ["token"], tokenize={"by": "bytes"})
+    with pytest.raises(DataError, match="b.jsonl has 1 row, but nothing in the columns"):
+        intake(files | {"b.jsonl": [{"content": "b"}]}, ["token"], tokenize={"by": "bytes"})
+    empty = intake(
+        files | {"b.jsonl": [{"text": "", "id": 2}]}, ["token"], tokenize={"by": "bytes"}
+    )
+    assert empty["token"] == [ord("a")]
 
 
 def test_tokens_go_in_step_with_lists(intake):
