@@ -94,7 +94,7 @@ class NoOverlap(SurveyedOperation):
         is_real = ~tables.find_inserted(table)
         for other, name in enumerate(self.split_names):
             is_start = (times == starts[:, other].repeat(lengths, axis=0)).all(axis=1)
-            for place in np.flatnonzero(is_start & is_real & (splits != other)):
+            for place in np.flatnonzero(is_start & is_real & (splits != other))[:1].tolist():
                 row = tables.row(table, place)
                 raise self.series.error(
                     f"input.path: both {self.split_names[splits[place]]!r} and {name!r} have a row "
