@@ -105,9 +105,8 @@ class Slice:
     stop: int
 
     def read(self, work: WorkFolder) -> pa.Table:
-        # Copied, so that only one of what may be hundreds of files is open at a time.
         pages = BlockReader(work, self.block).pages(self.start, self.stop)
-        return blocks.compacted(pa.table(pa.concat_batches(pages)).replace_schema_metadata())
+        return blocks.compacted(blocks.to_table(pages))
 
 
 @dataclass(frozen=True, slots=True)
