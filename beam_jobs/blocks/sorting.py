@@ -27,7 +27,7 @@ _SAMPLES_PER_RANGE = 32
 
 
 @dataclass(frozen=True)
-class Order(abc.ABC):
+class SortOrder(abc.ABC):
     """No two rows have equal keys, so that ties cannot pile up in one range."""
 
     stage: ClassVar[str]
@@ -37,7 +37,7 @@ class Order(abc.ABC):
     @abc.abstractmethod
     def keys(self, table: pa.Table) -> pa.Table: ...
 
-    def for_blocks(self, all_blocks: Iterable[Block]) -> "Order":
+    def for_blocks(self, all_blocks: Iterable[Block]) -> "SortOrder":
         """With the `numeric_keys` of all blocks, each of which was sorted by what it knew."""
         own = (b.sorted for b in all_blocks if b.sorted and b.sorted.stage == self.stage)
         columns = zip(*(each.numeric_keys for each in own), strict=True)
@@ -52,7 +52,7 @@ class Order(abc.ABC):
 
 
 @dataclass(frozen=True)
-class SequenceOrder(Order):
+class SequenceOrder(SortOrder):
     """Series after series, each by `order_by`, and ties by id.
 
     The ids of rows from a PCollection are by chance, so without `has_ids` ties fall by content.
@@ -83,7 +83,7 @@ class SequenceOrder(Order):
 
 
 @dataclass(frozen=True)
-class ShuffledOrder(Order):
+class ShuffledOrder(SortOrder):
     seed: int
     stage = "shuffle"
 
@@ -115,30 +115,30 @@ class Cutting:
 
     block: Block
     number: int  # of the block in its split
-    order: Order
+    order: SortOrder
     cuts: Block | None  # the first key of each range but the first; None if the block is in place
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class RangeRows:
     """The rows that one block has of one range."""
 
     rows: Slice | pa.Table
     number: int
-    order: Order | None  # None for a whole block that is in place
+    order: SortOrder | None  # None for a whole block that is in place
 
 
 Place = tuple[int, ...]  # of a merged block: its split, and then its place in that
 
 
 def plan_blocks(
-    work: WorkFolder, streams: Streams, order: Order
-) -> Iterator[tuple[Place, tuple[Block, Order]]]:
+    work: WorkFolder, streams: Streams, order: SortOrder
+) -> Iterator[tuple[Place, tuple[Block, SortOrder]]]:
     order = order.for_blocks(streams.blocks)
     return (((block.split, *block.place), (block, order)) for block in streams.blocks)
 
 
-def sort_block(work: WorkFolder, task: tuple[Block, Order]) -> Iterator[Block]:
+def sort_block(work: WorkFolder, task: tuple[Block, SortOrder]) -> Iterator[Block]:
     block, order = task
     if not order.has_sorted(block):
         table = order.sort(blocks.read_block(work, block))
@@ -147,7 +147,7 @@ def sort_block(work: WorkFolder, task: tuple[Block, Order]) -> Iterator[Block]:
     yield block
 
 
-def with_sample(work: WorkFolder, block: Block, table: pa.Table, order: Order) -> Block:
+def with_sample(work: WorkFolder, block: Block, table: pa.Table, order: SortOrder) -> Block:
     """Notes that the block's rows, which `table` has, are in order."""
     count = min(block.rows, math.ceil(_SAMPLES_PER_RANGE * table.nbytes / work.block_bytes))
     chosen = np.sort(np.random.default_rng(block.place).integers(block.rows, size=count))
@@ -167,7 +167,7 @@ def _sample_of(block: Block) -> pa.Table:
 
 
 def plan_cuts(
-    work: WorkFolder, streams: Streams, order: Order, is_coarse: bool
+    work: WorkFolder, streams: Streams, order: SortOrder, is_coarse: bool
 ) -> Iterator[tuple[Place, Cutting]]:
     """A coarse round cuts only the square root of the ranges, and leaves the rest to the next."""
     order, stage, rows = order.for_blocks(streams.blocks), _stage(order, is_coarse), 0
@@ -192,11 +192,11 @@ def plan_cuts(
 
 def cut(
     work: WorkFolder, task: Cutting, is_coarse: bool, by_reference: bool
-) -> Iterator[tuple[Place, Part]]:
+) -> Iterator[tuple[Place, RangeRows]]:
     """The block's part of each range that it has rows of."""
     block, order = task.block, task.order
     if task.cuts is None:
-        yield (block.split, task.number), Part(Slice(block, 0, block.rows), task.number, None)
+        yield (block.split, task.number), RangeRows(Slice(block, 0, block.rows), task.number, None)
         return
     table = blocks.read_block(work, block)
     ends = ordering.positions_of(blocks.read_block(work, task.cuts), table, order.keys)
@@ -214,7 +214,7 @@ def cut(
             place += (k, task.number >> k)
         # A copy, since a slice would be pickled with all of the table that it is cut from.
         rows = Slice(block, start, stop) if by_reference else _copy(table[start:stop])
-        yield place, Part(rows, task.number, order)
+        yield place, RangeRows(rows, task.number, order)
 
 
 def _copy(table: pa.Table) -> pa.Table:
@@ -222,10 +222,10 @@ def _copy(table: pa.Table) -> pa.Table:
 
 
 def merge(
-    work: WorkFolder, group: tuple[Place, Iterable[Part]], is_coarse: bool
+    work: WorkFolder, group: tuple[Place, Iterable[RangeRows]], is_coarse: bool
 ) -> Iterator[Block]:
     (split, *place), unordered = group
-    parts: Sequence[Part] = sorted(unordered, key=lambda part: part.number)
+    parts: Sequence[RangeRows] = sorted(unordered, key=lambda part: part.number)
     if (order := parts[0].order) is None:
         assert isinstance(parts[0].rows, Slice)
         yield parts[0].rows.block if is_coarse else replace(parts[0].rows.block, sorted=None)
@@ -238,5 +238,5 @@ def merge(
     yield with_sample(work, block, table, order) if is_coarse else block
 
 
-def _stage(order: Order, is_coarse: bool) -> str:
+def _stage(order: SortOrder, is_coarse: bool) -> str:
     return f"pre{order.stage}" if is_coarse else order.stage

@@ -3,7 +3,7 @@
 import apache_beam as beam
 
 from beam_jobs.blocks import sorting
-from beam_jobs.blocks.sorting import Order
+from beam_jobs.blocks.sorting import SortOrder
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.runtime import runners
 from beam_jobs.runtime.checkpoints import Checkpoint
@@ -17,7 +17,7 @@ class Sort(beam.PTransform):
     round, after which each block has rows of only a few ranges.
     """
 
-    def __init__(self, work: Given[WorkFolder], order: Order, is_large: bool) -> None:
+    def __init__(self, work: Given[WorkFolder], order: SortOrder, is_large: bool) -> None:
         super().__init__(order.stage.title())
         self._work, self._order, self._is_large = work, order, is_large
 
@@ -35,7 +35,7 @@ class Sort(beam.PTransform):
 class _SortBlocks(beam.PTransform):
     """Sorts each block by itself, unless that was done as it was read."""
 
-    def __init__(self, work: Given[WorkFolder], order: Order) -> None:
+    def __init__(self, work: Given[WorkFolder], order: SortOrder) -> None:
         super().__init__(f"{order.stage.title()}Blocks")
         self._work, self._order = work, order
 
@@ -47,7 +47,7 @@ class _SortBlocks(beam.PTransform):
 class _Merge(beam.PTransform):
     """Cuts the sorted blocks into ranges of keys, groups the cuts by range, and merges each."""
 
-    def __init__(self, work: Given[WorkFolder], order: Order, is_coarse: bool) -> None:
+    def __init__(self, work: Given[WorkFolder], order: SortOrder, is_coarse: bool) -> None:
         super().__init__(f"{order.stage.title()}{'Coarse' * is_coarse}Ranges")
         self._work, self._order, self._is_coarse = work, order, is_coarse
 
