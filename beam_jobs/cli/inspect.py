@@ -106,6 +106,9 @@ def _summary_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]
         facts.append(("rejected", storage.join(folder, manifest.rejected)))
     if layout.settings:
         facts.append((layout.name, wording.settings(layout.settings)))
+    if manifest.day and manifest.day.continues:
+        note = "the samples that reach into earlier days are not counted here"
+        facts.append(("day", f"{manifest.day.number + 1:,} of a chain; {note}"))
     yield from (folder, *table(facts, "<<"), "")
     yield from (*split_table(wording.split_rows(manifest)), "")
     yield from feature_table(layout.element(manifest.features))

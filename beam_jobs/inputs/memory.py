@@ -175,7 +175,7 @@ def _tables_of(data: Any) -> Iterator[pa.Table]:
         with contextlib.suppress(pa.ArrowInvalid):  # of a stream of values, and not of rows
             return map(pa.table, pa.RecordBatchReader.from_stream(data))
     raise JobError(
-        "`data` is a pandas DataFrame, an Arrow table, a dict of arrays or a tf.data.Dataset of "
+        "Rows come as a pandas DataFrame, an Arrow table, a dict of arrays or a tf.data.Dataset of "
         f"dicts, not {type(data).__name__}. Give its columns names, as in {{'x': values}}."
     )
 

@@ -54,7 +54,7 @@ def _write(folder: str, days: int, together: int, sites: int) -> dict[str, float
     seconds, after, timed = [], None, min(days // 3, 3)
     for day in range(days):
         rows, output = _rows(range(day * HOURS, (day + 1) * HOURS), sites), f"{folder}/day-{day}"
-        is_between = 2 + timed <= day < days - timed - 1
+        is_between = 2 + timed <= day < days - timed
         start = time.process_time()
         with eager_runs(*SIZES) if is_between else contextlib.nullcontext():
             beam_jobs.run(JOB | {"output": output}, data=rows, after=after)

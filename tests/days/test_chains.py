@@ -239,3 +239,26 @@ def test_the_documented_script_makes_up_for_days_without_a_scheduler(tmp_path, m
         assert main(["run", "daily.yaml", "--input", "days/1.csv", "--output", "sets/1"]) == 0
         exec(script, {})
     assert sequences(beam_jobs.open("sets/*")) == [[1, 2, 3]]
+
+
+def test_a_continued_day_is_verified_and_inspected_by_itself(days, tmp_path, capsys):
+    alone = shutil.copytree(days[3], tmp_path / "alone")
+    assert [main(["verify", str(each)]) for each in (alone, days[2])] == [0, 0]
+    assert main(["inspect", str(alone)]) == 0 and "4 of a chain" in capsys.readouterr().out
+    (alone / beam_jobs.describe(alone).day.last_rows).write_bytes(b"damaged")
+    assert main(["verify", str(alone)]) != 0
+
+
+def test_a_chain_that_began_in_format_1_goes_on(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "old")
+    paths = [folder / "windows", tmp_path / "second", tmp_path / "third"]
+    with eager_runs(fit=True):
+        for before, path in zip(paths, paths[1:], strict=False):
+            command = ["run", folder / "windows.yaml", "--output", path, "--after", before]
+            assert main(list(map(str, command))) == 0
+    old, together = beam_jobs.open(paths[0])[:], beam_jobs.open(paths)[:]
+    ids = old.pop("example_id").reshape(-1).tolist()
+    expected = [n if n < 0 else n + 5 * day for day in range(3) for n in ids]
+    assert together["example_id"].reshape(-1).tolist() == expected
+    for name, values in old.items():  # each day has the same rows
+        assert together[name].tolist() == 3 * values.tolist()
