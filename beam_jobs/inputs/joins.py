@@ -19,7 +19,7 @@ from beam_jobs.errors import DataError, JobError
 from beam_jobs.inputs import source as sources
 from beam_jobs.inputs.columns import JOIN_KEY, START, Column, feature_column
 from beam_jobs.inputs.files import InputFile, find_files
-from beam_jobs.inputs.raw import HEAD_BYTES, Request, match_names
+from beam_jobs.inputs.raw import HEAD_BYTES, Request, Spelling, match_names
 from beam_jobs.inputs.source import Source
 from beam_jobs.inputs.tasks import ReadTask, read_task
 from beam_jobs.inputs.values import rounding
@@ -207,6 +207,8 @@ class _Joins:
             if number in self._tables.values():
                 source = replace(source, sides=(*source.sides, self._side(number, source)))
                 warnings = source.sides[-1].source.warnings
+                if not self._job.input.timezone and _is_as_of_local_times(source.sides[-1]):
+                    source = replace(source, columns=tuple(map(_needing_zone, source.columns)))
             else:
                 warnings = (f"input.join: no feature reads a column of {self._names[number]}.",)
             source = replace(source, warnings=source.warnings + warnings)
@@ -318,10 +320,32 @@ def _read_like(key: OrderKey, ours: Column, options: Input, files: Sequence[Inpu
         return key
     if ours.dtype == "number":
         return OrderKey(column=key.column, dtype="float32" if ours.is_float32 else "float64")
-    raw = sources.first_rows(Request(options, None, HEAD_BYTES, hints=(key.column,)), files).raw
-    first = cells_of(raw, key.column).drop_null()[:1]
-    fits = not parse_times(first, raw.spelling, TimeSpelling(ours.time_format)).is_bad.any()
+    first = _first_value(key.column, options, files)
+    fits = not parse_times(*first, TimeSpelling(ours.time_format)).is_bad.any()
     return OrderKey(column=key.column, dtype="timestamp", format=ours.time_format if fits else None)
+
+
+def _first_value(
+    name: str, options: Input, files: Sequence[InputFile]
+) -> tuple[pa.Array, Spelling]:
+    raw = sources.first_rows(Request(options, None, HEAD_BYTES, hints=(name,)), files).raw
+    return cells_of(raw, name).drop_null()[:1], raw.spelling
+
+
+def _is_as_of_local_times(side: Side) -> bool:
+    """Whether the side table's times have no offset or zone, so are other moments in each zone."""
+    column = next((each for each in side.source.columns if each.name == side.as_of), None)
+    if not column or column.dtype != "time" or column.timezone:
+        return False
+    first = _first_value(column.source_names[0], side.source.request.options, side.files)
+    here, there = (TimeSpelling.of(replace(column, timezone=z)) for z in (None, "Etc/GMT+1"))
+    return parse_times(*first, here).values != parse_times(*first, there).values
+
+
+def _needing_zone(column: Column) -> Column:
+    """Taken as UTC, a side table's dates would reach rows of the local evening before."""
+    is_time = column.name == "order/0" and not column.needs_zone
+    return replace(column, needs_zone="`as_of` in input.join") if is_time else column
 
 
 def _as_key(column: Column) -> Column:

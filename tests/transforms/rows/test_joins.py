@@ -125,3 +125,18 @@ def test_a_key_that_only_looks_like_a_side_tables_stops_the_job(scan, save, ours
             input={"join": {"path": side, "by": "store"}},
             sequence=sequence,
         )
+
+
+def test_dates_in_as_of_need_the_zone_of_times_that_have_an_offset(scan, save):
+    def prices(starts, **keys):
+        rows = {"t": ["2024-01-01T23:30-05:00", "2024-01-02T00:30-05:00"]}
+        join = {"path": save({"from": starts, "price": [1, 2]}), "as_of": "from"}
+        return scan(rows, ["price"], input={"join": join, **keys}, sequence={"order_by": "t"})[
+            "price"
+        ]
+
+    dates = ["2024-01-01", "2024-01-02"]
+    with pytest.raises(JobError, match="`as_of` .* Set `input.timezone`"):
+        prices(dates)
+    assert prices(dates, timezone="America/New_York") == [1, 2]
+    assert prices([f"{date}T00:00-05:00" for date in dates]) == [1, 2]
