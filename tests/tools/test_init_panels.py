@@ -223,3 +223,13 @@ def test_the_index_of_a_frame_is_no_feature(job_of):
     job = job_of(pd.DataFrame({"x": np.arange(30) / 7}, days(30)), "data.parquet")
     assert list(job["features"]) == ["x"]
     assert job["sequence"] == {"order_by": ["__index_level_0__"], "every": "1d"}
+
+
+@pytest.mark.parametrize("start", ["2022-12-28", "2023-03-01"])
+def test_a_time_in_several_columns_is_ordered_by_each_part_but_the_week(tmp_path, start):
+    times = pd.date_range(start, periods=200, freq="h")
+    parts = {name: getattr(times, name) for name in ("year", "month", "day", "hour")}
+    others = {"week": times.isocalendar().week.to_numpy(int), "x": np.sin(np.arange(200))}
+    pd.DataFrame(parts | others).to_csv(tmp_path / "data.csv", index=False)
+    job = yaml.safe_load(infer_job([str(tmp_path / "data.csv")]))
+    assert job["sequence"]["order_by"] == list(parts)

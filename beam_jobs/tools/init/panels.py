@@ -278,6 +278,8 @@ def _orders(guesses: Sequence[Guess]) -> Iterator[list[Guess]]:
     ordered = [guess for guess in guesses if guess.order is not None]
     clock = [guess for guess in ordered if guess.kind == "clock"][:1]
     parts = [guess for part in _CALENDAR for guess in ordered if _calendar_part(guess) == part]
+    if {"month", "day"} <= set(map(_calendar_part, parts)):  # 1 January may lie in week 52
+        parts = [guess for guess in parts if _calendar_part(guess) != "week"]
     hours = [guess for guess in parts if _calendar_part(guess) in _CALENDAR[5:]]
     times = [guess for guess in ordered if guess.kind == "time"]
     for guess in sorted(times, key=lambda guess: not np.ptp(np.asarray(guess.order) % spacing.DAY)):
@@ -296,11 +298,15 @@ def _orders(guesses: Sequence[Guess]) -> Iterator[list[Guess]]:
 
 
 def _refined(order: list[Guess], finer: Sequence[Guess]) -> list[Guess]:
-    """`order` with those of `finer` that tell more moments apart."""
-    for guess in finer:
-        if not _is_constant_within(guess, _codes(order)):
-            order = [*order, guess]
-    return order
+    """`order` with `finer`, up to the last that tells more moments apart.
+
+    Those before it stay even if they tell nothing, as a month does in a head of a few days.
+    """
+    refined = order
+    for count, guess in enumerate(finer, 1):
+        if not _is_constant_within(guess, _codes(refined)):
+            refined = [*order, *finer[:count]]
+    return refined
 
 
 def _calendar_part(guess: Guess) -> str | None:
