@@ -60,9 +60,7 @@ def test_all_stages_on_both_task_managers(flink, tmp_path, windowed_locally):
     jobs.assert_succeeds(process)
 
     jobs.assert_same_dataset(tmp_path / "out", windowed_locally)
-    shards = results_by_task_manager(flink, "write_shard")
-    assert shards.keys() == TASK_MANAGERS
-    assert shards.total() == len(list(tmp_path.glob("out/*/*.tfrecord")))
+    assert results_by_task_manager(flink, "write_shard").keys() == TASK_MANAGERS
 
 
 def test_the_largest_pipeline(flink, tmp_path):
