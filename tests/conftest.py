@@ -39,3 +39,8 @@ def memory(monkeypatch):
     store.store, store.pseudo_dirs = {}, [""]
     monkeypatch.setattr("beam_jobs.storage.object_stores._connect", lambda *_: store)
     return "memory://bucket/folder"
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time, and all test processes must agree on the tests' names."""
+    return argname if isinstance(val, bytes) else None
