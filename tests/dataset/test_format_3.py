@@ -46,7 +46,7 @@ def test_it_prepares_raw_rows_and_serves():
     model = tf.saved_model.load(str(FIXTURES / "samples" / data.manifest.serving))
     raw = dict.fromkeys(("site", "kind", "note"), ["b"]) | {"load": [1200.0], "hour": np.int64([0])}
     served = model.signatures["serving_default"](**{n: tf.constant(v) for n, v in raw.items()})
-    assert served["load"][0] == pytest.approx(prepared["load"][1, -1])
+    assert served["load"].numpy()[0] == pytest.approx(prepared["load"][1, -1])
 
 
 def test_a_later_day_goes_on_from_it(tmp_path):

@@ -68,7 +68,7 @@ class SeriesSpans:
     The spans of a series have one number in `segments`, and are given in the order of time. `ages`
     is 0 for a span of the split itself, 1 for one of the split before it, and so on.
 
-    >>> series = Series(np.array([2, 3, 4]), np.array([7, 8, 7]), ages=np.array([1, 0, 0]))
+    >>> series = SeriesSpans(np.array([2, 3, 4]), np.array([7, 8, 7]), np.array([1, 0, 0]))
     >>> series.spans.tolist(), series.starts.tolist(), series.lengths.tolist()
     ([0, 2, 1], [0, 6, 9], [4, 3])
     """
