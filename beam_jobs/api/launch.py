@@ -25,13 +25,13 @@ def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> Non
     try:
         with patches.labels_left_alone():
             if _starts_early(run, pipeline):
-                # The rows are read and sorted while TensorFlow is imported. The whole pipeline
+                # The stages before the fit run while TensorFlow is imported. The whole pipeline
                 # then finds the markers of those stages, as a resumed one would.
                 with ThreadPoolExecutor(1) as thread:
                     imported = thread.submit(_import_transform, run.work)
                     early = runners.make_pipeline(beam_args, workers)
                     wiring = Wiring(run)
-                    wiring.sort(wiring.read(_start(early, run)))
+                    wiring.scan(wiring.sort(wiring.read(_start(early, run))))
                     runners.execute(early)
                     imported.result()
             else:

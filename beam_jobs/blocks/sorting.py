@@ -105,8 +105,9 @@ class Slice:
     stop: int
 
     def read(self, work: WorkFolder) -> pa.Table:
+        # Copied, since the pages of all the blocks that a range is cut from would stay mapped.
         pages = BlockReader(work, self.block).pages(self.start, self.stop)
-        return blocks.compacted(blocks.to_table(pages))
+        return blocks.compacted(blocks.to_table([pa.concat_batches(pages)]))
 
 
 @dataclass(frozen=True, slots=True)
