@@ -107,7 +107,7 @@ class Slice:
     def read(self, work: WorkFolder) -> pa.Table:
         # Copied, since the pages of all the blocks that a range is cut from would stay mapped.
         pages = BlockReader(work, self.block).pages(self.start, self.stop)
-        return blocks.compacted(blocks.to_table([pa.concat_batches(pages)]))
+        return _copy(blocks.to_table(pages))
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,11 +152,8 @@ def with_sample(work: WorkFolder, block: Block, table: pa.Table, order: SortOrde
     """Notes that the block's rows, which `table` has, are in order."""
     count = min(block.rows, math.ceil(_SAMPLES_PER_RANGE * table.nbytes / work.block_bytes))
     chosen = np.sort(np.random.default_rng(block.place).integers(block.rows, size=count))
-    sample = blocks.compacted(order.keys(table.take(np.r_[0, block.rows - 1, chosen])))
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, sample.schema) as writer:
-        writer.write_table(sample)
-    text = base64.b64encode(sink.getvalue()).decode()
+    sample = order.keys(table.take(np.r_[0, block.rows - 1, chosen]))
+    text = base64.b64encode(_serialized(sample)).decode()
     return replace(block, sorted=Sorted(order.stage, order.numeric_keys, text))
 
 
@@ -219,7 +216,15 @@ def cut(
 
 
 def _copy(table: pa.Table) -> pa.Table:
-    return blocks.compacted(pa.table(pa.concat_batches(table.to_batches())))
+    """The rows in a buffer of their own. Arrow's other copies would share the dictionaries."""
+    return pa.ipc.open_stream(_serialized(table)).read_all()
+
+
+def _serialized(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(blocks.compacted(table))
+    return sink.getvalue()
 
 
 def merge(

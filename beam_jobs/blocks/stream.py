@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from beam_jobs import blocks
+from beam_jobs import blocks, storage
 from beam_jobs.blocks import ID, SEGMENT, Block, BlockReader, Streams
 from beam_jobs.dataset.layouts.draft import ABSENT, Cells, numbers
 from beam_jobs.job.work import WorkFolder
@@ -44,7 +44,8 @@ class Stream:
 
 class StreamReader:
     def __init__(self, work: WorkFolder, stream: Stream) -> None:
-        self._open = functools.lru_cache(_OPEN_BLOCKS)(
+        # A local block is quick to open, and counts as memory for as long as it is mapped.
+        self._open = functools.lru_cache(2 if storage.is_local(work.path) else _OPEN_BLOCKS)(
             lambda number: BlockReader(work, stream.blocks[number])
         )
         self._blocks, self._starts, self.length = stream.blocks, stream.starts, stream.length

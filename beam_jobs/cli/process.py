@@ -19,7 +19,7 @@ _SETTINGS = {
     "TF_NUM_INTEROP_THREADS": "-1",
     "OMP_NUM_THREADS": "1",
     "CUDA_VISIBLE_DEVICES": "",
-    "MIMALLOC_PURGE_DELAY": "5000",  # ms; Arrow would hand back pages that the next batch needs
+    "MIMALLOC_PURGE_DELAY": "1000",  # ms; Arrow would hand back pages that the next batch needs
     "TF_USE_LEGACY_KERAS": "1",  # tf.Transform needs Keras 2, so Keras 3 need not be imported too
 }
 # glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, for the same reason with NumPy and TensorFlow.
