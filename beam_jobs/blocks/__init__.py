@@ -128,6 +128,18 @@ def compacted(table: pa.Table) -> pa.Table:
     return table
 
 
+def copied(table: pa.Table) -> pa.Table:
+    """The rows in a buffer of their own. Arrow's other copies would share the dictionaries."""
+    return pa.ipc.open_stream(serialized(table)).read_all()
+
+
+def serialized(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(compacted(table))
+    return sink.getvalue()
+
+
 class BlockReader:
     """Reads the columns whose names start with one of `prefixes`, or else all."""
 

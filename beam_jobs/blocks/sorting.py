@@ -107,7 +107,7 @@ class Slice:
     def read(self, work: WorkFolder) -> pa.Table:
         # Copied, since the pages of all the blocks that a range is cut from would stay mapped.
         pages = BlockReader(work, self.block).pages(self.start, self.stop)
-        return _copy(blocks.to_table(pages))
+        return blocks.copied(blocks.to_table(pages))
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,7 +153,7 @@ def with_sample(work: WorkFolder, block: Block, table: pa.Table, order: SortOrde
     count = min(block.rows, math.ceil(_SAMPLES_PER_RANGE * table.nbytes / work.block_bytes))
     chosen = np.sort(np.random.default_rng(block.place).integers(block.rows, size=count))
     sample = order.keys(table.take(np.r_[0, block.rows - 1, chosen]))
-    text = base64.b64encode(_serialized(sample)).decode()
+    text = base64.b64encode(blocks.serialized(sample)).decode()
     return replace(block, sorted=Sorted(order.stage, order.numeric_keys, text))
 
 
@@ -211,20 +211,8 @@ def cut(
             )
             place += (k, task.number >> k)
         # A copy, since a slice would be pickled with all of the table that it is cut from.
-        rows = Slice(block, start, stop) if by_reference else _copy(table[start:stop])
+        rows = Slice(block, start, stop) if by_reference else blocks.copied(table[start:stop])
         yield place, RangeRows(rows, task.number, order)
-
-
-def _copy(table: pa.Table) -> pa.Table:
-    """The rows in a buffer of their own. Arrow's other copies would share the dictionaries."""
-    return pa.ipc.open_stream(_serialized(table)).read_all()
-
-
-def _serialized(table: pa.Table) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(blocks.compacted(table))
-    return sink.getvalue()
 
 
 def merge(

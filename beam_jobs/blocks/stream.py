@@ -55,12 +55,12 @@ class StreamReader:
     ) -> pa.Table:
         """The rows in these ranges of positions, with one chunk for each column."""
         ranges = zip(starts.tolist(), stops.tolist(), strict=True)
-        pages = [page for bounds in ranges for page in self._pages(*bounds)]
+        pages = (page for bounds in ranges for page in self._pages(*bounds))
         if columns is not None:
-            pages = [page.select(columns) for page in pages]
-        if len(pages) > 1 and any(map(pa.types.is_dictionary, pages[0].schema.types)):
-            # A page has the dictionary of its whole block, and joining pages hashes each one's.
-            pages = [blocks.compacted(pa.table(page)).to_batches()[0] for page in pages]
+            pages = (page.select(columns) for page in pages)
+        if len(starts) > 1:
+            # Each lane would keep a block mapped, and a page has its whole block's dictionaries.
+            pages = (blocks.copied(pa.table(page)).to_batches()[0] for page in pages)
         return blocks.to_table(pages)
 
     def cells(self, positions: np.ndarray, shifts: Sequence[int]) -> Cells:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,10 +24,11 @@ _FRAMES_AT_ONCE = 1000
 def fetch_tokenizer(data: Path) -> Path:
     path = data / "inputs" / TOKENIZER
     if not path.exists():
-        from tokenizers import Tokenizer
+        from huggingface_hub import hf_hub_download
 
+        # As it is published, since TRL's older `tokenizers` cannot read what a newer one saves.
         path.parent.mkdir(parents=True, exist_ok=True)
-        Tokenizer.from_pretrained("openai-community/gpt2").save(str(path))
+        shutil.copyfile(hf_hub_download("openai-community/gpt2", "tokenizer.json"), path)
     return path
 
 
