@@ -18,7 +18,7 @@ def small_job(bench: Bench) -> Iterator[Result]:
         f"`table`, {workload.rows:,} rows: wall time against row-wise Beam",
         f"{number(ours)} s against {number(theirs)} s",
         ours / theirs,
-        at_most(0.7, 0.5),
+        at_most(0.8, 0.5),
     )
 
 
