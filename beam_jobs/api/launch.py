@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import apache_beam as beam
 
@@ -12,7 +13,7 @@ from beam_jobs.errors import JobError
 from beam_jobs.inputs import InputFile
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import DRAFT, FILES, WorkFolder
-from beam_jobs.pipeline.wiring import Wiring
+from beam_jobs.pipeline.wiring import Part, Wiring
 from beam_jobs.runtime import frameworks, patches, runners, tasks
 from beam_jobs.runtime.tasks import CheckWorkers, Do
 
@@ -22,22 +23,30 @@ _EARLY_BYTES = 32 << 20  # of rows; fewer are read in less time than a pipeline 
 def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> None:
     """The driver commits, not a worker: a job that outlives its driver must change nothing."""
     pipeline = runners.make_pipeline(beam_args, workers)
+    wiring = Wiring(run)
+
+    def build(part: Part) -> beam.Pipeline:
+        own = runners.make_pipeline(beam_args, workers)
+        part(_start(own, run))
+        return own
+
+    def ending(part: Part, files: beam.PCollection) -> beam.PCollection:
+        with run.work.waiting("import TensorFlow"):
+            frameworks.import_transform()
+        return part(files) | Do(save_draft, run.work)
+
     try:
         with patches.labels_left_alone():
             if _starts_early(run, pipeline):
-                # The stages before the fit run while TensorFlow is imported. The whole pipeline
-                # then finds the markers of those stages, as a resumed one would.
-                with ThreadPoolExecutor(1) as thread:
-                    imported = thread.submit(_import_transform, run.work)
-                    early = runners.make_pipeline(beam_args, workers)
-                    wiring = Wiring(run)
-                    wiring.scan(wiring.sort(wiring.read(_start(early, run))))
-                    runners.execute(early)
-                    imported.result()
+                # Importing TensorFlow and building a pipeline each keep one core busy for seconds.
+                # So the job runs in parts, and each works on rows while the next is being built.
+                *parts, last = wiring.in_parts()
+                with ThreadPoolExecutor(1) as builder:
+                    for built in builder.map(build, [*parts, partial(ending, last)]):
+                        runners.execute(built)
             else:
-                _import_transform(run.work)
-            Wiring(run).build(_start(pipeline, run)) | Do(save_draft, run.work)
-            runners.execute(pipeline)
+                ending(wiring.build, _start(pipeline, run))
+                runners.execute(pipeline)
     except Exception as error:
         raise tasks.cause_of(run.work, error) from None
 
@@ -45,11 +54,6 @@ def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> Non
 def _starts_early(run: Run, pipeline: beam.Pipeline) -> bool:
     is_worth_it = (run.size or 0) > _EARLY_BYTES and "tensorflow_transform" not in sys.modules
     return is_worth_it and runners.is_in_process(pipeline)
-
-
-def _import_transform(work: WorkFolder) -> None:
-    with work.waiting("import TensorFlow"):
-        frameworks.import_transform()
 
 
 def _start(pipeline: beam.Pipeline, run: Run) -> beam.PCollection:

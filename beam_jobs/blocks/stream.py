@@ -2,7 +2,7 @@
 
 import bisect
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,19 +49,33 @@ class StreamReader:
             lambda number: BlockReader(work, stream.blocks[number])
         )
         self._blocks, self._starts, self.length = stream.blocks, stream.starts, stream.length
+        self._lanes: dict[int, pa.RecordBatch] = {}  # rows that were read ahead, by their start
+        self.ahead = 1.0  # how many times its length the next `read` takes of each of many ranges
 
     def read(
         self, starts: np.ndarray, stops: np.ndarray, columns: Sequence[str] | None = None
     ) -> pa.Table:
         """The rows in these ranges of positions, with one chunk for each column."""
         ranges = zip(starts.tolist(), stops.tolist(), strict=True)
-        pages = (page for bounds in ranges for page in self._pages(*bounds))
-        if columns is not None:
-            pages = (page.select(columns) for page in pages)
-        if len(starts) > 1:
-            # Each lane would keep a block mapped, and a page has its whole block's dictionaries.
-            pages = (blocks.copied(pa.table(page)).to_batches()[0] for page in pages)
-        return blocks.to_table(pages)
+        pages = self._lane_pages(ranges) if len(starts) > 1 else self._pages(*next(ranges))
+        return blocks.to_table(pages if columns is None else (p.select(columns) for p in pages))
+
+    def _lane_pages(self, ranges: Iterable[tuple[int, int]]) -> list[pa.RecordBatch]:
+        """Reaching a lane's rows costs more than copying them, so they are read `ahead`."""
+        earlier, self._lanes, pages = self._lanes, {}, []
+        firsts = sorted(earlier)
+        for start, stop in ranges:
+            first = firsts[bisect.bisect(firsts, start) - 1] if firsts else start
+            rows = earlier.pop(first, None)
+            if rows is None or not first <= start < stop <= first + rows.num_rows:
+                number = self._number_at(stop - 1)
+                last = int(self._starts[number]) + self._blocks[number].rows
+                own = self._pages(start, min(start + int(self.ahead * (stop - start)), last))
+                # A copy, or each lane would keep a block mapped, with all its dictionaries.
+                first, (rows,) = start, blocks.copied(blocks.to_table(own)).to_batches()
+            self._lanes[first] = rows
+            pages.append(rows[start - first : stop - first])
+        return pages
 
     def cells(self, positions: np.ndarray, shifts: Sequence[int]) -> Cells:
         """The rows at `positions`, and those that lie each of `shifts` later in the same series.
@@ -160,9 +174,12 @@ class StreamReader:
     def _names(self) -> set[str]:
         return set(next(self._open(0).pages(0, 1)).schema.names)
 
+    def _number_at(self, position: int) -> int:
+        return int(self._starts.searchsorted(position, side="right")) - 1
+
     def _pages(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         while start < stop:
-            number = int(self._starts.searchsorted(start, side="right")) - 1
+            number = self._number_at(start)
             first = int(self._starts[number])
             if not first <= start < (end := first + self._blocks[number].rows):
                 raise RuntimeError(f"The task was not given the block of position {start}.")

@@ -35,6 +35,7 @@ from beam_jobs.transforms.sequence.cursors import RecordGrid
 
 _STAGE = "write"
 _WORKING_BYTES_PER_CELL = 64
+_MOST_CHUNKS_AHEAD = 5
 
 
 @dataclass(frozen=True)
@@ -212,6 +213,7 @@ class _Draft:
     def chunks(self) -> Iterator[tuple[int, int]]:
         for first in range(self.first, self.stop, self._task.records_at_once):
             stop = min(first + self._task.records_at_once, self.stop)
+            self._stream.ahead = min((self.stop - first) / (stop - first), _MOST_CHUNKS_AHEAD)
             yield first, stop
             self._work.advance(_STAGE, stop - first)
 

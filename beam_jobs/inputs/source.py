@@ -104,7 +104,8 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     if rules.tokenizer:
         unread = rules.tokenizer.unread_columns(names, reader.lists_columns)
         request = replace(request, wanted=dict.fromkeys(unread, "text") | _uses(read))
-    request = replace(request, batch_bytes=BATCH_BYTES, hints=(), coded=_coded(read, columns))
+    batch_bytes = BATCH_BYTES * reader.batch_scale
+    request = replace(request, batch_bytes=batch_bytes, hints=(), coded=_coded(read, columns))
     return Source(tuple(columns), request, detected, tuple(dict.fromkeys(warnings)), rules=rules)
 
 

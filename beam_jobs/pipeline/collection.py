@@ -15,7 +15,7 @@ from beam_jobs.blocks import ID, Block
 from beam_jobs.config.arrangement import TRAIN
 from beam_jobs.inputs import InputFile, memory
 from beam_jobs.job.work import WorkFolder
-from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Given
+from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Gather, Given
 from beam_jobs.transforms.rows.tables import CARRIED
 
 _FOLDER = "rows"
@@ -54,7 +54,7 @@ class Renumber(beam.PTransform):
             | beam.FlatMap(lambda own: enumerate(own.blocks))
             | "DealBlocks" >> Deal()
             | Do(count_new, self._work)
-            | beam.combiners.ToList()
+            | Gather()
             | Do(first_ids, self._work, self._first_id)
             | Deal()
         )

@@ -5,7 +5,7 @@ import apache_beam as beam
 from beam_jobs.blocks import last_rows
 from beam_jobs.blocks.last_rows import Handover
 from beam_jobs.job.work import WorkFolder
-from beam_jobs.runtime.tasks import Deal, Do, Given
+from beam_jobs.runtime.tasks import Deal, Do, Gather, Given
 
 
 class AddLastRows(beam.PTransform):
@@ -32,6 +32,6 @@ class SaveLastRows(beam.PTransform):
             | Do(last_rows.list_blocks, self._work)
             | Deal()
             | Do(last_rows.find_last, self._work, self._handover)
-            | beam.combiners.ToList()
+            | Gather()
             | Do(last_rows.save_last, self._work, self._handover)
         )

@@ -10,7 +10,7 @@ import pyarrow as pa
 from beam_jobs.blocks import SEGMENT, Block, BlockReader
 from beam_jobs.dataset.layouts.draft import numbers
 from beam_jobs.job.work import WorkFolder
-from beam_jobs.runtime.tasks import Deal, Do, Given
+from beam_jobs.runtime.tasks import Deal, Do, Gather, Given
 
 
 class LinkBlocks(beam.PTransform):
@@ -26,7 +26,7 @@ class LinkBlocks(beam.PTransform):
             | beam.FlatMap(lambda found: enumerate(found.blocks))
             | Deal()
             | Do(find_ends, self._work)
-            | beam.combiners.ToList()
+            | Gather()
             | Do(link_ends, self._work)
         )
 

@@ -8,7 +8,7 @@ from beam_jobs.blocks import scanning
 from beam_jobs.blocks.scanning import Pass
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.runtime.checkpoints import Checkpoint
-from beam_jobs.runtime.tasks import Deal, Do, Given
+from beam_jobs.runtime.tasks import Deal, Do, Gather, Given
 
 
 class Scan(beam.PTransform):
@@ -46,10 +46,10 @@ class _ScanPass(beam.PTransform):
             tasks = (
                 tasks
                 | f"Survey{number}" >> Do(scanning.survey, work, scan, number)
-                | f"Gather{number}" >> beam.combiners.ToList()
+                | f"Gather{number}" >> Gather()
                 | f"Link{number}" >> Do(scanning.link, work, scan, number)
                 | f"Deal{number}" >> Deal()
             )
         earlier = beam.pvalue.AsSingleton(streams) if self._number else None  # for its counts
-        results = tasks | Do(scanning.apply, work, scan) | beam.combiners.ToList()
+        results = tasks | Do(scanning.apply, work, scan) | Gather()
         return results | Do(scanning.collect, work, scan, earlier)

@@ -33,10 +33,13 @@ from beam_jobs.pipeline.shards import WriteShards
 from beam_jobs.pipeline.sort import Sort
 from beam_jobs.pipeline.targets import AttachTargets, wanted_by
 from beam_jobs.runtime import frameworks
-from beam_jobs.runtime.checkpoints import Checkpoint
-from beam_jobs.runtime.tasks import Given
+from beam_jobs.runtime.checkpoints import Checkpoint, Restore, save
+from beam_jobs.runtime.tasks import Do, Given
 
 T = TypeVar("T")
+Part = Callable[[beam.PCollection], beam.PCollection]  # of a job, from the list of its files
+
+_SCANNED = "Scanned"
 
 
 class Wiring:
@@ -53,7 +56,26 @@ class Wiring:
     def build(self, files: beam.PCollection) -> beam.PCollection:
         """From the one list of the input's files to the draft of the manifest."""
         counts = self.read(files)
-        streams = self.scan(self.sort(counts))
+        return self.finish(counts, self.scan(self.sort(counts)))
+
+    def in_parts(self) -> list[Part]:
+        """`build` as three pipelines, which run one after another. Only the last needs TensorFlow.
+
+        Each starts from the markers of those before it, and can be built before they are there.
+        """
+        work = self._work
+
+        def counts(start: beam.PCollection) -> beam.PCollection:
+            return start | Restore(ReadRows.__name__, work, InputCounts)
+
+        return [
+            self.read,
+            lambda start: self.scan(self.sort(counts(start))) | Do(save, work, _SCANNED, None),
+            lambda start: self.finish(counts(start), start | Restore(_SCANNED, work)),
+        ]
+
+    def finish(self, counts: beam.PCollection, streams: beam.PCollection) -> beam.PCollection:
+        """From the scanned rows to the draft of the manifest."""
         fitted = self.fit(streams)
         written = self.write(self.lay_out(streams, fitted), fitted, counts)
         results: tuple[beam.PCollection, ...] = (written, counts, streams, fitted)

@@ -35,10 +35,21 @@ class Checkpoint(beam.PTransform):
         first = inputs[0] if isinstance(inputs, tuple) else inputs
         work, marker = self._work, self._marker
         if isinstance(work, WorkFolder) and work.has(marker):
-            return first.pipeline | beam.Impulse() | Do(restore, work, marker, self._kind)
+            return first | Restore(marker, work, self._kind)
         is_freed = self._frees and runners.is_local(first.pipeline)
         spent = beam.pvalue.AsSingleton(first) if is_freed else None
         return self._stage.expand(inputs) | Do(save, work, marker, spent)
+
+
+class Restore(beam.PTransform):
+    """Gives the result that was saved under `marker`, whatever its input is."""
+
+    def __init__(self, marker: str, work: Given[WorkFolder], kind: Any = Streams) -> None:
+        super().__init__(f"Restore{marker}")
+        self._marker, self._work, self._kind = marker, work, kind
+
+    def expand(self, unused: beam.PCollection) -> beam.PCollection:
+        return unused.pipeline | beam.Impulse() | Do(restore, self._work, self._marker, self._kind)
 
 
 def restore(work: WorkFolder, _: bytes, marker: str, kind: Any) -> Iterator[Any]:
@@ -48,5 +59,5 @@ def restore(work: WorkFolder, _: bytes, marker: str, kind: Any) -> Iterator[Any]
 def save(work: WorkFolder, result: object, marker: str, spent: Streams | None) -> Iterator[Any]:
     work.save(marker, result)
     names = {file.name for file in files_in(spent)} - {file.name for file in files_in(result)}
-    storage.delete(map(work.path_of, sorted(names)))
+    storage.delete_at_once(map(work.path_of, sorted(names)))
     yield result

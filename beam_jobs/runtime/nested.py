@@ -21,7 +21,7 @@ def run(work: WorkFolder, elements: Iterable[Any], transform: beam.PTransform) -
         with patches.file_system_options_kept():
             pipeline = runners.make_pipeline()
         outputs = pipeline | beam.Create(elements, reshuffle=False) | transform
-        listed = outputs | beam.combiners.ToList()
+        listed = outputs | tasks.Gather()
         listed | beam.Map(lambda result: storage.write(path, pickle.dumps(result)))
         runners.execute(pipeline)
 

@@ -141,8 +141,19 @@ class Deal(beam.PTransform):
         return keyed | beam.GroupByKey() | beam.FlatMapTuple(lambda _, tasks: tasks)
 
 
+class Gather(beam.PTransform):
+    """Gives one list of all elements, even of none.
+
+    `ToList` does too, but expands to a dozen transforms, which takes a third of a second each time.
+    """
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        once = elements.pipeline | beam.Impulse()
+        return once | beam.Map(lambda _, found: list(found), beam.pvalue.AsIter(elements))
+
+
 class CollectStreams(beam.PTransform):
-    """Combines blocks into the one `Streams` that lists them in order."""
+    """Gathers blocks into the one `Streams` that lists them in order."""
 
     def expand(self, blocks: beam.PCollection) -> beam.PCollection:
-        return blocks | beam.combiners.ToList() | beam.Map(lambda found: Streams.of(found))
+        return blocks | Gather() | beam.Map(lambda found: Streams.of(found))

@@ -10,6 +10,7 @@ import io
 import os
 import re
 import shutil
+import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -175,13 +176,19 @@ def create(path: str, durable: bool = False) -> contextlib.AbstractContextManage
     return _create_on_disk(path, durable) if is_local(path) else create_object(path)
 
 
+def start_saving(file: IO[bytes], start: int) -> None:
+    """Has the disk take a file's bytes from `start` on, so that closing it durably waits less."""
+    if sys.platform == "linux" and isinstance(file, io.BufferedWriter):
+        os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+
+
 def write(path: str, content: bytes, durable: bool = False) -> None:
     with create(path, durable) as file:
         file.write(content)
 
 
 def delete(paths: Iterable[str]) -> None:
-    """Removes the files that still exist."""
+    """Removes the files that still exist, in order."""
     for path in paths:
         with contextlib.suppress(FileNotFoundError):
             if is_local(path):
@@ -191,13 +198,18 @@ def delete(paths: Iterable[str]) -> None:
                     store.rm_file(path)
 
 
+def delete_at_once(paths: Iterable[str]) -> None:
+    """`delete` in any order. Freeing a large file's pages takes a while, as does a request."""
+    # One by one, since fsspec's bulk removal would expand wildcards in the names.
+    with ThreadPoolExecutor(_DELETED_AT_ONCE) as pool:
+        list(pool.map(delete, ([path] for path in paths)))
+
+
 def delete_folder(folder: str) -> None:
     if is_local(folder):
         shutil.rmtree(folder, ignore_errors=True)
-        return
-    # One by one, since fsspec's bulk removal would expand wildcards in the names.
-    with ThreadPoolExecutor(_DELETED_AT_ONCE) as pool:
-        list(pool.map(delete, ([info.path] for info in walk(folder))))
+    else:
+        delete_at_once(info.path for info in walk(folder))
 
 
 def delete_empty_folders(folder: str) -> None:

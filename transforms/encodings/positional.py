@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 _WORD_BYTES = 8
 _UNUSED = 0xFF  # never occurs in UTF-8
 _SLICE_BYTES = 1 << 18  # keeps the arrays in the CPU's cache
+_SLOT_BITS = 17
+_SCATTER = np.uint64(0x9E3779B97F4A7C15)
+_NO_WORD = np.uint64(1 << 63)  # a row's unused bytes come last, and never first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,13 +162,30 @@ def distinct_rows(
     words = _rows_as_words(codes, separator[0]) if len(separator) == 1 else None
     if words is None:
         return None
-    found = pa.array(words).dictionary_encode()
-    boards = -(-len(found.dictionary) // rows_per_board)
-    distinct = np.resize(~found.dictionary.to_numpy(), boards * rows_per_board)
+    distinct, places = _factorize(words)
+    boards = -(-len(distinct) // rows_per_board)
+    distinct = np.resize(~distinct, boards * rows_per_board)
     rows = distinct.view(np.uint8).reshape(-1, _WORD_BYTES)
     rows = np.insert(rows, _WORD_BYTES, separator[0], axis=1)
-    places = found.indices.to_numpy().reshape(-1, rows_per_board)
-    return rows[rows != _UNUSED][:-1].tobytes(), places
+    return rows[rows != _UNUSED][:-1].tobytes(), places.reshape(-1, rows_per_board)
+
+
+def _factorize(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct words, and each word's place among them.
+
+    Each word is hashed to one slot, which is several times faster than Arrow's probing. Only the
+    few that lose their slot to another word are left to Arrow.
+    """
+    slots = words * _SCATTER
+    slots = np.right_shift(slots, 64 - _SLOT_BITS, out=slots).view(np.int64)
+    table = np.full(1 << _SLOT_BITS, _NO_WORD)
+    table[slots] = words
+    is_used = table != _NO_WORD
+    places = (is_used.cumsum(dtype=np.int32) - 1).take(slots)
+    lost = np.flatnonzero(table.take(slots) != words)
+    rest = pa.array(words[lost]).dictionary_encode()
+    places[lost] = rest.indices.to_numpy() + np.count_nonzero(is_used)
+    return np.append(table[is_used], rest.dictionary.to_numpy()), places
 
 
 def _rows_as_words(codes: np.ndarray, separator: int) -> np.ndarray | None:

@@ -178,8 +178,11 @@ class _Encodings:
             with tf.init_scope():  # so that all functions of the saved transform share one copy
                 self._by_series[key] = tf.constant(_scaling(alike, part))
         starts = np.array([[self._places[spec.name][1]] for spec in group]) * (self._key_count + 1)
-        by_key = tf.gather(self._by_series[key], tf.add(starts, series))
-        return by_key if rows is None else tf.gather(by_key, rows, axis=1)
+        if rows is None:
+            return tf.gather(self._by_series[key], tf.add(starts, series))
+        # A gather pays for each slice that it copies, so a row takes all its features as one.
+        by_key = tf.gather(self._by_series[key], tf.add(starts.T, series[:, None]))
+        return tf.transpose(tf.gather(by_key, rows), [1, 0, *range(2, by_key.shape.rank)])
 
 
 def _scaling(group: Specs, part: str) -> np.ndarray:

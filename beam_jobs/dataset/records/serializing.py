@@ -45,7 +45,7 @@ def serialize(columns: Columns, records: int) -> tuple[Parts, np.ndarray]:
 
 def join(parts: Parts) -> pa.Array:
     """Each record's parts as one value."""
-    if not any(isinstance(part, pa.Array) for part in parts):  # one record, as samples are written
+    if not any(isinstance(part, pa.Array) for part in parts):  # one record
         data = np.frombuffer(bytearray().join(parts), np.uint8)
         return from_flat_bytes(data, np.array([0, len(data)]))
     arguments: list[pa.Array | pa.Scalar] = []

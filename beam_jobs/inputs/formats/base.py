@@ -39,6 +39,7 @@ class Reader(ABC):
     is_row_per_file = False
     lists_columns = True  # else a record names only the fields that it has
     has_column_order = True
+    batch_scale = 1  # the size of its batches in a run, as a multiple of the usual one
 
     # Recognising a file. Each test is put to all formats before the next one is.
 

@@ -1,6 +1,7 @@
 """The records of samples: runs of rows, with every value at a fixed width."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
@@ -26,13 +27,21 @@ def write_shard(layout: SampleLayout, shard: ShardDraft) -> tuple[int, bytes]:
         rows = EncodedRows.of(
             layout, table, shard.encode(table, ids >= 0), shard.made_up, shard.times(table)
         )
-        for row in range(0, len(ids), size):
-            found, entries = rows.record(slice(row, min(row + size, len(ids))), types)
-            tables.append(found)
-            shard.add_records({name: listed(values) for name, values in entries.items()}, 1)
+        ranges = itertools.pairwise([*range(0, len(ids), size), len(ids)])
+        found, records = zip(*(rows.record(slice(*own), types) for own in ranges), strict=True)
+        tables += found
+        _add_records(shard, records)
         shard.add_ids(ids[None], np.array([start - shard.first * size]))
         count += len(ids)
     return count, spans.to_bytes(spans.join(tables), compressed=False)
+
+
+def _add_records(shard: ShardDraft, records: Iterable[dict[str, np.ndarray]]) -> None:
+    """Neighbours whose entries have equal sizes, as most do, are serialized in one call."""
+    for _, group in itertools.groupby(records, lambda own: [v.size for v in own.values()]):
+        alike = list(group)
+        columns = {name: listed(np.concatenate([own[name] for own in alike])) for name in alike[0]}
+        shard.add_records(columns, len(alike))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -25,6 +25,7 @@ class Csv(Reader):
     suffixes = "csv|tsv|tab|psv"
     keys = (*_HEADER_KEYS, "delimiter", "encoding", "quoting", "total_row")
     is_text = True
+    batch_scale = 4  # each column of a batch has a fixed cost, and waits for the GIL many times
 
     def resembles(self, head: bytes, encoding: str | None) -> bool:
         return True
@@ -34,10 +35,8 @@ class Csv(Reader):
         return even_pieces(file.size, file, size) if parser and parser.file.can_be_cut else ()
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
-        # Each column of each batch has a fixed cost, which a wide file spreads over more rows.
-        size = request.batch_bytes * min(1 + len(request.wanted or ()) // 100, 4)
         if parser := _open(request, path):
-            yield from map(parser.parse, parser.file.chunks(size, part))
+            yield from map(parser.parse, parser.file.chunks(request.batch_bytes, part))
 
     def read_files(
         self, request: Request, files: Sequence[InputFile], part: Part
