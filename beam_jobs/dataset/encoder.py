@@ -107,14 +107,16 @@ class Encoder:
 
     def _pixels(self, table: pa.Table, spec: FeatureSpec) -> np.ndarray:
         values = columns.numbers(table, spec)
+        stored = self.features[spec.name].stored
         with np.errstate(invalid="ignore"):
-            pixels = values.astype(self.features[spec.name].stored.dtype, copy=False)
+            pixels = values.astype(stored.dtype, copy=False)
         if pixels is not values and (is_changed := pixels != values).any():
             raise DataError(
                 f"features.{spec.name} is stored as bytes, as its first rows were, but a later row "
                 f"has {values[is_changed][0]}. To store any number, set `dtype: float32`."
             )
-        return pixels
+        # A last 1 tells standardized pixels from padding.
+        return np.insert(pixels, spec.raw_size, 1, 1) if stored.size > spec.raw_size else pixels
 
     def _shaped(self, name: str, values: np.ndarray) -> Values:
         feature = self.features[name]

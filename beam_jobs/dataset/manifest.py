@@ -31,6 +31,7 @@ class Stored:
     shape: tuple[int, ...]
     depth: int | None = None  # for indices: the value that means "nothing here"
     divisor: int | None = None  # for pixels: what loading divides them by
+    scaling: str | None = None  # for pixels: the centre of each and then its unit, in base64
 
     @property
     def size(self) -> int:

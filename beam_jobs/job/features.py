@@ -1,11 +1,14 @@
 """From the job file's features to the graph's specs, and from those to the manifest's features."""
 
+import base64
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+import numpy as np
 
 from beam_jobs import limits
 from beam_jobs.config import Job
@@ -143,6 +146,10 @@ def _own_features(specs: Sequence[FeatureSpec]) -> dict[str, Feature]:
         stored = dataclasses.replace(features[spec.name].stored, depth=spec.index_depth)
         if spec.pixel_dtype:
             stored = Stored(spec.pixel_dtype, spec.raw_shape, divisor=spec.pixel_divisor)
+        if spec.has_standardized_pixels:
+            parts = spec.scaling and (spec.scaling.centre, spec.scaling.unit)
+            scaling = parts and base64.urlsafe_b64encode(np.array(parts, "<f8").data).decode()
+            stored = Stored(stored.dtype, (spec.raw_size + 1,), scaling=scaling)
         features[spec.name] = Feature(
             dtype=spec.loaded_dtype,
             shape=spec.loaded_shape,

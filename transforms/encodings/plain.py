@@ -98,14 +98,14 @@ class Numbers(FeatureSpec):
     def pixel_dtype(self) -> str | None:
         narrow = "uint8" if self.is_read_from_bytes else self.raw_dtype
         is_widened = narrow in ("uint8", "uint16") and self.loaded_dtype not in (narrow, "bool")
-        is_simple = self.scale in (None, "unit") and self.fill is None and not self.log
+        is_simple = self.fill is None and not self.log and not self.series_inputs
         return (
             narrow if is_widened and is_simple and self.raw_shape and not self.max_length else None
         )
 
     @property
     def pixel_divisor(self) -> int | None:
-        return _PIXEL_RANGE if self.pixel_dtype and self.scale else None
+        return _PIXEL_RANGE if self.pixel_dtype and self.scale == "unit" else None
 
     @property
     def _has_origin(self) -> bool:

@@ -131,7 +131,7 @@ class _Encodings:
             for name, form in spec.outputs.items():
                 results[name] = _as_stored(tf.cast(results[name], form.dtype))
             if spec.pixel_dtype:
-                results[spec.name] = _as_stored(tf.cast(inputs[spec.name], spec.pixel_dtype))
+                results[spec.name] = _as_stored(_pixels(inputs[spec.name], spec))
         return stacks.unstack(results, groups)
 
     def _encode(
@@ -217,6 +217,13 @@ def _widen(values: tf.Tensor, group: Specs) -> tf.Tensor:
     check = tf.raw_ops.Assert(condition=~tf.reduce_any(is_coarse), data=[message])
     with tf.control_dependencies([check]):
         return tf.identity(wide)
+
+
+def _pixels(values: tf.Tensor, spec: FeatureSpec) -> tf.Tensor:
+    if spec.has_standardized_pixels:
+        flat = tf.reshape(values, [values.shape[0], -1, spec.raw_size])
+        values = tf.pad(tf.cast(flat, tf.float32), [(0, 0), (0, 0), (0, 1)], constant_values=1)
+    return tf.cast(values, spec.pixel_dtype)
 
 
 def _as_stored(values: tf.Tensor) -> tf.Tensor:

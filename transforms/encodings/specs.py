@@ -215,6 +215,11 @@ class FeatureSpec:
         return None
 
     @property
+    def has_standardized_pixels(self) -> bool:
+        """Whether readers apply `scaling`. A 1 then follows a row's pixels, as padding has a 0."""
+        return bool(self.pixel_dtype and self.is_standardized)
+
+    @property
     def raw_size(self) -> int:
         return math.prod(self.raw_shape)
 

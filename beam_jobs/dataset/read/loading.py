@@ -19,7 +19,7 @@ from beam_jobs.dataset.read import arguments
 from beam_jobs.dataset.read.batches import Batches, EpochOrder
 from beam_jobs.dataset.read.collection import Datasets
 from beam_jobs.dataset.read.opening import Data
-from beam_jobs.dataset.records.parsing import LISTED_DTYPES
+from beam_jobs.dataset.records.parsing import LISTED_DTYPES, pixel_scaling
 from beam_jobs.dataset.records.reader import Dataset
 from beam_jobs.errors import JobError
 from beam_jobs.storage import Path, Paths
@@ -277,5 +277,10 @@ def _parse(
             values = tf.reshape(tf.one_hot(values, stored.depth), (*group, *shape))
         if stored.divisor:  # in float32, TensorFlow's shortcut for a division would round apart
             values = tf.cast(values, tf.float64) / stored.divisor
+        if stored.scaling:
+            centre, unit = pixel_scaling(stored.scaling)
+            values = tf.cast(values, tf.float64)
+            values = (values[..., :-1] - centre) / unit * values[..., -1:]
+            values = tf.reshape(values, (*group, *shape))
         parsed[name] = tf.cast(values, feature.dtype)
     return parsed

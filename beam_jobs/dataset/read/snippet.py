@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from beam_jobs import storage
-from beam_jobs.dataset.manifest import Feature, Manifest
+from beam_jobs.dataset.manifest import FILE_NAME, Feature, Manifest
 from beam_jobs.dataset.records.parsing import LISTED_DTYPES
 
 _FILES_LISTED = 8
@@ -25,6 +25,8 @@ def _load_lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
 
 def _lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
     info, features = manifest.split(split), manifest.layout.element(manifest.features)
+    if has_scalings := any(feature.stored.scaling for feature in features.values()):
+        yield from ("import json", "")
     yield "import tensorflow as tf"
     yield ""
     yield "# The order of the files is the order of the records."
@@ -34,12 +36,15 @@ def _lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
         shape, dtype = list(feature.stored.shape), feature.stored.dtype
         arguments = f"{shape}, tf.{dtype}" if dtype in LISTED_DTYPES else "[], tf.string"
         yield f"    {name!r}: tf.io.FixedLenFeature({arguments}),"
-    yield from ("}", "", "")
+    yield "}"
+    if has_scalings:
+        yield from _scaling_lines(storage.join(folder, FILE_NAME))
+    yield from ("", "")
     yield "@tf.autograph.experimental.do_not_convert"
     yield "def parse(record):"
     yield "    x = tf.io.parse_single_example(record, spec)"
     for name, feature in features.items():
-        if decoding := _decoding(f"x[{name!r}]", feature):
+        if decoding := _decoding(name, feature):
             yield f"    x[{name!r}] = {decoding}"
     yield from ("    return x", "", "")
     compression = ", compression_type='GZIP'" if manifest.compression == "gzip" else ""
@@ -58,10 +63,24 @@ def _files(paths: list[str]) -> Iterator[str]:
         yield f"files = [f'{{stem}}-{{n:0{len(number)}}}-of-{end}' for n in range({len(paths)})]"
 
 
-def _decoding(value: str, feature: Feature) -> str | None:
-    stored, shape = feature.stored, list(feature.shape)
+def _scaling_lines(manifest_path: str) -> Iterator[str]:
+    """The numbers are too many to print, so the reader takes them from the manifest."""
+    yield f"features = json.load(tf.io.gfile.GFile({manifest_path!r}))['features']"
+    yield from ("", "")
+    yield "def standardized(name, pixels):"
+    yield "    scaling = tf.io.decode_base64(features[name]['stored']['scaling'])"
+    yield "    centre, unit = tf.split(tf.io.decode_raw(scaling, tf.float64), 2)"
+    yield "    pixels = tf.cast(tf.reshape(pixels, [-1, tf.size(unit) + 1]), tf.float64)"
+    yield "    return tf.cast((pixels[:, :-1] - centre) / unit * pixels[:, -1:], tf.float32)"
+
+
+def _decoding(name: str, feature: Feature) -> str | None:
+    value, stored, shape = f"x[{name!r}]", feature.stored, list(feature.shape)
     if stored.dtype not in LISTED_DTYPES:
-        value = f"tf.reshape(tf.io.decode_raw({value}, tf.{stored.dtype}), {shape})"
+        value = f"tf.io.decode_raw({value}, tf.{stored.dtype})"
+        if stored.scaling:
+            return f"tf.reshape(standardized({name!r}, {value}), {shape})"
+        value = f"tf.reshape({value}, {shape})"
         if stored.divisor:
             value = f"tf.cast({value}, tf.float64) / {stored.divisor}"
         return f"tf.cast({value}, tf.{feature.dtype})" if feature.is_stored_as_pixels else value

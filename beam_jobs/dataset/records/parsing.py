@@ -8,6 +8,7 @@ The records of a dataset have their entries in one order, so all can be stepped 
 """
 
 import contextlib
+import base64
 import functools
 import math
 from collections.abc import Collection, Mapping
@@ -110,9 +111,14 @@ def expand(stored: np.ndarray, feature: Feature) -> np.ndarray:
     """Stored values, with any leading axes, as `load` gives them. It may be `stored` itself."""
     if feature.stored.divisor:
         return np.divide(stored, feature.stored.divisor, dtype=np.float32)
+    leading = stored.shape[: stored.ndim - len(feature.stored.shape)]
+    if feature.stored.scaling:
+        centre, unit = pixel_scaling(feature.stored.scaling)
+        scaled = np.zeros(stored[..., :-1].shape, np.float32)
+        np.divide(stored[..., :-1] - centre, unit, scaled, where=stored[..., -1:] > 0)
+        return scaled.reshape(leading + feature.shape)
     if not feature.is_stored_as_index:
         return stored if feature.dtype == "string" else stored.astype(feature.dtype, copy=False)
-    leading = stored.shape[: stored.ndim - len(feature.stored.shape)]
     depth, slots = math.prod(feature.shape) // feature.stored.size, stored.reshape(-1)
     if depth <= _WIDEST_COPIED_ONE_HOT:
         one_hots = _one_hots(depth).take(slots, axis=0)
@@ -120,6 +126,12 @@ def expand(stored: np.ndarray, feature: Feature) -> np.ndarray:
         one_hots, is_set = np.zeros((len(slots), depth), np.float32), slots < depth
         one_hots[is_set, slots[is_set]] = 1
     return one_hots.reshape(leading + feature.shape)
+
+
+@functools.lru_cache(16)
+def pixel_scaling(text: str) -> np.ndarray:
+    """`Stored.scaling` as `[2, pixels]` numbers."""
+    return np.frombuffer(base64.urlsafe_b64decode(text), "<f8").reshape(2, -1)
 
 
 @functools.cache

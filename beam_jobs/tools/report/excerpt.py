@@ -7,6 +7,7 @@ import numpy as np
 
 from beam_jobs import limits
 from beam_jobs.dataset.read.decoding import Decoder
+from beam_jobs.dataset.records.parsing import expand
 from beam_jobs.dataset.records.reader import Dataset
 
 _MOST_BYTES = 48 * limits.MIB
@@ -29,7 +30,8 @@ class Excerpt:
         """`values`, in the input's units."""
         ids = self.values("series_id", (), most) if "series_id" in self.cells else None
         stored = self.values(decoder.name, decoder.feature.stored.shape, most)
-        return decoder.unscaled(stored, ids)
+        loaded = expand(stored, decoder.feature) if decoder.feature.is_stored_as_pixels else stored
+        return decoder.unscaled(loaded, ids)
 
 
 def read_excerpts(dataset: Dataset) -> dict[str, Excerpt]:
