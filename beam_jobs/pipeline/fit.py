@@ -2,8 +2,9 @@
 
 import functools
 import glob
+import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -14,10 +15,12 @@ from beam_jobs import storage
 from beam_jobs.blocks import Block, Streams, learning, reusing
 from beam_jobs.blocks.learning import Analysis, Summary, Tree
 from beam_jobs.dataset.encoder import TRANSFORM
+from beam_jobs.job import fitted
 from beam_jobs.job.fitted import Fitted, Fitting
 from beam_jobs.job.work import WorkFolder
 from beam_jobs.runtime import models, nested
 from beam_jobs.runtime.tasks import Deal, Do, Given
+from beam_jobs.transforms.encodings import preprocessing
 
 
 class Fit(beam.PTransform):
@@ -46,8 +49,15 @@ class Fit(beam.PTransform):
         if declared.grows:
             return summary | Do(reusing.take_over, work, fitting, counts)
         analysis = summary | Do(learning.learn, work, fitting, counts)
-        if isinstance(work, WorkFolder) and isinstance(fitting, Fitting) and _is_reached(work):
-            return (streams, analysis) | Analyze(work, fitting, work.path)
+        if (
+            isinstance(work, WorkFolder)
+            and isinstance(fitting, Fitting)
+            and _fits_in(work, fitting)
+        ):
+            folder = storage.join(work.path, f"fit-{uuid.uuid4().hex}")
+            analyzer = _Analyzer(work, analysis, storage.join(folder, models.ANALYSIS))
+            analyze = functools.partial(preprocessing.run_analyzer, analyzer)
+            return (streams, analysis) | Analyze(work, fitting, folder, analyze)
         return analysis | Do(analyze_here, work, fitting, beam.pvalue.AsSingleton(streams))
 
 
@@ -73,22 +83,23 @@ class MergeSummaries(beam.CombineFn):
 
 
 class Analyze(beam.PTransform):
-    """tf.Transform analyzes, traces and saves the preprocessing function, below a `folder`.
+    """tf.Transform analyzes, traces and saves the preprocessing function, in a new `folder`.
 
-    It takes the `Streams` and our features' `Analysis`, and gives the `Fitted`.
+    It takes the `Streams` and our features' `Analysis`, and gives the `Fitted`. The function gets
+    that analysis from `analyze`.
     """
 
-    def __init__(self, work: WorkFolder, fitting: Fitting, folder: str) -> None:
+    def __init__(
+        self, work: WorkFolder, fitting: Fitting, folder: str, analyze: Callable[[], str]
+    ) -> None:
         super().__init__()
-        self._work, self._fitting = work, fitting
-        self._temporary = storage.join(folder, f"fit-{uuid.uuid4().hex}")
+        self._work, self._fitting, self._temporary, self._analyze = work, fitting, folder, analyze
 
     def expand(self, inputs: Any) -> beam.PCollection:
         (streams, analysis), work, fitting = inputs, self._work, self._fitting
         batches = streams | Do(_blocks_to_analyze, work, fitting)
         if fitting.user_function:
             batches = batches | Deal() | Do(models.to_batches, work, fitting)
-        analyzer = _Analyzer(work, analysis, storage.join(self._temporary, models.ANALYSIS))
         with tft_beam.Context(
             self._temporary,
             # With a deep copy, each pass of nested analyzers reads the blocks anew and holds none.
@@ -96,7 +107,7 @@ class Analyze(beam.PTransform):
             save_options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
         ):
             analyze = tft_beam.AnalyzeDataset(
-                functools.partial(models.preprocessing_fn, fitting, analyzer)
+                functools.partial(models.preprocessing_fn, fitting, self._analyze)
             )
             transform_fn = (batches, models.adapter_config(fitting)) | analyze
         written = transform_fn | tft_beam.WriteTransformFn(storage.join(self._temporary, TRANSFORM))
@@ -122,9 +133,15 @@ def _blocks_to_analyze(
     return enumerate(learning.train_blocks(work, streams, fitting) if fitting.user_function else ())
 
 
-def _is_reached(work: WorkFolder) -> bool:
-    """Whether TensorFlow can use the folder. It knows few stores, and reads a path as a pattern."""
-    return storage.is_known_to_tensorflow(work.path) and not glob.has_magic(work.path)
+def _fits_in(work: WorkFolder, fitting: Fitting) -> bool:
+    """Whether `Analyze` can be a part of the job's own pipeline, at a fair price.
+
+    TensorFlow must reach the folder: it knows few stores, and reads a path as a pattern. And an
+    analyzer has tf.Transform trace every input once more, which takes a wide job seconds.
+    """
+    is_wide = len(fitting.specs) > preprocessing.MOST_KEPT_APART and not fitting.user_function
+    is_reached = storage.is_known_to_tensorflow(work.path) and not glob.has_magic(work.path)
+    return is_reached and not is_wide
 
 
 def analyze_here(
@@ -132,13 +149,20 @@ def analyze_here(
 ) -> Iterator[Fitted]:
     """One worker runs `Analyze`, as a pipeline of its own on a folder of its own.
 
-    tf.Transform needs the inputs' shapes while a pipeline is built, and a folder that it reaches.
+    The inputs' shapes are known by now, and so is our analysis, which then needs no analyzer.
     """
 
     @beam.ptransform_fn
     def analyze(analyses: beam.PCollection) -> beam.PCollection:
-        listed = analyses | beam.Map(lambda _: streams)
-        return (listed, analyses) | Analyze(work, fitting, folder)
+        unpacked, listed = (
+            storage.join(folder, models.ANALYSIS),
+            analyses | beam.Map(lambda _: streams),
+        )
+        stage = Analyze(work, fitting, folder, lambda: unpacked * os.path.isdir(unpacked))
+        result = (listed, analyses) | stage
+        if analysis.has_rows:  # only now, so that building the stage did not trace our encodings
+            fitted.unpack(work, analysis.archive, unpacked)
+        return result
 
     with work.local_folder() as folder:
         yield from nested.run(work, [analysis], analyze())

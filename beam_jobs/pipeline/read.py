@@ -1,6 +1,7 @@
 """Reads the input's files into typed, validated blocks, and gives their rows ids."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import apache_beam as beam
 
@@ -10,8 +11,16 @@ from beam_jobs.blocks.provenance import InputCounts
 from beam_jobs.blocks.reading import STAGE, Reading, ReadResult
 from beam_jobs.config import Job
 from beam_jobs.inputs import InputFile, ReadTask, memory
-from beam_jobs.job.work import WorkFolder
+from beam_jobs.job.work import PickledOnce, WorkFolder
 from beam_jobs.runtime.tasks import Deal, Do, Given
+
+
+@dataclass(frozen=True)
+class Numbering(PickledOnce):
+    """What decides the ids, and whether the rows that were read will do."""
+
+    job: Job
+    allow_empty: bool
 
 
 class ReadRows(beam.PTransform):
@@ -21,11 +30,9 @@ class ReadRows(beam.PTransform):
     id, so no row is moved for its id.
     """
 
-    def __init__(
-        self, work: Given[WorkFolder], how: Given[Reading], job: Job, allow_empty: bool
-    ) -> None:
+    def __init__(self, work: Given[WorkFolder], how: Given[Reading], rules: Numbering) -> None:
         super().__init__()
-        self._work, self._how, self._job, self._allow_empty = work, how, job, allow_empty
+        self._work, self._how, self._rules = work, how, rules
 
     def expand(self, files: beam.PCollection) -> beam.PCollection:
         results = (
@@ -37,7 +44,7 @@ class ReadRows(beam.PTransform):
             | Do(read_rows, self._work, self._how)
         )
         every_result = beam.pvalue.AsList(results)
-        return files | Do(assign_ids, self._work, every_result, self._job, self._allow_empty)
+        return files | Do(assign_ids, self._work, every_result, self._rules)
 
 
 def group_files(
@@ -65,9 +72,8 @@ def assign_ids(
     work: WorkFolder,
     files: Sequence[InputFile],
     results: Sequence[ReadResult],
-    job: Job,
-    allow_empty: bool,
+    rules: Numbering,
 ) -> Iterator[InputCounts]:
-    yield numbering.number_rows(work, results, files, job, allow_empty)
-    if memory.stand_in(job, files):  # they were our own copy, and each task's marker now spares it
+    yield numbering.number_rows(work, results, files, rules.job, rules.allow_empty)
+    if memory.stand_in(rules.job, files):  # our own copy, which each task's marker now spares
         storage.delete(file.path for file in files)

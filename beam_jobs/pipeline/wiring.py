@@ -27,7 +27,7 @@ from beam_jobs.pipeline.collection import Renumber
 from beam_jobs.pipeline.last_rows import AddLastRows, SaveLastRows
 from beam_jobs.pipeline.manifest import DraftManifest, JobFacts
 from beam_jobs.pipeline.pack import Pack
-from beam_jobs.pipeline.read import ReadRows
+from beam_jobs.pipeline.read import Numbering, ReadRows
 from beam_jobs.pipeline.scan import Scan
 from beam_jobs.pipeline.shards import WriteShards
 from beam_jobs.pipeline.sort import Sort
@@ -86,7 +86,7 @@ class Wiring:
     def read(self, files: beam.PCollection) -> beam.PCollection:
         """Gives the `InputCounts`, which list the blocks in input order."""
         how = self._given("Reading", Reading.of)
-        stage = ReadRows(self._work, how, self._job, self._run.allow_empty)
+        stage = ReadRows(self._work, how, Numbering(self._job, self._run.allow_empty))
         return files | Checkpoint(stage, self._work, InputCounts)
 
     def sort(self, counts: beam.PCollection) -> beam.PCollection:

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,10 +38,12 @@ _FEATURE_TYPES = {"string": "BYTES", "float32": "FLOAT", "int64": "INT"}
 _saving = threading.Lock()  # a runner may make two attempts at once; TensorFlow saves one at a time
 
 
-def preprocessing_fn(fitting: Fitting, analyzer: Any, inputs: stacks.Tensors) -> stacks.Tensors:
+def preprocessing_fn(
+    fitting: Fitting, analyze: Callable[[], str], inputs: stacks.Tensors
+) -> stacks.Tensors:
     user = functools.partial(_call_user, fitting) if fitting.user_function else None
     read = functools.partial(_read_analysis, fitting)
-    return preprocessing.preprocess(inputs, fitting.specs, analyzer, read, user)
+    return preprocessing.preprocess(inputs, fitting.specs, analyze, read, user)
 
 
 _latest: dict[str, Learned] = {}

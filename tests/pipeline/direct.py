@@ -88,7 +88,7 @@ def draft_of(run, files, fit=False):
     if fit or run.user_function or any(spec.needs_graph for spec in run.specs):
         frameworks.import_transform()
         # tf.Transform's stages need Beam's own runner, which `analyze_here` gives them.
-        patch = mock.patch("beam_jobs.pipeline.fit._is_reached", lambda _: False)
+        patch = mock.patch("beam_jobs.pipeline.fit._fits_in", lambda *_: False)
     else:
         wiring.fit = lambda streams: streams | Do(_fit_without_graph, run.work, Fitting.of(run))
         patch = mock.patch.object(fitted, "_load_encoder", _load_twin)

@@ -25,7 +25,7 @@ from beam_jobs.transforms.encodings.stacks import Groups, Stack, Tensors
 
 # tf.Transform leaves out the results that depend on an input it was not given. Up to this many
 # features are therefore kept apart, so that any of them can be transformed without the others.
-_MOST_KEPT_APART = 64
+MOST_KEPT_APART = 64
 _FLOAT32_STEPS_PER_DEVIATION = 100
 _SHAPE_OPERATIONS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 _EACH_BYTE = np.array([bytes([byte]) for byte in range(256)], object)
@@ -34,32 +34,35 @@ _EACH_BYTE = np.array([bytes([byte]) for byte in range(256)], object)
 def preprocess(
     inputs: Tensors,
     specs: Specs,
-    analyzer: Any,
+    analyze: Callable[[], str],
     read: Callable[[str], Learned],
     user_function: Callable[[Tensors], Tensors] | None,
 ) -> Tensors:
     """From raw features to features as records store them.
 
-    All our features share one `analyzer`, a PTransform, since each of tf.Transform's own costs
-    seconds. It gives a folder with the vocabulary files and statistics, which `read` understands;
-    or no name at all, if there were no rows to learn from.
+    All our features share one analysis, since each of tf.Transform's own analyzers costs seconds.
+    `analyze` gives a folder with the vocabulary files and statistics, which `read` understands. It
+    gives no name until the analysis is done, and none if there were no rows to learn from.
     """
     for number, name in counting.listing_files(specs).items():
         tft.annotate_asset(specs[number].name, name)
     # After ours, so that a `vocab_filename` that is also a feature's name means the user's.
     added = user_function(inputs) if user_function else {}
-    (analyzed,) = tft.experimental.ptransform_analyzer(
-        [tf.constant(0)], analyzer, [tf.string], [[]], name="features"
-    )
-    # Until the analyzer has run, its result is a placeholder, and no one-hot has a width.
-    folder = (tf.get_static_value(analyzed) or b"").decode()
-    if not folder:
+    if not (folder := analyze()):  # so no one-hot has a width
         # TensorFlow would trace a model's only function once more, as its default signature.
         _keep(lambda: tf.function(lambda: 0, input_signature=[], autograph=False), "idle")
         return added or {"nothing": next(iter(inputs.values()))}
     encodings = _Encodings(read(folder), folder)
     encodings.save_stacked()
     return {**added, **encodings.by_name(inputs)}
+
+
+def run_analyzer(analyzer: Any) -> str:
+    """The folder that a PTransform gives. Until that has run, its result is a placeholder."""
+    (analyzed,) = tft.experimental.ptransform_analyzer(
+        [tf.constant(0)], analyzer, [tf.string], [[]], name="features"
+    )
+    return (tf.get_static_value(analyzed) or b"").decode()
 
 
 def _keep(make: Callable[[], Any], name: str | None = None) -> Any:
@@ -117,7 +120,7 @@ class _Encodings:
 
     def by_name(self, given: Tensors) -> Tensors:
         """From and to the three types that tf.Transform knows."""
-        is_wide = len(self._specs) > _MOST_KEPT_APART
+        is_wide = len(self._specs) > MOST_KEPT_APART
         groups = self._groups if is_wide else [[spec] for spec in self._specs]
         inputs = stacks.stack(given, groups)
         for group in groups:
