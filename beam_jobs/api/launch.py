@@ -1,7 +1,7 @@
 """Takes a run's pipeline to the draft of a manifest."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -25,10 +25,10 @@ def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> Non
     pipeline = runners.make_pipeline(beam_args, workers)
     wiring = Wiring(run)
 
-    def build(part: Part) -> beam.Pipeline:
+    def build(part: Part) -> Callable[[], None]:
         own = runners.make_pipeline(beam_args, workers)
         part(_start(own, run))
-        return own
+        return runners.prepare(own)
 
     def ending(part: Part, files: beam.PCollection) -> beam.PCollection:
         with run.work.waiting("import TensorFlow"):
@@ -42,8 +42,8 @@ def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> Non
                 # So the job runs in parts, and each works on rows while the next is being built.
                 *parts, last = wiring.in_parts()
                 with ThreadPoolExecutor(1) as builder:
-                    for built in builder.map(build, [*parts, partial(ending, last)]):
-                        runners.execute(built)
+                    for execute in builder.map(build, [*parts, partial(ending, last)]):
+                        execute()
             else:
                 ending(wiring.build, _start(pipeline, run))
                 runners.execute(pipeline)

@@ -26,7 +26,7 @@ _SETTINGS = {
 _MALLOC_SETTINGS = {-1: 256 << 20, -3: 32 << 20}
 # The imports make a million objects that all stay, and Python would search them again and again.
 _GC_THRESHOLDS = (100_000, 50, 100)
-_SWITCH_SECONDS = 0.001  # a worker waits this long for the GIL while TensorFlow is imported
+_SWITCH_SECONDS = 0.0001  # a worker waits this long for the GIL while TensorFlow is imported
 _TAIL_BYTES = 4000  # of the hidden log, shown after an unforeseen error
 
 is_ours = False  # whether the process ends with the command

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from concurrent.futures import Future
+from typing import Any
 
 import apache_beam as beam
 import grpc
@@ -73,7 +74,8 @@ def make_pipeline(
 
 def is_local(pipeline: beam.Pipeline) -> bool:
     """Whether it runs on this machine, with a shuffle in memory, and never repeats a stage."""
-    return _short_name(type(pipeline.runner).__name__) in _LOCAL_NAMES
+    runner = pipeline.runner
+    return isinstance(runner, _LocalRunner) or _short_name(type(runner).__name__) in _LOCAL_NAMES
 
 
 def is_in_process(pipeline: beam.Pipeline) -> bool:
@@ -148,22 +150,34 @@ def _direct_pipeline(
         options.view_as(pipeline_options.DirectOptions).direct_num_workers = workers
     encoded = JobServiceHandle.encode_pipeline_options(options.get_all_options())
     provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
-    runner = fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
+    runner = _LocalRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision))
     return beam.Pipeline(runner, options)
+
+
+class _LocalRunner(fn_runner.FnApiRunner):
+    """Its `run` only translates a pipeline, and gives the function that carries that out."""
+
+    def run_via_runner_api(self, *arguments: Any) -> Callable[[], Any]:
+        return functools.partial(super().run_via_runner_api, *arguments)
 
 
 def execute(pipeline: beam.Pipeline) -> None:
     """Runs it to its end. If this is interrupted, a cluster is asked to cancel the job."""
-    if isinstance(pipeline.runner, fn_runner.FnApiRunner):
-        _execute_here(pipeline)
-    else:
-        _execute_elsewhere(pipeline)
+    prepare(pipeline)()
 
 
-def _execute_here(pipeline: beam.Pipeline) -> None:
+def prepare(pipeline: beam.Pipeline) -> Callable[[], None]:
+    """`execute` for later. A local pipeline is translated now, which takes up to a second."""
+    if not isinstance(pipeline.runner, _LocalRunner):
+        return functools.partial(_execute_elsewhere, pipeline)
+    with patches.logs_filtered():
+        return functools.partial(_execute_here, pipeline, pipeline.run())
+
+
+def _execute_here(pipeline: beam.Pipeline, translated: Callable[[], Any]) -> None:
     def run() -> None:
         with patches.logs_filtered():
-            pipeline.run().wait_until_finish()
+            translated().wait_until_finish()
 
     outcome: Future[object] = Future()
     with contextlib.ExitStack() as stack:

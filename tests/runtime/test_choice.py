@@ -31,7 +31,7 @@ def no_pipeline(monkeypatch):
     ],
 )
 def test_the_direct_runner_is_its_batch_engine_and_never_prism(arguments):
-    assert type(runners.make_pipeline(arguments).runner) is FnApiRunner
+    assert isinstance(runners.make_pipeline(arguments).runner, FnApiRunner)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ A record is a tf.train.Example, which nests each feature's values in four length
 The records of a dataset have their entries in one order, so all can be stepped through together.
 """
 
-import contextlib
 import base64
+import contextlib
 import functools
 import math
 from collections.abc import Collection, Mapping
