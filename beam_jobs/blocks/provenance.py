@@ -107,15 +107,15 @@ def publish(
         rows=counts.file_rows,
         source_rows=counts.file_source_rows if has_steps else None,
     )
-    storage.write(path_for(sources.FILE_NAME), listed.to_json().encode(), durable=True)
-    with storage.create(path_for(REJECTED), durable=True) as file:
+    storage.write(path_for(sources.FILE_NAME), listed.to_json().encode())
+    with storage.create(path_for(REJECTED)) as file:
         for reject in rejected_rows(work, counts):
             file.write(json.dumps(reject).encode() + b"\n")
     if has_steps:
         first_ids = (blocks.read_block(work, block)[ID].to_numpy() for block in counts.step_starts)
         sources.write_steps(path_for(sources.STEPS_FILE_NAME), first_ids)
     if tokenizer:
-        storage.write(path_for(TOKENIZER_FILE_NAME), tokenizer.content, durable=True)
+        storage.write(path_for(TOKENIZER_FILE_NAME), tokenizer.content)
     first = tuple(listed.path[:_INPUTS_NAMED])
     return Inputs(
         len(files), sum(listed.bytes), first, f"{work.run_name}/{sources.FILE_NAME}"

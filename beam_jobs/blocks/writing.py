@@ -171,13 +171,13 @@ def _write(
     work: WorkFolder, task: ShardTask, settings: ShardSettings, fitted: Fitted
 ) -> WrittenShard:
     path, index_path = f"{task.name}.tfrecord", f"index/{task.name}.index"
-    with storage.create(work.output_path(path), durable=True) as file:
+    with storage.create(work.output_path(path)) as file:
         writer = ShardWriter(file, settings.compression)
         draft = _Draft(work, task, settings, fitted, writer)
         rows, part = task.layout.write_shard(draft)
         writer.finish()
     index = writer.index.to_bytes()
-    storage.write(work.output_path(index_path), index, durable=True)
+    storage.write(work.output_path(index_path), index)
     shard = Shard(
         path=path,
         records=task.stop - task.first,

@@ -114,7 +114,9 @@ class OutputFolder:
         run = manifest.run
         if (current := self.current()) and current.run == run:  # a second attempt at this commit
             return current
-        self._write_seal(run, time.time(), self.files_of(run))
+        names = self.files_of(run)
+        storage.make_durable([self._in(run, name) for name in names])  # so that no task waits
+        self._write_seal(run, time.time(), names)
         if not storage.stat(self._in(run, LIVE)):
             raise RunError(f"Another run into {self.path} finished first, and cleared this one.")
         replaced = self.current()

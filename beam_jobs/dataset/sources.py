@@ -78,7 +78,7 @@ def write_steps(path: str, first_ids: Iterable[np.ndarray]) -> None:
     schema = pa.schema({_FIRST_ID: pa.int64()})
     packing = {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}
     with (
-        storage.create(path, durable=True) as file,
+        storage.create(path) as file,
         pq.ParquetWriter(file, schema, write_page_checksum=True, **packing) as writer,
     ):
         for some in first_ids:

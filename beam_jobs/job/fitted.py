@@ -76,12 +76,12 @@ def pack(work: WorkFolder, folder: str) -> WorkFile:
     return work.write(name, lambda file: file.write(content))
 
 
-def unpack(work: WorkFolder, packed: WorkFile, folder: str, durable: bool = False) -> list[str]:
+def unpack(work: WorkFolder, packed: WorkFile, folder: str) -> list[str]:
     """Returns the names of the files."""
     with zipfile.ZipFile(io.BytesIO(storage.read(work.path_of(packed.name)))) as archive:
         names = sorted(archive.namelist())
         for name in names:
-            storage.write(storage.join(folder, name), archive.read(name), durable)
+            storage.write(storage.join(folder, name), archive.read(name))
     return names
 
 

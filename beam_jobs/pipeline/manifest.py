@@ -105,12 +105,12 @@ def draft_manifest(
         return f"{work.run_name}/{name}"
 
     def save(name: str, content: bytes) -> str:
-        storage.write(work.output_path(name), content, durable=True)
+        storage.write(work.output_path(name), content)
         names.append(name)
         return in_run(name)
 
     inputs, names = provenance.publish(work, counts, facts.tokenizer)
-    names += unpack(work, fitted.archive, work.run_folder, durable=True)
+    names += unpack(work, fitted.archive, work.run_folder)
     names += [series.FILE_NAME] * facts.has_series_ids
     names += filter(None, [last_rows])
     splits, remarks = plan.layout.finish_splits(splits, parts, save)

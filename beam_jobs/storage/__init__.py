@@ -12,7 +12,7 @@ import re
 import shutil
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from glob import escape, iglob
@@ -36,7 +36,7 @@ Paths = Path | Iterable[Path]
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _READ_AHEAD_BYTES = 1 << 17
-_DELETED_AT_ONCE = 16
+_FILES_AT_ONCE = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,9 +177,22 @@ def create(path: str, durable: bool = False) -> contextlib.AbstractContextManage
 
 
 def start_saving(file: IO[bytes], start: int) -> None:
-    """Has the disk take a file's bytes from `start` on, so that closing it durably waits less."""
+    """Has the disk take a file's bytes from `start` on, so that `make_durable` waits less."""
     if sys.platform == "linux" and isinstance(file, io.BufferedWriter):
         os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+
+
+def make_durable(paths: Sequence[str]) -> None:
+    """Returns once those of the files that are on a disk would survive a power cut."""
+
+    def flush(path: str) -> None:
+        with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+            os.fsync(file.fileno())
+
+    local = list(filter(is_local, paths))
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        list(pool.map(flush, local))
+        list(pool.map(_flush_folder, set(map(os.path.dirname, local))))
 
 
 def write(path: str, content: bytes, durable: bool = False) -> None:
@@ -201,7 +214,7 @@ def delete(paths: Iterable[str]) -> None:
 def delete_at_once(paths: Iterable[str]) -> None:
     """`delete` in any order. Freeing a large file's pages takes a while, as does a request."""
     # One by one, since fsspec's bulk removal would expand wildcards in the names.
-    with ThreadPoolExecutor(_DELETED_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
         list(pool.map(delete, ([path] for path in paths)))
 
 
@@ -220,19 +233,19 @@ def delete_empty_folders(folder: str) -> None:
                 os.rmdir(parent)
 
 
-def copy(source: str, target: str, durable: bool = True) -> None:
+def copy(source: str, target: str) -> None:
     if scheme(source) == scheme(target) != "":  # the store moves the bytes itself
         with file_system(source) as store:
             store.cp_file(source, target)
     else:
-        with open_file(source) as original, create(target, durable) as file:
+        with open_file(source) as original, create(target) as file:
             shutil.copyfileobj(original, file, 1 << 20)
 
 
-def copy_folder(source: str, target: str, durable: bool = False) -> None:
+def copy_folder(source: str, target: str) -> None:
     """Copies file by file, since object stores cannot rename a folder."""
     for info in walk(source):
-        copy(info.path, join(target, info.path[len(source) :].lstrip("/")), durable)
+        copy(info.path, join(target, info.path[len(source) :].lstrip("/")))
 
 
 def _is_folder(path: str) -> bool:
@@ -288,10 +301,16 @@ def _create_on_disk(path: str, durable: bool) -> Iterator[IO[bytes]]:
         delete([partial])
         raise
     if durable:
+        _flush_folder(folder)
+
+
+def _flush_folder(folder: str) -> None:
+    with contextlib.suppress(OSError):  # some network file systems cannot
         descriptor = os.open(folder, os.O_RDONLY)
-        with contextlib.suppress(OSError):  # some network file systems cannot
+        try:
             os.fsync(descriptor)
-        os.close(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _url(folder: str, name: str) -> str:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+import os
+import shutil
 
 import pytest
 
@@ -42,3 +44,21 @@ def test_a_run_that_commits_in_the_middle_of_anothers_commit(
     winner = output.current().run
     assert winner in outcomes
     assert (tmp_path / winner / "train-00000-of-00001.tfrecord").read_text() == winner
+
+
+def test_every_file_is_on_the_disk_before_the_manifest_names_it(rows, tmp_path, monkeypatch):
+    manifest, flushed = beam_jobs.describe(rows), set()
+    output = OutputFolder(str(tmp_path))
+    output.begin(manifest.run, f"{tmp_path}/{manifest.run}/work")
+    shutil.copytree(f"{rows}/{manifest.run}", tmp_path / manifest.run, dirs_exist_ok=True)
+
+    def note(descriptor):
+        if not output.current():
+            flushed.add(os.fstat(descriptor).st_ino)
+
+    monkeypatch.setattr(os, "fsync", note)
+    output.commit(manifest, lambda _: None)
+    shards = manifest.split("train").shards
+    names = [*manifest.files, *(name for shard in shards for name in (shard.path, shard.index))]
+    paths = [tmp_path / name for name in names]
+    assert {each.stat().st_ino for path in paths for each in (path, path.parent)} <= flushed
