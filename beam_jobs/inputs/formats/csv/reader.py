@@ -25,7 +25,9 @@ class Csv(Reader):
     suffixes = "csv|tsv|tab|psv"
     keys = (*_HEADER_KEYS, "delimiter", "encoding", "quoting", "total_row")
     is_text = True
-    batch_scale = 4  # each column of a batch has a fixed cost, and waits for the GIL many times
+    # Each column of a batch has a fixed cost, and waits for the GIL often. But a batch of over
+    # `limits.FIELD_BYTES` would have to be searched for long rows.
+    batch_scale = 3
 
     def resembles(self, head: bytes, encoding: str | None) -> bool:
         return True
