@@ -50,7 +50,7 @@ class Reading(PickledOnce):
         assert run.source
         job = run.job
         return cls(
-            source=run.source,
+            source=run.source.for_throughput(),
             splits=job.input.split_names,
             series_per_file=job.sequence.series_per_file,
             has_origin=run.has_origin,

@@ -51,6 +51,11 @@ class Source:
         """The reader of the first file with rows."""
         return READERS[self.detected["format"]]
 
+    def for_throughput(self) -> "Source":
+        """With the batches that suit reading all rows, and not a look at the first."""
+        size = self.request.batch_bytes * self.reader.batch_scale
+        return replace(self, request=replace(self.request, batch_bytes=size))
+
 
 class First(NamedTuple):
     """The input's first batch that has rows."""
@@ -104,8 +109,7 @@ def open_source(job: Job, files: Sequence[InputFile]) -> Source:
     if rules.tokenizer:
         unread = rules.tokenizer.unread_columns(names, reader.lists_columns)
         request = replace(request, wanted=dict.fromkeys(unread, "text") | _uses(read))
-    batch_bytes = BATCH_BYTES * reader.batch_scale
-    request = replace(request, batch_bytes=batch_bytes, hints=(), coded=_coded(read, columns))
+    request = replace(request, batch_bytes=BATCH_BYTES, hints=(), coded=_coded(read, columns))
     return Source(tuple(columns), request, detected, tuple(dict.fromkeys(warnings)), rules=rules)
 
 

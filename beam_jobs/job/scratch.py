@@ -15,7 +15,6 @@ from beam_jobs.job.work import WorkFolder
 
 _ANNOUNCED_BYTES = 10**9
 _ID_BYTES = 8
-_MEASURED_BYTES = 4 << 20
 
 
 def peak_copies(run: Run, head: pa.Table, is_in_order: bool) -> float:
@@ -30,8 +29,7 @@ def measure_input(run: Run, files: Sequence[InputFile]) -> Run:
     """The run with its `size`, judged by the first batch of rows."""
     assert run.source
     task = ReadTask((0, 0), files[0].split, tuple(files), 0)
-    request = replace(run.source.request, batch_bytes=_MEASURED_BYTES)
-    for batch in inputs.read_task(replace(run.source, request=request), task):
+    for batch in inputs.read_task(run.source, task):
         row_bytes = batch.table.nbytes + _ID_BYTES * batch.table.num_rows
         size = row_bytes / len(batch.files) * inputs.estimate_rows(run.source, files)
         return replace(run, size=round(size))

@@ -143,6 +143,28 @@ def test_shards_are_the_same_bytes_for_any_workers_and_block_size(tmp_path, monk
     assert abs(np.corrcoef(ids, np.arange(len(ids)))[0, 1]) < 0.15 and 650 < len(ids) < 790
 
 
+def test_a_job_that_runs_in_parts_writes_the_same_and_fails_alike(tmp_path, monkeypatch):
+    times = np.random.default_rng(0).permutation(600)
+    columns = {"x": times * 0.5, "kind": np.array(list("abc"))[times % 3], "t": times // 3}
+    job = {
+        "input": write_csv(tmp_path / "in.csv", columns),
+        "features": FEATURES,
+        "sequence": {"series_by": "kind", "order_by": "t"},
+        "split": {"by": "time", "fractions": {"train": 0.8, "eval": 0.2}},
+        "samples": {"context": 4},
+    }
+    monkeypatch.setattr("beam_jobs.job.preparation.Run", with_tiny_blocks)
+    with eager_runs():
+        beam_jobs.run(job | {"output": tmp_path / "whole"})
+    monkeypatch.setattr("beam_jobs.api.launch._starts_early", lambda *_: True)
+    beam_jobs.run(job | {"output": tmp_path / "parts"})
+    assert shard_bytes(tmp_path / "parts") == shard_bytes(tmp_path / "whole")
+    write_csv(job["input"], columns | {"t": times // 6})
+    with pytest.raises(DataError, match="irregular"):
+        beam_jobs.run(job | {"output": tmp_path / "ties"})
+    assert not list(tmp_path.glob("ties/run-*"))
+
+
 def with_tiny_blocks(**fields):
     from beam_jobs.job.run import Run, Tuning
 

@@ -156,8 +156,8 @@ def distinct_rows(
     None if any is longer.
 
     >>> text, places = distinct_rows(np.frombuffer(b"a1/2/2/1b/2/a1", np.uint8), b"/", 2)
-    >>> text, places.tolist()
-    (b'a1/2/1b/a1', [[0, 1], [1, 2], [1, 0]])
+    >>> len(text), np.array(text.split(b"/"))[places].tolist()
+    (10, [[b'a1', b'2'], [b'2', b'1b'], [b'2', b'a1']])
     """
     words = _rows_as_words(codes, separator[0]) if len(separator) == 1 else None
     if words is None:

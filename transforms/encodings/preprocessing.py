@@ -184,7 +184,7 @@ class _Encodings:
         if rows is None:
             return tf.gather(self._by_series[key], tf.add(starts, series))
         # A gather pays for each slice that it copies, so a row takes all its features as one.
-        by_key = tf.gather(self._by_series[key], tf.add(starts.T, series[:, None]))
+        by_key = tf.gather(self._by_series[key], tf.add(starts.T, tf.expand_dims(series, 1)))
         return tf.transpose(tf.gather(by_key, rows), [1, 0, *range(2, by_key.shape.rank)])
 
 

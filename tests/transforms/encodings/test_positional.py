@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import beam_jobs
 from beam_jobs.transforms.encodings import positional_graph
 from beam_jobs.transforms.encodings.grammar import Grammar, find_bad
-from beam_jobs.transforms.encodings.positional import Positional
+from beam_jobs.transforms.encodings.positional import Positional, distinct_rows
 from beam_jobs.transforms.encodings.specs import MISSING_TEXT
 
 AB = (("a", 1), ("b", 2))
@@ -69,6 +69,15 @@ def test_many_boards_are_encoded_by_their_distinct_rows(longest):
         grammar, values, lambda t: positional_graph.encode(t, grammar, "", True)
     )
     assert found == [oracle(grammar, value) for value in values]
+
+
+def test_rows_that_share_a_hash_stay_apart():
+    letters = np.random.default_rng(0).choice(list(b"\0abcde"), (100_000, 8)).astype(np.uint8)
+    rows = [bytes(8), *map(bytes, letters[1:])]
+    text, places = distinct_rows(np.frombuffer(b"/".join(rows), np.uint8), b"/", 4)
+    distinct = text.split(b"/")
+    assert [distinct[place] for place in places.flat] == rows
+    assert len(distinct) < len(set(rows)) + 4
 
 
 @pytest.mark.parametrize("grammar", GRAMMARS)
