@@ -76,11 +76,6 @@ class Singles:
     lower: np.ndarray  # ascending
     cells: np.ndarray
 
-    @classmethod
-    def of(cls, upper: int, ids: np.ndarray, cells: np.ndarray) -> "Singles":
-        pairs = np.sort(ids.astype(np.uint64) << np.uint64(_SINGLE_BITS) | cells.astype(np.uint64))
-        return cls(upper, (pairs >> np.uint64(_SINGLE_BITS)).astype("<u4"), pairs.astype("<u4"))
-
     def cells_of(self, ids: np.ndarray) -> np.ndarray:
         lower = ids.astype(np.uint32)  # or NumPy would widen the whole index to compare
         places = np.searchsorted(self.lower, lower, side="right") - 1
@@ -111,7 +106,8 @@ class IndexBuilder:
         self.seek_points: list[tuple[int, int, int]] = []
         self.count, self.min_id, self.max_id = 0, 0, -1  # of the ids
         self._runs = [np.zeros((4, 0), np.int64)]  # stride, lowest id, its cell, length
-        self._singles = [np.zeros((2, 0), np.int64)]  # id, cell
+        # By their upper bits. An id's lower bits and its cell make one number, which sorts as both.
+        self._singles: dict[int, list[np.ndarray]] = {}
 
     def add_ids(self, ids: np.ndarray, first_cells: np.ndarray) -> None:
         """Notes the `[lanes, cells]` ids that follow each lane's first cell; below 0 is none."""
@@ -133,17 +129,24 @@ class IndexBuilder:
             firsts = np.append(0, stops)
             between = _count_from(firsts, np.append(starts, len(flat)) - firsts)
             between = between[is_id[between]]
-            self._singles.append(np.stack([flat[between], cells_at(between)]))
+            self._add_singles(flat[between], cells_at(between))
+
+    def _add_singles(self, ids: np.ndarray, cells: np.ndarray) -> None:
+        uppers = ids >> _SINGLE_BITS
+        pairs = ids.astype("<u8") << _SINGLE_BITS | cells.astype("<u8")
+        for upper in np.unique(uppers).tolist():
+            self._singles.setdefault(upper, []).append(pairs[uppers == upper])
 
     def to_bytes(self) -> bytes:
-        runs, singles = np.hstack(self._runs), np.hstack(self._singles)
+        """It uses the builder up, since the singles of a full shard are worth freeing early."""
+        runs = np.hstack(self._runs)
         strides, which = np.unique(runs[0], return_inverse=True)
         kept = np.sort(strides[np.argsort(-np.bincount(which, runs[3]))[:_MOST_STRIDES]])
         stride, lowest, cell, length = runs[:, ~np.isin(runs[0], [1, *kept])]
         along = _count_from(np.zeros_like(length), length)
         ids = lowest.repeat(length) + along * abs(stride).repeat(length)
         cells = cell.repeat(length) + along * np.sign(stride).repeat(length)
-        singles = np.hstack([singles, [ids, cells]])
+        self._add_singles(ids, cells)
 
         plain = Runs.of(1, *runs[1:, runs[0] == 1])
         counts = len(self.seek_points), len(plain.lengths)
@@ -151,10 +154,11 @@ class IndexBuilder:
         for each in kept[kept != 1].tolist():
             table = Runs.of(each, *runs[1:, runs[0] == each])
             parts += _int64s([each, table.span, len(table.lengths)]), table.to_bytes()
-        uppers = singles[0] >> _SINGLE_BITS
-        for upper in np.unique(uppers).tolist():
-            own = Singles.of(upper, *singles[:, uppers == upper])
-            parts += _int64s([0, upper, len(own.cells)]), own.lower.tobytes(), own.cells.tobytes()
+        for upper in sorted(self._singles):
+            pairs = np.concatenate(self._singles.pop(upper))
+            pairs.sort()
+            cells, lower = pairs.view("<u4").reshape(-1, 2).T
+            parts += _int64s([0, upper, len(pairs)]), lower.tobytes(), cells.tobytes()
         return b"".join(parts)
 
 
