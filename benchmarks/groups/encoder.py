@@ -19,3 +19,9 @@ def against_loop(bench: Bench) -> Iterator[Result]:
             ours / theirs,
             at_least(300, 1000),
         )
+    batched, single = rates["batched_map"]["wall"], rates["map"]["wall"]
+    yield Result(
+        "`positional` in a `map`: batched against unbatched, strings per second",
+        f"{number(batched)} against {number(single)}",
+        batched / single,
+    )

@@ -37,6 +37,16 @@ def test_it_verifies_and_has_the_values_of_its_input(name, tmp_path):
     np.testing.assert_allclose(loads, [float(row["load"] or 3) for row in rows], rtol=1e-5)
 
 
+def test_its_pixels_load_scaled():
+    frames, out = np.load(FIXTURES / "frames.npz")["frame"], FIXTURES / "pixels"
+    expected = {"unit": frames / 255, "normal": (frames - frames.mean(0)) / frames.std(0)}
+    assert main(["verify", str(out)]) == 0
+    for found in (beam_jobs.open(out)[:], load_all(out)):
+        for name, values in expected.items():
+            padded = np.concatenate([values, np.zeros_like(values[:1])])
+            np.testing.assert_allclose(found[name], padded[found["example_id"]], atol=1e-6)
+
+
 def test_it_prepares_raw_rows_and_serves():
     data = beam_jobs.open(FIXTURES / "samples", "eval")
     future = {"site": ["a", "b"], "time": ["2026-01-01T12:00"] * 2}
