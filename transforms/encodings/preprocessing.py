@@ -46,13 +46,15 @@ def preprocess(
     """
     for number, name in counting.listing_files(specs).items():
         tft.annotate_asset(specs[number].name, name)
-    # After ours, so that a `vocab_filename` that is also a feature's name means the user's.
+    folder = analyze()
+    encodings = _Encodings(read(folder), folder) if folder else None
+    # After ours, so that a `vocab_filename` that is also a feature's name means the user's. And
+    # tf.Transform would refuse our vocabulary files while one of the user's is yet to be written.
     added = user_function(inputs) if user_function else {}
-    if not (folder := analyze()):  # so no one-hot has a width
+    if not encodings:  # so no one-hot has a width
         # TensorFlow would trace a model's only function once more, as its default signature.
         _keep(lambda: tf.function(lambda: 0, input_signature=[], autograph=False), "idle")
         return added or {"nothing": next(iter(inputs.values()))}
-    encodings = _Encodings(read(folder), folder)
     encodings.save_stacked()
     return {**added, **encodings.by_name(inputs)}
 

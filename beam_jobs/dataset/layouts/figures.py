@@ -11,6 +11,7 @@ Marked = list[tuple[str, bool]]  # text in parts, each with whether it has loss
 
 MOST_FEATURES = 16  # of a timeline
 _MOST_ELEMENTS = 8  # of one row's value
+_MOST_BYTES = 1000  # of a string, which is more than any figure shows
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ def shown_values(raw: np.ndarray) -> np.ndarray:
     if raw.dtype.kind == "M":
         return np.array(time_texts(rows[:, 0]), object)
     if raw.dtype.kind in "OS":
-        texts = (b", ".join(row).decode(errors="backslashreplace") for row in rows)
+        starts = (b", ".join(each[:_MOST_BYTES] for each in row) for row in rows)
+        texts = (each.decode(errors="backslashreplace") for each in starts)
         return np.array(list(map(repr, texts)), object)
     return rows
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import tensorflow as tf
 
-from beam_jobs import storage
+from beam_jobs import limits, storage
 from beam_jobs.dataset.index import read_index
 from beam_jobs.dataset.layouts.elements import Batch, ElementSource
 from beam_jobs.dataset.manifest import Feature
@@ -120,10 +120,25 @@ def _in_groups(source: ElementSource, order: EpochOrder, places: range) -> tf.da
         return source.take(element_at(np.arange(own.start, own.stop, own.step)))
 
     like = read(places[:1])
-    size = sum(values.nbytes for values in like.values())
-    together = min(_READ_TOGETHER_BYTES // (size + 1), source.most_prepared) or 1
+    together = min(_READ_TOGETHER_BYTES // (_tensor_bytes(like) + 1), source.most_prepared) or 1
     groups = -(-len(places) // together)
     return _from_python(lambda n: read(places[n * together :][:together]), groups, like, None)
+
+
+def _tensor_bytes(batch: Batch) -> int:
+    """Cells of an array share a string that repeats, but each cell of a tensor has a copy."""
+    texts = (values.flat for values in batch.values() if values.dtype.hasobject)
+    return sum(values.nbytes for values in batch.values()) + sum(sum(map(len, t)) for t in texts)
+
+
+def _checked(batch: Batch) -> Batch:
+    if (size := _tensor_bytes(batch)) > limits.BATCH_BYTES:
+        raise JobError(
+            f"As tensors, a batch would take {size / 2**30:,.1f} GiB, and the limit is "
+            f"{limits.BATCH_BYTES >> 30} GiB. Leave long strings out with `features`, or use "
+            "`beam_jobs.open`, which holds a repeated string once."
+        )
+    return batch
 
 
 def _refuse_fork() -> None:
@@ -182,12 +197,12 @@ def _from_python(
 
     `like` is the first, read outside TensorFlow so that a failure keeps its type.
     """
-    dtypes = [tf.as_dtype(values.dtype) for values in like.values()]
+    dtypes = [tf.as_dtype(values.dtype) for values in _checked(like).values()]
 
     def read_in_order(number: np.ndarray) -> list[np.ndarray]:
         try:
             _activity.begin()
-            batch = batch_at(int(number))
+            batch = _checked(batch_at(int(number)))
         finally:
             _activity.end()
         return [batch[name] for name in like]

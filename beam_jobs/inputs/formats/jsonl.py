@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -30,7 +31,7 @@ from beam_jobs.inputs.formats.lines import (
 )
 from beam_jobs.inputs.formats.objects import field_of, parents_of, to_array
 from beam_jobs.inputs.raw import HEAD_BYTES, Fault, Part, Raw, Request, Spelling
-from beam_jobs.transforms.arrays.text import from_flat_bytes
+from beam_jobs.transforms.arrays.text import flat_bytes, from_flat_bytes
 
 _FEW_LINES = 64  # Python parses so few as fast as Arrow can be set up
 _ARRAY_BYTES = 64 * limits.MIB  # an array is held whole, several times over
@@ -191,12 +192,12 @@ def _decoder(decimal: str | None) -> json.JSONDecoder:
     )
 
 
-def _load(line: bytes, decoder: json.JSONDecoder) -> dict[str, Any] | str:
+def _load(line: memoryview, decoder: json.JSONDecoder) -> dict[str, Any] | str:
     """The line's object, or why it has none."""
-    if is_too_deep(line):
+    if is_too_deep(bytes(line)):
         return f"is nested deeper than the limit of {limits.NESTING}"
     try:
-        row = decoder.decode(line.decode().lstrip("\ufeff"))
+        row = decoder.decode(str(line, "utf-8").lstrip("\ufeff"))
     except UnicodeDecodeError:
         return "is not UTF-8 text; see `input.encoding`"
     except json.JSONDecodeError as error:
@@ -208,8 +209,9 @@ def _parse_in_python(lines: _Lines, request: Request) -> Raw:
     wanted, decoder = request.wanted, _decoder(request.options.decimal)
     rows: list[dict[str, Any]] = []
     faults = {}
-    for index, line in enumerate(lines.text.to_pylist()):
-        row = _load(line, decoder)
+    codes, offsets = flat_bytes(lines.text)  # and no copies, since one line may be very long
+    for index, (start, stop) in enumerate(itertools.pairwise(offsets.tolist())):
+        row = _load(codes.data[start:stop], decoder)
         if isinstance(row, str):
             faults[index] = Fault(None, None, f"{lines.place(index)} {row}")
         rows.append({} if isinstance(row, str) else row)

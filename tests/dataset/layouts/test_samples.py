@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import beam_jobs
 from beam_jobs import storage
+from beam_jobs.cli.main import main
 from beam_jobs.dataset.read.verification import verify
 from tests.pipeline.direct import Direct
 from tests.support import load_all
@@ -323,3 +324,9 @@ def test_a_long_string_is_stored_and_held_once(tmp_path, edges):
     out = write(tmp_path, {"note": [text]}, {"note": {"dtype": "string"}}, samples=samples)
     held = {id(value): value for value in beam_jobs.open(out)[[0] * 50]["note"].flat if value}
     assert list(held.values()) == [text.encode()]
+    assert main(["inspect", str(out)]) == 0
+    if edges == "repeat":
+        with pytest.raises(beam_jobs.JobError, match="7.6 GiB.*beam_jobs.open"):
+            beam_jobs.load(out)
+    else:
+        assert next(iter(beam_jobs.load(out)))["note"][-1] == text

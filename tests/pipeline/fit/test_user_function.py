@@ -45,6 +45,32 @@ def test_nan_stops_the_job(tmp_path):
         Direct(job_of(tmp_path, "mean")).write()
 
 
+VOCABULARIES = """
+import tensorflow as tf
+import tensorflow_transform as tft
+
+def add(inputs):
+    side = tf.where(inputs["x"] > tft.mean(inputs["x"]), "high", "low")
+    index = tft.compute_and_apply_vocabulary
+    return {"own": index(inputs["s"]), "side": index(side)}
+"""
+
+
+@pytest.mark.parametrize("output", ["out", "out [1]"], ids=["in the pipeline", "on one worker"])
+def test_its_vocabularies_of_any_phase_go_with_ours(tmp_path, output):
+    (tmp_path / "own.py").write_text(VOCABULARIES)
+    job = {
+        "input": write_csv(tmp_path / "rows.csv", {"x": [1, 2, 9], "s": ["b", "a", "a"]}),
+        "features": {"x": {"scale": "min_max"}, "s": {"encode": "index"}},
+        "preprocessing_fn": f"{tmp_path}/own.py:add",
+        "output": tmp_path / output,
+    }
+    beam_jobs.run(job)
+    rows = {name: values.tolist() for name, values in beam_jobs.open(job["output"])[:].items()}
+    assert rows["s"] == rows["own"] == [1, 0, 0]
+    assert (rows["side"], rows["x"]) == ([0, 0, 1], [0, 0.125, 1])
+
+
 def test_a_changed_module_changes_the_function_even_in_one_process(tmp_path):
     (tmp_path / "own.py").write_text("def get():\n    from rules.deep import a\n    return a.N\n")
     (package := tmp_path / "rules" / "deep").mkdir(parents=True)

@@ -24,7 +24,6 @@ from beam_jobs.transforms.arrays.assembly import LazyRows
 from beam_jobs.transforms.arrays.ranges import offsets
 from beam_jobs.transforms.sequence.samples import Sampler
 
-_MOST_BATCH_BYTES = 4096 * limits.MIB
 _MOST_PREPARED_BYTES = 256 * limits.MIB  # of samples, of which a plan holds only a few
 _MOST_PREPARED_PARTS = 1 << 15  # more would leave the processor's cache
 _MOST_COPIED_BYTES = 256 * limits.MIB
@@ -156,10 +155,10 @@ def sample_bytes(element: Iterable[Feature], rows: int) -> int:
 
 
 def check_batch_size(count: int, rows: int, bytes_each: int) -> None:
-    if (size := count * bytes_each) > _MOST_BATCH_BYTES:
+    if (size := count * bytes_each) > limits.BATCH_BYTES:
         raise JobError(
             f"{count:,} x {rows:,} rows of samples would take {size / 2**30:,.1f} GiB, and the "
-            f"limit on one batch is {_MOST_BATCH_BYTES >> 30} GiB. Ask for fewer samples or "
+            f"limit on one batch is {limits.BATCH_BYTES >> 30} GiB. Ask for fewer samples or "
             "`features` at a time, or lower `context` or `horizon`."
         )
 
