@@ -164,7 +164,7 @@ def spec_of(manifest: Manifest, name: str, definition: Mapping) -> FeatureSpec:
 
 
 def load_graph(transform_folder: str, specs: Specs, has_user_function: bool) -> "Graph":
-    """The graph in a folder of this machine."""
+    """The graph in a temporary copy of a transform's folder."""
     from beam_jobs.transforms.encodings.graph import Graph
 
     path, by_name = os.path.join(transform_folder, GROUPS), {spec.name: spec for spec in specs}

@@ -10,11 +10,13 @@ import pyarrow as pa
 from beam_jobs import inputs, storage
 from beam_jobs.errors import RunError
 from beam_jobs.inputs import InputFile, ReadTask, feature_column
+from beam_jobs.inputs.formats.streams import is_compressed
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import WorkFolder
 
 _ANNOUNCED_BYTES = 10**9
 _ID_BYTES = 8
+_SMALL_BYTES = 32 << 20
 
 
 def peak_copies(run: Run, head: pa.Table, is_in_order: bool) -> float:
@@ -28,12 +30,21 @@ def peak_copies(run: Run, head: pa.Table, is_in_order: bool) -> float:
 def measure_input(run: Run, files: Sequence[InputFile]) -> Run:
     """The run with its `size`, judged by the first batch of rows."""
     assert run.source
+    if (stored := sum(file.size for file in files)) <= _SMALL_BYTES and not _may_swell(run, files):
+        return replace(run, size=stored)  # nothing depends on so small a size
     task = ReadTask((0, 0), files[0].split, tuple(files), 0)
     for batch in inputs.read_task(run.source, task):
         row_bytes = batch.table.nbytes + _ID_BYTES * batch.table.num_rows
         size = row_bytes / len(batch.files) * inputs.estimate_rows(run.source, files)
         return replace(run, size=round(size))
     return replace(run, size=0)
+
+
+def _may_swell(run: Run, files: Sequence[InputFile]) -> bool:
+    """Whether rows may take far more room than their files, as anything but plain cells can."""
+    are_cells = run.source and run.source.reader.is_text and not run.job.input.has_steps
+    is_padded = any(column.decode or column.shape for column in run.columns)
+    return not are_cells or is_padded or len(files) > 1 or is_compressed(files[0].path)
 
 
 def check_input_fits(run: Run) -> None:

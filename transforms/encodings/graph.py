@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from beam_jobs.transforms.arrays.text import flat_bytes
 from beam_jobs.transforms.encodings import columns, stacks
+from beam_jobs.transforms.encodings.saved_transform import load_transform
 from beam_jobs.transforms.encodings.specs import (
     MISSING_TEXT,
     FeatureSpec,
@@ -26,7 +27,7 @@ class Graph:
 
     def __init__(self, saved_model: str, groups: Groups, has_user_function: bool) -> None:
         with tf.device("CPU"):
-            self._model = tf.saved_model.load(saved_model)
+            self._model = load_transform(saved_model, has_user_function)
         self._groups, self._has_user_function = groups, has_user_function
         self._key_count = len(series_inputs([group[0] for group in groups]))
 

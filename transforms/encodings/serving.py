@@ -1,11 +1,12 @@
 """The serving model: decodes raw inputs, applies the fitted transform and expands the one-hots."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from beam_jobs.transforms.encodings import decoding
+from beam_jobs.transforms.encodings.saved_transform import load_transform
 from beam_jobs.transforms.encodings.specs import (
     MISSING_TEXT,
     FeatureSpec,
@@ -27,10 +28,11 @@ def save_serving(folder: str, saved_transform: str, specs: Specs, has_user_funct
     """
     v1, server, inputs = tf.compat.v1, _Server(specs, has_user_function), _signatures(specs)
     with tf.Graph().as_default() as graph:
-        transform = tf.saved_model.load(saved_transform)
-        _hide_constants(transform.transform_fn)
+        transform = load_transform(saved_transform, has_user_function)
+        if has_user_function:
+            _hide_constants(transform.transform_fn)
         every = {name: form for signature in inputs.values() for name, form in signature.items()}
-        given = {name: v1.placeholder(each.dtype, each.shape) for name, each in every.items()}
+        given = dict(zip(every, _placeholders(every.values()), strict=True))
         signatures = {}
         for key, names in inputs.items():
             own = {name: given[name] for name in names}
@@ -52,6 +54,16 @@ def save_serving(folder: str, saved_transform: str, specs: Specs, has_user_funct
                 clear_devices=True,
             )
             builder.save()
+
+
+def _placeholders(forms: Iterable[tf.TensorSpec]) -> list[tf.Tensor]:
+    """Imported at once, which for a wide table is several times faster than making each."""
+    graph = tf.compat.v1.GraphDef()
+    for number, form in enumerate(forms):
+        attributes = graph.node.add(name=f"input_{number}", op="Placeholder").attr
+        attributes["dtype"].type = form.dtype.as_datatype_enum
+        attributes["shape"].shape.CopyFrom(form.shape.as_proto())
+    return tf.import_graph_def(graph, return_elements=[f"{node.name}:0" for node in graph.node])
 
 
 def _hide_constants(function: Any) -> None:

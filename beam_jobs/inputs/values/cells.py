@@ -59,8 +59,9 @@ def without(values: pa.Array, unwanted: np.ndarray | pa.Array) -> pa.Array:
 
 
 def without_words(text: pa.Array, words: Sequence[str]) -> pa.Array:
-    listed = pa.array(words, pa.string()).cast(text.type)
-    return without(text, pc.is_in(text, listed)) if words else text
+    if not words:
+        return text
+    return without(text, pc.is_in(text, pa.array(words, pa.string()).cast(text.type)))
 
 
 def lengths_of(lists: pa.Array) -> np.ndarray:
