@@ -23,7 +23,7 @@ def keyless(count: int) -> pa.Table:
 def write_series(path: str, keys: pa.Table) -> None:
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
     with (
-        storage.create(path) as file,
+        storage.create(path, durable=True) as file,  # a resumed run takes it over unchecked
         pa.ipc.new_file(file, keys.schema, options=options) as writer,
     ):
         writer.write_table(keys)

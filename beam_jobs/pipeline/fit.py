@@ -49,11 +49,8 @@ class Fit(beam.PTransform):
         if declared.grows:
             return summary | Do(reusing.take_over, work, fitting, counts)
         analysis = summary | Do(learning.learn, work, fitting, counts)
-        if (
-            isinstance(work, WorkFolder)
-            and isinstance(fitting, Fitting)
-            and _fits_in(work, fitting)
-        ):
+        is_settled = isinstance(work, WorkFolder) and isinstance(fitting, Fitting)
+        if is_settled and _fits_in(work, fitting):
             folder = storage.join(work.path, f"fit-{uuid.uuid4().hex}")
             analyzer = _Analyzer(work, analysis, storage.join(folder, models.ANALYSIS))
             analyze = functools.partial(preprocessing.run_analyzer, analyzer)
@@ -152,17 +149,17 @@ def analyze_here(
     The inputs' shapes are known by now, and so is our analysis, which then needs no analyzer.
     """
 
+    def find_analysis() -> str:
+        return unpacked if os.path.isdir(unpacked) else ""
+
     @beam.ptransform_fn
     def analyze(analyses: beam.PCollection) -> beam.PCollection:
-        unpacked, listed = (
-            storage.join(folder, models.ANALYSIS),
-            analyses | beam.Map(lambda _: streams),
-        )
-        stage = Analyze(work, fitting, folder, lambda: unpacked * os.path.isdir(unpacked))
-        result = (listed, analyses) | stage
+        listed = analyses | beam.Map(lambda _: streams)
+        result = (listed, analyses) | Analyze(work, fitting, folder, find_analysis)
         if analysis.has_rows:  # only now, so that building the stage did not trace our encodings
             fitted.unpack(work, analysis.archive, unpacked)
         return result
 
     with work.local_folder() as folder:
+        unpacked = storage.join(folder, models.ANALYSIS)
         yield from nested.run(work, [analysis], analyze())

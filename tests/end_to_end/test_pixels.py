@@ -90,6 +90,7 @@ def test_the_report_takes_them_in_the_units_of_the_input(rows):
 
 def test_windows_pad_them_with_zeros(rows, tmp_path):
     job = {"features": FEATURES, "transform": {"reuse": rows}, "output": (out := str(tmp_path))}
+    job["targets"] = {"next": {"feature": "normal", "shift": 1}}
     beam_jobs.run(job | {"windows": {"batch_size": 3, "time_depth": 2}}, data=DATA)
     exec(write_snippet(out, beam_jobs.describe(out), "train"), scope := {})
     loaded = (beam_jobs.load(out), scope["dataset"], beam_jobs.load(out, batch_major=True))
@@ -98,6 +99,7 @@ def test_windows_pad_them_with_zeros(rows, tmp_path):
         ids = last["example_id"]
         assert (ids < 0).sum() == 2 and not last["normal"][ids < 0].any()
         assert_loaded({name: last[name][ids >= 0] for name in EXPECTED}, ids[ids >= 0])
+        np.testing.assert_allclose(last["next"][ids == 2][0], EXPECTED["normal"][3], atol=1e-6)
 
 
 def test_samples_pad_them_with_zeros(rows, tmp_path):

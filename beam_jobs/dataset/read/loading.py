@@ -120,21 +120,21 @@ def _in_groups(source: ElementSource, order: EpochOrder, places: range) -> tf.da
         return source.take(element_at(np.arange(own.start, own.stop, own.step)))
 
     like = read(places[:1])
-    together = min(_READ_TOGETHER_BYTES // (_tensor_bytes(like) + 1), source.most_prepared) or 1
+    size = sum(values.nbytes for values in like.values()) + _text_bytes(like)
+    together = min(_READ_TOGETHER_BYTES // (size + 1), source.most_prepared) or 1
     groups = -(-len(places) // together)
     return _from_python(lambda n: read(places[n * together :][:together]), groups, like, None)
 
 
-def _tensor_bytes(batch: Batch) -> int:
+def _text_bytes(batch: Batch) -> int:
     """Cells of an array share a string that repeats, but each cell of a tensor has a copy."""
-    texts = (values.flat for values in batch.values() if values.dtype.hasobject)
-    return sum(values.nbytes for values in batch.values()) + sum(sum(map(len, t)) for t in texts)
+    return sum(sum(map(len, values.flat)) for values in batch.values() if values.dtype.hasobject)
 
 
 def _checked(batch: Batch) -> Batch:
-    if (size := _tensor_bytes(batch)) > limits.BATCH_BYTES:
+    if (size := _text_bytes(batch)) > limits.BATCH_BYTES:
         raise JobError(
-            f"As tensors, a batch would take {size / 2**30:,.1f} GiB, and the limit is "
+            f"As tensors, a batch's text would take {size / 2**30:,.1f} GiB, and the limit is "
             f"{limits.BATCH_BYTES >> 30} GiB. Leave long strings out with `features`, or use "
             "`beam_jobs.open`, which holds a repeated string once."
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from beam_jobs import storage
-from beam_jobs.dataset.manifest import FILE_NAME, Feature, Manifest
+from beam_jobs.dataset.manifest import Feature, Manifest
 from beam_jobs.dataset.records.parsing import LISTED_DTYPES
 
 _FILES_LISTED = 8
@@ -38,7 +38,7 @@ def _lines(folder: str, manifest: Manifest, split: str) -> Iterator[str]:
         yield f"    {name!r}: tf.io.FixedLenFeature({arguments}),"
     yield "}"
     if has_scalings:
-        yield from _scaling_lines(storage.join(folder, FILE_NAME))
+        yield from _scaling_lines(storage.join(folder, manifest.statistics))
     yield from ("", "")
     yield "@tf.autograph.experimental.do_not_convert"
     yield "def parse(record):"
@@ -63,14 +63,13 @@ def _files(paths: list[str]) -> Iterator[str]:
         yield f"files = [f'{{stem}}-{{n:0{len(number)}}}-of-{end}' for n in range({len(paths)})]"
 
 
-def _scaling_lines(manifest_path: str) -> Iterator[str]:
-    """The numbers are too many to print, so the reader takes them from the manifest."""
-    yield f"features = json.load(tf.io.gfile.GFile({manifest_path!r}))['features']"
+def _scaling_lines(statistics_path: str) -> Iterator[str]:
+    """The numbers are too many to print, so the reader takes them from the run's statistics."""
+    yield f"statistics = json.load(tf.io.gfile.GFile({statistics_path!r}))"
     yield from ("", "")
     yield "def standardized(name, pixels):"
-    yield "    scaling = tf.io.decode_base64(features[name]['stored']['scaling'])"
-    yield "    centre, unit = tf.split(tf.io.decode_raw(scaling, tf.float64), 2)"
-    yield "    pixels = tf.cast(tf.reshape(pixels, [-1, tf.size(unit) + 1]), tf.float64)"
+    yield "    centre, unit = (statistics[name]['scaling'][part] for part in ('centre', 'unit'))"
+    yield "    pixels = tf.cast(tf.reshape(pixels, [-1, len(unit) + 1]), tf.float64)"
     yield "    return tf.cast((pixels[:, :-1] - centre) / unit * pixels[:, -1:], tf.float32)"
 
 
@@ -79,7 +78,7 @@ def _decoding(name: str, feature: Feature) -> str | None:
     if stored.dtype not in LISTED_DTYPES:
         value = f"tf.io.decode_raw({value}, tf.{stored.dtype})"
         if stored.scaling:
-            return f"tf.reshape(standardized({name!r}, {value}), {shape})"
+            return f"tf.reshape(standardized({feature.target_of or name!r}, {value}), {shape})"
         value = f"tf.reshape({value}, {shape})"
         if stored.divisor:
             value = f"tf.cast({value}, tf.float64) / {stored.divisor}"
