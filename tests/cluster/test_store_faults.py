@@ -1,5 +1,6 @@
 """A store that fails or refuses, through a proxy on loopback in front of the real server."""
 
+import contextlib
 import gzip
 import http.client
 import io
@@ -24,6 +25,12 @@ CODES = {503: "ServiceUnavailable", 403: "AccessDenied"}
 
 
 class Proxy(BaseHTTPRequestHandler):
+    def handle(self):
+        # A client may hang up at any time. The server would print that as a traceback, into the
+        # output that the tests take for the command's.
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if status := self.server.fault(self.command, self.path):
