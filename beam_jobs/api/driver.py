@@ -96,7 +96,7 @@ def drive(
         from beam_jobs.runtime import runners
 
         paths = (*(file.path for file in files), *run.other_inputs, run.folder, run.work.path)
-        runners.make_pipeline(beam_args, workers, paths)
+        runners.check_options(beam_args, workers, paths)
     attempt = Attempt(output, files, overwrite, workers, beam_args, listener)
     with output.lock():
         if summary := summary_if_up_to_date():  # another run has finished meanwhile

@@ -22,13 +22,12 @@ _EARLY_BYTES = 32 << 20  # of rows; fewer are read in less time than a pipeline 
 
 def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> None:
     """The driver commits, not a worker: a job that outlives its driver must change nothing."""
-    pipeline = runners.make_pipeline(beam_args, workers)
     wiring = Wiring(run)
 
     def build(part: Part) -> Callable[[], None]:
-        own = runners.make_pipeline(beam_args, workers)
-        part(_start(own, run))
-        return runners.prepare(own)
+        pipeline = runners.make_pipeline(beam_args, workers)
+        part(_start(pipeline, run))
+        return runners.prepare(pipeline)
 
     def ending(part: Part, files: beam.PCollection) -> beam.PCollection:
         with run.work.waiting("import TensorFlow"):
@@ -37,7 +36,7 @@ def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> Non
 
     try:
         with patches.labels_left_alone():
-            if _starts_early(run, pipeline):
+            if _starts_early(run, beam_args):
                 # Importing TensorFlow and building a pipeline each keep one core busy for seconds.
                 # So the job runs in parts, and each works on rows while the next is being built.
                 *parts, last = wiring.in_parts()
@@ -45,15 +44,15 @@ def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> Non
                     for execute in builder.map(build, [*parts, partial(ending, last)]):
                         execute()
             else:
-                ending(wiring.build, _start(pipeline, run))
-                runners.execute(pipeline)
+                execute = build(partial(ending, wiring.build))
+                execute()
     except Exception as error:
         raise tasks.cause_of(run.work, error) from None
 
 
-def _starts_early(run: Run, pipeline: beam.Pipeline) -> bool:
+def _starts_early(run: Run, beam_args: Sequence[str]) -> bool:
     is_worth_it = (run.size or 0) > _EARLY_BYTES and "tensorflow_transform" not in sys.modules
-    return is_worth_it and runners.is_in_process(pipeline)
+    return is_worth_it and runners.is_in_process(beam_args)
 
 
 def _start(pipeline: beam.Pipeline, run: Run) -> beam.PCollection:

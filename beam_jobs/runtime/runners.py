@@ -36,6 +36,10 @@ def _short_name(runner: str) -> str:
     return runner.rpartition(".")[2].lower().removesuffix("runner")
 
 
+def _runner_name(options: pipeline_options.PipelineOptions) -> str:
+    return _short_name(options.view_as(pipeline_options.StandardOptions).runner or "")
+
+
 def check_runner(name: str, paths: Iterable[str]) -> None:
     """`paths` are those that workers will need."""
     if "dask" in name.lower():
@@ -48,11 +52,17 @@ def check_runner(name: str, paths: Iterable[str]) -> None:
             raise JobError(f"Dataflow's workers cannot reach {path}; use a gs:// path.")
 
 
+def check_options(arguments: Sequence[str], workers: int | None, paths: Iterable[str]) -> None:
+    """Refuses wrong options before a run has written anything."""
+    # Beam checks them as it makes a pipeline, whose temporary folder only running would remove.
+    storage.delete_folder(make_pipeline(arguments, workers, paths).local_tempdir)
+
+
 def make_pipeline(
     arguments: Sequence[str] = (), workers: int | None = None, paths: Iterable[str] = ()
 ) -> beam.Pipeline:
     options = _parse(arguments)
-    name = _short_name(options.view_as(pipeline_options.StandardOptions).runner or "")
+    name = _runner_name(options)
     check_runner(name, paths)  # first, as Beam calls Google when it checks Dataflow's options
     if options.view_as(pipeline_options.StandardOptions).streaming:
         raise JobError("This is a batch job; remove --streaming.")
@@ -78,11 +88,10 @@ def is_local(pipeline: beam.Pipeline) -> bool:
     return isinstance(runner, _LocalRunner) or _short_name(type(runner).__name__) in _LOCAL_NAMES
 
 
-def is_in_process(pipeline: beam.Pipeline) -> bool:
-    return (
-        isinstance(pipeline.runner, fn_runner.FnApiRunner)
-        and _running_mode(pipeline) == "in_memory"
-    )
+def is_in_process(arguments: Sequence[str]) -> bool:
+    """Whether these options have the workers be threads of this process."""
+    options = _parse(arguments)
+    return _runner_name(options) in _DIRECT_NAMES and _is_in_memory(options)
 
 
 def stage_package(pipeline: beam.Pipeline) -> None:
@@ -93,8 +102,8 @@ def stage_package(pipeline: beam.Pipeline) -> None:
         setup.extra_packages = [*staged, staging.wheel()]
 
 
-def _running_mode(pipeline: beam.Pipeline) -> str:
-    return str(pipeline.options.view_as(pipeline_options.DirectOptions).direct_running_mode)
+def _is_in_memory(options: pipeline_options.PipelineOptions) -> bool:
+    return bool(options.view_as(pipeline_options.DirectOptions).direct_running_mode == "in_memory")
 
 
 def _require_job_server(name: str, options: pipeline_options.PipelineOptions) -> None:
@@ -181,7 +190,7 @@ def _execute_here(pipeline: beam.Pipeline, translated: Callable[[], Any]) -> Non
 
     outcome: Future[object] = Future()
     with contextlib.ExitStack() as stack:
-        if _running_mode(pipeline) != "in_memory":
+        if not _is_in_memory(pipeline.options):
             stack.enter_context(patches.on_loopback(worker_handlers, local_job_service))
             stack.enter_context(patches.workers_supervised(functools.partial(_fail, outcome)))
         _in_background(run, outcome).result()

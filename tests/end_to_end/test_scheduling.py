@@ -157,7 +157,10 @@ def test_a_job_that_runs_in_parts_writes_the_same_and_fails_alike(tmp_path, monk
     with eager_runs():
         beam_jobs.run(job | {"output": tmp_path / "whole"})
     monkeypatch.setattr("beam_jobs.api.launch._starts_early", lambda *_: True)
-    beam_jobs.run(job | {"output": tmp_path / "parts"})
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    beam_jobs.run(job | {"output": tmp_path / "parts"}, beam_args=["--direct_num_workers=2"])
+    assert not list(temporary.glob("beam-*"))
     assert shard_bytes(tmp_path / "parts") == shard_bytes(tmp_path / "whole")
     write_csv(job["input"], columns | {"t": times // 6})
     with pytest.raises(DataError, match="irregular"):
