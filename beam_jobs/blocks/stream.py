@@ -15,6 +15,7 @@ from beam_jobs.job.work import WorkFolder
 from beam_jobs.transforms.arrays.ranges import cover
 
 _OPEN_BLOCKS = 64
+_READS_AHEAD = 5
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,16 @@ class Stream:
 
 
 class StreamReader:
-    def __init__(self, work: WorkFolder, stream: Stream) -> None:
+    """`lane_stops` are the positions where a task's lanes end. It reads ahead as far as those."""
+
+    def __init__(self, work: WorkFolder, stream: Stream, lane_stops: Iterable[int] = ()) -> None:
         # A local block is quick to open, and counts as memory for as long as it is mapped.
         self._open = functools.lru_cache(2 if storage.is_local(work.path) else _OPEN_BLOCKS)(
             lambda number: BlockReader(work, stream.blocks[number])
         )
         self._blocks, self._starts, self.length = stream.blocks, stream.starts, stream.length
         self._lanes: dict[int, pa.RecordBatch] = {}  # rows that were read ahead, by their start
-        self.ahead = 1.0  # how many times its length the next `read` takes of each of many ranges
+        self._lane_stops = sorted(lane_stops)
 
     def read(
         self, starts: np.ndarray, stops: np.ndarray, columns: Sequence[str] | None = None
@@ -61,21 +64,27 @@ class StreamReader:
         return blocks.to_table(pages if columns is None else (p.select(columns) for p in pages))
 
     def _lane_pages(self, ranges: Iterable[tuple[int, int]]) -> list[pa.RecordBatch]:
-        """Reaching a lane's rows costs more than copying them, so they are read `ahead`."""
+        """Reaching a lane's rows costs more than copying them, so they are read ahead."""
         earlier, self._lanes, pages = self._lanes, {}, []
         firsts = sorted(earlier)
         for start, stop in ranges:
             first = firsts[bisect.bisect(firsts, start) - 1] if firsts else start
             rows = earlier.pop(first, None)
             if rows is None or not first <= start < stop <= first + rows.num_rows:
-                number = self._number_at(stop - 1)
-                last = int(self._starts[number]) + self._blocks[number].rows
-                own = self._pages(start, min(start + int(self.ahead * (stop - start)), last))
+                own = self._pages(start, self._stop_ahead(start, stop))
                 # A copy, or each lane would keep a block mapped, with all its dictionaries.
                 first, (rows,) = start, blocks.copied(blocks.to_table(own)).to_batches()
             self._lanes[first] = rows
             pages.append(rows[start - first : stop - first])
         return pages
+
+    def _stop_ahead(self, start: int, stop: int) -> int:
+        """Where reading ahead of a range ends. It stays within the lane, and opens no block."""
+        lane, number = bisect.bisect_left(self._lane_stops, stop), self._number_at(stop - 1)
+        if lane == len(self._lane_stops):
+            return stop
+        block_stop = int(self._starts[number]) + self._blocks[number].rows
+        return min(start + _READS_AHEAD * (stop - start), self._lane_stops[lane], block_stop)
 
     def cells(self, positions: np.ndarray, shifts: Sequence[int]) -> Cells:
         """The rows at `positions`, and those that lie each of `shifts` later in the same series.

@@ -35,7 +35,6 @@ from beam_jobs.transforms.sequence.cursors import RecordGrid
 
 _STAGE = "write"
 _WORKING_BYTES_PER_CELL = 64
-_MOST_CHUNKS_AHEAD = 5
 
 
 @dataclass(frozen=True)
@@ -205,7 +204,10 @@ class _Draft:
         writer: ShardWriter,
     ) -> None:
         self._work, self._task, self._settings = work, task, settings
-        self._fitted, self._writer, self._stream = fitted, writer, StreamReader(work, task.stream)
+        self._fitted, self._writer = fitted, writer
+        _, stops = task.grid.ranges(task.first, task.stop)
+        reach = max(_shifts(fitted.features), default=0)
+        self._stream = StreamReader(work, task.stream, (stop + reach for stop in stops.tolist()))
         self.grid, self.first, self.stop = task.grid, task.first, task.stop
         self.features: Mapping[str, Feature] = fitted.features
         self.counts = quality.Counts()
@@ -213,7 +215,6 @@ class _Draft:
     def chunks(self) -> Iterator[tuple[int, int]]:
         for first in range(self.first, self.stop, self._task.records_at_once):
             stop = min(first + self._task.records_at_once, self.stop)
-            self._stream.ahead = min((self.stop - first) / (stop - first), _MOST_CHUNKS_AHEAD)
             yield first, stop
             self._work.advance(_STAGE, stop - first)
 
