@@ -36,6 +36,7 @@ Paths = Path | Iterable[Path]
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _READ_AHEAD_BYTES = 1 << 17
+_SAVED_AT_ONCE = 4 << 20
 _FILES_AT_ONCE = 16
 
 
@@ -176,10 +177,13 @@ def create(path: str, durable: bool = False) -> contextlib.AbstractContextManage
     return _create_on_disk(path, durable) if is_local(path) else create_object(path)
 
 
-def start_saving(file: IO[bytes], start: int) -> None:
-    """Has the disk take a file's bytes from `start` on, so that `make_durable` waits less."""
+def write_through(file: IO[bytes], data: bytes | memoryview) -> None:
+    """Writes, and has a disk start saving every few MB, so that `make_durable` waits less."""
+    count = file.write(data)
     if sys.platform == "linux" and isinstance(file, io.BufferedWriter):
-        os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+        unsaved = (file.tell() - count) // _SAVED_AT_ONCE * _SAVED_AT_ONCE
+        if file.tell() - unsaved >= _SAVED_AT_ONCE:
+            os.posix_fadvise(file.fileno(), unsaved, 0, os.POSIX_FADV_DONTNEED)
 
 
 def make_durable(paths: Sequence[str]) -> None:

@@ -17,14 +17,13 @@ _SEEK_INTERVAL = 1 << 16
 _COPIED_BELOW_BYTES = 1024  # Arrow copies a small record faster than NumPy makes a view of it
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # no time or name, so that reruns give equal bytes
 _GZIP_LEVEL = 4
-_SAVED_AT_ONCE = 4 << 20
 
 
 class ShardWriter:
     def __init__(self, file: IO[bytes], compression: str) -> None:
         self._file = file
         self._digest = hashlib.sha256()
-        self.size = self._saving = 0
+        self.size = 0
         self.tail = b""
         self._records = 0
         self._offset = 0  # among the uncompressed bytes
@@ -71,12 +70,9 @@ class ShardWriter:
         self._emit(self._deflate.compress(data.data) + self._deflate.flush(flush))
 
     def _emit(self, data: bytes | memoryview) -> None:
-        self._file.write(data)
+        storage.write_through(self._file, data)
         self._digest.update(data)
         self.size += len(data)
-        if self.size - self._saving >= _SAVED_AT_ONCE:
-            storage.start_saving(self._file, self._saving)
-            self._saving = self.size
         self.tail = (self.tail + bytes(data[-TAIL_BYTES:]))[-TAIL_BYTES:]
 
 
