@@ -13,9 +13,11 @@ def load_transform(own_copy: str, has_user_function: bool) -> Any:
     `transform_fn` has operations for each feature, which TensorFlow would rebuild one by one in
     Python. So unless it is needed, the file is without it for the time of the loading.
     """
+    if has_user_function:
+        return tf.saved_model.load(own_copy)
     path = pathlib.Path(own_copy, "saved_model.pb")
     whole = path.read_bytes()
-    path.write_bytes(whole if has_user_function else _stacked_only(whole))
+    path.write_bytes(_stacked_only(whole))
     try:
         return tf.saved_model.load(own_copy)
     finally:
