@@ -5,7 +5,7 @@ import os
 MIB = 1 << 20
 
 OUTPUT_RECORD_BYTES = (2 << 30) - 1  # protobuf cannot parse a larger message
-BATCH_BYTES = 4096 * MIB  # that a reader hands out at once
+LOADED_BYTES = 4096 * MIB  # one batch that `open` or `load` hands out
 INPUT_RECORD_BYTES = 256 * MIB  # one TFRecord, JSON line or image file
 FIELD_BYTES = 16 * MIB  # one CSV row, or one text value that is encoded
 NESTING = 32  # brackets inside one another, in a JSON line or a job file

@@ -132,10 +132,10 @@ def _text_bytes(batch: Batch) -> int:
 
 
 def _checked(batch: Batch) -> Batch:
-    if (size := _text_bytes(batch)) > limits.BATCH_BYTES:
+    if (size := _text_bytes(batch)) > limits.LOADED_BYTES:
         raise JobError(
             f"As tensors, a batch's text would take {size / 2**30:,.1f} GiB, and the limit is "
-            f"{limits.BATCH_BYTES >> 30} GiB. Leave long strings out with `features`, or use "
+            f"{limits.LOADED_BYTES >> 30} GiB. Leave long strings out with `features`, or use "
             "`beam_jobs.open`, which holds a repeated string once."
         )
     return batch

@@ -155,10 +155,10 @@ def sample_bytes(element: Iterable[Feature], rows: int) -> int:
 
 
 def check_batch_size(count: int, rows: int, bytes_each: int) -> None:
-    if (size := count * bytes_each) > limits.BATCH_BYTES:
+    if (size := count * bytes_each) > limits.LOADED_BYTES:
         raise JobError(
             f"{count:,} x {rows:,} rows of samples would take {size / 2**30:,.1f} GiB, and the "
-            f"limit on one batch is {limits.BATCH_BYTES >> 30} GiB. Ask for fewer samples or "
+            f"limit on one batch is {limits.LOADED_BYTES >> 30} GiB. Ask for fewer samples or "
             "`features` at a time, or lower `context` or `horizon`."
         )
 
