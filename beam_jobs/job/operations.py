@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from beam_jobs.config import Job
-from beam_jobs.errors import JobError
+from beam_jobs.errors import JobError, option
 from beam_jobs.inputs.columns import JOIN_KEY, Column, feature_column, length_column
 from beam_jobs.inputs.joins import Side
 from beam_jobs.inputs.values.times import EPOCH_UNITS
@@ -76,7 +76,19 @@ def operations(
         load and [DropCarried()],
         job.split and [make.split()],
     ]
-    return [operation for wanted in listed if wanted for operation in wanted]
+    chosen = [operation for wanted in listed if wanted for operation in wanted]
+    if load:
+        _check_crossing(chosen)
+    return chosen
+
+
+def _check_crossing(chosen: Sequence[Operation]) -> None:
+    for operation in chosen:
+        if operation.looks_back and not operation.crosses_days:
+            raise JobError(
+                f"{type(operation).__name__} needs more of the day before than each key's last "
+                f"row, so series cannot go on through {option('after')}."
+            )
 
 
 def _may_overlap(job: Job, series: Series) -> bool:
@@ -237,8 +249,10 @@ def _time_reading(column: Column, order: Column) -> tuple[float, int, str | None
     return (1, 0, spelling) if re.fullmatch("(%[YymdjHMS])+", spelling) else None
 
 
-def check(job: Job, columns: Sequence[Column], sides: Sequence[Side]) -> None:
+def check(
+    job: Job, columns: Sequence[Column], sides: Sequence[Side], earlier: Earlier | None = None
+) -> None:
     """Raises if the job's operations do not fit the columns that its input turned out to have."""
-    operations(job, columns, sides)
+    operations(job, columns, sides, earlier=earlier)
     if job.aggregates and all(column.dtype != "order" for column in columns):
         _Maker(job, columns, sides).check_aggregates()

@@ -101,7 +101,7 @@ def settle(declared: Run, source: Source) -> Run:
     run = replace(declared, columns=columns, specs=_checked_specs(job, columns), source=source)
     if run.earlier:
         thresholds.check_order(columns, run.earlier.order, "this input", run.after or "")
-    operations.check(job, columns, joins.sides_of(source))
+    operations.check(job, columns, joins.sides_of(source), run.earlier)
     for side in joins.sides_of(source):
         side.load()  # so that its faults stop the job before any work is done
     if job.transform.reuse:

@@ -2,6 +2,9 @@
 
     ReadRows -> Sort -> Scan -> Fit -> AlignSeries, Shuffle, Pack -> WriteShards -> DraftManifest
 
+A job has only the stages that it needs. `Shuffle` is a `Sort` by a hash, and `AttachTargets` comes
+before it. Under `--after`, `AddLastRows` and `SaveLastRows` take series from day to day.
+
 Rows stay in Arrow files of the work folder, called blocks. Between two stages flows a PCollection
 of one `Streams`, which lists those blocks in order; within a stage, each block is a task. A
 `Checkpoint` saves a stage's result, so that a resumed run skips the stage.

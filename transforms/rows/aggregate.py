@@ -38,6 +38,7 @@ class Aggregate(Operation):
     lengths: Mapping[str, str] = field(default_factory=dict)  # the column of a list's length
 
     counted_as = "merged"
+    crosses_days = True  # as a row in a step that was written is a bad row
 
     def apply(self, table: pa.Table, carry: _Open | None) -> Applied:
         summed = [name for name, how in self.functions.items() if how in ("sum", "count", "mean")]

@@ -1,7 +1,7 @@
 """`--after`: lets series go on from the last row that each key had in the days before.
 
-Those rows are sorted in with the new ones, so that every other operation crosses from one day to
-the next as it crosses any two rows. They are dropped again before the rows are split.
+Those rows are sorted in with the new ones, so that an operation crosses from one day to the next
+as it crosses any two rows. They are dropped again before the rows are split.
 """
 
 import functools
@@ -127,6 +127,8 @@ class RestoreCarried(Operation):
 @dataclass(frozen=True)
 class DropCarried(Operation):
     """Drops the carried rows, and marks each row that follows one within its segment."""
+
+    crosses_days = True
 
     def apply(self, table: pa.Table, carry: int | None) -> Applied:
         """The carry is the segment of the row before, if that is a carried one."""

@@ -21,6 +21,7 @@ class FillPrevious(Operation):
     lengths: Mapping[str, str] = field(default_factory=dict)  # the column of a list's length
 
     keeps_rows = True
+    crosses_days = True
 
     def apply(self, table: pa.Table, before: pa.Table | None) -> Applied:
         """The carry is the last row, filled."""

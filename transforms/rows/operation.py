@@ -30,6 +30,9 @@ class Operation(abc.ABC):
     keeps_rows: ClassVar[bool] = False
     # If not, the operation carries nothing, and any worker may take any table.
     looks_back: ClassVar[bool] = True
+    # If so, one that looks back needs no more of the days before than each key's last row, with
+    # the columns that `days.saved_columns` names. If not, `--after` is refused.
+    crosses_days: ClassVar[bool] = False
     # The count of the manifest that the difference of its rows in and out adds to.
     counted_as: ClassVar[str | None] = None
 
