@@ -140,8 +140,8 @@ def tables_of_elements(elements: Iterable[Any], names: Sequence[str] | None) -> 
             rows.append(element if isinstance(element, Mapping) else element._asdict())
         else:
             raise JobError(
-                "WriteDataset takes dicts, beam.Rows, NamedTuples or RecordBatches, not "
-                f"{type(element).__name__}."
+                "WriteDataset takes dicts, beam.Rows, NamedTuples, RecordBatches, or the bytes "
+                f"that an Example's SerializeToString gives; not {type(element).__name__}."
             )
     yield from (pa.concat_tables(tables).combine_chunks() for tables in by_schema.values())
     if rows:
