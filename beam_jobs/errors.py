@@ -46,18 +46,21 @@ def option(name: str, value: str = "") -> str:
     return f"--{name.replace('_', '-')}" if in_command.get() else f"{name}={value}"
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or else lists them.
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`; empty if none is near.
 
-    >>> suggest("scal", ["scale", "fill"])
+    >>> did_you_mean("scal", ["scale", "fill"])
     "Did you mean 'scale'?"
     """
+    nearest = difflib.get_close_matches(word, known, n=1, cutoff=0.65)
+    return f"Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or else lists them."""
     names = list(known)
-    nearest = difflib.get_close_matches(word, names, n=1, cutoff=0.65)
-    if nearest:
-        return f"Did you mean {nearest[0]!r}?"
     listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
-    return f"Known: {listed}." if names else "There are none."
+    return did_you_mean(word, names) or (f"Known: {listed}." if names else "There are none.")
 
 
 def explain_absent(error: ModuleNotFoundError, what: str) -> ModuleNotFoundError:

@@ -152,7 +152,10 @@ class BlockReader:
     ) -> None:
         self._block, self._keeps_runs = block, keeps_runs
         path = work.path_of(block.name)
-        source = pa.memory_map(path) if storage.is_local(path) else storage.open_file(path)
+        try:
+            source = pa.memory_map(path) if storage.is_local(path) else storage.open_file(path)
+        except FileNotFoundError as error:
+            raise work.lost() from error
         self._file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
         self._page_rows = int(self._file.schema.metadata[_PAGE_ROWS])
         names = enumerate(self._file.schema.names if prefixes else ())

@@ -4,6 +4,7 @@ import codecs
 import functools
 import glob
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from beam_jobs.config.document import Document, Location
 from beam_jobs.config.job import Job
 from beam_jobs.config.rows import BUILT_IN
 from beam_jobs.config.section import UnknownKeyError, as_list
-from beam_jobs.errors import JobError, in_command, suggest
+from beam_jobs.errors import JobError, did_you_mean, in_command
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -186,12 +187,9 @@ def _describe(problem: ErrorDetails, place_of: Callable[[Location], str]) -> str
         hint = f", here or with --{location[0]}" if has_flag else ""
         message = f"this key is required{hint}"
     elif problem["type"] == "literal_error":
-        choices = [
-            c.strip("'") for c in problem["ctx"]["expected"].replace(" or ", ", ").split(", ")
-        ]
-        message = f"{given!r:.60} is not one of {problem['ctx']['expected']}."
-        if (hint := suggest(str(given), choices)).startswith("Did"):
-            message += f" {hint}"
+        expected = problem["ctx"]["expected"]
+        hint = did_you_mean(str(given), re.findall(r"'([^']*)'", expected))
+        message = f"{given!r:.60} is not one of {expected}. {hint}".rstrip()
     else:
         ours = (text for start, text in _WORDING.items() if problem["type"].startswith(start))
         wording = next(ours, problem["msg"].removeprefix("Input "))

@@ -22,7 +22,7 @@ from apache_beam.runners.runner import PipelineState
 from apache_beam.runners.worker import worker_pool_main
 
 from beam_jobs import limits, storage
-from beam_jobs.errors import JobError, RunError, option, suggest
+from beam_jobs.errors import JobError, RunError, did_you_mean, option
 from beam_jobs.runtime import patches, staging
 
 _DIRECT_NAMES = ("", "direct", "switchingdirect", "fnapi")
@@ -143,8 +143,8 @@ def _refuse_unknown(options: pipeline_options.PipelineOptions, arguments: Sequen
     known = options.get_all_options(add_extra_args_fn=parsers.append)
     if unknown := parsers[0].parse_known_args(list(arguments))[1]:
         flag = unknown[0].partition("=")[0]
-        hint = suggest(flag, (f"--{name}" for name in known))
-        raise JobError(f"Unknown option {flag}." + (f" {hint}" if hint.startswith("Did") else ""))
+        hint = did_you_mean(flag, (f"--{name}" for name in known))
+        raise JobError(f"Unknown option {flag}. {hint}".rstrip())
 
 
 def _direct_pipeline(

@@ -60,7 +60,7 @@ def _on_worker(work: WorkFolder) -> Iterator[None]:
         try:
             yield
         except FileNotFoundError as error:
-            if not (error.filename or str(error)).count(work.path):
+            if not str(error.filename).startswith(work.path):
                 raise
             raise _noted(work, work.lost()) from error
         except _EXPLAINED as error:

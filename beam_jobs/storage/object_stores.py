@@ -1,6 +1,7 @@
 """S3 and GCS through fsspec: connecting, reading and writing objects, and wording failures."""
 
 import contextlib
+import errno
 import functools
 import io
 import os
@@ -159,7 +160,7 @@ def _explain(path: str, error: Exception) -> Exception:
     if isinstance(response, dict) and response.get("Error", {}).get("Code") == "NoSuchBucket":
         return JobError(f"{path}: there is no bucket {path.split('/')[2]!r}.")
     if isinstance(error, FileNotFoundError):
-        return FileNotFoundError(f"No such object: {path}")
+        return FileNotFoundError(errno.ENOENT, "No such object", path)
     if type(error).__name__ == "FileExpired":
         return StoreError(f"{path} was replaced or removed while it was being read.")
     if _is_denial(path, error):
