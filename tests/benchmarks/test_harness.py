@@ -42,7 +42,7 @@ def test_marginal_rate_needs_extra_time():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the tree is found through /proc")
 def test_peak_memory_includes_children():
-    child = "import time; held = b'x' * 100_000_000; time.sleep(0.5)"
+    child = "import time; held = b'x' * 100_000_000; time.sleep(2)"
     parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
     usage, _ = run_python("-c", parent)
     assert 100e6 < usage.peak_bytes < 200e6

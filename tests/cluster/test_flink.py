@@ -1,6 +1,5 @@
 """A JobManager and two TaskManagers. One is killed at the end, so the order of tests matters."""
 
-import collections
 import json
 import os
 import signal
@@ -37,13 +36,16 @@ def last_job(flink):
     return ask(flink, f"/jobs/{newest['jid']}")
 
 
-def results_by_task_manager(flink, step):
-    job, results = last_job(flink), collections.Counter()
-    for vertex in job["vertices"]:
-        if vertex["name"].startswith("CHAIN MapPartition") and step in vertex["name"]:
-            for task in ask(flink, f"/jobs/{job['jid']}/vertices/{vertex['id']}")["subtasks"]:
-                results[task["taskmanager-id"]] += task["metrics"]["write-records"]
-    return +results
+def task_managers_of(flink, step=""):
+    """For each of the last job's subtasks that has given results in `step`, where it ran."""
+    job = last_job(flink)
+    return [
+        task["taskmanager-id"]
+        for vertex in job["vertices"]
+        if vertex["name"].startswith("CHAIN MapPartition") and step in vertex["name"]
+        for task in ask(flink, f"/jobs/{job['jid']}/vertices/{vertex['id']}")["subtasks"]
+        if task["metrics"]["write-records"]
+    ]
 
 
 def test_the_workers_python_lacks_our_package(worker_python):
@@ -60,7 +62,9 @@ def test_all_stages_on_both_task_managers(flink, tmp_path, windowed_locally):
     jobs.assert_succeeds(process)
 
     jobs.assert_same_dataset(tmp_path / "out", windowed_locally)
-    assert results_by_task_manager(flink, "write_shard").keys() == TASK_MANAGERS
+    # Flink may run both subtasks of any one stage in the same slot, one after the other.
+    assert len(task_managers_of(flink, "write_shard")) == 2
+    assert set(task_managers_of(flink)) == TASK_MANAGERS
 
 
 def test_the_largest_pipeline(flink, tmp_path):
@@ -141,7 +145,7 @@ def test_two_million_rows_are_sorted_though_a_task_manager_is_killed(flink, tmp_
     raw = columns["a"][np.argsort(places)]
     scaled = (raw - raw.mean()) / raw.std()
     np.testing.assert_allclose(found["v"][..., 0].reshape(-1), scaled, atol=1e-5)
-    assert results_by_task_manager(flink, "write_shard").keys() == {"taskmanager-1"}
+    assert set(task_managers_of(flink, "write_shard")) == {"taskmanager-1"}
     # The rows themselves went through Flink, and not references to them.
     shuffled = (v["metrics"]["read-bytes"] for v in last_job(flink)["vertices"])
     assert max(shuffled) > 20 * rows
