@@ -75,11 +75,7 @@ class WriteDataset(beam.PTransform):
         tokenizer_files = tokenizer_copy.read_files(run.job)
         settled = files | Do(settle, work, beam.pvalue.AsSingleton(begun), tokenizer_files)
         draft = Wiring(run, settled).build(files)
-        # Dealt first: were it fused to the task before, a retry would need files that it removes.
-        dealt = draft | beam.WithKeys(0) | Deal()
-        return dealt | "Commit" >> beam.Map(
-            _commit, beam.pvalue.AsSingleton(begun), self._overwrite
-        )
+        return (draft, begun) | Commit(self._overwrite)
 
     def _declare(self, rows: beam.PCollection) -> Run:
         output, options = self._job.output, rows.pipeline.options.get_all_options()
@@ -94,6 +90,20 @@ class WriteDataset(beam.PTransform):
         )
         _refuse_to_replace(run, self._overwrite)
         return run
+
+
+class Commit(beam.PTransform):
+    """Makes a run's draft the dataset's manifest, and gives the run's summary."""
+
+    def __init__(self, overwrite: bool) -> None:
+        super().__init__()
+        self._overwrite = overwrite
+
+    def expand(self, inputs: Any) -> beam.PCollection:
+        draft, run = inputs
+        # Dealt first: were it fused to the task before, a retry would need files that it removes.
+        dealt = draft | beam.WithKeys(0) | Deal()
+        return dealt | beam.Map(_commit, beam.pvalue.AsSingleton(run), self._overwrite)
 
 
 def _set_up(_: bytes, declared: Run, overwrite: bool) -> Run:
