@@ -13,7 +13,7 @@ from beam_jobs.errors import JobError
 from beam_jobs.inputs import InputFile
 from beam_jobs.job.run import Run
 from beam_jobs.job.work import DRAFT, FILES, WorkFolder
-from beam_jobs.pipeline.wiring import Part, Wiring
+from beam_jobs.pipeline.wiring import Phase, Wiring
 from beam_jobs.runtime import frameworks, patches, runners, tasks
 from beam_jobs.runtime.tasks import CheckWorkers, Do
 
@@ -24,24 +24,24 @@ def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> Non
     """The driver commits, not a worker: a job that outlives its driver must change nothing."""
     wiring = Wiring(run)
 
-    def build(part: Part) -> Callable[[], None]:
+    def build(phase: Phase) -> Callable[[], None]:
         pipeline = runners.make_pipeline(beam_args, workers)
-        part(_start(pipeline, run))
+        phase(_start(pipeline, run))
         return runners.prepare(pipeline)
 
-    def ending(part: Part, files: beam.PCollection) -> beam.PCollection:
+    def ending(phase: Phase, files: beam.PCollection) -> beam.PCollection:
         with run.work.waiting("import TensorFlow"):
             frameworks.import_transform()
-        return part(files) | Do(save_draft, run.work)
+        return phase(files) | Do(save_draft, run.work)
 
     try:
         with patches.labels_left_alone():
             if _starts_early(run, beam_args):
                 # Importing TensorFlow and building a pipeline each keep one core busy for seconds.
-                # So the job runs in parts, and each works on rows while the next is being built.
-                *parts, last = wiring.in_parts()
+                # So the job runs in phases, and each works on rows while the next is being built.
+                *early, last = wiring.phases()
                 with ThreadPoolExecutor(1) as builder:
-                    for execute in builder.map(build, [*parts, partial(ending, last)]):
+                    for execute in builder.map(build, [*early, partial(ending, last)]):
                         execute()
             else:
                 execute = build(partial(ending, wiring.build))

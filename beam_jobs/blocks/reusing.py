@@ -22,7 +22,7 @@ from beam_jobs.transforms.encodings.fitting import find_new_tokens
 from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 
-def take_over(
+def reuse_transform(
     work: WorkFolder, summary: Summary, fitting: Fitting, ranges: Sequence[Block]
 ) -> Iterator[Fitted]:
     """Copies an earlier dataset's models, and appends any counted tokens to their vocabularies."""

@@ -93,7 +93,7 @@ def passes(run: Run) -> list[Pass]:
 
 
 @dataclass(frozen=True)
-class Piece:
+class RowRange:
     """Consecutive rows of a block: one table for the operations."""
 
     place: tuple[int, int]  # the block's number, and the first row
@@ -113,81 +113,86 @@ class Written:
     outer_keys: tuple[bytes, bytes]  # digests of its first series and its last
 
 
-def list_pieces(work: WorkFolder, streams: Streams, scan: Pass) -> Iterator[tuple[int, Piece]]:
+def list_ranges(work: WorkFolder, streams: Streams, scan: Pass) -> Iterator[tuple[int, RowRange]]:
     work.expect(scan.stage, sum(block.rows for block in streams.blocks))
     for number, (previous, block) in enumerate(
         zip((None, *streams.blocks), streams.blocks, strict=False)
     ):
-        yield number, Piece((number, 0), block, block.rows, previous)
+        yield number, RowRange((number, 0), block, block.rows, previous)
 
 
-def survey(work: WorkFolder, piece: Piece, scan: Pass, round_number: int) -> Iterator[Piece]:
+def survey(
+    work: WorkFolder, row_range: RowRange, scan: Pass, round_number: int
+) -> Iterator[RowRange]:
     surveyed = {n: each for n, each in scan.surveyed.items() if round_number < each.rounds}
     if not (surveyed or scan.looks_back):
-        yield piece
+        yield row_range
         return
     names = _SURVEYED + (ID,) * any(each.reads_ids for each in surveyed.values())
-    start = piece.place[1]
-    table, before = _read(work, piece.block, start, piece.stop, names), None
-    if previous := piece.previous:
+    start = row_range.place[1]
+    table, before = _read(work, row_range.block, start, row_range.stop, names), None
+    if previous := row_range.previous:
         row = (start or previous.rows) - 1
         before = tables.row(_read(work, previous, row, row + 1, names), 0)
-    parts = [(piece, table, before)]
+    parts = [(row_range, table, before)]
     if scan.looks_back and not round_number:
-        parts = _cut_at_series(scan.series, piece, table, before)
+        parts = _cut_at_series(scan.series, row_range, table, before)
     for own, rows, earlier in parts:
         notes = {n: each.survey(rows, earlier, own.notes.get(n)) for n, each in surveyed.items()}
         yield replace(own, notes=own.notes | notes)
 
 
 def _cut_at_series(
-    series: Series, piece: Piece, table: pa.Table, before: pa.Table | None
-) -> list[tuple[Piece, pa.Table, pa.Table | None]]:
+    series: Series, row_range: RowRange, table: pa.Table, before: pa.Table | None
+) -> list[tuple[RowRange, pa.Table, pa.Table | None]]:
     """Rows that go on with a series of the block before belong to the task that has its start."""
     cut = int(np.append(series.starts(table, before), table.num_rows)[0])
     if not cut:
-        return [(piece, table, before)]
-    parts = [(replace(piece, stop=cut, starts_task=False), table[:cut], before)]
+        return [(row_range, table, before)]
+    parts = [(replace(row_range, stop=cut, starts_task=False), table[:cut], before)]
     if cut < table.num_rows:
-        rest = replace(piece, place=(piece.place[0], cut), previous=piece.block)
+        rest = replace(row_range, place=(row_range.place[0], cut), previous=row_range.block)
         parts.append((rest, table[cut:], tables.row(table, cut - 1)))
     return parts
 
 
 def link(
-    work: WorkFolder, surveyed: Sequence[Piece], scan: Pass, round_number: int
-) -> Iterator[tuple[Any, Piece | list[Piece]]]:
-    """Turns surveys into carries. After the last round it gives tasks: lists of pieces."""
-    pieces = sorted(surveyed, key=lambda piece: piece.place)
-    if not pieces and scan.writes_keys:
+    work: WorkFolder, surveyed: Sequence[RowRange], scan: Pass, round_number: int
+) -> Iterator[tuple[Any, RowRange | list[RowRange]]]:
+    """Turns surveys into carries. After the last round it gives tasks: lists of ranges."""
+    ranges = sorted(surveyed, key=lambda row_range: row_range.place)
+    if not ranges and scan.writes_keys:
         keys = scan.earlier_keys.read() if scan.earlier_keys else series_file.keyless(0)
         series_file.write_series(work.output_path(series_file.FILE_NAME), keys)
     for number, operation in scan.surveyed.items():
-        if pieces and round_number < operation.rounds:
+        if ranges and round_number < operation.rounds:
             try:
-                linked = operation.link([piece.notes[number] for piece in pieces])
+                linked = operation.link([row_range.notes[number] for row_range in ranges])
             except RowError as error:
                 raise error.placed(functools.partial(provenance.place_of, work)) from None
             if linked.keys is not None:
                 series_file.write_series(work.output_path(series_file.FILE_NAME), linked.keys)
-            pairs = zip(pieces, linked.carries, strict=True)
-            pieces = [replace(piece, notes=piece.notes | {number: own}) for piece, own in pairs]
+            pairs = zip(ranges, linked.carries, strict=True)
+            ranges = [
+                replace(row_range, notes=row_range.notes | {number: own})
+                for row_range, own in pairs
+            ]
     if round_number < scan.rounds - 1:
-        yield from enumerate(pieces)
+        yield from enumerate(ranges)
         return
-    starts = [number for number, piece in enumerate(pieces) if piece.starts_task]
-    yield from ((n, pieces[n:stop]) for n, stop in itertools.pairwise([*starts, len(pieces)]))
+    starts = [number for number, row_range in enumerate(ranges) if row_range.starts_task]
+    yield from ((n, ranges[n:stop]) for n, stop in itertools.pairwise([*starts, len(ranges)]))
 
 
 def apply(
-    work: WorkFolder, task: Sequence[Piece], scan: Pass
+    work: WorkFolder, task: Sequence[RowRange], scan: Pass
 ) -> Iterator[tuple[list[Written], Counter[str]]]:
     """Streams the task's rows through the operations, so no series has to fit into memory."""
     counts, first, unchanged = Counter[str](), task[0], list[pa.Table]()
 
     def read() -> Iterator[pa.Table]:
-        for piece in task:
-            table = _read(work, piece.block, piece.place[1], piece.stop)
+        for row_range in task:
+            table = _read(work, row_range.block, row_range.place[1], row_range.stop)
             if scan.may_keep_blocks:
                 unchanged.append(table)
             yield table
@@ -195,7 +200,7 @@ def apply(
 
     parts: Iterable[pa.Table] = read()
     for number, operation in enumerate(scan.operations):
-        carries = [piece.notes[number] for piece in task] if number in scan.surveyed else []
+        carries = [row_range.notes[number] for row_range in task] if number in scan.surveyed else []
         parts = row_operation.run(operation, parts, carries, counts)
     written = []
     try:
@@ -237,7 +242,7 @@ def collect(
 
 def run_here(work: WorkFolder, scan: Pass, streams: Streams) -> Streams:
     """A whole pass in this process, with the tasks that `Scan` would spread."""
-    tasks: list[Any] = [task for _, task in list_pieces(work, streams, scan)]
+    tasks: list[Any] = [task for _, task in list_ranges(work, streams, scan)]
     for number in range(scan.rounds):
         surveyed = [each for task in tasks for each in survey(work, task, scan, number)]
         tasks = [task for _, task in link(work, surveyed, scan, number)]

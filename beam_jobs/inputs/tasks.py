@@ -34,7 +34,7 @@ def plan_tasks(source: Source, group: Sequence[InputFile]) -> list[ReadTask]:
         return [task]
     even_bytes = first.size // -(-first.size // source.task_bytes) + 1
     reader = reader_of(source.request.options, first)
-    parts = _parts(reader.pieces(source.request, first, min(even_bytes, limits.MIB)), even_bytes)
+    parts = _enlarged(reader.parts(source.request, first, min(even_bytes, limits.MIB)), even_bytes)
     if len(parts) == 1:
         return [task]
     ends = np.cumsum([part.size for part in parts]).tolist()
@@ -45,14 +45,14 @@ def plan_tasks(source: Source, group: Sequence[InputFile]) -> list[ReadTask]:
     ]
 
 
-def _parts(pieces: Iterable[Part], size: int) -> list[Part]:
-    """Joins a file's pieces into parts of about `size`, which together are all of it."""
+def _enlarged(small: Iterable[Part], size: int) -> list[Part]:
+    """Joins a file's small parts into parts of about `size`, which together are all of it."""
     parts = [Part()]
-    for piece in pieces:
+    for part in small:
         if parts[-1].size < size:
-            parts[-1] = replace(parts[-1], size=parts[-1].size + piece.size)
+            parts[-1] = replace(parts[-1], size=parts[-1].size + part.size)
         else:
-            parts[-1:] = replace(parts[-1], stop=piece.start), piece
+            parts[-1:] = replace(parts[-1], stop=part.start), part
     return parts
 
 

@@ -37,7 +37,9 @@ class Fit(beam.PTransform):
         work, declared, fitting = self._work, self._declared, self._fitting
         if declared.reused_sha256 and not declared.grows:
             return (
-                streams | beam.Map(lambda _: Summary()) | Do(reusing.take_over, work, fitting, [])
+                streams
+                | beam.Map(lambda _: Summary())
+                | Do(reusing.reuse_transform, work, fitting, [])
             )
         trees = streams | Do(learning.plan_tasks, work, fitting) | Deal()
         trees |= Do(learning.summarize, work, fitting)
@@ -47,7 +49,7 @@ class Fit(beam.PTransform):
             ranges = summary | Do(learning.plan_ranges, work) | "DealRanges" >> Deal()
             counts = beam.pvalue.AsList(ranges | Do(learning.add_up_range, work, fitting))
         if declared.grows:
-            return summary | Do(reusing.take_over, work, fitting, counts)
+            return summary | Do(reusing.reuse_transform, work, fitting, counts)
         analysis = summary | Do(learning.learn, work, fitting, counts)
         is_settled = isinstance(work, WorkFolder) and isinstance(fitting, Fitting)
         if is_settled and _fits_in(work, fitting):

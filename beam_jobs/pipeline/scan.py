@@ -41,7 +41,7 @@ class _ScanPass(beam.PTransform):
 
     def expand(self, streams: beam.PCollection) -> beam.PCollection:
         work, scan = self._work, self._scan
-        tasks = streams | Do(scanning.list_pieces, work, scan) | Deal()
+        tasks = streams | Do(scanning.list_ranges, work, scan) | Deal()
         for number in range(self._rounds):
             tasks = (
                 tasks

@@ -40,7 +40,7 @@ from beam_jobs.runtime.checkpoints import Checkpoint, Restore, save
 from beam_jobs.runtime.tasks import Do, Given
 
 T = TypeVar("T")
-Part = Callable[[beam.PCollection], beam.PCollection]  # of a job, from the list of its files
+Phase = Callable[[beam.PCollection], beam.PCollection]  # of a job, from the list of its files
 
 _SCANNED = "Scanned"
 
@@ -61,7 +61,7 @@ class Wiring:
         counts = self.read(files)
         return self.finish(counts, self.scan(self.sort(counts)))
 
-    def in_parts(self) -> list[Part]:
+    def phases(self) -> list[Phase]:
         """`build` as three pipelines, which run one after another. Only the last needs TensorFlow.
 
         Each starts from the markers of those before it, and can be built before they are there.

@@ -143,7 +143,7 @@ def test_shards_are_the_same_bytes_for_any_workers_and_block_size(tmp_path, monk
     assert abs(np.corrcoef(ids, np.arange(len(ids)))[0, 1]) < 0.15 and 650 < len(ids) < 790
 
 
-def test_a_job_that_runs_in_parts_writes_the_same_and_fails_alike(tmp_path, monkeypatch):
+def test_a_job_that_runs_in_phases_writes_the_same_and_fails_alike(tmp_path, monkeypatch):
     times = np.random.default_rng(0).permutation(600)
     columns = {"x": times * 0.5, "kind": np.array(list("abc"))[times % 3], "t": times // 3}
     job = {
@@ -159,9 +159,9 @@ def test_a_job_that_runs_in_parts_writes_the_same_and_fails_alike(tmp_path, monk
     monkeypatch.setattr("beam_jobs.api.launch._starts_early", lambda *_: True)
     (temporary := tmp_path / "temporary").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(temporary))
-    beam_jobs.run(job | {"output": tmp_path / "parts"}, beam_args=["--direct_num_workers=2"])
+    beam_jobs.run(job | {"output": tmp_path / "phases"}, beam_args=["--direct_num_workers=2"])
     assert not list(temporary.glob("beam-*"))
-    assert shard_bytes(tmp_path / "parts") == shard_bytes(tmp_path / "whole")
+    assert shard_bytes(tmp_path / "phases") == shard_bytes(tmp_path / "whole")
     write_csv(job["input"], columns | {"t": times // 6})
     with pytest.raises(DataError, match="irregular"):
         beam_jobs.run(job | {"output": tmp_path / "ties"})

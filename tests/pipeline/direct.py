@@ -105,7 +105,7 @@ def _fit_without_graph(work, streams, fitting):
     tasks = [task for _, task in learning.plan_ranges(work, summary)]
     ranges = [next(learning.add_up_range(work, task, fitting)) for task in tasks]
     if fitting.reused_sha256:
-        return reusing.take_over(work, summary, fitting, ranges)
+        return reusing.reuse_transform(work, summary, fitting, ranges)
     (analysis,) = learning.learn(work, summary, fitting, ranges)
     with fitted.unpacked(work, analysis.archive) as folder:
         specs = fitted.read_learned(folder, fitting.specs).specs

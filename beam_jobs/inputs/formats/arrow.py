@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import streams
-from beam_jobs.inputs.formats.base import Reader, blaming_file, even_pieces
+from beam_jobs.inputs.formats.base import Reader, blaming_file, even_parts
 from beam_jobs.inputs.raw import Part, Raw, Request, Spelling, is_list, locate, relist, unnest
 
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -18,9 +18,9 @@ class Arrow(Reader):
     name = "arrow"
     signatures = (b"ARROW1\0\0",)
 
-    def pieces(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
+    def parts(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
         with _open(file.path) as opened:
-            return even_pieces(opened.num_record_batches, file, size)
+            return even_parts(opened.num_record_batches, file, size)
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
         with _open(path) as file:

@@ -60,7 +60,7 @@ class Reader(ABC):
 
     # Reading.
 
-    def pieces(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
+    def parts(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
         """Where a worker could begin in a large, uncompressed file, about every `size` bytes."""
         return ()
 
@@ -97,7 +97,7 @@ class Reader(ABC):
         return ()
 
 
-def even_pieces(count: int, file: InputFile, size: int) -> Iterator[Part]:
+def even_parts(count: int, file: InputFile, size: int) -> Iterator[Part]:
     """Cuts a file of `count` rows, groups or batches, which are taken to be equally large."""
     step = max(count * size // file.size, 1)
     for start in range(0, count, step):

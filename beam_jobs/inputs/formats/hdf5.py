@@ -29,7 +29,7 @@ from beam_jobs.inputs.formats.arrays import (
     bytes_of,
     check_layout,
 )
-from beam_jobs.inputs.formats.base import Numbered, blaming_file, even_pieces, local_name
+from beam_jobs.inputs.formats.base import Numbered, blaming_file, even_parts, local_name
 from beam_jobs.inputs.raw import Part, Request
 from beam_jobs.storage import natural_key
 
@@ -49,12 +49,12 @@ class Hdf5(ArrayReader):
     def is_implied_by(self, options: Input) -> bool:
         return options.groups is not None
 
-    def pieces(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
+    def parts(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
         """Cuts the file by group, or else by row."""
         if not (pattern := _for_split(request, file).options.groups):
-            return even_pieces(self.estimate_rows(request, file), file, size)
+            return even_parts(self.estimate_rows(request, file), file, size)
         with blaming_file(file.path, self.kind), _open(file.path) as opened:
-            return even_pieces(len(_matches(opened, str(pattern), file.path)), file, size)
+            return even_parts(len(_matches(opened, str(pattern), file.path)), file, size)
 
     def read_files(
         self, request: Request, files: Sequence[InputFile], part: Part

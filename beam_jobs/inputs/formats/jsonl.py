@@ -18,7 +18,7 @@ from beam_jobs.config.input import Input
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import streams
-from beam_jobs.inputs.formats.base import RecordReader, even_pieces
+from beam_jobs.inputs.formats.base import RecordReader, even_parts
 from beam_jobs.inputs.formats.jsonl_arrow import is_too_deep, parse_in_arrow, probe_types
 from beam_jobs.inputs.formats.lines import (
     Chunk,
@@ -114,9 +114,9 @@ class JsonLines(RecordReader):
         ways = {escaped, escaped.replace("/", "\\/"), json.dumps(last, ensure_ascii=False)[1:]}
         return [(start + text).encode() for text in ways for start in '".']
 
-    def pieces(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
+    def parts(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
         _, text = _open(request.options, file.path)
-        return even_pieces(file.size, file, size) if text and text.can_be_cut else ()
+        return even_parts(file.size, file, size) if text and text.can_be_cut else ()
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
         spelling, text = _open(request.options, path)

@@ -30,7 +30,7 @@ class Parquet(Reader):
     suffixes = "parquet|parq|pq"
     signatures = (b"PAR1\x15",)
 
-    def pieces(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
+    def parts(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
         with _open(file.path) as opened:
             for number in range(opened.num_row_groups):
                 yield Part(number, size=max(opened.metadata.row_group(number).total_byte_size, 1))

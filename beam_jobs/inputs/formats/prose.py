@@ -14,7 +14,7 @@ from beam_jobs.config.input import Input
 from beam_jobs.config.rows import TEXT
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import lines, streams
-from beam_jobs.inputs.formats.base import Reader, even_pieces
+from beam_jobs.inputs.formats.base import Reader, even_parts
 from beam_jobs.inputs.raw import Fault, Part, Raw, Request, Spelling
 from beam_jobs.inputs.rows.tokens import document_limit, too_long
 from beam_jobs.transforms.arrays.text import from_flat_bytes
@@ -32,9 +32,9 @@ class PlainText(Reader):
     def is_implied_by(self, options: Input) -> bool:
         return options.is_prose
 
-    def pieces(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
+    def parts(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
         _, text = _open(request.options, file.path)
-        return even_pieces(file.size, file, size) if text and text.can_be_cut else ()
+        return even_parts(file.size, file, size) if text and text.can_be_cut else ()
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
         options, size = request.options, request.batch_bytes // _GROWTH

@@ -37,7 +37,7 @@ class TfRecord(RecordReader):
         key = name.encode()
         return [bytes([len(key)]) + key if len(key) < 128 else key]
 
-    def pieces(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
+    def parts(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
         """Follows the lengths, since a search for a frame could find one inside a record."""
         start = 0
         for _, offsets, before in _frames(file.path, size, Part()):

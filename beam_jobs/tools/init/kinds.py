@@ -20,7 +20,7 @@ _TOKEN_WORDS = {"token", "tokens", "words", "text", "sequence", "history", "even
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _MOST_MISFITS = 0.01  # the share of lists that may have another length
 _MOST_TAGS = 12  # in the mean row
-_EMPTY = "no sampled row has a value"
+_EMPTY = "none of the first rows has a value"
 
 
 def guess_columns(head: Head) -> list[Guess]:

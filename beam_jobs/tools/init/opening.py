@@ -79,7 +79,7 @@ def open_input(keys: Keys, files: Sequence[InputFile], is_ragged: bool) -> Opene
         raise DataError(f"{files[0].path} has no row that can be read, or no named column.")
     for split in dict.fromkeys(file.split for file in files if file.split != TRAIN):
         own = [file for file in files if file.split == split]
-        head = _sample(options_of(keys, **reading), own, names)
+        head = _read_head(options_of(keys, **reading), own, names)
         if set(first.table.column_names) <= set(head.table.column_names):
             heads.append(head)
         else:  # as the test file of a competition lacks the label
@@ -103,24 +103,24 @@ def _head_of_arrays(
     keys: Keys, files: Sequence[InputFile], names: Sequence[str], reading: dict[str, Any]
 ) -> Head:
     """Reads the head, and finds groups that are episodes and arrays with a step more or less."""
-    head = _sample(options_of(keys, **reading), files, names)
+    head = _read_head(options_of(keys, **reading), files, names)
     arrays = [*head.table.column_names, *head.detected.get("other_arrays", ())]
     if "groups" in head.reader.keys and (pattern := episode_groups(arrays)):
         keys.set("groups", pattern, "each is a series")
-        head = _sample(options_of(keys), files, ())
+        head = _read_head(options_of(keys), files, ())
         masks = {name: f"mask/{name}" for name in _MASKS if f"mask/{name}" in arrays}
         if TRAIN in masks and len(masks) > 1 and not isinstance(keys.values["path"], dict):
             keys.set("groups", masks, "the file's own lists of groups; each group is a series")
             reading = {"groups": pattern}
     if head.detected.get("other_arrays"):
-        trimmed = _sample(options_of(keys, trim=True, **reading), files, ())
+        trimmed = _read_head(options_of(keys, trim=True, **reading), files, ())
         if trimmed.table.num_columns > head.table.num_columns:
             keys.set("trim", True, "the arrays differ by a step")
             head = trimmed
     return head
 
 
-def _sample(options: Input, files: Sequence[InputFile], names: Sequence[str]) -> Head:
+def _read_head(options: Input, files: Sequence[InputFile], names: Sequence[str]) -> Head:
     if len(files) > _IMAGES and reader_of(options, files[0]).is_row_per_file:
         # From all folders. One row less than is offered marks the head as a part.
         spread = files[:: len(files) // _IMAGES + 1]

@@ -10,7 +10,7 @@ from beam_jobs import limits
 from beam_jobs.errors import DataError
 from beam_jobs.inputs.files import InputFile
 from beam_jobs.inputs.formats import lines, streams
-from beam_jobs.inputs.formats.base import Numbered, Reader, even_pieces
+from beam_jobs.inputs.formats.base import Numbered, Reader, even_parts
 from beam_jobs.inputs.formats.csv import untidy
 from beam_jobs.inputs.formats.csv.dialect import find_decimal, find_dialect
 from beam_jobs.inputs.formats.csv.head import open_head
@@ -32,9 +32,9 @@ class Csv(Reader):
     def resembles(self, head: bytes, encoding: str | None) -> bool:
         return True
 
-    def pieces(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
+    def parts(self, request: Request, file: InputFile, size: int) -> Iterable[Part]:
         parser = _open(request, file.path)
-        return even_pieces(file.size, file, size) if parser and parser.file.can_be_cut else ()
+        return even_parts(file.size, file, size) if parser and parser.file.can_be_cut else ()
 
     def read(self, request: Request, path: str, part: Part) -> Iterator[Raw]:
         if parser := _open(request, path):
