@@ -19,7 +19,7 @@ from beam_jobs.runtime import resuming
 
 
 class InputChangedError(RunError):
-    """What has been read of the input is of no use."""
+    """The input changed during the run, so what has been read of it is of no use."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Attempt:
     listener: monitor.Listener | None
 
     def write_files(self, run: Run) -> tuple[Manifest, bool]:
-        """The manifest, and whether it rests on the work of an earlier attempt."""
+        """Writes the dataset. Gives its manifest, and whether it rests on an earlier attempt."""
         fingerprint = resuming.fingerprint(run, self.files)
         earlier = self.output.runs_of(fingerprint)
         for name in filter(self.output.is_sealed, earlier):  # it ended in its commit

@@ -64,7 +64,7 @@ def drive(
     beam_args: Sequence[str],
     listener: monitor.Listener | None,
 ) -> dict[str, Any]:
-    """`run`, with what only the command line needs."""
+    """Does the work of `run`, with the further arguments that only the command line needs."""
     _check_installed()
     if workers is not None and workers < 1:
         raise JobError(f"{option('workers')} must be at least 1, not {workers}.")
@@ -108,7 +108,7 @@ def drive(
 
 
 def _check_installed() -> None:
-    """Before the input is read, since these are imported only after that."""
+    """Fails early if Beam, TensorFlow or tf.Transform is missing, since they are imported late."""
     for name in ("apache_beam", "tensorflow", "tensorflow_transform"):
         if not importlib.util.find_spec(name):
             raise explain_absent(ModuleNotFoundError(f"No module {name}", name=name), "`run`")

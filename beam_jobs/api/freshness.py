@@ -14,7 +14,10 @@ from beam_jobs.job.run import Run
 def is_up_to_date(
     existing: Manifest, run: Run, files: Sequence[InputFile], overwrite: bool
 ) -> bool:
-    """False if it is to be written again; raises if that needs `overwrite`, and there is none."""
+    """Whether the existing dataset is intact, and is the one that this run would write.
+
+    Raises if it is another dataset, unless `overwrite` allows replacing it.
+    """
     folder = run.job.output.path
     try:
         if files:

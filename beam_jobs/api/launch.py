@@ -21,7 +21,10 @@ _EARLY_BYTES = 32 << 20  # of rows; fewer are read in less time than a pipeline 
 
 
 def run_pipeline(run: Run, beam_args: Sequence[str], workers: int | None) -> None:
-    """The driver commits, not a worker: a job that outlives its driver must change nothing."""
+    """Runs the job's pipeline as far as the draft of the manifest.
+
+    The driver commits, not a worker: a job that outlives its driver must change nothing.
+    """
     wiring = Wiring(run)
 
     def build(phase: Phase) -> Callable[[], None]:
@@ -56,7 +59,7 @@ def _starts_early(run: Run, beam_args: Sequence[str]) -> bool:
 
 
 def _start(pipeline: beam.Pipeline, run: Run) -> beam.PCollection:
-    """The one list of the input's files."""
+    """Starts a pipeline, and gives a PCollection of the one list of the input's files."""
     start = pipeline | beam.Impulse()
     if not runners.is_local(pipeline):
         runners.stage_package(pipeline)
@@ -70,7 +73,10 @@ def _modules_needed(run: Run) -> list[str]:
 
 
 def list_files(work: WorkFolder, _: bytes, others: Sequence[str] = ()) -> Iterator[list[InputFile]]:
-    """From the work folder, since a million paths would not fit into a pipeline's description."""
+    """Gives the list of the input's files, and checks that a worker reaches the first.
+
+    The list is in the work folder, as a million paths would not fit into a pipeline's description.
+    """
     files = work.load(FILES, list[InputFile])
     for path in (*others, *(file.path for file in files[:1])):
         if not storage.stat(path):

@@ -48,7 +48,7 @@ def on_stream(stream: TextIO) -> Iterator[Listener]:
 
 @contextlib.contextmanager
 def in_notebook() -> Iterator[Listener | None]:
-    """Nothing, unless this process is the kernel of one."""
+    """Yields a listener that draws bars, or None unless this process is a notebook's kernel."""
     ipython = sys.modules.get("IPython")
     if not (ipython and hasattr(ipython.get_ipython(), "kernel")):
         yield None

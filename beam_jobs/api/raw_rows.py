@@ -80,12 +80,15 @@ def _without_files(options: Mapping[str, Any], path: str) -> dict[str, Any]:
 
 
 def _is_table(given: Any) -> bool:
-    """As opposed to a column."""
+    """Whether the value is a table rather than one column."""
     return isinstance(given, Mapping) or hasattr(given, "columns")
 
 
 def side_tables(job: Mapping[str, Any], given: Any) -> SideTables:
-    """`given` is a table for the only join, a list for all, or a dict by their files' names."""
+    """The caller's side tables, in the order of the job's joins.
+
+    `given` is a table for the only join, a list for all, or a dict by their files' names.
+    """
     paths = [join["path"][0].rstrip("/") for join in job["input"].get("join", ())]
     names = [
         {n, p, (name := os.path.basename(p)), name.partition(".")[0]} for n, p in enumerate(paths)
@@ -220,7 +223,7 @@ class RawRows:
         return job.model_copy(update={"features": job.features | features, "sequence": sequence})
 
     def _with_fitted_shapes(self, source: Source) -> Source:
-        """A value of another shape than in training is then a bad row."""
+        """The source with the shapes of training, so that a value of another is a bad row."""
         shapes = {feature_column(name): spec.raw_shape for name, spec in self._specs.items()}
         columns = (replace(c, shape=shapes.get(c.name, c.shape)) for c in source.columns)
         return replace(source, columns=tuple(columns))

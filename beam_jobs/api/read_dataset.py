@@ -70,7 +70,7 @@ class ReadDataset(beam.PTransform):
 def _open(
     path: Any, arguments: Mapping[str, Any], batch_size: int | None, s3_options: Mapping[str, str]
 ) -> Batches:
-    """Single elements too are read in batches, which is many times faster."""
+    """Opens a dataset as batches, even for single elements, since that is many times faster."""
     storage.configure(s3_options)
     data = opening.open(**{**arguments, "path": path})
     if batch_size is None and not data.manifest.layout.has_lanes:
@@ -79,7 +79,10 @@ def _open(
 
 
 def _plan_reads(path: Any, arguments: Any, batch_size: Any, s3_options: Any) -> Iterator[Any]:
-    """Each task is a range of batches. Their pickle is small, and knows the run that it reads."""
+    """Cuts the reading of a dataset into tasks, each a range of batches.
+
+    The batches' pickle is small, and knows the run that it reads.
+    """
     batches = _open(path, arguments, batch_size, s3_options)
     data, pickled = batches.data, pickle.dumps(batches)
     shards = len(data.source(0, 1).shard_lengths)

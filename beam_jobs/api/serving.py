@@ -118,7 +118,7 @@ class Serving:
         return rows.held(layout, features)
 
     def _all_rows(self, held: SpanRows, series_ids: np.ndarray) -> Batch:
-        """For a dataset of rows, windows or packs: one entry for each row."""
+        """A batch with one entry for each row, for a dataset of rows, windows or packs."""
         count, cutter = len(series_ids), Cutter(held, None)
         columns = cutter.samples(np.arange(count), np.zeros(count, int), np.full(count, count))
         batch = {n: values[:, 0] for n, values in cutter.loaded(columns, slice(0, count)).items()}
@@ -148,7 +148,7 @@ class Serving:
 
     @functools.cached_property
     def _layout(self) -> SampleLayout:
-        """The reader's; or for any other dataset, one whose samples are single rows."""
+        """The dataset's layout of samples, or if it has none, one whose samples are single rows."""
         if self._has_samples:
             return self._sources[-1].layout
         return SampleLayout(Samples(1, 0, (), 1, 1, "pad", across_series=False, record_rows=1))

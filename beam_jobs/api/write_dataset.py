@@ -65,7 +65,7 @@ class WriteDataset(beam.PTransform):
             )
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
-        """Only reads: each execution of the pipeline sets up a run of its own."""
+        """Builds the stages and writes nothing, as each execution sets up a run of its own."""
         pipeline = rows.pipeline
         run = self._declare(rows)
         runners.stage_package(pipeline)
@@ -93,7 +93,10 @@ class WriteDataset(beam.PTransform):
 
 
 class Commit(beam.PTransform):
-    """Makes a run's draft the dataset's manifest, and gives the run's summary."""
+    """Makes a run's draft the dataset's manifest.
+
+    It takes the draft and the `Run`, and gives the run's summary.
+    """
 
     def __init__(self, overwrite: bool) -> None:
         super().__init__()

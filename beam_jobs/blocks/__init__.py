@@ -96,7 +96,7 @@ def with_runs_of_ids(table: pa.Table) -> pa.Table:
 def write_block(
     work: WorkFolder, stage: str, split: int, place: tuple[int, ...], table: pa.Table
 ) -> Block:
-    """The name follows from the place, so a task that runs twice writes the same file twice."""
+    """Writes a table as a block, named by its place, so a task that runs twice writes one file."""
     table = compacted(table.combine_chunks())
     size = table.nbytes
     page_bytes = max(_PAGE_BYTES, _PAGE_BYTES_PER_COLUMN * table.num_columns)
@@ -115,7 +115,7 @@ def write_block(
 
 
 def compacted(table: pa.Table) -> pa.Table:
-    """Without the dictionaries' unused values, where those would outweigh the rows."""
+    """The table without its dictionaries' unused values, where those would outweigh the rows."""
     for number, kind in enumerate(table.schema.types):
         if pa.types.is_dictionary(kind) and table.num_rows:
             text = column(table, table.field(number).name)
@@ -180,7 +180,7 @@ def without_runs(table: pa.Table) -> pa.Table:
 
 
 def to_table(pages: Iterable[pa.RecordBatch], columns: Sequence[str] | None = None) -> pa.Table:
-    """One chunk per column, which `column` relies on."""
+    """Joins pages into a table with one chunk per column, which `column` relies on."""
     table = pa.Table.from_batches(list(pages)).replace_schema_metadata()
     return (table if columns is None else table.select(columns)).combine_chunks()
 
@@ -225,14 +225,14 @@ class Extent:
     has_dates: bool = False
 
     def spelled(self, time: int | float | None) -> str | None:
-        """As the manifest has it."""
+        """A time as the manifest spells it."""
         if time is None or not self.has_dates:
             return None if time is None else str(time)
         return str(np.datetime64(int(time), "us")).removesuffix(".000000") + "+00:00"
 
     @classmethod
     def of(cls, parts: Sequence["Extent"]) -> "Extent":
-        """A series that two parts share is counted twice."""
+        """The extent of all parts together. A series that two parts share is counted twice."""
         times = [t for each in parts for t in (each.first_time, each.last_time) if t is not None]
         series = sum(each.series for each in parts)
         first, last = min(times, default=None), max(times, default=None)

@@ -49,7 +49,7 @@ class CountsFile:
 
 @dataclass(frozen=True)
 class Summary:
-    """What some consecutive blocks say."""
+    """The number of rows, the measures and the token counts of some consecutive blocks."""
 
     rows: int = 0
     measures: Measures | None = None

@@ -34,7 +34,10 @@ def number_rows(
     job: Job,
     allow_empty: bool,
 ) -> InputCounts:
-    """Raises if the input has too many bad rows, or no good ones."""
+    """Adds up the tasks' counts, and gives each block its first id.
+
+    Raises if the input has too many bad rows, or no good ones.
+    """
     results = sorted(unordered, key=lambda result: result.key)
     # The rows after a task that gave up cannot be numbered.
     given_up = next((n for n, result in enumerate(results, 1) if not result.is_complete), None)
@@ -110,7 +113,7 @@ def _add_up(job: Job, results: Sequence[ReadResult], files: Sequence[InputFile])
 def _check_rejects(
     work: WorkFolder, limit: BadRows, counts: InputCounts, rows: int, is_all: bool
 ) -> None:
-    """The limit counts source rows, as the list of them does."""
+    """Raises if too many rows are bad. The limit counts source rows, as the list of them does."""
     count = sum(block.rows for block in counts.rejects)
     rejects = map(provenance.describe_reject, provenance.rejected_rows(work, counts))
     if count > limit.allowed(rows):
@@ -148,7 +151,7 @@ def _thinned(warnings: Iterable[str]) -> Iterator[str]:
 
 
 def _count_gaps(work: WorkFolder, job: Job, counts: InputCounts) -> Iterator[str]:
-    """A rejected row's key and time may be unreadable, so each counts as inside a series."""
+    """Warns of rejected rows inside series. All count, as a key and time may be unreadable."""
     sequence = job.sequence
     are_whole_series = job.input.has_steps and not sequence.names_series
     is_sequence = job.joins_rows or sequence.names_series or sequence.order_by
@@ -164,7 +167,10 @@ def _count_gaps(work: WorkFolder, job: Job, counts: InputCounts) -> Iterator[str
 def _count_documents(
     work: WorkFolder, counts: InputCounts, results: Sequence[ReadResult]
 ) -> Documents | None:
-    """A document may span tasks, so its length is the distance to the next one's first id."""
+    """Counts the documents and their lengths.
+
+    A document may span tasks, so its length is the distance to the next one's first id.
+    """
 
     def lengths() -> Iterator[np.ndarray]:
         stop = counts.first_id + sum(counts.file_rows)
@@ -179,7 +185,10 @@ def _count_documents(
 
 
 def _check_files_have_steps(job: Job, counts: InputCounts) -> None:
-    """A JSON file that has another name for the column would else be lost as empty rows."""
+    """Refuses a file whose rows have no steps, if it seems to have another name for the column.
+
+    Such a JSON file would else be lost as empty rows.
+    """
     if job.input.is_prose or not counts.streams.blocks:
         return
     sound = counts.files[np.argmax(counts.file_rows)]

@@ -43,7 +43,7 @@ class InputCounts:
 
 
 def input_counts(work: WorkFolder) -> InputCounts:
-    """For a task that needs them only to word an error."""
+    """Loads the saved `InputCounts`, for a task that needs them only to word an error."""
     return work.load(MARKER, InputCounts)
 
 
@@ -68,7 +68,7 @@ def place_of(work: WorkFolder, example_id: int) -> str:
 
 
 def rejected_rows(work: WorkFolder, counts: InputCounts) -> Iterator[dict[str, Any]]:
-    """The `file`, `row`, `column`, `value` and `reason` of each, in input order."""
+    """The `file`, `row`, `column`, `value` and `reason` of each rejected row, in input order."""
     for block in counts.rejects:
         table = blocks.read_block(work, block)
         rejects = table.drop_columns(ID).to_pylist()

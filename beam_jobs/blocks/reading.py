@@ -228,7 +228,10 @@ class RowWriter:
         return pa.table(runs).filter(is_kept[bounds.searchsorted(firsts, "right") - 1])
 
     def _series_starts(self, batch: Batch, bounds: np.ndarray, is_bad: np.ndarray) -> np.ndarray:
-        """Among all rows, so that a series still starts where its first row is left out."""
+        """Where flags or files start a series in the batch.
+
+        All rows count, so that a series still starts where its first row is left out.
+        """
         starts = np.zeros(0, np.int64)
         for name in (name for name in batch.table.column_names if name.startswith((START, END))):
             flags = blocks.column(batch.table, name)
@@ -244,7 +247,7 @@ class RowWriter:
         return starts
 
     def _source_row_marks(self, batch: Batch, steps: np.ndarray) -> pa.Array:
-        """Equal in the steps of one source row. Its number among all is not yet known."""
+        """A mark that is equal in the steps of one source row, whose number is not yet known."""
         numbers = self._source_rows - batch.continues + np.arange(len(steps))
         task = hashing.mix(hashing.mix(np.array(self._key[:1])) + np.uint64(self._key[-1]))
         return pa.array((task.view(np.int64) + numbers).repeat(steps))

@@ -48,7 +48,10 @@ def reuse_transform(
 
 
 def _grow(folder: str, fitting: Fitting, counts: pa.Table) -> bool:
-    """Whether any token was new. The graphs stay as they are, since `capacity` fixes all shapes."""
+    """Appends new tokens to the vocabularies, and says whether there were any.
+
+    The graphs stay as they are, since `capacity` fixes all shapes.
+    """
     path = os.path.join(folder, statistics.FILE_NAME)
     found = statistics.read_statistics(path)
     names, grown = list(found), dict[int, FeatureSpec]()

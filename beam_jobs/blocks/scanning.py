@@ -67,7 +67,10 @@ class Pass(PickledOnce):
 
     @property
     def may_keep_blocks(self) -> bool:
-        """If one block comes out as it went in, so will all, and they keep the same columns."""
+        """Whether the pass may keep its blocks rather than write new ones.
+
+        If one block then comes out as it went in, so will all, and they keep the same columns.
+        """
         return all(each.keeps_rows and not each.looks_back for each in self.operations)
 
 
@@ -145,7 +148,10 @@ def survey(
 def _cut_at_series(
     series: Series, row_range: RowRange, table: pa.Table, before: pa.Table | None
 ) -> list[tuple[RowRange, pa.Table, pa.Table | None]]:
-    """Rows that go on with a series of the block before belong to the task that has its start."""
+    """Cuts a range where its first series starts.
+
+    Rows that go on with a series of the block before belong to the task that has its start.
+    """
     cut = int(np.append(series.starts(table, before), table.num_rows)[0])
     if not cut:
         return [(row_range, table, before)]

@@ -28,7 +28,7 @@ _SAMPLES_PER_RANGE = 32
 
 @dataclass(frozen=True)
 class SortOrder(abc.ABC):
-    """No two rows have equal keys, so that ties cannot pile up in one range."""
+    """An order of rows in which no two have equal keys, so ties cannot pile up in one range."""
 
     stage: ClassVar[str]
     # For each `series_by` column: are all of its keys numbers, which then compare by value?
@@ -38,7 +38,7 @@ class SortOrder(abc.ABC):
     def keys(self, table: pa.Table) -> pa.Table: ...
 
     def for_blocks(self, all_blocks: Iterable[Block]) -> "SortOrder":
-        """With the `numeric_keys` of all blocks, each of which was sorted by what it knew."""
+        """This order with the `numeric_keys` of all blocks, each sorted by what it alone knew."""
         own = (b.sorted for b in all_blocks if b.sorted and b.sorted.stage == self.stage)
         columns = zip(*(each.numeric_keys for each in own), strict=True)
         return replace(self, numeric_keys=tuple(map(all, columns)))
@@ -167,7 +167,10 @@ def _sample_of(block: Block) -> pa.Table:
 def plan_cuts(
     work: WorkFolder, streams: Streams, order: SortOrder, is_coarse: bool
 ) -> Iterator[tuple[Place, Cutting]]:
-    """A coarse round cuts only the square root of the ranges, and leaves the rest to the next."""
+    """Chooses the keys at which each split is cut into ranges, and gives a task for each block.
+
+    A coarse round cuts only the square root of the ranges, and leaves the rest to the next.
+    """
     order, stage, rows = order.for_blocks(streams.blocks), _stage(order, is_coarse), 0
     for split, group in itertools.groupby(streams.blocks, key=lambda block: block.split):
         own = list(group)

@@ -44,7 +44,10 @@ class Stream:
 
 
 class StreamReader:
-    """`lane_stops` are the positions where a task's lanes end. It reads ahead as far as those."""
+    """Reads the rows at any positions of a stream.
+
+    `lane_stops` are the positions where a task's lanes end. It reads ahead as far as those.
+    """
 
     def __init__(self, work: WorkFolder, stream: Stream, lane_stops: Iterable[int] = ()) -> None:
         # A local block is quick to open, and counts as memory for as long as it is mapped.
@@ -64,7 +67,7 @@ class StreamReader:
         return blocks.to_table(pages if columns is None else (p.select(columns) for p in pages))
 
     def _lane_pages(self, ranges: Iterable[tuple[int, int]]) -> list[pa.RecordBatch]:
-        """Reaching a lane's rows costs more than copying them, so they are read ahead."""
+        """The rows of each lane's range, read ahead since reaching them costs more than copying."""
         earlier, self._lanes, pages = self._lanes, {}, []
         firsts = sorted(earlier)
         for start, stop in ranges:

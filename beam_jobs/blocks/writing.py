@@ -1,4 +1,4 @@
-"""From blocks to shards. A shard is a range of records, and so one range of rows for each lane."""
+"""Writes blocks as shards. A shard is a range of records, and so a range of rows for each lane."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""`beam-jobs inspect`."""
+"""`beam-jobs inspect`: shows what a dataset holds."""
 
 import argparse
 import dataclasses

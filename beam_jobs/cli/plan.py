@@ -28,7 +28,10 @@ _STEPS_SHOWN = 10
 
 
 class Plan(dict[str, Any]):
-    """`exact`, `rows`, `splits`, `features`, `scratch_bytes` and `warnings`; shown as a page."""
+    """What a run would write, as a dict that is shown as a page.
+
+    Its keys are `exact`, `rows`, `splits`, `features`, `scratch_bytes` and `warnings`.
+    """
 
     def __init__(self, found: Preview) -> None:
         element = found.layout.element(found.features)

@@ -33,7 +33,7 @@ is_ours = False  # whether the process ends with the command
 
 
 def tune() -> None:
-    """NumPy and Arrow read their settings as they are imported, so this comes first."""
+    """Tunes the process. Call it first, as NumPy and Arrow read their settings on import."""
     global is_ours
     is_ours = True
     gc.set_threshold(*_GC_THRESHOLDS)
@@ -81,7 +81,10 @@ def hushed(is_verbose: bool) -> Iterator[TextIO]:
 
 
 def _keep_to_ourselves(standard_error: int) -> None:
-    """Beam's threads outlive a failed run, and what they print would run into our last lines."""
+    """Silences logs and threads' errors, and points `sys.stderr` at the real standard error.
+
+    Beam's threads outlive a failed run, and what they print would run into our last lines.
+    """
     logging.disable()
     threading.excepthook = lambda _: None
     sys.stderr = open(os.dup(standard_error), "w", 1, errors="backslashreplace")  # noqa: SIM115

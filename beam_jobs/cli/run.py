@@ -1,4 +1,4 @@
-"""`beam-jobs run`."""
+"""`beam-jobs run`: runs a job, and prints its summary."""
 
 import argparse
 import contextlib
@@ -50,7 +50,7 @@ def _own_log_on(terminal: TextIO) -> Iterator[None]:
 
 
 def _refuse_near_misses(arguments: argparse.Namespace) -> None:
-    """Beam knows its own flags, but takes seconds to import."""
+    """Refuses a stray argument or a misspelled flag of ours without the slow import of Beam."""
     beam_args = arguments.beam_args
     own = vars(arguments).keys() - {"command", "job", "beam_args"}
     own_flags = [f"--{name.replace('_', '-')}" for name in own]

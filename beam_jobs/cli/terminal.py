@@ -42,13 +42,16 @@ def feature_table(element: Mapping[str, Feature]) -> list[str]:
 
 
 def split_table(splits: Sequence[Mapping[str, str]]) -> list[str]:
-    """Each has its cells by their headings."""
+    """The lines of a table of splits, each of which is given as its cells by their headings."""
     rows = [list(splits[0]), *(list(cells.values()) for cells in splits)]
     return table(rows, "<" + ">" * (len(rows[0]) - 1))
 
 
 def figure_lines(drawn: Iterable[figures.Figure], most_steps: int = 64) -> Iterator[str]:
-    """Each figure is followed by an empty line. `most_steps` limits the height of a window."""
+    """The lines that draw the figures, with an empty line after each but a heading.
+
+    `most_steps` limits the height of a window.
+    """
     for figure in drawn:
         match figure:
             case figures.Heading(text):
@@ -66,7 +69,10 @@ def figure_lines(drawn: Iterable[figures.Figure], most_steps: int = 64) -> Itera
 
 
 def grid(numbers: np.ndarray, reset: np.ndarray, valid: np.ndarray, most_steps: int) -> list[str]:
-    """All three are `[T, B]`, and a negative number is padding. A large grid loses its middle."""
+    """The lines that draw a window, steps down and lanes across. A large one loses its middle.
+
+    All three arrays are `[T, B]`, and a negative number is padding.
+    """
     depth, lanes = numbers.shape
     width = max(len(str(numbers.max())), len(f"b{lanes - 1}")) + 4
     fitting = max((shutil.get_terminal_size((100, 24)).columns - 12) // width, 4)
@@ -107,7 +113,7 @@ def _texts(pieces: Mapping[str, figures.Marked]) -> Iterator[str]:
 
 
 def _timeline(timeline: figures.Timeline) -> Iterator[str]:
-    """The rows at both ends of each span."""
+    """The lines of a table of the rows at both ends of each span."""
     spans = timeline.spans
     names = list(spans[0].values)[:_FEATURES_SHOWN]
     has_times = spans[0].times is not None

@@ -39,7 +39,7 @@ class Document:
         self.content = None if root is None else self._convert(root, ())
 
     def _check_nesting(self, text: str) -> None:
-        """Composing recurses, and would overflow the stack first."""
+        """Refuses YAML that is nested too deeply, on which composing would overflow the stack."""
         depth = 0
         for event in yaml.parse(text, _Loader):
             depth += isinstance(event, yaml.CollectionStartEvent)

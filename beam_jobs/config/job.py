@@ -166,7 +166,7 @@ class Job(Section):
                 raise ValueError(f"{key}: there is no feature {name!r}. {suggest(name, sources)}")
 
     def _check_serving_names(self) -> None:
-        """TensorFlow turns a signature's input names into Python identifiers."""
+        """Refuses names that clash once TensorFlow turns a signature's inputs into identifiers."""
         flagged = [
             name
             for name, feature in self.features.items()

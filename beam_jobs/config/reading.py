@@ -1,4 +1,4 @@
-"""From a path or a mapping, with command-line overrides, to a validated `Job`."""
+"""Reads a validated `Job` from a path or a mapping, with command-line overrides."""
 
 import codecs
 import functools

@@ -52,7 +52,7 @@ def may_go_on(job: Job) -> bool:
 
 
 def find_earlier(job: Job, folder: str, manifest: Manifest) -> Earlier | None:
-    """None if the series start anew, and so do their ids."""
+    """What the day before has left, or None if the series start anew, and so do their ids."""
     day, sequence = manifest.day, manifest.job.get("sequence", {})
     if not (day and manifest.series):
         return None

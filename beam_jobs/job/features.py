@@ -50,7 +50,10 @@ def specs_of(job: Job, columns: Sequence[Column]) -> tuple[FeatureSpec, ...]:
 
 
 def _series_inputs(job: Job, columns: Mapping[str, Column]) -> tuple[str, ...]:
-    """Each key column is served under its own name, unless a feature means something else by it."""
+    """The names under which the key columns are served.
+
+    Each has its own name, unless a feature means something else by it.
+    """
     names = []
     for name in job.sequence.series_by:
         column = columns.get(feature_column(name))

@@ -77,7 +77,7 @@ def pack(work: WorkFolder, folder: str) -> WorkFile:
 
 
 def unpack(work: WorkFolder, packed: WorkFile, folder: str) -> list[str]:
-    """Returns the names of the files."""
+    """Unpacks an archive into `folder`, and returns the names of its files."""
     with zipfile.ZipFile(io.BytesIO(storage.read(work.path_of(packed.name)))) as archive:
         names = sorted(archive.namelist())
         for name in names:

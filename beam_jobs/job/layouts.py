@@ -39,9 +39,10 @@ def of_job(
     columns: Sequence[Column] = (),
     next_id: int = 2**63,
 ) -> RecordLayout:
-    """Refuses records that are too large. What is not known yet of the input can be left out.
+    """The layout that a job asks for. Refuses records that are too large.
 
-    `text_bytes` gives the mean length of a row's plain text.
+    What is not known yet of the input can be left out. `text_bytes` gives the mean length of a
+    row's plain text.
     """
     has_series_ids = any(feature.scale_by for feature in job.features.values())
     layout: RecordLayout = RowLayout(bool(job.targets or job.sequence.every), has_series_ids)

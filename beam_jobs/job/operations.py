@@ -43,7 +43,7 @@ def operations(
     earlier: Earlier | None = None,
     added_fills: Mapping[str, object] | None = None,
 ) -> list[Operation]:
-    """Raises if the job does not fit its columns.
+    """The job's row operations, in order. Raises if the job does not fit its columns.
 
     With `must_match`, a join must match some row. `added_fills` are those that the graph lacks.
     """
@@ -161,7 +161,10 @@ class _Maker:
         return Insert(self.empty_rows, self.grid, job.sequence.every or "", *most)
 
     def joins(self, is_aggregated: bool, must_match: bool) -> Iterator[LeftJoin]:
-        """What is to be aggregated is joined to the source rows, and the rest to the final ones."""
+        """The joins that come before aggregating, or those that come after.
+
+        What is to be aggregated is joined to the source rows, and the rest to the final ones.
+        """
         for side in self._sides:
             names = tuple(c.name for c in side.columns if self._is_aggregated(c) == is_aggregated)
             if names:

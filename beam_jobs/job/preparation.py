@@ -35,7 +35,10 @@ def read_job_for_data(source: JobSource, defaults: Mapping[str, Any] | None = No
 
 
 def declare(job: Job, after: str | os.PathLike[str] | None = None, **options: Any) -> Run:
-    """Its columns have the least size that the job allows. `options` are fields of the run."""
+    """Makes a run from the job alone, with columns of the least size that the job allows.
+
+    `options` are fields of the run.
+    """
     if after is not None:
         folder = storage.absolute(after)
         job, earlier = _following(job, folder)
@@ -54,7 +57,10 @@ def declare(job: Job, after: str | os.PathLike[str] | None = None, **options: An
 
 
 def identify(run: Run, images_stamp: str = "") -> Run:
-    """Gives equal hashes to jobs that make the same dataset of the same files, wherever it goes."""
+    """The run with its job's hash.
+
+    It is equal for jobs that make the same dataset of the same files, wherever that goes.
+    """
     job, tokenize = run.job, run.job.input.tokenize
     places: Any = {"output": {"path", "work_dir"}, "transform": True, "preprocessing_fn": True}
     identity: list[object] = [

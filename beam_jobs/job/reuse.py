@@ -48,7 +48,10 @@ def fitted_shapes(job: Job) -> dict[str, tuple[int, ...]]:
 
 
 def as_fitted(job: Job, specs: Specs) -> tuple[FeatureSpec, ...]:
-    """Lets a job add a constant `fill` to a feature, as one must once `every` inserts a row."""
+    """The specs without any constant `fill` that the reused transform was fitted without.
+
+    This lets a job add such a `fill` to a feature, as one must once `every` inserts a row.
+    """
     fitted = _fitted_definitions(job.transform.reuse) if job.transform.reuse else {}
     unfilled = {name for name, definition in fitted.items() if "fill" not in definition}
     return tuple(

@@ -112,7 +112,7 @@ class Run(PickledOnce):
 
     @property
     def alignment(self) -> int:
-        """Each series is padded to a multiple of this."""
+        """The number of rows to a multiple of which each series is padded."""
         windows = self.job.windows
         return windows.time_depth if windows and windows.align_series else 1
 

@@ -48,7 +48,7 @@ def _may_swell(run: Run, files: Sequence[InputFile]) -> bool:
 
 
 def check_input_fits(run: Run) -> None:
-    """Refuses only what cannot fit at best, and announces a large need."""
+    """Checks the scratch space. Refuses only what cannot fit at best, and announces a big need."""
     if not storage.is_local(run.work.path):
         return
     needed = (run.size or 0) * (2 if run.job.shuffle or run.alignment > 1 else 1)

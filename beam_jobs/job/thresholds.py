@@ -1,6 +1,6 @@
 """`every`, `max_gap`, `until` and `split.starts`, in the units that `order_by` turns out to have.
 
-Until a sample of the input has settled the columns, any unit passes.
+Until the input's head has settled the columns, any unit passes.
 """
 
 from collections.abc import Sequence

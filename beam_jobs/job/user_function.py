@@ -47,7 +47,7 @@ class UserFunction:
 
     @property
     def identity(self) -> list[str]:
-        """All that decides what a fit makes of it."""
+        """All that decides what a fit makes of the function: its hash, and its own modules."""
         return [self.sha256, *(f"{each.name}\n{each.source}" for each in self.imported)]
 
     def load(self) -> Callable[..., Any]:
@@ -65,7 +65,10 @@ class UserFunction:
 
 
 def read_user_function(reference: str) -> UserFunction:
-    """Finds what mistakes it can without running the file, which would import TensorFlow."""
+    """Reads the user's function, and finds what mistakes it can without running its file.
+
+    Running it would import TensorFlow.
+    """
     path, _, name = reference.rpartition(":")
     try:
         source = storage.read(path).decode("utf-8-sig")

@@ -18,7 +18,10 @@ _STAGE = "align"
 
 
 class AlignSeries(beam.PTransform):
-    """From `Streams` to `Streams`. Padding is a copy of the row before it, with the id -1."""
+    """Pads each series to a multiple of `multiple` rows. It takes and gives `Streams`.
+
+    Padding is a copy of the row before it, with the id -1.
+    """
 
     def __init__(self, work: Given[WorkFolder], multiple: int) -> None:
         super().__init__()

@@ -23,7 +23,10 @@ _VALUE_BYTES = 32  # about what one value of a row takes in memory
 
 
 class Spill(beam.PTransform):
-    """From elements to the one list of files that hold their columns `names`."""
+    """Writes the columns `names` of a PCollection's rows to files in the work folder.
+
+    It takes the elements, and gives the one list of those files.
+    """
 
     def __init__(self, work: Given[WorkFolder], names: Sequence[str] | None) -> None:
         super().__init__()
@@ -42,7 +45,10 @@ class Spill(beam.PTransform):
 
 
 class Renumber(beam.PTransform):
-    """Counts the rows of the one stream from `first_id`. Those of an earlier day keep their ids."""
+    """Gives the rows of the one stream ids that count up from `first_id`.
+
+    It takes and gives `Streams`. Rows of an earlier day keep their ids.
+    """
 
     def __init__(self, work: Given[WorkFolder], first_id: int) -> None:
         super().__init__()
@@ -72,7 +78,7 @@ def spill(
 
 
 def _write_records(work: WorkFolder, records: Sequence[bytes]) -> InputFile:
-    """Serialized Examples become a TFRecord file, so they are read just as those of a file are."""
+    """Writes serialized Examples as a TFRecord file, so they are read just as a file's are."""
     path = work.path_of(f"{_FOLDER}/{uuid.uuid4().hex}.tfrecord")
     headers = tfrecord.headers(np.array(list(map(len, records))))
     frames = zip(map(bytes, headers), records, map(bytes, tfrecord.footers(records)), strict=True)
@@ -83,7 +89,7 @@ def _write_records(work: WorkFolder, records: Sequence[bytes]) -> InputFile:
 
 
 def list_files(work: WorkFolder, files: Sequence[InputFile]) -> Iterator[list[InputFile]]:
-    """The largest comes first, as the head that shapes are taken from."""
+    """Numbers the spilled files, largest first, since that is the head that gives the shapes."""
     files = files or [memory.write_file(work.path_of(_FOLDER), [])]
     ordered = sorted(files, key=lambda file: (-file.size, file.path))
     yield [dataclasses.replace(file, number=number) for number, file in enumerate(ordered)]

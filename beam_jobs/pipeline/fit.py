@@ -24,9 +24,10 @@ from beam_jobs.transforms.encodings import preprocessing
 
 
 class Fit(beam.PTransform):
-    """From the `Streams` to the `Fitted`.
+    """Fits the transform to the train split, or takes over that of an earlier dataset.
 
-    `declared` is what the job file says, and `fitting` the same with the shapes of the rows.
+    It takes the `Streams`, and gives the `Fitted`. `declared` is what the job file says, and
+    `fitting` the same with the shapes of the rows.
     """
 
     def __init__(self, work: Given[WorkFolder], declared: Fitting, fitting: Given[Fitting]) -> None:
@@ -82,7 +83,7 @@ class MergeSummaries(beam.CombineFn):
 
 
 class Analyze(beam.PTransform):
-    """tf.Transform analyzes, traces and saves the preprocessing function, in a new `folder`.
+    """Has tf.Transform analyze, trace and save the preprocessing function, in a new `folder`.
 
     It takes the `Streams` and our features' `Analysis`, and gives the `Fitted`. The function gets
     that analysis from `analyze`.
@@ -115,7 +116,11 @@ class Analyze(beam.PTransform):
 
 
 class _Analyzer(beam.PTransform):
-    """The analyzer of all our features. They are counted in Arrow, so it needs no tensors."""
+    """Stands as the analyzer of all our features, and unpacks their `Analysis`.
+
+    It ignores the tensors that it takes, since the features are counted in Arrow. It gives the
+    folder that has the analysis.
+    """
 
     def __init__(self, work: WorkFolder, analysis: beam.PCollection, folder: str) -> None:
         super().__init__()
@@ -128,7 +133,7 @@ class _Analyzer(beam.PTransform):
 def _blocks_to_analyze(
     work: WorkFolder, streams: Streams, fitting: Fitting
 ) -> Iterator[tuple[int, Block]]:
-    """Only the analyzers of the user's function need rows as tensors."""
+    """The train blocks if there is a user's function. Only its analyzers need rows as tensors."""
     return enumerate(learning.train_blocks(work, streams, fitting) if fitting.user_function else ())
 
 
@@ -146,7 +151,7 @@ def _fits_in(work: WorkFolder, fitting: Fitting) -> bool:
 def analyze_here(
     work: WorkFolder, analysis: Analysis, fitting: Fitting, streams: Streams
 ) -> Iterator[Fitted]:
-    """One worker runs `Analyze`, as a pipeline of its own on a folder of its own.
+    """Runs `Analyze` on one worker, as a pipeline of its own on a folder of its own.
 
     The inputs' shapes are known by now, and so is our analysis, which then needs no analyzer.
     """

@@ -9,7 +9,7 @@ from beam_jobs.runtime.tasks import Deal, Do, Gather, Given
 
 
 class AddLastRows(beam.PTransform):
-    """From `Streams` to `Streams` that also have the last rows of the days before."""
+    """Adds each key's last row of the days before. It takes and gives `Streams`."""
 
     def __init__(self, work: Given[WorkFolder], handover: Given[Handover]) -> None:
         super().__init__()
@@ -20,7 +20,10 @@ class AddLastRows(beam.PTransform):
 
 
 class SaveLastRows(beam.PTransform):
-    """From the scanned `Streams` to the name of the file from which the next day goes on."""
+    """Saves each key's last row, from which the next day goes on.
+
+    It takes the scanned `Streams`, and gives the name of the file.
+    """
 
     def __init__(self, work: Given[WorkFolder], handover: Given[Handover]) -> None:
         super().__init__()

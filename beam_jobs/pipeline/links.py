@@ -14,7 +14,10 @@ from beam_jobs.runtime.tasks import Deal, Do, Gather, Given
 
 
 class LinkBlocks(beam.PTransform):
-    """From `Streams` to one list that has a `LinkedBlock` for each of its blocks, in order."""
+    """Finds how series run on from one block into the next.
+
+    It takes `Streams`, and gives one list that has a `LinkedBlock` for each block, in order.
+    """
 
     def __init__(self, work: Given[WorkFolder]) -> None:
         super().__init__()

@@ -61,10 +61,10 @@ class JobFacts(PickledOnce):
 
 
 class DraftManifest(beam.PTransform):
-    """From the result of `WriteShards` to a `Manifest`, which the driver then commits.
+    """Checks that every row is accounted for, and drafts the manifest for the driver to commit.
 
-    It also takes the `InputCounts`, the `Streams` before any padding, the `Fitted`, and where
-    series go on the name of the file of their last rows.
+    It takes the result of `WriteShards`, the `InputCounts`, the `Streams` before any padding, the
+    `Fitted`, and where series go on the name of the file of their last rows. It gives a `Manifest`.
     """
 
     def __init__(self, work: Given[WorkFolder], facts: Given[JobFacts]) -> None:

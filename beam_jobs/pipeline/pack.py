@@ -45,7 +45,7 @@ class Pack(beam.PTransform):
 
 
 def _with_extents(packed: Streams, before: Streams) -> Streams:
-    """The number of series still counts for the size of a shard."""
+    """The packed streams with their old extents, as the number of series still sizes a shard."""
     return replace(packed, extents=before.extents)
 
 
@@ -76,7 +76,10 @@ def plan_groups(
 
 
 def pack_group(work: WorkFolder, group: Group, samples: Samples) -> Iterator[Block]:
-    """Padding has the id and the segment -1, and else the values of some row."""
+    """Packs a group's pieces into samples, and writes them as blocks.
+
+    Padding has the id and the segment -1, and else the values of some row.
+    """
     context, stream = samples.context, StreamReader(work, group.stream)
     usual = group.stream.blocks[0]
     step = max(work.block_bytes * usual.rows // usual.size, 1)

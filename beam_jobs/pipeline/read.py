@@ -24,7 +24,10 @@ class Numbering(PickledOnce):
 
 
 class ReadRows(beam.PTransform):
-    """From the one list of the input's files to the one `InputCounts`, which lists the blocks.
+    """Reads the input into blocks of typed, validated rows, and gives the rows their ids.
+
+    It takes the one list of the input's files, and gives the one `InputCounts`, which lists the
+    blocks.
 
     Each task numbers its rows from 0. A prefix sum of the counts then gives each block its first
     id, so no row is moved for its id.

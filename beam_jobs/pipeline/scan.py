@@ -12,9 +12,10 @@ from beam_jobs.runtime.tasks import Deal, Do, Gather, Given
 
 
 class Scan(beam.PTransform):
-    """From `Streams` to `Streams`, in as few passes over the rows as the operations allow.
+    """Runs the job's row operations, in as few passes over the rows as they allow.
 
-    `rounds` has each pass's number of surveys, which shapes the graph.
+    It takes and gives `Streams`. `rounds` has each pass's number of surveys, which shapes the
+    graph.
     """
 
     def __init__(
@@ -31,7 +32,10 @@ class Scan(beam.PTransform):
 
 
 class _ScanPass(beam.PTransform):
-    """Surveys the blocks in parallel, links the surveys in one place, and applies in parallel."""
+    """Runs one pass of row operations. It takes and gives `Streams`.
+
+    It surveys the blocks in parallel, links the surveys in one place, and applies in parallel.
+    """
 
     def __init__(
         self, work: Given[WorkFolder], scan: Given[Pass], number: int, rounds: int

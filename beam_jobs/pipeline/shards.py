@@ -12,7 +12,10 @@ from beam_jobs.runtime.tasks import Deal, Do, Given
 
 
 class WriteShards(beam.PTransform):
-    """From `Streams`, `Fitted` and `InputCounts` to the `RecordPlan` and the splits' totals.
+    """Encodes the rows, and writes them as shards of records.
+
+    It takes `Streams`, `Fitted` and `InputCounts`, and gives the `RecordPlan` and the splits'
+    totals.
 
     One task plans the records. Each shard is then a task of its own, which carries only the blocks
     that it reads, and leaves a marker by which a resumed run skips it.

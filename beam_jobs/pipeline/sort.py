@@ -11,10 +11,10 @@ from beam_jobs.runtime.tasks import CollectStreams, Deal, Do, Given
 
 
 class Sort(beam.PTransform):
-    """From `Streams` to `Streams`.
+    """Sorts each split's rows by series and time, or into shuffled order.
 
-    One round of merging makes blocks x blocks slices. So a job that `is_large` first has a coarse
-    round, after which each block has rows of only a few ranges.
+    It takes and gives `Streams`. One round of merging makes blocks x blocks slices. So a job that
+    `is_large` first has a coarse round, after which each block has rows of only a few ranges.
     """
 
     def __init__(self, work: Given[WorkFolder], order: SortOrder, is_large: bool) -> None:
@@ -33,7 +33,10 @@ class Sort(beam.PTransform):
 
 
 class _SortBlocks(beam.PTransform):
-    """Sorts each block by itself, unless that was done as it was read."""
+    """Sorts each block by itself, unless it was sorted as it was read.
+
+    It takes and gives `Streams`.
+    """
 
     def __init__(self, work: Given[WorkFolder], order: SortOrder) -> None:
         super().__init__(f"{order.stage.title()}Blocks")
@@ -45,7 +48,10 @@ class _SortBlocks(beam.PTransform):
 
 
 class _Merge(beam.PTransform):
-    """Cuts the sorted blocks into ranges of keys, groups the cuts by range, and merges each."""
+    """Cuts the sorted blocks into ranges of keys, groups the cuts by range, and merges each.
+
+    It takes and gives `Streams`.
+    """
 
     def __init__(self, work: Given[WorkFolder], order: SortOrder, is_coarse: bool) -> None:
         super().__init__(f"{order.stage.title()}{'Coarse' * is_coarse}Ranges")

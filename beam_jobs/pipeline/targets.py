@@ -21,7 +21,10 @@ _STAGE = "attach"
 
 
 class AttachTargets(beam.PTransform):
-    """From `Streams` to `Streams`. `StreamReader.cells` finds the targets in the new columns."""
+    """Copies each row's targets into new columns beside it, where `StreamReader.cells` finds them.
+
+    It takes and gives `Streams`.
+    """
 
     def __init__(self, work: Given[WorkFolder], wanted: Wanted) -> None:
         super().__init__()
@@ -38,7 +41,10 @@ class AttachTargets(beam.PTransform):
 
 
 def wanted_by(job: Job) -> Wanted:
-    """A target on an output of the preprocessing_fn may need any feature."""
+    """The features that the targets need, by shift.
+
+    A target on an output of the preprocessing_fn may need any feature.
+    """
     wanted: dict[int, set[str]] = {}
     for target in job.targets.values():
         sources = [target.feature] if target.feature in job.features else job.features

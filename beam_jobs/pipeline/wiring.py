@@ -57,7 +57,7 @@ class Wiring:
         self._work = self._given("Work", lambda run: run.work)
 
     def build(self, files: beam.PCollection) -> beam.PCollection:
-        """From the one list of the input's files to the draft of the manifest."""
+        """Joins all stages, from the one list of the input's files to the draft of the manifest."""
         counts = self.read(files)
         return self.finish(counts, self.scan(self.sort(counts)))
 
@@ -78,7 +78,7 @@ class Wiring:
         ]
 
     def finish(self, counts: beam.PCollection, streams: beam.PCollection) -> beam.PCollection:
-        """From the scanned rows to the draft of the manifest."""
+        """Joins the stages that take the scanned rows to the draft of the manifest."""
         fitted = self.fit(streams)
         written = self.write(self.lay_out(streams, fitted), fitted, counts)
         results: tuple[beam.PCollection, ...] = (written, counts, streams, fitted)
@@ -87,7 +87,7 @@ class Wiring:
         return results | DraftManifest(self._work, self._given("Facts", JobFacts.of))
 
     def read(self, files: beam.PCollection) -> beam.PCollection:
-        """Gives the `InputCounts`, which list the blocks in input order."""
+        """Reads the files, and gives the `InputCounts`, which list the blocks in input order."""
         how = self._given("Reading", Reading.of)
         stage = ReadRows(self._work, how, Numbering(self._job, self._run.allow_empty))
         return files | Checkpoint(stage, self._work, InputCounts)

@@ -10,7 +10,10 @@ _lock = threading.Lock()
 
 
 def import_transform() -> None:
-    """It would switch the process to Keras 2, and so break the caller's Keras 3 code."""
+    """Imports tf.Transform, but keeps it from switching the process to Keras 2.
+
+    That would break the caller's Keras 3 code.
+    """
     with _lock:
         was_set = _LEGACY_KERAS in os.environ
         tensorflow = importlib.import_module("tensorflow")

@@ -50,7 +50,7 @@ _latest: dict[str, Learned] = {}
 
 
 def _read_analysis(fitting: Fitting, folder: str) -> Learned:
-    """Reads it once, though tf.Transform traces twice and the serving model needs it too."""
+    """Reads the analysis only once, though tf.Transform traces twice and serving needs it too."""
     if (learned := _latest.get(folder)) is None:
         _latest.clear()
         learned = _latest[folder] = fitted.read_learned(folder, fitting.specs)

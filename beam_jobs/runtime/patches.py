@@ -50,7 +50,7 @@ class _LoopbackGrpc:
 
 @contextlib.contextmanager
 def on_loopback(*modules: ModuleType) -> Iterator[None]:
-    """The gRPC servers that these modules start meanwhile cannot be reached from outside."""
+    """Keeps the gRPC servers that these modules start meanwhile from being reached from outside."""
     with contextlib.ExitStack() as stack:
         for module in modules:
             stack.enter_context(_replaced(module, "grpc", _LoopbackGrpc()))
@@ -101,7 +101,10 @@ def workers_supervised(on_death: Callable[[Exception], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def job_server_stopped(runner: Any) -> Iterator[None]:
-    """Beam stops a job server that it has started in `atexit`, which the command does not run."""
+    """Stops, at the end of the block, any job server that the runner has started.
+
+    Beam would stop it in `atexit`, which the command does not run.
+    """
     make = runner.default_job_server
     with contextlib.ExitStack() as stack:
 
@@ -138,7 +141,10 @@ def logs_filtered() -> Iterator[None]:
 
 @contextlib.contextmanager
 def file_system_options_kept() -> Iterator[None]:
-    """Making a pipeline sets these for the whole process, which a worker's other tasks share."""
+    """Restores the options of Beam's file systems at the end of the block.
+
+    Making a pipeline sets them for the whole process, which a worker's other tasks share.
+    """
     before = FileSystems._pipeline_options
     try:
         yield
@@ -147,8 +153,9 @@ def file_system_options_kept() -> Iterator[None]:
 
 
 def labels_left_alone() -> contextlib.AbstractContextManager[None]:
-    """Under IPython, applying a transform imports Beam's interactive mode, only to alter its label.
+    """Keeps Beam from altering the labels of transforms under IPython.
 
-    That import adds log handlers, and fails with pandas 3.
+    Only for that, it would import its interactive mode, which adds log handlers and fails with
+    pandas 3.
     """
     return _replaced(beam.pipeline, "alter_label_if_ipython", lambda *_: None)

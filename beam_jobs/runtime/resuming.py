@@ -41,7 +41,7 @@ def set_up(run: Run, files: Sequence[InputFile], fingerprint: str = "") -> None:
 
 
 def fingerprint(run: Run, files: Sequence[InputFile]) -> str:
-    """Equal for two runs only if their jobs, inputs and code are."""
+    """A hash that is equal for two runs only if their jobs, inputs and code are."""
     job = (run.job.model_dump_json(), run.job_sha256, run.allow_empty, run.tuning)
     return hashlib.sha256(
         repr((job, list(files), beam_jobs.__version__, _code())).encode()
@@ -49,7 +49,10 @@ def fingerprint(run: Run, files: Sequence[InputFile]) -> str:
 
 
 def take_over(run: Run, output: OutputFolder, earlier_names: Sequence[str]) -> bool:
-    """From the attempt that got furthest. False if none has finished anything."""
+    """Takes over the files and markers of the attempt that got furthest.
+
+    False if none has finished anything.
+    """
     attempts = [dataclasses.replace(run, name=name) for name in earlier_names]
     # Listed first and brought over last, so that no marker arrives without its files.
     markers, earlier = max(((markers_of(a), a) for a in attempts), key=lambda pair: len(pair[0]))
@@ -79,7 +82,7 @@ def take_over(run: Run, output: OutputFolder, earlier_names: Sequence[str]) -> b
 
 
 def markers_of(run: Run) -> list[str]:
-    """The paths of those that stand for finished work."""
+    """The paths of a run's markers that stand for finished work."""
     paths = (info.path for info in storage.walk(run.work.path_of(MARKERS)))
     return [
         path for path in paths if path.endswith(".json") and not path.endswith(f"/{FILES}.json")
@@ -88,6 +91,9 @@ def markers_of(run: Run) -> list[str]:
 
 @functools.cache
 def _code() -> tuple[str, ...]:
-    """Another state of the source could misread the blocks, or write other records."""
+    """The hash of this package's source, and the versions of its libraries.
+
+    Another state of the source could misread the blocks, or write other records.
+    """
     digest = hashlib.sha256(b"".join(content for _, content in staging.source_files()))
     return digest.hexdigest(), *map(importlib.metadata.version, _LIBRARIES)

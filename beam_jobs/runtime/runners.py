@@ -32,7 +32,7 @@ _SECONDS_TO_CANCEL = 20
 
 
 def _short_name(runner: str) -> str:
-    """Such as "flink" for FlinkRunner, however it was spelled."""
+    """A runner's short name, such as "flink" for FlinkRunner, however it was spelled."""
     return runner.rpartition(".")[2].lower().removesuffix("runner")
 
 
@@ -41,7 +41,7 @@ def _runner_name(options: pipeline_options.PipelineOptions) -> str:
 
 
 def check_runner(name: str, paths: Iterable[str]) -> None:
-    """`paths` are those that workers will need."""
+    """Refuses Dask, and Dataflow if any of the `paths` that workers will need is local."""
     if "dask" in name.lower():
         raise JobError(
             "DaskRunner is refused: it skips steps and can corrupt side inputs without an error. "
@@ -83,7 +83,7 @@ def make_pipeline(
 
 
 def is_local(pipeline: beam.Pipeline) -> bool:
-    """Whether it runs on this machine, with a shuffle in memory, and never repeats a stage."""
+    """Whether a pipeline runs on this machine, shuffles in memory, and never repeats a stage."""
     runner = pipeline.runner
     return isinstance(runner, _LocalRunner) or _short_name(type(runner).__name__) in _LOCAL_NAMES
 
@@ -107,7 +107,10 @@ def _is_in_memory(options: pipeline_options.PipelineOptions) -> bool:
 
 
 def _require_job_server(name: str, options: pipeline_options.PipelineOptions) -> None:
-    """Without one, Beam would download a jar and run it, for an engine version that it guesses."""
+    """Refuses a runner that needs a job server and has none.
+
+    Beam would download a jar and run it, for an engine version that it guesses.
+    """
     given = options.get_all_options()
     if given["job_endpoint"]:
         return
@@ -138,7 +141,7 @@ def _parse(arguments: Sequence[str]) -> pipeline_options.PipelineOptions:
 
 
 def _refuse_unknown(options: pipeline_options.PipelineOptions, arguments: Sequence[str]) -> None:
-    """Beam would pass over a misspelled flag, since other runners have flags of their own."""
+    """Refuses an unknown flag, which Beam would pass over as other runners have their own flags."""
     parsers: list[argparse.ArgumentParser] = []
     known = options.get_all_options(add_extra_args_fn=parsers.append)
     if unknown := parsers[0].parse_known_args(list(arguments))[1]:
@@ -164,19 +167,22 @@ def _direct_pipeline(
 
 
 class _LocalRunner(fn_runner.FnApiRunner):
-    """Its `run` only translates a pipeline, and gives the function that carries that out."""
+    """A runner whose `run` only translates a pipeline, and gives the function that executes it."""
 
     def run_via_runner_api(self, *arguments: Any) -> Callable[[], Any]:
         return functools.partial(super().run_via_runner_api, *arguments)
 
 
 def execute(pipeline: beam.Pipeline) -> None:
-    """Runs it to its end. If this is interrupted, a cluster is asked to cancel the job."""
+    """Runs a pipeline to its end. If this is interrupted, a cluster is asked to cancel the job."""
     prepare(pipeline)()
 
 
 def prepare(pipeline: beam.Pipeline) -> Callable[[], None]:
-    """`execute` for later. A local pipeline is translated now, which takes up to a second."""
+    """Gives a function that executes the pipeline later.
+
+    A local pipeline is translated now, which takes up to a second.
+    """
     if not isinstance(pipeline.runner, _LocalRunner):
         return functools.partial(_execute_elsewhere, pipeline)
     with patches.logs_filtered():
@@ -228,7 +234,7 @@ def _explaining_lost_contact(pipeline: beam.Pipeline) -> Iterator[None]:
 
 
 def _in_background(call: Callable[[], object], outcome: Future[object]) -> Future[object]:
-    """Keeps the calling thread free to notice a signal or a dead worker."""
+    """Runs `call` in a thread, so that the caller is free to notice a signal or a dead worker."""
 
     def run() -> None:
         try:

@@ -133,8 +133,8 @@ class CheckWorkers(beam.PTransform):
 class Deal(beam.PTransform):
     """Spreads tasks over the workers; else they would stay on the one that planned them.
 
-    It takes `(key, task)`. The random keys of `Reshuffle` would differ when a runner recomputes a
-    part of a shuffle, and tasks could then be lost.
+    It takes `(key, task)`, and gives the tasks. The random keys of `Reshuffle` would differ when a
+    runner recomputes a part of a shuffle, and tasks could then be lost.
     """
 
     def expand(self, keyed: beam.PCollection) -> beam.PCollection:

@@ -1,4 +1,4 @@
-"""From data to a job that runs as it is."""
+"""`init`: works out from data a job that runs as it is."""
 
 import contextlib
 import copy
@@ -107,7 +107,7 @@ def _guess_table(opened: Opened, is_ragged: bool) -> HeadOptions:
 
 
 def _are_episodes(opened: Opened) -> bool:
-    """Whether each file seems to be one: by its name, or as arrays are seldom cut at random."""
+    """Whether each file seems to be an episode: by name, or as arrays are seldom cut at random."""
     words = set(words_of(re.sub(r"\d+", " ", os.path.basename(opened.files[-1].path))))
     is_named = bool(words & {*EPISODE_WORDS, "ep", "demo", "traj", "rollout"})
     is_several = len(opened.files) > len({file.split for file in opened.files})

@@ -21,7 +21,7 @@ _WIDER = {"int8": "int32", "int16": "int32", "uint32": "int64", "float16": "floa
 
 
 def is_binary(cells: pa.Array) -> bool:
-    """Zeros are valid UTF-8, but no text."""
+    """Whether the cells are bytes rather than text. Zeros are valid UTF-8, but no text."""
     has_controls = pc.match_substring_regex(cells, r"[\x00-\x08]").true_count
     return invalid_utf8(cells) is not None or 2 * has_controls > len(cells) - cells.null_count
 
@@ -71,7 +71,7 @@ def guess_image_files(guess: Guess, head: Head, options: Input, path: str) -> Gu
 def _images(
     column: Column, cells: pa.Array, files: pa.Array | None, is_whole: bool
 ) -> Guess | None:
-    """None unless most cells that are not empty give an image."""
+    """The guess for a column of images, or None unless most cells that are not empty give one."""
     images = read_images(column, cells.cast(pa.large_binary()), files)
     headers = [image[1] for image in images if not isinstance(image, BadImage)]
     if 2 * len(headers) <= np.count_nonzero(to_numpy(pc.binary_length(cells))):
@@ -86,7 +86,7 @@ def _images(
 
 
 def _packed_dtype(data: bytes, length: int) -> str:
-    """Bytes read as the wrong kind of float have absurd exponents."""
+    """The likeliest dtype of packed numbers. The wrong kind of float shows absurd exponents."""
     for dtype in ("float32", "float64"):
         if length % np.dtype(dtype).itemsize == 0:
             values = np.frombuffer(data, dtype)

@@ -46,7 +46,10 @@ def answer(keys: Keys, question: InputError, files: Sequence[InputFile]) -> bool
 
 
 def _guess_encoding(files: Sequence[InputFile]) -> str | None:
-    """From the first words that are not UTF-8, since digits and delimiters would drown them."""
+    """Guesses the files' encoding from the first words that are not UTF-8.
+
+    Only those words count, since digits and delimiters would drown them.
+    """
     import charset_normalizer
 
     for block in (block for file in files for block in streams.read_blocks(file.path, HEAD_BYTES)):
@@ -113,7 +116,7 @@ def _dialects(keys: Keys, files: Sequence[InputFile]) -> Iterator[CsvDialect]:
 
 
 def _is_prose(head: heads.CsvHead) -> bool:
-    """Words, in lines that no delimiter divides evenly but as punctuation does."""
+    """Whether the head is words, in lines that no delimiter divides evenly but as punctuation."""
     text = head.text[:20_000]
     for mark, rows in head.rows.items():
         is_spaced = mark == " " or 2 * sum(row.is_spaced for row in rows) > len(rows)
@@ -124,7 +127,10 @@ def _is_prose(head: heads.CsvHead) -> bool:
 
 
 def with_decimal(keys: Keys, head: Head) -> Head:
-    """The reader takes the mark from a job's number columns, which are not known yet."""
+    """Sets `decimal` to the mark that the head's numbers show, and gives the head that uses it.
+
+    The reader would take the mark from a job's number columns, which are not known yet.
+    """
     shown = []
     for column in head.table[:_ROWS].columns:
         cells = [cell for cell in column.to_pylist() if isinstance(cell, str)]

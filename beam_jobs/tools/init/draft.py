@@ -47,7 +47,7 @@ class Draft:
     _taken: set[str] = field(default_factory=lambda: {*RESERVED_NAMES, "series_id", "self"})
 
     def take_name(self, wish: str) -> str:
-        """One that neither the output nor the serving model can confuse with another."""
+        """Reserves a name that neither the output nor the serving model confuses with another."""
         stem = wish[:_LONGEST_NAME] or "unnamed"
         name, number = stem, 1
         while self._taken & (spellings := {re.sub(r"\W", "_", n) for n in (name, flag_name(name))}):
@@ -82,12 +82,15 @@ class Draft:
 
 
 def job_of(sections: dict[str, Any]) -> Job:
-    """With an output that no input can lie in, and room for bad rows."""
+    """A trial job of these sections, with an output that holds no input, and room for bad rows."""
     return read_job(sections | {"output": "/beam-jobs-has-no-output", "bad_rows": {"max": 0.99}})
 
 
 def try_out(draft: Draft) -> None:
-    """Reads well past the head. Fills what is missing there, and leaves out what does not fit."""
+    """Tries the draft on rows well past the head, and mends it.
+
+    It fills what is missing there, and leaves out what does not fit.
+    """
     has_images = any(guess.is_image for guess in draft.kept.values())
     while True:
         try:

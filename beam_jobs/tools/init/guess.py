@@ -60,7 +60,7 @@ class Guess:
         return self.settings | (self.fill if self.has_missing else {})
 
     def left_out(self, reason: str) -> "Guess":
-        """No value of an unused column is ever written, so `reason` must hold none."""
+        """Marks the column as unused. Its values are never written, so `reason` must hold none."""
         self.is_kept, self.remark = False, reason
         return self
 
@@ -81,7 +81,7 @@ def unusable(column: str, reason: str) -> Guess:
 
 
 def stem_of(name: str) -> str:
-    """What numbered columns share."""
+    """The name with `#` for each number in it, which numbered columns share."""
     return re.sub(r"\d+", "#", name)
 
 

@@ -1,4 +1,4 @@
-"""A draft as commented YAML."""
+"""Writes a draft as a job file of commented YAML."""
 
 import math
 import re
@@ -99,12 +99,12 @@ def _remarked(line: str, remark: str) -> str:
 
 
 def _one_line(text: str) -> str:
-    """A line end in users' text would end the comment."""
+    """Escapes unprintable characters, since a line end in users' text would end a YAML comment."""
     return text if text.isprintable() else repr(text)[1:-1]
 
 
 def _suggestions(draft: Draft) -> Iterator[str]:
-    """A split and a layout, which depend on the model and so are never more than comments."""
+    """Lines that suggest a split and a layout: only as comments, since both depend on the model."""
     found, options = draft.arrangement, options_of(draft.opened.keys)
     rows, length = int(found.lengths.sum()), int(np.median(found.lengths[found.lengths > 0]))
     is_tuning = any(guess.column == "loss" for guess in draft.kept.values()) and options.tokenize

@@ -1,4 +1,4 @@
-"""From the head of the input to one guess for each column."""
+"""Makes one guess for each column from the head of the input."""
 
 import math
 import re
@@ -44,7 +44,7 @@ def guess_column(name: str, cells: pa.Array, head: Head) -> Guess:
 
 
 def _cells(head: Head, name: str) -> pa.Array:
-    """An Example has only lists, even for single values."""
+    """A column of the head, without the lists in which an Example wraps even single values."""
     values = plain(head.table[name].combine_chunks())
     if head.spelling.wraps_values and is_list(values.type):
         elements = lists.elements_of(values)
@@ -131,7 +131,7 @@ def _guess_lists(name: str, cells: pa.Array, head: Head) -> Guess:
 
 
 def is_sequence(name: str, cells: pa.Array) -> bool:
-    """As opposed to a vector, whose length is fixed, or to tags, which have no order."""
+    """Whether a column's lists are sequences, and not fixed-length vectors or unordered tags."""
     values, lengths = plain(cells.flatten()), lengths_of(cells)
     *outer, own = re.split(r"[./]", name)
     if not len(values) or _TOKEN_WORDS & set(words_of(" ".join(outer))):

@@ -39,7 +39,7 @@ _CODE = r"^\s*0\d+\s*$"
 
 
 def read_numbers(cells: pa.Array, head: Head, width: int = 1) -> NumericColumn | None:
-    """None unless nearly all are numbers. Codes such as 042 are not."""
+    """The cells as numbers, or None unless nearly all are numbers. Codes such as 042 are not."""
     try:
         floats, _ = parsed = numbers.parse_floats(cells, head.spelling)
     except pa.ArrowNotImplementedError:
@@ -199,6 +199,9 @@ def _image_shape(count: int) -> list[int] | None:
 
 
 def _label_likeness(found: NumericColumn) -> float:
-    """A corner pixel is nearly constant, or has as many values as any other pixel."""
+    """Scores how much a column looks like a label rather than a pixel.
+
+    A corner pixel is nearly constant, or has as many values as any other pixel.
+    """
     _, counts = np.unique(found.values, return_counts=True)
     return (1 - counts.max() / counts.sum()) / np.nanmax(np.abs(found.values), initial=1)

@@ -117,7 +117,10 @@ class OrderedRows:
 def find_arrangement(
     guesses: Sequence[Guess], files: np.ndarray, splits: np.ndarray, is_whole: bool, per_file: bool
 ) -> Arrangement:
-    """`files` and `splits` number each row's; `per_file` says that files look like episodes."""
+    """Finds the series and the order that the rows show, as the job's `sequence`.
+
+    `files` and `splits` number each row's; `per_file` says that files look like episodes.
+    """
     file = Guess("", {}, "", kind="category", keys=pa.array(files))
     flags = {} if per_file else _episode_flags(guesses)
     names = sorted(filter(_may_name_series, [*guesses, file]), key=_preference)
@@ -195,7 +198,10 @@ def _find_series(
 def _irregular_series(
     timeline: OrderedRows, keys: list[Guess], names: list[Guess], is_whole: bool
 ) -> tuple[OrderedRows, list[Guess]] | None:
-    """A panel that skips most steps, or a log of events. None for rows that merely have a date."""
+    """The order and keys of a panel that skips most steps, or of a log of events.
+
+    None for rows that merely have a date.
+    """
     rows, is_time = len(timeline.ranks), timeline.order[0].kind == "time"
 
     def lasts(keys: list[Guess]) -> bool:
@@ -378,7 +384,7 @@ def _may_name_series(guess: Guess) -> bool:
 
 
 def _preference(guess: Guess) -> tuple[bool, ...]:
-    """Among columns that tell the same series apart, such as a store's number and its size."""
+    """Ranks columns that tell the same series apart, such as a store's number and its size."""
     return (
         not _is_named(guess),
         not guess.column,

@@ -37,7 +37,10 @@ class HeadOptions(NamedTuple):
 
 
 def find_steps(columns: list[Guess], head: Head, is_ragged: bool) -> HeadOptions | None:
-    """`is_ragged` says that rows of a CSV are known to end early."""
+    """How to read rows that each hold a sequence, or None if they hold none.
+
+    `is_ragged` says that rows of a CSV are known to end early.
+    """
     return (
         _fine_tuning(columns)
         or _listed(columns, head)
@@ -58,7 +61,7 @@ def _guess_step(name: str, cells: pa.Array, head: Head) -> Guess:
 
 
 def _listed(columns: list[Guess], head: Head) -> HeadOptions | None:
-    """The largest set of columns whose lists grow and shrink together."""
+    """Finds steps in the largest set of columns whose lists grow and shrink together."""
     is_gluon = "start" in head.table.column_names  # whose series may all be of one length
     listed = {}
     for name, cells in ((guess.column, guess.cells) for guess in columns if not guess.is_image):
@@ -96,7 +99,10 @@ def _widths(lengths: Mapping[str, np.ndarray], base: np.ndarray) -> dict[str, in
 
 
 def _ranged(columns: list[Guess], head: Head, least_share: float) -> HeadOptions | None:
-    """Columns named for times; or numbered ones that `least_share` of the rows leave unfinished."""
+    """Finds steps in a range of columns.
+
+    These are named for times, or are numbered and left unfinished by `least_share` of the rows.
+    """
     for _, group in itertools.groupby(columns, lambda guess: stem_of(guess.column)):
         run = list(itertools.dropwhile(lambda guess: not guess.numbers, group))
         if len(parts := [guess.numbers.values for guess in run if guess.numbers]) >= _FEWEST_CELLS:
@@ -131,7 +137,7 @@ def last_range(names: Sequence[str]) -> list[dict[str, str]]:
 
 
 def _documents(columns: list[Guess], head: Head) -> HeadOptions | None:
-    """A column of prose that is most of the data."""
+    """Finds documents in a column of prose that is most of the data."""
     least = _DOCUMENT_BYTES if any(guess.is_kept for guess in columns) else _SENTENCE_BYTES
     size = max(head.table.nbytes / 2, least * head.table.num_rows)
     for guess in columns:
@@ -156,7 +162,7 @@ def _lengths(text: pa.Array) -> np.ndarray:
 
 
 def _fine_tuning(columns: list[Guess]) -> HeadOptions | None:
-    """Chats, or prompts with their completions. Only what the model is to say has a loss."""
+    """Recognises chats, or prompts with completions. Only what the model is to say has a loss."""
     cells = {guess.column: guess.cells for guess in columns}
     token = Guess(TOKEN, {"dtype": "int32"}, "`uint16` is smaller, if all fit", kind="token")
     loss = Guess("loss", {"dtype": "bool"}, "true for the tokens that the model is to learn")

@@ -69,7 +69,10 @@ def number_grid(distances: np.ndarray) -> Spacing | None:
 
 
 def time_grid(before: np.ndarray, after: np.ndarray, zone: str | None) -> Spacing | None:
-    """From each pair of neighbouring times. Steps of a day or more are those of the local clock."""
+    """The grid that pairs of neighbouring times lie on, if there is one.
+
+    Steps of a day or more are those of the local clock.
+    """
     local = np.array([_local(before, zone), _local(after, zone)])
     months, days = local.astype("M8[M]"), local.astype("M8[D]")
     # The last day of a month, or its first Friday, moves within the month by less than a week.

@@ -71,7 +71,7 @@ def guess_flags(name: str, cells: pa.Array, has_missing: bool) -> Guess:
 
 
 def guess_times(name: str, cells: pa.Array, micros: pa.Array) -> Guess:
-    """`micros` are the cells as times."""
+    """The guess for a column of times. `micros` are the cells as times."""
     guess = Guess(name, {"dtype": "timestamp"}, "microseconds since 1970, as int64", kind="time")
     guess.has_missing, guess.fill = bool(micros.null_count), {"fill": 0, "flag_missing": True}
     if not guess.has_missing:
@@ -177,7 +177,7 @@ def _positional(name: str, present: pa.Array, some: list[str]) -> Guess | None:
 
 
 def _tags(name: str, some: list[str]) -> Guess | None:
-    """Values that combine the same few tokens in many ways."""
+    """The guess for a column of tags, if its values combine the same few tokens in many ways."""
     distinct = set(some)
     for separator in (", ", "; ", " | ", "|", ";", ","):
         tokens = {token for value in distinct for token in value.split(separator)}

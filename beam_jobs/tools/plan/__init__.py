@@ -58,7 +58,7 @@ class Preview:
 
 
 def preview(declared: Run, files: Sequence[InputFile]) -> Preview:
-    """Raises what the run would, as far as the rows that were read show it."""
+    """Works out what a run would write, and raises what it would, as far as the head shows."""
     real = preparation.settle(declared, inputs.open_source(declared.job, files))
     with tempfile.TemporaryDirectory(prefix="beam-jobs-plan-") as folder:
         output = real.job.output.model_copy(update={"path": folder, "work_dir": None})
@@ -127,7 +127,10 @@ def _with(run: Run, **sections: Any) -> Run:
 
 
 def _with_limit(job: Job, head: InputHead) -> Job:
-    """A share of bad rows is one of the whole input, however many of them its head holds."""
+    """The job with room for the head's bad rows, if the whole input's limit allows that many.
+
+    A share of bad rows is one of the whole input, however many of them its head holds.
+    """
     rows = sum(result.source_rows for result in head.results)
     bad = sum(block.rows for result in head.results for block in result.rejects)
     if head.is_whole or bad > job.bad_rows.allowed(round(rows * head.growth)):
@@ -151,7 +154,10 @@ def _sort(run: Run, streams: Streams) -> Streams:
 
 
 def _scan(run: Run, streams: Streams, head: InputHead) -> tuple[Streams, float]:
-    """Also gives how many rows `every` would insert for each, where the head cannot show them."""
+    """Runs the row operations over the head, and gives the scanned `Streams`.
+
+    Also gives how many rows `every` would insert for each row, where the head cannot show them.
+    """
     job, unseen = run.job, None
     if job.sequence.every and not (head.is_whole or job.aggregates or job.sequence.until):
         unseen = estimates.inserted_per_row(run, streams, head.growth)

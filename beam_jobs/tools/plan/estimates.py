@@ -38,13 +38,13 @@ class InputHead:
 
 
 def read_head(run: Run, files: Sequence[InputFile]) -> InputHead:
-    """The read stage, cut short. Each split gets a share of the time, so that all are seen."""
+    """Reads the input's head. Each split gets a share of the time, so that all are seen."""
     assert run.source
     head, how = InputHead([], []), replace(Reading.of(run), order=None)
     is_prose = bool(run.job.input.tokenize) and run.job.input.is_prose
 
     def extent(batch: Batch) -> int:
-        """A whole text file may be one source row, so such input is measured in bytes."""
+        """A batch's size in source rows, or for prose in bytes, as a whole file may be one row."""
         return batch.text_bytes if is_prose else len(batch.files)
 
     started, rows, size = None, 0, 0

@@ -20,7 +20,7 @@ _MOST_DRAWN = 4096  # rows of one part
 
 
 class ScannedSplit:
-    """A `PlannedStream`."""
+    """A split's rows after the scan, as the `PlannedStream` that a layout counts and draws."""
 
     def __init__(self, run: Run, streams: Streams, split: int) -> None:
         self._run, self._reader = run, StreamReader(run.work, Stream.of(streams, split))

@@ -28,7 +28,10 @@ _CHART_WIDTH, _CHART_HEIGHT = 320, 84
 
 
 def feature_card(decoder: Decoder, excerpts: Mapping[str, Excerpt], zone: str | None) -> str:
-    """Numbers and vocabularies are shown for every split of `excerpts`, and text for the first."""
+    """The card of a feature.
+
+    Numbers and vocabularies are shown for every split of `excerpts`, and text for the first.
+    """
     excerpt = next(iter(excerpts.values()))
     name, feature = decoder.name, decoder.feature
     most = max(_MOST_VALUES // feature.stored.size, 1)
@@ -49,7 +52,7 @@ def feature_card(decoder: Decoder, excerpts: Mapping[str, Excerpt], zone: str | 
 
 
 def _vocabulary(decoder: Decoder, by_split: list[np.ndarray]) -> str:
-    """The counts of the fit, and for each split a bar with the value's share of its rows."""
+    """A vocabulary's table: each value's count in the fit, and a bar for its share per split."""
     tokens, seen = decoder.learned.vocabulary or [], []
     for stored in by_split:
         slots = stored
@@ -86,7 +89,7 @@ def _strings(decoder: Decoder, stored: np.ndarray) -> str:
 
 
 def _histogram(decoder: Decoder, by_split: Mapping[str, np.ndarray], zone: str | None) -> str:
-    """Each split's bars show shares of its own values, so that splits of any size compare."""
+    """A feature's histogram. Bars show shares of their own split, so splits of any size compare."""
     finite = {name: raw[np.isfinite(raw)] for name, raw in by_split.items()}
     values = np.concatenate(list(finite.values()))
     if not len(values):
@@ -132,7 +135,7 @@ def _shares(decoder: Decoder, distinct: np.ndarray, by_split: Mapping[str, np.nd
 
 
 def _chart(heights: np.ndarray, low: str, high: str) -> str:
-    """`heights` are `[splits, bins]`."""
+    """The bars of a histogram as SVG. `heights` are `[splits, bins]`."""
     pitch, floor = _CHART_WIDTH / heights.shape[1], _CHART_HEIGHT
     width = (pitch - 2) / len(heights)
     paths = []
@@ -163,7 +166,7 @@ def image_cards(decoders: Decoders, excerpt: Excerpt) -> Iterator[str]:
 
 
 def _captions(decoders: Decoders, excerpt: Excerpt) -> list[str]:
-    """The ids, and the first feature that could be a label."""
+    """The images' captions: each one's id, and the first feature that could be a label."""
     captions = [f"id {number}" for number in excerpt.values("example_id", (), _IMAGES_SHOWN)]
     for label in decoders.without_targets:
         if label.feature.vocabulary_size and label.feature.stored.size == 1:

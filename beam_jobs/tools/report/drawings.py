@@ -156,7 +156,7 @@ class _Canvas:
             self.shapes.append(f'<path class="start" d="{path}"/>')
 
     def holes(self, positions: np.ndarray, top: int, height: int) -> None:
-        """Padding inside the stream. Where it is finer than the drawing, it has its true width."""
+        """Draws the padding inside the stream, at its true width where finer than the drawing."""
         if not len(positions):
             return
         ordered = np.unique(positions)

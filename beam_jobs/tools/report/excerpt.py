@@ -27,7 +27,7 @@ class Excerpt:
         return self.cells[name].reshape(-1, *shape)[self.rows[picks]]
 
     def raw(self, decoder: Decoder, most: int) -> np.ndarray:
-        """`values`, in the input's units."""
+        """A feature's `values`, in the input's units."""
         ids = self.values("series_id", (), most) if "series_id" in self.cells else None
         stored = self.values(decoder.name, decoder.feature.stored.shape, most)
         loaded = expand(stored, decoder.feature) if decoder.feature.is_stored_as_pixels else stored

@@ -10,7 +10,7 @@ _COLOURS = 5
 
 
 def text(value: object) -> str:
-    """Escaped, cut to a readable length, and with control characters spelled out."""
+    """A value as HTML: escaped, cut to a readable length, with control characters spelled out."""
     whole = str(value)
     return html.escape(printable(whole[:_LONGEST])) + "…" * (len(whole) > _LONGEST)
 
@@ -28,7 +28,7 @@ def card(*parts: str) -> str:
 
 
 def legend(words: Mapping[str, str]) -> str:
-    """`words` are by the CSS class whose colour they explain."""
+    """A legend of colours. `words` are by the CSS class whose colour they explain."""
     return "".join(f'<i class="key {kind}"></i>{text(word)}' for kind, word in words.items())
 
 
