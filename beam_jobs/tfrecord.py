@@ -81,7 +81,7 @@ class Frames(NamedTuple):
     before: int = 0  # records above these
 
     def records(self) -> list[Bytes]:
-        """The checked data of each."""
+        """The checked data of each frame."""
         starts, stops = self.offsets[:-1] + HEADER_BYTES, self.offsets[1:] - FOOTER_BYTES
         records = [self.data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
         if records and (wrong := masked_crcs(records) != words(self.data, "<u4")[stops]).any():
@@ -135,7 +135,10 @@ def words(data: Bytes, dtype: str) -> np.ndarray:
 
 
 def _follow_lengths(data: Bytes) -> np.ndarray:
-    """Records are often all of one length, which spares a step in Python for each."""
+    """The offsets that divide the whole frames at the start of `data`, by their lengths.
+
+    Records are often all of one length, which spares a step in Python for each.
+    """
     view = memoryview(data)  # type: ignore[arg-type]
     if len(view) < FRAME_BYTES or (length := _read_length(view)[0]) + FRAME_BYTES > len(view):
         return np.zeros(1, np.int64)

@@ -1,4 +1,4 @@
-"""Whichever file of a dataset is missing or damaged, the `DataError` names it."""
+"""Turns a missing or damaged file of a dataset into a `DataError` that names it."""
 
 import contextlib
 import hashlib

@@ -14,7 +14,7 @@ def chain_of(dataset: Dataset) -> str:
 
 
 def _series_of(dataset: Dataset) -> object:
-    """What the days have in common whose series go on from one to the next."""
+    """A value that days share if their series go on from one to the next."""
     day = dataset.manifest.day
     return (chain_of(dataset), day.since) if day else dataset.folder
 

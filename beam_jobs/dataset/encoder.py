@@ -34,7 +34,10 @@ Values: TypeAlias = np.ndarray | pa.Array  # [rows, elements]; or rows x element
 
 
 class Encoder:
-    """`load_graph` is called once a feature needs the graph; with `has_twin`, few do."""
+    """Turns raw rows into the values that records store.
+
+    `load_graph` is called once a feature needs the graph; with `has_twin`, few do.
+    """
 
     def __init__(
         self,

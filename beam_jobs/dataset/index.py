@@ -60,7 +60,8 @@ class Runs:
 
 
 def _keys(ids: np.ndarray, stride: int, span: int) -> np.ndarray:
-    """
+    """Keys for ids, such that ids which are `stride` apart get consecutive keys.
+
     >>> _keys(np.array([1, 4, 7, 2, 5]), stride=3, span=10).tolist()
     [10, 11, 12, 20, 21]
     """
@@ -138,7 +139,10 @@ class IndexBuilder:
             self._singles.setdefault(upper, []).append(pairs[uppers == upper])
 
     def to_bytes(self) -> bytes:
-        """It uses the builder up, since the singles of a full shard are worth freeing early."""
+        """The index as the bytes of its file.
+
+        This uses the builder up, since the singles of a full shard are worth freeing early.
+        """
         runs = np.hstack(self._runs)
         strides, which = np.unique(runs[0], return_inverse=True)
         kept = np.sort(strides[np.argsort(-np.bincount(which, runs[3]))[:_MOST_STRIDES]])
@@ -189,7 +193,10 @@ def _int64s(values: Sequence) -> bytes:
 
 
 def read_index(path: str, sha256: str | None = None) -> ShardIndex:
-    """Without `sha256`, a search touches a few pages only, and must check what it finds."""
+    """Opens a shard's index, and checks it against `sha256` if that is given.
+
+    Without `sha256`, a search touches a few pages only, and must check what it finds.
+    """
     with damage.reading(path):
         if storage.is_local(path):
             data = np.asarray(np.memmap(path, np.uint8, "r"))

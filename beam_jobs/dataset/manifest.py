@@ -157,7 +157,10 @@ class Ids:
 
 @dataclass(frozen=True)
 class Rows:
-    """read + inserted = written + rejected + filtered + merged + dropped"""
+    """The counts of a job's rows.
+
+    read + inserted = written + rejected + filtered + merged + dropped
+    """
 
     read: int
     written: int
@@ -207,7 +210,7 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Manifest:
-    """Its paths are relative to the dataset's folder."""
+    """The content of manifest.json. Its paths are relative to the dataset's folder."""
 
     format_version: int
     run: str

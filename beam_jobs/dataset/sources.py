@@ -107,7 +107,10 @@ def _find_steps(path: str, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def content_hash(path: str, size: int) -> str | None:
-    """Lets a file that was merely copied or touched count as unchanged, where that is cheap."""
+    """The SHA-256 of a file that is cheap to hash, being local and small; else None.
+
+    It lets a file that was merely copied or touched count as unchanged.
+    """
     return sha256_of(path) if storage.is_local(path) and size <= _HASHED_UP_TO else None
 
 

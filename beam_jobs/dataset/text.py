@@ -101,7 +101,9 @@ def marked(decoders: "Decoders", rows: Mapping[str, np.ndarray]) -> list[tuple[s
 
 
 def mark_loss(spell: Callable[[int], str], loss: np.ndarray) -> list[tuple[str, bool]]:
-    """`spell` gives the text of the first tokens, since a token's own may depend on those before.
+    """The text of some tokens in pieces, each with whether it has loss.
+
+    `spell` gives the text of the first tokens, since a token's own may depend on those before.
 
     >>> mark_loss(lambda stop: "abc"[:stop], np.array([False, True, True]))
     [('a', False), ('bc', True)]

@@ -37,7 +37,7 @@ _ELEMENT_TYPES = {
 
 
 def feature_column(name: str) -> str:
-    """Features have a prefix in blocks, so that no name of theirs can clash with another."""
+    """The name of a feature's column in blocks. Its prefix keeps it from clashing with another."""
     return f"feature/{name}"
 
 
@@ -206,7 +206,10 @@ def _local_key(job: Job, time_format: str | None) -> str | None:
 
 
 def _as_aggregated(column: Column, feature: Feature, job: Job) -> Column:
-    """A source row may lack a value of what is aggregated. Rows are counted by their times."""
+    """The column as it is read if its feature is aggregated.
+
+    A source row may lack a value of what is aggregated. Rows are counted by their times.
+    """
     if feature.aggregate == "count":
         sources = feature.sources or (job.sequence.order_by[0].column,)
         return replace(

@@ -35,7 +35,10 @@ _LISTED_IN_FULL = 3
 
 
 def refuse_logged_tables(found: Sequence[FileInfo]) -> None:
-    """Such a table's files also hold the rows that its log has deleted or replaced."""
+    """Refuses Parquet files that belong to a table with a log.
+
+    Such a table's files also hold the rows that its log has deleted or replaced.
+    """
     folders = {dirname(info.path) for info in found if info.path.endswith(".parquet")}
     around = {outer for folder in folders for outer in _outwards(folder)}
     for folder in sorted(outer for outer in around if "=" not in basename(outer)):
@@ -65,7 +68,7 @@ def _table_kind(folder: str, holds_data: bool) -> str | None:
 
 
 def refuse_twins(found: Sequence[FileInfo]) -> None:
-    """A file beside its compressed or converted form, or a copy of it."""
+    """Refuses a file beside its compressed or converted form, or beside a copy of it."""
     seen: dict[tuple[str, str], FileInfo] = {}
     for info in found:
         folder, name = dirname(info.path), basename(info.path)
@@ -89,7 +92,7 @@ def _start(info: FileInfo) -> bytes:
 
 
 def refuse_mixed_splits(found: Sequence[FileInfo], root: str, split: str, is_prose: bool) -> None:
-    """Files whose names say that they are different splits, such as train.csv and test.csv."""
+    """Refuses files that are named as different splits, such as train.csv and test.csv."""
     members: dict[str, list[str]] = defaultdict(list)
     globs: dict[str, dict[str, None]] = defaultdict(dict)
     siblings: dict[tuple[str, str], set[str]] = defaultdict(set)

@@ -115,7 +115,7 @@ def group_files(
 def _scan(
     path: str, split: str, input: Input, exclude: Sequence[str], skips_images: bool
 ) -> list[FileInfo]:
-    """The data in a folder or glob."""
+    """The data files in a folder or glob."""
     root, pattern = storage.split_glob(path)
     found = [info for files in storage.glob(root, pattern).values() for info in files]
     found.sort(key=lambda info: storage.natural_key(info.path))
@@ -159,7 +159,7 @@ def _is_image(info: FileInfo) -> bool:
 
 
 def _without_notes(found: list[FileInfo]) -> list[FileInfo]:
-    """Without what TFDS keeps beside its shards, and lists of classes among images."""
+    """The files without what TFDS keeps beside its shards, or lists of classes among images."""
     described = {dirname(info.path) for info in found if info.path.endswith("/dataset_info.json")}
     tfds = described & {dirname(info.path) for info in found if _TFDS_SHARD.search(info.path)}
     found = [i for i in found if dirname(i.path) not in tfds or _TFDS_SHARD.search(i.path)]
@@ -169,7 +169,7 @@ def _without_notes(found: list[FileInfo]) -> list[FileInfo]:
 
 
 def _only_lerobot_frames(found: list[FileInfo]) -> list[FileInfo]:
-    """Of a LeRobot dataset, only the frames under data/: not its metadata or its videos."""
+    """Keeps only the frames under data/ of a LeRobot dataset, not its metadata or its videos."""
     for path in [info.path for info in found if info.path.endswith(_LEROBOT_INFO)]:
         root = path.removesuffix(_LEROBOT_INFO)
         if not any(info.path.startswith(f"{root}/data/") for info in found):
@@ -229,7 +229,7 @@ def _is_manifest(path: str) -> bool:
 
 
 def _json_object(path: str) -> dict[str, Any]:
-    """Empty if there is no such file, or it holds anything else."""
+    """The JSON object in a file; empty if the file is missing, too large or holds anything else."""
     info = storage.stat(path)
     if info is None or info.size > limits.INPUT_RECORD_BYTES:
         return {}

@@ -21,7 +21,10 @@ _MOST_BYTES = 32 * limits.MIB
 
 @dataclass(frozen=True)
 class Head:
-    """Bytes that are valid text come as strings, and so do all CSV cells and JSON numbers."""
+    """The first rows of the input, and what was found out about them.
+
+    Bytes that are valid text come as strings, and so do all CSV cells and JSON numbers.
+    """
 
     table: pa.Table  # without malformed rows
     files: np.ndarray  # a number for each row, which changes with its file or its own series

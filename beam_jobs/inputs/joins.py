@@ -53,7 +53,7 @@ class Side:
         return self.given or _load(self)
 
     def with_rows(self, table: pa.Table) -> "Side":
-        """With other rows than its files have. They are typed as `source.columns`."""
+        """This side table with other rows than its files have, typed as `source.columns`."""
         return replace(self, given=self.index(table))
 
     def index(self, table: pa.Table) -> SideTable:
@@ -343,7 +343,10 @@ def _is_as_of_local_times(side: Side) -> bool:
 
 
 def _needing_zone(column: Column) -> Column:
-    """Taken as UTC, a side table's dates would reach rows of the local evening before."""
+    """The column, marked as needing a zone if it is the first of `order_by`.
+
+    Taken as UTC, a side table's dates would reach rows of the local evening before.
+    """
     is_time = column.name == "order/0" and not column.needs_zone
     return replace(column, needs_zone="`as_of` in input.join") if is_time else column
 
@@ -359,7 +362,10 @@ def _as_key(column: Column) -> Column:
 
 
 def _in_side(column: Column) -> Column:
-    """An empty cell of a side table matters only if a row is matched with it."""
+    """The column as it is read from a side table, where a feature's value may be missing.
+
+    An empty cell of a side table matters only if a row is matched with it.
+    """
     is_value = column.name.startswith(feature_column("")) and not (
         column.decode or column.max_length
     )

@@ -33,7 +33,7 @@ COLLECTION = "beam://<PCollection>"
 
 
 def is_data(given: Any) -> bool:
-    """As opposed to a path or several."""
+    """Whether the argument is data in memory rather than paths."""
     paths = given if isinstance(given, list | tuple) else [given]
     return not all(isinstance(path, str | os.PathLike) for path in paths)
 
@@ -79,7 +79,10 @@ def table_of(data: Any) -> pa.Table:
 
 
 def _only(names: Collection[str], tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The other columns become nulls, which take no room and still answer a misspelt name."""
+    """The tables with values only in the columns `names` and in those that hold times.
+
+    The other columns become nulls, which take no room and still answer a misspelt name.
+    """
     kept = None
     for table in tables:
         columns = unnest(zip(table.column_names, map(whole, _plain(table).columns), strict=True))
@@ -118,7 +121,10 @@ def unnamed(files: Sequence[InputFile], name: str) -> Iterator[None]:
 
 
 def write_file(folder: str, tables: Iterable[pa.Table]) -> InputFile:
-    """Under a new name each time, as a second attempt may be given other rows."""
+    """Writes the tables as one Arrow input file.
+
+    It has a new name each time, as a second attempt may be given other rows.
+    """
     path = storage.join(folder, f"data-{uuid.uuid4().hex}.arrow")
     plain_tables = map(_plain, tables)
     first = next(plain_tables, pa.table({}))
@@ -131,7 +137,7 @@ def write_file(folder: str, tables: Iterable[pa.Table]) -> InputFile:
 
 
 def tables_of_elements(elements: Iterable[Any], names: Sequence[str] | None) -> Iterator[pa.Table]:
-    """Elements of a PCollection. Of those that are single rows, only `names` if there are any."""
+    """A PCollection's elements as tables. Single rows keep only `names`, if there are any."""
     rows, by_schema = [], dict[pa.Schema, list[pa.Table]]()
     for element in elements:
         if isinstance(element, pa.RecordBatch | pa.Table):
@@ -149,7 +155,10 @@ def tables_of_elements(elements: Iterable[Any], names: Sequence[str] | None) -> 
 
 
 def _plain(table: pa.Table) -> pa.Table:
-    """A file has one dictionary for all its batches, which those of a stream need not share."""
+    """The table with its dictionary columns decoded.
+
+    A file has one dictionary for all its batches, which those of a stream need not share.
+    """
     if twice := [name for name, count in Counter(table.column_names).items() if count > 1]:
         raise JobError(f"The data has the column {twice[0]!r} twice. Rename one.")
     columns = [
@@ -181,7 +190,10 @@ def _tables_of(data: Any) -> Iterator[pa.Table]:
 
 
 def _columns_of_frame(frame: Any) -> Iterator[tuple[Any, Any]]:
-    """With the levels of its index that have names or hold times. A Period becomes its start."""
+    """The named columns of a DataFrame, with the levels of its index that have names or hold times.
+
+    A Period becomes its start.
+    """
     import pandas as pd
 
     named = []
@@ -197,7 +209,10 @@ def _columns_of_frame(frame: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _sliced(named: Iterable[tuple[Any, Any]]) -> Iterator[pa.Table]:
-    """A part at a time, so that an array mapped from disk need not fit into memory."""
+    """Named columns as tables of a few rows each.
+
+    In this way an array mapped from disk need not fit into memory.
+    """
     names, columns = list[str](), list[Any]()
     for name, values in _leaves(named):
         names.append(name)
@@ -224,7 +239,7 @@ def _leaves(named: Iterable[tuple[Any, Any]], prefix: str = "") -> Iterator[tupl
 
 
 def _column(name: str, values: Any) -> np.ndarray | pa.Array | pa.ChunkedArray:
-    """As Arrow values, or as a NumPy array whose every slice makes the same Arrow type."""
+    """A column as Arrow values, or as a NumPy array whose every slice makes the same Arrow type."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if hasattr(values, "row_splits"):

@@ -15,7 +15,10 @@ from beam_jobs.inputs.values import images, packed
 
 
 def stamp_images(job: Job, files: Sequence[InputFile]) -> str:
-    """Changes whenever one of them is written. Folders are listed, which a store does in bulk."""
+    """A hash that changes whenever one of the image files that the input names is written.
+
+    Folders are listed, which a store does in bulk.
+    """
     try:
         source = open_source(job, files)
     except NoRowsError:

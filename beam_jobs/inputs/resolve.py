@@ -23,7 +23,10 @@ _LOOKED_AT = 2000  # values that are enough to tell numbers from times
 
 
 class Resolver:
-    """`scan(name)` gives rows with that column from the start of the input, as far as asked."""
+    """Settles what the job leaves open about a column, from the column's values.
+
+    `scan(name)` gives rows with that column from the start of the input, as far as asked.
+    """
 
     def __init__(self, scan: Callable[[str], Iterable[Raw]]) -> None:
         self._scan = scan
@@ -139,7 +142,10 @@ class Resolver:
         return "number"
 
     def _timed(self, column: Column) -> Column:
-        """Reads on for as long as every date could have either its day or its month first."""
+        """The column with the spelling of times that its values show.
+
+        It reads on for as long as every date could have either its day or its month first.
+        """
         doubtful = None
         for name in column.source_names:
             for values, raw in self._values(name):

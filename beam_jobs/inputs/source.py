@@ -52,7 +52,7 @@ class Source:
         return READERS[self.detected["format"]]
 
     def for_throughput(self) -> "Source":
-        """With the batches that suit reading all rows, and not a look at the first."""
+        """The source with the batches that suit reading all rows, and not a look at the head."""
         size = self.request.batch_bytes * self.reader.batch_scale
         return replace(self, request=replace(self.request, batch_bytes=size))
 
@@ -256,7 +256,10 @@ def _idle_key_warnings(options: Input, first: Reader, files: Sequence[InputFile]
 
 
 def _empty_file_warnings(request: Request, files: Iterable[InputFile]) -> Iterator[str]:
-    """One such file among others is no error, but may be a failed export. It would be small."""
+    """Warnings of files that have content but no rows.
+
+    One such file among others is no error, but may be a failed export. It would be small.
+    """
     small = (file for file in files if 0 < file.size < HEAD_BYTES)
     for file in heapq.nsmallest(3, small, lambda file: file.size):
         raws = read_files(request, [file])

@@ -48,7 +48,10 @@ def tables_of(dataset: Any) -> Iterator[pa.Table]:
 
 
 def _up_to_the_limit(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """A generator takes many minutes to reach the limit, so the user hears of it sooner."""
+    """Passes the tables on, and raises once their rows exceed the limit for an unknown length.
+
+    A generator takes many minutes to reach the limit, so the user hears of it sooner.
+    """
     rows, warns_at = 0, time.monotonic() + _PATIENCE_SECONDS
     for table in tables:
         if (rows := rows + table.num_rows) > _MOST_UNCOUNTED_ROWS:
@@ -75,7 +78,10 @@ def _is_taken(dataset: Any) -> bool:
 
 
 def _is_endless(dataset: Any) -> bool:
-    """TensorFlow forgets that a dataset is endless once it is filtered or unbatched."""
+    """Whether a dataset is known to be endless, by its own cardinality or that of its inputs.
+
+    TensorFlow forgets that a dataset is endless once it is filtered or unbatched.
+    """
     import tensorflow as tf
 
     count = int(dataset.cardinality())
@@ -108,7 +114,10 @@ def _flatten(element: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _all_steps(steps: Any) -> Any:
-    """As one batch. This runs in the graph, where a guard can only be an assertion."""
+    """All steps of an inner dataset as one batch.
+
+    This runs in the graph, where a guard can only be an assertion.
+    """
     import tensorflow as tf
 
     tf.debugging.Assert(steps.cardinality() != tf.data.INFINITE_CARDINALITY, [_ENDLESS_STEPS])

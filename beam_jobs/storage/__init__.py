@@ -268,7 +268,10 @@ def _fits(names: list[str], pattern: list[str]) -> bool:
 
 
 def _stat_listed(path: str) -> FileInfo | None:
-    """A link that leads nowhere is a file without a stamp, so that it is not passed over."""
+    """The `stat` of a listed path, where a link that leads nowhere is a file without a stamp.
+
+    In this way such a link is not passed over.
+    """
     info = stat(path)
     is_broken = info is None and os.path.islink(path) and not os.path.exists(path)
     return FileInfo(path, 0, "") if is_broken else info

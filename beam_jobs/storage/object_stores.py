@@ -52,7 +52,10 @@ def configure(options: Mapping[str, str]) -> None:
 
 @contextlib.contextmanager
 def create_object(path: str) -> Iterator[IO[bytes]]:
-    """Through a local file, because closing a streamed upload publishes whatever it has."""
+    """A writer whose content is uploaded to `path` once the block ends without an error.
+
+    It goes through a local file, because closing a streamed upload publishes whatever it has.
+    """
     with tempfile.NamedTemporaryFile(prefix="beam-jobs-") as file:
         yield file.file
         file.flush()
@@ -61,7 +64,10 @@ def create_object(path: str) -> Iterator[IO[bytes]]:
 
 
 class ObjectReader(io.RawIOBase):
-    """One version of an object: were it replaced meanwhile, a reader could get parts of two."""
+    """Reads one version of an object.
+
+    Otherwise, were it replaced meanwhile, a reader could get parts of two.
+    """
 
     def __init__(self, path: str) -> None:
         self._path, self._position = path, 0

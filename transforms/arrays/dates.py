@@ -139,7 +139,7 @@ def read(text: pa.Array, time_format: str, first_year: int | None = None) -> np.
 
 
 def _plain_format(time_format: str) -> str:
-    """Without shorthands, and with %z for a zone that the format spells out, as in '%H:%MZ'."""
+    """The format without shorthands, and with %z for a zone that it spells out, as in '%H:%MZ'."""
     plain = re.sub("%-?(.)", lambda m: _SHORTHANDS.get(m[1], f"%{m[1]}"), time_format.strip())
     plain = re.sub(rf"(?<=%[MSfp]) ?((?i:{_ZONE})|[-+]\d\d:?\d\d)$", "%z", plain)
     return re.sub(r"(%[ab])\.", r"\1", plain)
@@ -166,7 +166,10 @@ def _years(times: np.ndarray) -> np.ndarray:
 
 
 def _is_rolled_over(times: np.ndarray, texts: np.ndarray, spelling: str) -> np.ndarray:
-    """strptime takes day 366 or week 53 of a year that has none for the start of the next."""
+    """Which of the times strptime has rolled over into the next year.
+
+    It takes day 366 or week 53 of a year that has none for the start of the next.
+    """
     if not re.search("%[jWU]", spelling) or not re.search("%[Yy]", spelling):
         return np.zeros(len(times), bool)
     years = np.strings.zfill((_years(times) % (10_000 if "%Y" in spelling else 100)).astype(str), 2)

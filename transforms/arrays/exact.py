@@ -61,7 +61,7 @@ def from_text(text: pa.Array) -> np.ndarray:
 
 
 def _may_be_hex(text: pa.Array) -> bool:
-    """Arrow reads 0x10 as an integer."""
+    """Whether any text may be hexadecimal, since Arrow reads 0x10 as an integer."""
     return bool((flat_bytes(text)[0] > ord("9")).any())
 
 
@@ -91,7 +91,8 @@ def from_arrow(column: pa.Array) -> np.ndarray:
 
 
 def add(pairs: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-    """
+    """Adds amounts to exact pairs.
+
     >>> add(from_integers(np.array([2**60])), np.array([1.0])).tolist() == [[2.0**60, 1.0]]
     True
     """
@@ -102,7 +103,7 @@ def add(pairs: np.ndarray, amounts: np.ndarray) -> np.ndarray:
 
 
 def steps(pairs: np.ndarray) -> np.ndarray:
-    """From each value to the next."""
+    """The difference from each value to the next."""
     return np.diff(pairs[:, 0]) + np.diff(pairs[:, 1])
 
 

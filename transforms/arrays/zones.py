@@ -42,7 +42,10 @@ def to_utc(micros: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
 def _offsets(
     micros: np.ndarray, localize: Callable[[datetime.datetime], datetime.datetime]
 ) -> np.ndarray:
-    """Asks the zone twice for each day, and for each time only on the day of a clock change."""
+    """A zone's offset from UTC at each time, in microseconds.
+
+    It asks the zone twice for each day, and for each time only on the day of a clock change.
+    """
 
     def ask(times: np.ndarray) -> np.ndarray:
         aware = (localize(_EPOCH + time * _MICROSECOND) for time in times.tolist())

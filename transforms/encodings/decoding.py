@@ -58,7 +58,10 @@ def decode_raw(packed: tf.Tensor, dtype: str, shape: tuple[int, ...]) -> tf.Tens
 
 
 def _decode_tensor(packed: tf.Tensor, dtype: str, shape: tuple[int, ...]) -> tf.Tensor:
-    """A tensor can be parsed only as its own type, whose number is its second byte."""
+    """Decodes one serialized tensor to `dtype` and `shape`.
+
+    A tensor can be parsed only as its own type, whose number is its second byte.
+    """
 
     def parse(own: str) -> tf.Tensor:
         values = tf.io.parse_tensor(packed, own)
@@ -99,7 +102,10 @@ def _exif(encoded: tf.Tensor) -> tf.Tensor:
 
 
 def _orientation(exif: tf.Tensor) -> tf.Tensor:
-    """From the first directory of TIFF data, whose entries take 12 bytes each; 0 if it has none."""
+    """The orientation in EXIF data; 0 if it has none.
+
+    It lies in the first directory of TIFF data, whose entries take 12 bytes each.
+    """
     data = tf.cast(tf.io.decode_raw(exif, tf.uint8), tf.int64)
     size = tf.size(data, tf.int64)
     data = tf.pad(data, [[0, 1]])  # what lies past the end reads as 0
@@ -170,7 +176,7 @@ def _png(encoded: tf.Tensor, channels: int, dtype: str) -> tf.Tensor:
 
 
 def _other_image(encoded: tf.Tensor, channels: int) -> tf.Tensor:
-    """With its own channels, unless the decoder makes `channels` of them itself."""
+    """Decodes an image with its own channels, unless the decoder itself makes `channels`."""
 
     def jpeg() -> tf.Tensor:
         if channels > 1:
@@ -197,7 +203,10 @@ def _other_image(encoded: tf.Tensor, channels: int) -> tf.Tensor:
 
 
 def _palette_bmp(encoded: tf.Tensor) -> tf.Tensor:
-    """TensorFlow would give the indices. Rows are padded to 4 bytes, and mostly run upwards."""
+    """Decodes a BMP with a palette to its colours, where TensorFlow would give the indices.
+
+    Rows are padded to 4 bytes, and mostly run upwards.
+    """
     start, header, width, height = (_number(encoded, at, tf.int32) for at in (10, 14, 18, 22))
     bits, data = _number(encoded, 28, tf.uint16), tf.io.decode_raw(encoded, tf.uint8)
     rows, row_bytes = tf.abs(height), (width * bits + 31) // 32 * 4

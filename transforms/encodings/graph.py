@@ -23,7 +23,10 @@ from beam_jobs.transforms.encodings.stacks import Groups, Tensors
 
 
 class Graph:
-    """`groups` are the fitted features, as the saved transform takes them together."""
+    """A saved transform, loaded so that it can be applied to tables of rows.
+
+    `groups` are the fitted features, as the saved transform takes them together.
+    """
 
     def __init__(self, saved_model: str, groups: Groups, has_user_function: bool) -> None:
         with tf.device("CPU"):
@@ -72,7 +75,7 @@ class Graph:
 
     @functools.cached_property
     def _user_function(self) -> Callable[[Tensors, Sequence[tf.Tensor]], Tensors]:
-        """Traced, so that TensorFlow can drop what only our own features need."""
+        """The user's function, traced so that TensorFlow can drop what only our features need."""
         inputs, keys, _ = self._model.checking_fn.structured_input_signature[0]
         return tf.function(
             lambda inputs, keys: stacks.apply_user_function(
@@ -82,7 +85,10 @@ class Graph:
         ).get_concrete_function(inputs, keys)
 
     def _apply_earlier(self, table: pa.Table, keys: list[tf.Tensor]) -> dict[str, np.ndarray]:
-        """Formats 1 and 2 give all results from one call, and so take every row of every input."""
+        """Applies a transform that was saved in format 1 or 2.
+
+        These give all results from one call, and so take every row of every input.
+        """
         if hasattr(self._model, "trusting_fn"):
             return self._unstack(self._model.trusting_fn(self._raw(table), keys))
         results = self._model.transform_fn({n: each[0] for n, each in self._raw(table).items()})
@@ -104,7 +110,10 @@ class Graph:
 
 
 def _text(text: pa.Array) -> tf.Tensor:
-    """Cut from one long string, since a Python object for each value would hold the GIL."""
+    """Arrow text as a tensor of strings.
+
+    It is cut from one long string, since a Python object for each value would hold the GIL.
+    """
     data, bounds = flat_bytes(text.fill_null(MISSING_TEXT) if text.null_count else text)
     return tf.raw_ops.Substr(input=data.tobytes(), pos=bounds[:-1], len=np.diff(bounds))
 

@@ -73,7 +73,7 @@ class Percentiles:
     def measure(
         cls, values: np.ndarray, starts: np.ndarray, unfinished: Iterable[tuple[bytes, slice]]
     ) -> "Percentiles":
-        """`values` are `[elements, rows]`, with NaN where one is missing."""
+        """Measures the percentiles of `[elements, rows]` values, in which NaN is missing."""
         by_run = np.zeros((len(starts), len(values), 2))
         if len(starts):
             runs = np.repeat(np.arange(len(starts)), np.diff(starts, append=values.shape[1]))

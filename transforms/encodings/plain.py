@@ -143,7 +143,7 @@ class Numbers(FeatureSpec):
         return float(_PIXEL_RANGE) if self.scale == "unit" else 1.0
 
     def graph(self, values: Tensor, missing: Tensor | None, stack: "Stack") -> Tensor:
-        """Scales in float64."""
+        """Fills and scales the values in the graph. Scaling is done in float64."""
         import tensorflow as tf
 
         takes_mean = self.fill in MADE_UP_FILLS

@@ -109,7 +109,10 @@ class Positional(OneHotSpec):
         )
 
     def invert(self, loaded: np.ndarray, series: np.ndarray | None = None) -> np.ndarray:
-        """A position may be empty, so its strongest channel counts only above a half."""
+        """The strings that loaded values stand for.
+
+        A position may be empty, so its strongest channel counts only above a half.
+        """
         channels = np.where(loaded.max(axis=-1) > 0.5, loaded.argmax(axis=-1), self.slots)
         return np.array([respell(self.grammar, row) for row in channels.tolist()], object)
 
@@ -189,7 +192,10 @@ def _factorize(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _rows_as_words(codes: np.ndarray, separator: int) -> np.ndarray | None:
-    """Inverted, so that the zeros that a shift brings in stand for `_UNUSED`."""
+    """Each row's bytes as one 64-bit word; None if a row is too long for that.
+
+    The words are inverted, so that the zeros that a shift brings in stand for `_UNUSED`.
+    """
     padded = np.concatenate([np.zeros(_WORD_BYTES, np.uint8), codes, [np.uint8(separator)]])
     word_before = np.ndarray(len(codes) + 1, "<u8", padded, 0, (1,))
     parts, last_end = [], -1

@@ -172,7 +172,7 @@ def _running_sum(widths: tf.Tensor, grammar: Grammar) -> tf.Tensor:
 
 
 def _append_zeros(values: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
-    """Several times faster than `tf.pad`."""
+    """Appends `count` zeros, several times faster than `tf.pad`."""
     return tf.concat([values, tf.zeros([count], values.dtype)], 0)
 
 

@@ -121,7 +121,7 @@ class _Encodings:
         _keep(lambda: trace(any(spec.has_rules for spec in self._specs)), "trusting_fn")
 
     def by_name(self, given: Tensors) -> Tensors:
-        """From and to the three types that tf.Transform knows."""
+        """Encodes features by name, from and to the three types that tf.Transform knows."""
         is_wide = len(self._specs) > MOST_KEPT_APART
         groups = self._groups if is_wide else [[spec] for spec in self._specs]
         inputs = stacks.stack(given, groups)

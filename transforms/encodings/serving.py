@@ -57,7 +57,10 @@ def save_serving(folder: str, saved_transform: str, specs: Specs, has_user_funct
 
 
 def _placeholders(forms: Iterable[tf.TensorSpec]) -> list[tf.Tensor]:
-    """Imported at once, which for a wide table is several times faster than making each."""
+    """A placeholder for each of `forms`.
+
+    They are imported at once, which for a wide table is several times faster than making each.
+    """
     graph = tf.compat.v1.GraphDef()
     for number, form in enumerate(forms):
         attributes = graph.node.add(name=f"input_{number}", op="Placeholder").attr
@@ -67,7 +70,10 @@ def _placeholders(forms: Iterable[tf.TensorSpec]) -> list[tf.Tensor]:
 
 
 def _hide_constants(function: Any) -> None:
-    """Else a division by what a user's function has learned would be folded, and round apart."""
+    """Hides the floats that a function has captured from constant folding.
+
+    Else a division by what a user's function has learned would be folded, and round apart.
+    """
     captured = function.captured_inputs
     hidden = [tf.raw_ops.DeepCopy(x=each) if each.dtype.is_floating else each for each in captured]
     function.set_external_captures(hidden)
@@ -103,7 +109,10 @@ def _signatures(specs: Specs) -> dict[str, dict[str, tf.TensorSpec]]:
 
 
 class _Server:
-    """Make it outside the serving graph, in which `==` would not compare the values of tensors."""
+    """Turns the serving model's raw inputs into features as `load` gives them.
+
+    Make it outside the serving graph, in which `==` would not compare the values of tensors.
+    """
 
     def __init__(self, specs: Specs, has_user_function: bool) -> None:
         self._has_user_function = has_user_function

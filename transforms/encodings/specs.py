@@ -227,7 +227,7 @@ class FeatureSpec:
 
     @property
     def takes_flag(self) -> bool:
-        """An integer has no NaN, so whether it is missing is an input of its own."""
+        """Whether a separate input says that a value is missing, since an integer has no NaN."""
         return self.fill is not None and not self.raw_dtype.startswith(("float", "string"))
 
     @property
@@ -267,9 +267,10 @@ class FeatureSpec:
         return dataclasses.replace(self, name="", **learned), self.slots, self.index_depth
 
     def condense(self, text: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
-        """Less for the writer's graph to do, and `[rows, parts]` places in its result, if needed.
+        """The text in a form that leaves the writer's graph less to do.
 
-        With several parts to a row, each row of the result counts as that many places.
+        If needed, it comes with `[rows, parts]` places in the graph's result. With several parts to
+        a row, each row of the result counts as that many places.
         """
         return text, None
 
@@ -316,7 +317,7 @@ class FeatureSpec:
         return ", ".join(map(str, self.invert(loaded.reshape(-1, *self.natural_shape)).flat))
 
     def explain(self, loaded: np.ndarray) -> str:
-        """`words`, and where they are in the row."""
+        """One row in `words`, and where they are in the row."""
         return self.words(loaded)
 
 
@@ -344,7 +345,7 @@ class OneHotSpec(FeatureSpec):
         return self._one_hot(indices) if self.is_dense else indices
 
     def store_array(self, indices: np.ndarray) -> np.ndarray:
-        """`store`, in NumPy."""
+        """What is stored for these indices: the twin of `store` in NumPy."""
         if not self.is_dense:
             return indices
         return (indices[..., None] == np.arange(self.slots)).astype(np.float32)

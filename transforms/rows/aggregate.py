@@ -27,7 +27,9 @@ class _Open:
 
 @dataclass(frozen=True)
 class Aggregate(Operation):
-    """Columns that have no function keep the value of the step's first row.
+    """Merges the rows of a series within one step into one row.
+
+    Columns that have no function keep the value of the step's first row.
 
     A column that is counted has been read as 1 for each value, so its count is its sum.
     """

@@ -81,7 +81,7 @@ class LateRows:
 
 
 def _as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Text is saved plain, and may be read as codes."""
+    """A saved column in the type `kind`. Text is saved plain, and may be read as codes."""
     if array.type == kind:
         return array
     return tables.shaped_like(array, tables.elements(array).dictionary_encode())
@@ -131,7 +131,10 @@ class DropCarried(Operation):
     crosses_days = True
 
     def apply(self, table: pa.Table, carry: int | None) -> Applied:
-        """The carry is the segment of the row before, if that is a carried one."""
+        """Drops the carried rows of a table, and marks those that follow one.
+
+        The carry is the segment of the row before, if that is a carried one.
+        """
         is_carried, segments = tables.values(table, ID) <= CARRIED, tables.values(table, SEGMENT)
         carried = np.append(-1 if carry is None else carry, np.where(is_carried, segments, -1))
         marked = table.append_column(CONTINUES, pa.array(carried[:-1] == segments))

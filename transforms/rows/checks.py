@@ -23,7 +23,7 @@ _BUCKET_BITS = 44  # of a float64's 52 that are dropped, which leaves buckets of
 
 @dataclass(frozen=True)
 class NoTies(SurveyedOperation):
-    """Two rows of a series may not tie in `order_by`, unless they are steps of one source row."""
+    """Refuses two rows of a series that tie in `order_by`, except steps of one source row."""
 
     series: Series
 
@@ -60,7 +60,7 @@ class NoTies(SurveyedOperation):
 
 @dataclass(frozen=True)
 class NoOverlap(SurveyedOperation):
-    """Where files name the splits, a series' first time in one split may not be in another too."""
+    """Refuses a series whose first time in one split is in another too, where files name splits."""
 
     series: Series
     split_names: Sequence[str]
@@ -88,7 +88,10 @@ class NoOverlap(SurveyedOperation):
         return Linked([starts[own] for own in ids])
 
     def apply(self, table: pa.Table, starts: np.ndarray) -> Applied:
-        """`starts` has each series' first time in every split."""
+        """Raises if a row lies at its series' first time in another split.
+
+        `starts` has each series' first time in every split.
+        """
         lengths = np.diff(self.series.firsts(table), append=table.num_rows)
         times, splits = self.series.times(table), tables.values(table, tables.SPLIT)
         is_real = ~tables.find_inserted(table)
@@ -129,7 +132,7 @@ class _Steps:
 
 @dataclass(frozen=True)
 class NoHoles(SurveyedOperation):
-    """Series that mostly keep one step may not skip any, as the rows would seem neighbours."""
+    """Refuses a skipped step in series that mostly keep one, as the rows would seem neighbours."""
 
     series: Series
 
@@ -186,7 +189,7 @@ def _in_buckets(sizes: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.n
 
 @dataclass(frozen=True)
 class RequireValues(Operation):
-    """Numbers that inserting, aggregating or joining leaves missing need a `fill`."""
+    """Refuses numbers without a `fill` that inserting, aggregating or joining leaves missing."""
 
     series: Series
     causes: Mapping[str, str]  # for each feature without `fill`: how a row can come to lack it

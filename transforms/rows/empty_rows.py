@@ -56,7 +56,7 @@ class EmptyRows:
         return self.with_times(pa.table(made), times, is_new)
 
     def marked(self, table: pa.Table) -> pa.Table:
-        """With the columns that tell real rows from empty ones."""
+        """The table with the columns that tell real rows from empty ones."""
         marks = {INSERTED: pa.array(np.zeros(table.num_rows, bool))}
         marks |= {DRAW: tables.column(table, ID)} if self.has_draws else {}
         absent = {name: array for name, array in marks.items() if not tables.has(table, name)}

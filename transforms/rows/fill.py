@@ -14,7 +14,10 @@ from beam_jobs.transforms.rows.validity import made_up_column
 
 @dataclass(frozen=True)
 class FillPrevious(Operation):
-    """Marks each element that it fills. Before a series' first value, elements stay missing."""
+    """Fills a missing element with the last value that its series had, and marks it.
+
+    Before a series' first value, elements stay missing.
+    """
 
     series: Series
     features: tuple[str, ...]
@@ -24,7 +27,7 @@ class FillPrevious(Operation):
     crosses_days = True
 
     def apply(self, table: pa.Table, before: pa.Table | None) -> Applied:
-        """The carry is the last row, filled."""
+        """Fills a table. The carry is the last row, filled."""
         # The arrays of this method have the row before the table in front.
         is_start = np.zeros(table.num_rows + 1, bool)
         is_start[np.append(0, self.series.breaks(table, before) + 1)] = True
@@ -55,7 +58,10 @@ class FillPrevious(Operation):
 
 @dataclass(frozen=True)
 class FillConstant(Operation):
-    """A constant `fill` is usually the graph's work, but a reused graph may know of none."""
+    """Fills missing values with constants.
+
+    A constant `fill` is usually the graph's work, but a reused graph may know of none.
+    """
 
     constants: Mapping[str, object]  # by column
 

@@ -83,7 +83,7 @@ def _looks(text: np.ndarray) -> np.ndarray:
 
 
 def _as_complex(pairs: np.ndarray) -> np.ndarray:
-    """NumPy compares complex numbers part by part, just as exact pairs compare."""
+    """Exact pairs as complex numbers, which NumPy compares part by part, just as pairs compare."""
     return np.ascontiguousarray(pairs).view(complex)[:, 0]
 
 

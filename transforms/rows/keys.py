@@ -19,7 +19,7 @@ from beam_jobs.transforms.sequence import ordering
 
 @dataclass(frozen=True)
 class NumberKeys(SurveyedOperation):
-    """`series_id` is the place of a row's key among all keys, in the order of the stream.
+    """Sets `series_id` to the place of a row's key among all keys, in the order of the stream.
 
     The keys of earlier days come first, and so keep their ids.
     """
@@ -53,7 +53,10 @@ class NumberKeys(SurveyedOperation):
 
 @dataclass(frozen=True)
 class NumberSeries(SurveyedOperation):
-    """`series_id` counts series that have no key. A job that marks none has one, in all splits."""
+    """Numbers the series that have no key, as `series_id`.
+
+    A job that marks no series has one, in all splits.
+    """
 
     series: Series
 

@@ -70,13 +70,16 @@ class SurveyedOperation(Operation):
 
     @abc.abstractmethod
     def survey(self, table: pa.Table, before: pa.Table | None, carry: Any) -> Any:
-        """`before` is the row before the table. `carry` is from the round before, or None."""
+        """What the operation notes of a table in advance.
+
+        `before` is the row before the table. `carry` is from the round before, or None.
+        """
 
     @abc.abstractmethod
     def link(self, surveys: Sequence[Any]) -> Linked: ...
 
     def apply(self, table: pa.Table, carry: Any) -> Applied:
-        """One that only checks leaves the rows as they are."""
+        """Applies the operation to a table. One that only checks leaves the rows as they are."""
         return [table], None
 
 

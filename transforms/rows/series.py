@@ -140,7 +140,7 @@ class Series:
         return tables.concat([before.select(names), tables.row(table.select(names), 0)])
 
     def error(self, problem: str, rows: pa.Table, advice: str) -> RowError:
-        """`problem` is followed by the series of `rows`, and by their places in the input."""
+        """An error that gives `problem`, the series of `rows`, and their places in the input."""
         named = zip(self.key_sources, self.keys, strict=True)
         key = ", ".join(f"{source} = {quote(rows[name][0].as_py())}" for source, name in named)
         return RowError(problem + (key and f" in the series {key}"), advice, rows[ID].to_pylist())

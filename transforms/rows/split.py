@@ -37,7 +37,7 @@ def by_hash(hashes: np.ndarray, fractions: Sequence[Fraction]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class SplitByRow(Operation):
-    """Single rows, by a hash of the id."""
+    """Splits single rows, by a hash of the id."""
 
     fractions: tuple[Fraction, ...]
 
@@ -50,7 +50,7 @@ class SplitByRow(Operation):
 
 @dataclass(frozen=True)
 class SplitSeries(Operation):
-    """Whole series, by a hash of the key, or of the first row's id."""
+    """Splits whole series, by a hash of the key, or of the first row's id."""
 
     series: Series
     fractions: tuple[Fraction, ...]
@@ -69,7 +69,7 @@ class SplitSeries(Operation):
 
 @dataclass(frozen=True)
 class SplitAtStarts(Operation):
-    """A row is in the split with the latest start that its time has reached, or else in train."""
+    """Puts a row in the split with the latest start that its time has reached, or else in train."""
 
     series: Series
     starts: tuple[Limit, ...]  # of the splits after train, as they are written
@@ -107,7 +107,7 @@ class SplitByLength(SurveyedOperation):
         return Linked(list(outer_bounds(list(rows), starts)))
 
     def apply(self, table: pa.Table, outer: np.ndarray) -> Applied:
-        """The table's first series starts, and its last one stops, at `outer`."""
+        """Gives each row its split. The first series starts, and the last one stops, at `outer`."""
         bounds = np.r_[outer[0], self.series.firsts(table)[1:], outer[1]]
         lengths, which = np.unique(np.diff(bounds), return_inverse=True)
         cuts = np.array([self.cuts(length) for length in lengths.tolist()])

@@ -137,7 +137,7 @@ def pick(array: pa.Array, rows: np.ndarray, is_absent: np.ndarray | None = None)
 
 
 def pick_elements(array: pa.Array, rows: np.ndarray) -> pa.Array:
-    """`rows` is `[rows, elements]`: the row that each element is taken from."""
+    """Takes each element from a row of its own, which `rows` gives as `[rows, elements]`."""
     width = rows.shape[1]
     places = rows[:, 0] if width == 1 else (rows * width + np.arange(width)).reshape(-1)
     return shaped_like(array, elements(array).take(places))

@@ -96,7 +96,10 @@ def _digits(column: pa.Array) -> tuple[np.ndarray, int]:
 
 
 def _without_common_factor(values: np.ndarray) -> np.ndarray:
-    """Hours as microseconds would soon fill the 63 bits of a code."""
+    """The values divided by a common factor, if one is found.
+
+    Hours as microseconds would soon fill the 63 bits of a code.
+    """
     factor = int(np.gcd.reduce(values[:: len(values) // _FACTOR_SAMPLE + 1]))
     if factor <= 1:
         return values

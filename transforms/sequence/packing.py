@@ -167,12 +167,12 @@ class Segments:
         return make
 
     def numbers(self) -> LazyRows:
-        """1, 2, ... within each sample, and 0 in padding."""
+        """The number of each cell's segment: 1, 2, ... within each sample, and 0 in padding."""
         firsts = self._cells.searchsorted(self._cells - self._cells % self._width)
         return self.spread((np.arange(len(firsts)) - firsts + 1).astype(np.int32), 0)
 
     def positions(self) -> LazyRows:
-        """From 0 within each segment, and 0 in padding."""
+        """Each cell's position within its segment, from 0; and 0 in padding."""
         starts = self.spread((self._cells % self._width).astype(np.int32), self._width)
         counting, zeros = np.arange(self._width, dtype=np.int32), np.zeros(self._width, np.int32)
 

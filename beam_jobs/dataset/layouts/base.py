@@ -38,7 +38,7 @@ class PlannedStream(Protocol):
 
     @property
     def growth(self) -> float:
-        """All rows, over those that were read."""
+        """The ratio of all rows to those that were read."""
 
     def draw(self, parts: Mapping[str, range]) -> Figure:
         """The rows at these positions, each part under its name, in the input's own values."""
@@ -61,7 +61,10 @@ _ENTRY_OVERHEAD_BYTES = 11  # tags and lengths around each feature of a record
 
 
 class RecordLayout(abc.ABC):
-    """A cell is the place of one row in a record. A grid maps cells to a stream's positions."""
+    """How the rows of a split are laid out in records.
+
+    A cell is the place of one row in a record. A grid maps cells to a stream's positions.
+    """
 
     name: ClassVar[str]  # what a reader gets: rows, windows or samples
     place_format: ClassVar[str]  # for the numbers that `place` gives
@@ -82,7 +85,10 @@ class RecordLayout(abc.ABC):
 
     @abc.abstractmethod
     def write_shard(self, shard: ShardDraft) -> tuple[int, bytes]:
-        """Gives the number of rows written, each counted once, and a part for `finish_splits`."""
+        """Writes a shard, and gives the number of its rows and a part for `finish_splits`.
+
+        Each row is counted once.
+        """
 
     def finish_splits(
         self,

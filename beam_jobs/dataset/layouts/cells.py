@@ -39,7 +39,10 @@ class CellLayout(RecordLayout):
     elements_are_records = True
 
     def write_shard(self, shard: ShardDraft) -> tuple[int, bytes]:
-        """Cells are handled lane after lane, as the stream has them, and turned at the end."""
+        """Writes the records of a shard, and gives the number of its rows.
+
+        Cells are handled lane after lane, as the stream has them, and turned at the end.
+        """
         grid, rows = shard.grid, 0
         owned_steps, lanes = grid.owned_steps()[:, None], np.arange(grid.batch_size)
         for first, stop in shard.chunks():
@@ -95,7 +98,10 @@ class CellLayout(RecordLayout):
         text_bytes: Mapping[str, float],
         sample: Mapping[str, np.ndarray],
     ) -> int:
-        """Integers vary in width, so this serializes the sample: as records, or as part of one."""
+        """The size of a split before compression, measured by serializing the rows of `sample`.
+
+        Integers vary in width, so the rows are serialized: as records, or as part of one.
+        """
         from beam_jobs.dataset.records import serializing
 
         fitting = int(_MEASURED_BYTES // self.row_bytes(features, {})) + 1

@@ -34,7 +34,7 @@ class StoredRows(Protocol):
     def __len__(self) -> int: ...
 
     def stored(self, numbers: np.ndarray) -> Batch:
-        """The features, ids and flags. The numbers are the first of the layout's `place`."""
+        """The stored features, ids and flags. `numbers` are the first result of `place`."""
 
     def checked_ids(
         self, records: range, positions: np.ndarray, series: int, path: str
@@ -46,7 +46,7 @@ class StoredRows(Protocol):
 
 
 def element(batch: Batch, place: int) -> dict[str, Any]:
-    """A single number stays an array, and a single string is `bytes`."""
+    """One element of a batch. A single number stays an array, and a single string is `bytes`."""
     return {
         name: values[place] if values.dtype.hasobject else values[place, ...]
         for name, values in batch.items()

@@ -90,7 +90,7 @@ class PackLayout(RecordLayout):
         return sum(sizes) + sum(text_bytes.get(f.target_of or n, 0) for n, f in features.items())
 
     def write_shard(self, shard: ShardDraft) -> tuple[int, bytes]:
-        """The part for `finish_splits` is how often a long series was cut."""
+        """Writes a shard. Its part for `finish_splits` is how often a long series was cut."""
         size, count, cuts = self.cells_per_record, 0, 0
         for first, stop in shard.chunks():
             start, end = first * size, min(stop * size, shard.grid.length)

@@ -194,7 +194,10 @@ class WindowLayout(CellLayout):
     def _first_windows(
         self, split: str, grid: RecordGrid, bounds: np.ndarray, rows: np.ndarray
     ) -> Iterator[Figure]:
-        """`bounds` are the positions at which series start, and `rows` those that hold a row."""
+        """Draws the positions in the first windows of a split.
+
+        `bounds` are the positions at which series start, and `rows` those that hold a row.
+        """
         for number in range(min(grid.windows, _WINDOWS_PLANNED)):
             positions = grid.positions(number, number + 1)[0]
             reset = np.isin(positions, bounds[:-1])

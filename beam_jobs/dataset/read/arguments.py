@@ -44,7 +44,10 @@ def names(given: Iterable[str] | None) -> list[str] | None:
 
 
 def untracked(values: Any) -> Any:
-    """NumPy cannot take a PyTorch tensor that has a gradient, lies on a GPU or is of bfloat16."""
+    """A PyTorch tensor in a form that NumPy can take; any other value as it is.
+
+    NumPy cannot take a tensor that has a gradient, lies on a GPU or is of bfloat16.
+    """
     if not hasattr(values, "detach"):
         return values
     values = values.detach().cpu()
@@ -52,7 +55,7 @@ def untracked(values: Any) -> Any:
 
 
 def integers(values: np.ndarray, what: str) -> np.ndarray:
-    """Flattened. Python's integers past 64 bits stay objects."""
+    """`values` flattened, which must be integers. Python's integers past 64 bits stay objects."""
     flat = values.reshape(-1)
     if flat.dtype.kind not in "iu" and not all(type(value) is int for value in flat):
         raise TypeError(f"{what} must be an integer, or a list or array of them.")

@@ -159,7 +159,7 @@ class Planner:
         length: int,
         share: int,
     ) -> None:
-        """There are `length` steps, and all but the last have `share` elements."""
+        """Plans for `length` steps, of which all but the last have `share` elements."""
         self._source, self._indices_of = source, indices_of
         self._length, self._share = length, share
         self._most = max(min(source.most_prepared // share, _MOST_STEPS), 1)

@@ -75,7 +75,10 @@ class SeriesIds:
         return series.key_values(keys, ids)
 
     def renumber(self, batch: dict[str, np.ndarray], source: int) -> dict[str, np.ndarray]:
-        """With the ids of all sources for those of one. The first keeps its own."""
+        """The batch with its source's `series_id` replaced by the one that all sources share.
+
+        The first source keeps its own ids.
+        """
         if not (table := self._tables[source]) or not self._datasets[table].manifest.series:
             return batch
         return batch | {"series_id": self._united[1][table][batch["series_id"]]}

@@ -81,7 +81,10 @@ class Datasets:
         return Decoders(self.newest.folder, self.newest.manifest, self.series.keys)
 
     def check_shards(self, split: str, skipped: int = 0) -> None:
-        """It reads nothing of those that lie wholly within the first `skipped` records."""
+        """Raises if a shard of the split is missing, cut, or in another's place.
+
+        It reads nothing of the shards that lie wholly within the first `skipped` records.
+        """
         for dataset in self.with_rows:
             info = dataset.manifest.split(split)
             shards.check_shards(dataset.folder, split, info, skipped)
@@ -103,7 +106,10 @@ def _find_again(runs: dict[str, str], *arguments: Any) -> Datasets:
 
 
 def _check_alike(datasets: list[Dataset], newest: Dataset) -> None:
-    """`newest` has the transform whose vocabularies have grown the most."""
+    """Raises unless the transforms, tokenizers and layouts of the datasets match `newest`.
+
+    `newest` has the transform whose vocabularies have grown the most.
+    """
     b, layout = newest.manifest, _layout(newest.manifest)
     for dataset in datasets:
         a, both = dataset.manifest, f"{dataset.folder} and {newest.folder}"

@@ -74,7 +74,10 @@ class Decoder:
         return self.learned.restore(spec, self.shared.by_series if is_by_series else None)
 
     def decode(self, values: Any, series_id: Any = None) -> np.ndarray:
-        """`values` have the feature's shape, behind any leading axes; `series_id` has the first."""
+        """Turns loaded values back into strings, times or raw units.
+
+        `values` have the feature's shape, behind any leading axes; `series_id` has the first.
+        """
         spec = self.spec
         values = np.asarray(values, object if self.feature.dtype == "string" else None)
         if self.has_token_numbers:
@@ -159,7 +162,7 @@ class Decoders(dict[str, Decoder]):
 
     @property
     def prose(self) -> Decoder | None:
-        """The first whose tokens `spell` can make text of again."""
+        """The first decoder whose tokens `spell` can make text of again."""
         for each in self.without_targets:
             if each.has_token_numbers or (each.tokenize and each.feature.vocabulary_size):
                 return each
@@ -180,7 +183,8 @@ class Decoders(dict[str, Decoder]):
 
 
 def time_text(microseconds: float) -> str:
-    """
+    """A time in UTC as ISO 8601 text, without trailing zeros in the fraction.
+
     >>> time_text(86_400_500_000)
     '1970-01-02T00:00:00.5Z'
     """

@@ -98,7 +98,10 @@ def _batches(steps: Batches) -> tf.data.Dataset:
 def _elements(
     data: Data, order: EpochOrder, start: int, shard: tuple[int, int], are_records: bool
 ) -> tf.data.Dataset:
-    """`are_records` if each is a record, and they come in stored order."""
+    """One worker's elements from `start` on, as a tf.data.Dataset.
+
+    `are_records` says that each is a record, and that they come in stored order.
+    """
     if not 0 <= start <= len(data):
         unit = data.manifest.layout.name
         raise JobError(f"start={start} is outside the {len(data)} {unit} of {data.split!r}.")
@@ -127,7 +130,10 @@ def _in_groups(source: ElementSource, order: EpochOrder, places: range) -> tf.da
 
 
 def _text_bytes(batch: Batch) -> int:
-    """Cells of an array share a string that repeats, but each cell of a tensor has a copy."""
+    """The bytes that the text of a batch takes as tensors.
+
+    Cells of an array share a string that repeats, but each cell of a tensor has a copy.
+    """
     return sum(sum(map(len, values.flat)) for values in batch.values() if values.dtype.hasobject)
 
 
@@ -142,7 +148,10 @@ def _checked(batch: Batch) -> Batch:
 
 
 def _refuse_fork() -> None:
-    """TensorFlow has been at work by now, so if it has no threads, a fork has left them behind."""
+    """Raises if this process was forked after TensorFlow had started.
+
+    TensorFlow has been at work by now, so if it has no threads, a fork has left them behind.
+    """
     try:
         process = pathlib.Path("/proc/self")
         flags = int((process / "stat").read_bytes().rpartition(b")")[2].split()[6])

@@ -68,7 +68,10 @@ def find_rows(dataset: Dataset, ids: np.ndarray) -> Iterator[Found]:
 
 
 def _read_cells(rows: Any, places: tuple[np.ndarray, ...], together: int) -> Batch:
-    """Windows can be far larger than what is wanted of them, so few are parsed at a time."""
+    """The stored values of the cells at `places`.
+
+    Windows can be far larger than what is wanted of them, so few are parsed at a time.
+    """
     numbers, which = np.unique(places[0], return_inverse=True)
 
     def read(group: int, own: Any) -> Batch:

@@ -122,7 +122,10 @@ class Draws:
         return by_owner(parts, read) | {SOURCE: parts}
 
     def prepare(self, indices: np.ndarray) -> Take:
-        """Each part has a fixed cost for each read, so small batches are merged several at once."""
+        """A function that gives the mixture's elements for slices of `indices`.
+
+        Each part has a fixed cost for each read, so small batches are merged several at once.
+        """
         parts, numbers = self._schedule.at(indices)
         places = {part: np.flatnonzero(parts == part) for part in np.unique(parts).tolist()}
         takes = {
@@ -165,7 +168,10 @@ class Draws:
         return places
 
     def _order_of_epoch(self, part: int, epoch: int) -> Callable[[np.ndarray], np.ndarray]:
-        """No two parts share an epoch's number, or those of equal length would go in step."""
+        """The order of a part's elements in one of its epochs.
+
+        No two parts share an epoch's number, or those of equal length would go in step.
+        """
         order = dataclasses.replace(self.order, epoch=epoch * len(self._sources) + part)
         return order.over(self._sources[part])
 

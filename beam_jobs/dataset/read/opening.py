@@ -95,7 +95,7 @@ class Data:
         return {name: each.reshape(indices.shape + each.shape[1:]) for name, each in batch.items()}
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
-        """PyTorch's DataLoader asks for a batch's elements in this way."""
+        """The elements at `indices` as a list, as PyTorch's DataLoader asks for a batch."""
         batch = self[indices]
         return [element(batch, place) for place in range(len(indices))]
 

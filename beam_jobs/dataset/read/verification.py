@@ -104,7 +104,7 @@ class _RecordCheck:
         self._fingerprint = 0  # of the ids in cells that hold one position
 
     def split(self, name: str) -> int:
-        """Gives the number of written rows that have no id."""
+        """Checks a split, and gives the number of its written rows that have no id."""
         split, grid = self._manifest.splits[name], self._manifest.grid(name)
         require(
             grid.windows == split.records,
@@ -126,7 +126,10 @@ class _RecordCheck:
         self._manifest.layout.verify_splits(self._manifest.splits, self._stored, self._series)
 
     def _shard(self, split: str, grid: RecordGrid, shard: Shard, first: int) -> int:
-        """Gives the number of its rows that have an id. The arrays are `[steps, lanes]`."""
+        """Checks a shard, and gives the number of its rows that have an id.
+
+        The arrays are `[steps, lanes]`.
+        """
         path, index = self._dataset.path(shard.path), read_index(self._dataset.path(shard.index))
         layout, stored, owned_steps = self._manifest.layout, self._stored[split], grid.owned_steps()
         size = layout.record_bytes(self._manifest.features, {}) + shard.bytes // shard.records
@@ -153,7 +156,10 @@ class _RecordCheck:
 def _fingerprint(
     grid: RecordGrid, positions: np.ndarray, is_owned: np.ndarray, ids: np.ndarray
 ) -> int:
-    """A position's first cell counts against all its others: they cancel if the ids agree."""
+    """A checksum that cancels over a split if all cells of each position hold the same id.
+
+    A position's first cell counts against all its others.
+    """
     is_inside = positions >= 0
     weights = np.where(is_owned, 1 - grid.times_held(positions), 1)[is_inside]
     marks = hashing.mix(hashing.mix(positions[is_inside]) ^ ids[is_inside].view(np.uint64))

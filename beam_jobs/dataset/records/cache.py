@@ -25,7 +25,10 @@ _CHUNK_BYTES = 1 << 24
 
 @dataclass(frozen=True)
 class Cache:
-    """A copy is named after its checksum, so it is never stale, and datasets can share a folder."""
+    """A folder of local copies of remote files, bounded in size.
+
+    A copy is named after its checksum, so it is never stale, and datasets can share a folder.
+    """
 
     folder: str
     most_bytes: int
@@ -57,7 +60,7 @@ class Cache:
 
     @contextlib.contextmanager
     def _lock(self) -> Iterator[None]:
-        """One download at a time, so that none is made twice and the bound always holds."""
+        """Allows one download at a time, so that none is made twice and the bound always holds."""
         os.makedirs(self.folder, exist_ok=True)
         with open(os.path.join(self.folder, _LOCK), "a") as file:
             fcntl.flock(file, fcntl.LOCK_EX)

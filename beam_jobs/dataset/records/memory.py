@@ -62,7 +62,10 @@ class Mapped:
         return starts, starts + sizes
 
     def is_spent(self, shards: np.ndarray) -> bool:
-        """A mapped file that is cut would kill the process, and an evicted one keeps its space."""
+        """Whether the mapping must be given up, as a file has changed or too many are mapped.
+
+        A mapped file that is cut would kill the process, and an evicted one keeps its space.
+        """
         watched = itertools.islice(dict.fromkeys(shards.tolist()), WATCHED_PER_BATCH)
         may_have_evicted, self._has_grown = self._cache and self._has_grown, False
         files = self._files.values() if may_have_evicted else map(self._files.get, watched)
@@ -129,7 +132,7 @@ class Fetched:
         return self._used > self._most_bytes
 
     def _fetch(self, shards: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[bytes]:
-        """Neighbouring ranges of one shard, in one request."""
+        """Reads neighbouring ranges of one shard in one request."""
         with self._open(shard := self._shards[shards[0]]) as file:
             file.seek(offsets[0])
             content = file.read(sizes.sum())
@@ -139,7 +142,10 @@ class Fetched:
 
 
 def _inflate(piece: bytes) -> bytes:
-    """From one full flush to the next. Damage gives no bytes, and so too few records."""
+    """Decompresses the bytes from one full flush to the next.
+
+    Damage gives no bytes, and so too few records.
+    """
     try:
         return zlib.decompressobj(-zlib.MAX_WBITS).decompress(piece, 2 * limits.OUTPUT_RECORD_BYTES)
     except zlib.error:

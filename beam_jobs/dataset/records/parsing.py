@@ -82,7 +82,10 @@ def find_entries(held: Held, entries: Mapping[str, Stored]) -> dict[str, tuple[n
 def _next_entry(
     data: np.ndarray, places: np.ndarray, entries: Mapping[str, Stored]
 ) -> tuple[str, np.ndarray, Sizes]:
-    """The first record is parsed. Mostly the others begin with the same bytes."""
+    """The name of the entry at `places`, and its values' start and size in each record.
+
+    The first record is parsed. Mostly the others begin with the same bytes.
+    """
     view, first = data.data, int(places[0])
     key, key_size = _field(view, _field(view, first)[0])
     name = str(view[key : key + key_size], "utf-8")
@@ -152,7 +155,7 @@ def _field(view: memoryview, place: int) -> tuple[int, int]:
 
 
 def _enter(data: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`_field`, for many."""
+    """Where the content of the field at each of `places` starts, and its size, as in `_field`."""
     places = places + 1
     sizes = data[places].astype(np.int64)
     longer, shift = (sizes > 127).nonzero()[0], 7
@@ -214,7 +217,7 @@ def _concatenate(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.
 
 
 def _integers(packed: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
-    """Varints: seven bits to a byte, lowest first, and the high bit says that more follow."""
+    """Decodes varints: seven bits to a byte, lowest first; the high bit says that more follow."""
     bounds = np.flatnonzero(np.concatenate([[True], packed < 128]))
     if len(bounds) != len(sizes) * count + 1 or (bounds[count::count] != sizes.cumsum()).any():
         raise ValueError
@@ -238,7 +241,7 @@ def _close_up(values: np.ndarray) -> np.ndarray:
 
 
 def _strings(packed: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
-    """One by one, as each becomes a Python object."""
+    """Parses `count` strings of each record, one by one, as each becomes a Python object."""
     content, strings, stop = packed.tobytes(), [], 0
     for end in sizes.cumsum().tolist():
         for _ in range(count):

@@ -184,7 +184,10 @@ def _all_readers() -> list[Records]:
 
 
 def _after_fork() -> None:
-    """One of the parent's threads may have left a reader locked and half changed."""
+    """Resets every reader in a forked process.
+
+    One of the parent's threads may have left a reader locked and half changed.
+    """
     for reader in _all_readers():
         reader._lock = threading.Lock()
         reader._start_afresh()
@@ -194,7 +197,10 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def _distinct(values: np.ndarray) -> np.ndarray:
-    """The first call of `np.unique` imports for longer than a first batch takes."""
+    """The distinct values, in ascending order.
+
+    The first call of `np.unique` imports for longer than a first batch takes.
+    """
     return np.array(sorted(set(values.tolist())))
 
 
@@ -232,7 +238,7 @@ def _find_damaged(data: np.ndarray, frames: np.ndarray, lengths: np.ndarray) -> 
 
 
 def _are_all_intact(data: np.ndarray, frames: np.ndarray, lengths: np.ndarray) -> bool:
-    """With one CRC over all of them.
+    """Whether all these records are intact, by one combined CRC.
 
     A CRC is the remainder of a division. A message with its first 32 bits inverted, followed by its
     inverted CRC, leaves none; nor does any row of those, with zeros between them. A damaged one

@@ -107,7 +107,7 @@ def _varint(value: int) -> bytes:
 
 
 def _varints(values: np.ndarray) -> pa.Array:
-    """Seven bits to a byte, lowest first; the high bit says that more follow."""
+    """Encodes varints: seven bits to a byte, lowest first; the high bit says that more follow."""
     rest = values.astype(np.int64).view(np.uint64) if values.dtype.kind == "i" else values.copy()
     width = len(_varint(int(rest.max())))
     rest = rest.astype(np.min_scalar_type(rest.max()), copy=False)

@@ -70,7 +70,7 @@ class ArrayReader(Reader):
 
     @abstractmethod
     def episodes(self, request: Request, path: str, part: Part) -> Generator[Episode, None, None]:
-        """Each can be read until the next is asked for."""
+        """The episodes in a part of a file. Each can be read until the next is asked for."""
 
     def hint(self, names: Iterable[str]) -> str:
         """Advice for a job that asks for none of these arrays."""

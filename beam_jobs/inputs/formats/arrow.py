@@ -67,7 +67,10 @@ def readable(values: pa.Array) -> pa.Array:
 
 
 def without_dictionaries(values: pa.Array) -> pa.Array:
-    """At any depth. Views go first, since Arrow cannot look values up among them."""
+    """Decodes dictionary columns at any depth.
+
+    Views go first, since Arrow cannot look values up among them.
+    """
     if not holds(values.type, pa.DictionaryType):
         return values
     values = values.cast(_with_leaves(values.type, _without_view))
@@ -90,7 +93,10 @@ def _with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]
 
 
 def _without_view(kind: pa.DataType) -> pa.DataType:
-    """Polars keeps text as views, which Arrow cannot filter inside a list or a dictionary."""
+    """The type with a plain one in place of a view, also as the values of a dictionary.
+
+    Polars keeps text as views, which Arrow cannot filter inside a list or a dictionary.
+    """
     if pa.types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, _without_view(kind.value_type), kind.ordered)
     return _VIEWS.get(kind, kind)

@@ -31,7 +31,7 @@ _SEARCH_BYTES = 512 * limits.MIB
 
 
 class Reader(ABC):
-    """One format. It holds no state, and only `read` has no default."""
+    """The reader of one format. It holds no state, and only `read` has no default."""
 
     name: str  # the value of `input.format`
     keys: tuple[str, ...] = ()  # of `input`, that it obeys and some other format does not
@@ -55,7 +55,10 @@ class Reader(ABC):
         return head.startswith(self.signatures)
 
     def resembles(self, head: bytes, encoding: str | None) -> bool:
-        """The last resort, for a file with no known signature or suffix."""
+        """Whether a file's first bytes look like this format.
+
+        This is the last resort, for a file with no known signature or suffix.
+        """
         return False
 
     # Reading.
@@ -77,7 +80,7 @@ class Reader(ABC):
                 yield raw, np.full(raw.rows, file.number)
 
     def estimate_rows(self, request: Request, file: InputFile) -> float:
-        """From a small part of the file. By default a row is a line."""
+        """About how many rows a file has, from a small part of it. By default a row is a line."""
         return 1 if self.is_row_per_file else lines.estimate_rows(file)
 
     # Settling a job against its input, once. `first` is the first batch that has rows.
@@ -147,7 +150,10 @@ class RecordReader(Reader):
         return names
 
     def _are_mentioned(self, names: list[str], files: Sequence[InputFile]) -> bool:
-        """A search of the bytes, which refuses a misspelt name far sooner than a parse would."""
+        """Whether each of `names` is found in a bounded search of the files' bytes.
+
+        This refuses a misspelt name far sooner than a parse would.
+        """
         unseen, budget = list(map(self.spellings, names)), _SEARCH_BYTES
         for file in files:
             tail = b""

@@ -136,7 +136,10 @@ def _open(path: str) -> Iterator[Any]:
 
 
 def _h5py_file(source: str | IO[bytes]) -> Any:
-    """A process that has the file open already must lock it alike, and some mounts cannot lock."""
+    """Opens a file with h5py, without a lock if the first attempt fails.
+
+    A process that has the file open already must lock it alike, and some mounts cannot lock.
+    """
     import h5py
 
     try:
@@ -171,7 +174,7 @@ def _is_group(node: Any) -> bool:
 
 
 def _group(file: Any, name: str, path: str) -> Any:
-    """None if `name` is an array."""
+    """The group called `name`; None if that is an array, or absent."""
     try:
         node = _follow(file, name)
     except Unusable as problem:
@@ -180,7 +183,11 @@ def _group(file: Any, name: str, path: str) -> Any:
 
 
 def _matches(file: Any, pattern: str, path: str) -> list[str]:
-    """Arrays too, since to tell them from groups each worker would have to open them all."""
+    """The names of the groups that match `pattern`, or that the one array which matches lists.
+
+    Arrays that match are included, since to tell them from groups each worker would have to open
+    them all.
+    """
     found = [""]
     for part in filter(None, pattern.split("/")):
         found = [
@@ -232,7 +239,10 @@ def _outwards(group: Any) -> Iterator[Any]:
 
 
 def _names(group: Any, request: Request) -> list[str]:
-    """Its arrays and attributes, and those of the groups around it. A listing has a limit."""
+    """The names of a group's arrays and attributes, and of the attributes of the groups around it.
+
+    A listing has a limit.
+    """
     around = (name for outer in _outwards(group) for name in outer.attrs if name != "_NCProperties")
     names = dict.fromkeys([*itertools.islice(_walk(group, "", ()), _NAMES_LISTED), *around])
     for name in request.hints:
@@ -296,7 +306,11 @@ def _check_filters(dataset: Any) -> None:
 
 
 def _first_unwritten_row(dataset: Any) -> int | None:
-    """HDF5 gives the fill value for a chunk that it lacks, which is right if that means missing."""
+    """The first row that lies in a chunk which was never written, or None.
+
+    HDF5 gives the fill value for a chunk that it lacks. If that means missing, it is right, and the
+    result is None.
+    """
     fill = dataset.fillvalue
     if not dataset.chunks or not dataset.size:
         return None

@@ -44,7 +44,7 @@ class Images(Reader):
         yield Raw(1, columns, spelling, faults, hint=_HINT)
 
     def adapt(self, column: Column) -> Column:
-        """Numbers from an image file can only be its pixels."""
+        """The column with `decode: image` if it asks for numbers, which can only be the pixels."""
         if column.sources != (IMAGE,) or column.dtype == "string" or column.decode:
             return column
         shape = column.shape

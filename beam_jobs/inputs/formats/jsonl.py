@@ -48,7 +48,7 @@ class _Lines(NamedTuple):
 
 
 def _open(options: Input, path: str) -> tuple[Spelling, TextFile | None]:
-    """No TextFile where the file is one array of objects."""
+    """The file's spelling and its TextFile, which is None if the file is one array of objects."""
     head = streams.read_head(path, HEAD_BYTES)
     spelling = spelling_of(head, options)
     start = head[:4096].decode(spelling.encoding, "ignore").lstrip("\ufeff \t\r\n")
@@ -183,7 +183,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 @functools.cache
 def _decoder(decimal: str | None) -> json.JSONDecoder:
-    """Numbers stay text, which keeps both their spelling and all their digits."""
+    """A JSON decoder that leaves numbers as text, to keep their spelling and all their digits."""
     return json.JSONDecoder(
         parse_int=str,
         parse_float=(lambda text: text.replace(".", ",")) if decimal == "," else str,
@@ -252,7 +252,10 @@ def _problem(value: Any) -> str | None:
 
 
 def _all_names(rows: list[dict[str, Any]]) -> list[str]:
-    """A null or an empty list makes no column where other rows have objects."""
+    """The dotted names of the columns that these rows have.
+
+    A null or an empty list makes no column where other rows have objects.
+    """
     names = dict.fromkeys(name for row in rows for name in _names(row))
     for parent in names.keys() & parents_of(names):
         if not any(isinstance(field_of(row, parent), str | bool) for row in rows):

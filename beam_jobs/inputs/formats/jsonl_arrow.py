@@ -113,7 +113,10 @@ def _column(rows: pa.Array, name: str) -> pa.Array:
 
 
 def _quote_numbers(lines: pa.Array, names: list[str]) -> pa.Array:
-    """Arrow cannot read a number as text. No string holds the pattern, whose quotes are bare."""
+    """Puts quotes around the numbers in the fields `names`, as Arrow cannot read a number as text.
+
+    No string holds the pattern, whose quotes are bare.
+    """
     keys = {*names, *(rest for name in names for _, rest in cuts(name))}
     literals = ("".join(f"\\x{byte:02x}" for byte in key.encode()) for key in sorted(keys))
     pattern = rf'([{{,]\s*"(?:{"|".join(literals)})"\s*:\s*)({_NUMBER})'
@@ -121,7 +124,10 @@ def _quote_numbers(lines: pa.Array, names: list[str]) -> pa.Array:
 
 
 def _are_single_objects(lines: pa.Array) -> bool:
-    """Arrow alone would let objects span lines, and would follow any depth of nesting."""
+    """Whether each line starts and ends as an object does, and does not nest too deeply.
+
+    Arrow alone would let objects span lines, and would follow any depth of nesting.
+    """
     codes, offsets = flat_bytes(lines)
     last = offsets[1:] - 1
     for blank in b"\n\r ":
@@ -133,7 +139,7 @@ def _are_single_objects(lines: pa.Array) -> bool:
 
 
 def parse_in_arrow(lines: pa.Array, probe: Probe) -> Raw | None:
-    """None if a line needs a closer look."""
+    """The columns of the lines as Arrow parses them; None if a line needs a closer look."""
     types = probe.types
     if not _are_single_objects(lines):
         return None

@@ -56,7 +56,7 @@ def decoder_of(spelling: Spelling) -> codecs.IncrementalDecoder:
 
 
 def lines_above(error: UnicodeError) -> int:
-    """Within the bytes that the decoder was given."""
+    """The number of lines above a decoding error, within the bytes that the decoder was given."""
     return error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
 
 
@@ -225,7 +225,7 @@ def _skip(blocks: Iterable[bytes], count: int) -> Iterator[bytes]:
 
 
 def _count(data: bytes, byte: bytes) -> int:
-    """Several times faster than `bytes.count`, and it releases the GIL."""
+    """Counts a byte in `data`, several times faster than `bytes.count` and without the GIL."""
     codes = np.frombuffer(data, np.uint8)
     pieces = (codes[at : at + _CACHED_BYTES] for at in range(0, len(codes), _CACHED_BYTES))
     return int(sum(np.count_nonzero(piece == ord(byte)) for piece in pieces))
@@ -239,7 +239,10 @@ def content_bytes(file: InputFile, head: bytes) -> float:
 
 
 def estimate_rows(file: InputFile, count: Callable[[bytes, bytes], int] = bytes.count) -> float:
-    """`count(head, newline)` gives the rows in the file's first bytes."""
+    """About how many rows a text file has.
+
+    `count(head, newline)` gives the rows in the file's first bytes.
+    """
     head = streams.read_head(file.path, MEASURED_BYTES)
     newline = b"\n" if b"\n" in head else b"\r"
     size, rows = content_bytes(file, head), count(head, newline)

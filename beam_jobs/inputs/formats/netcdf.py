@@ -15,7 +15,7 @@ _FIRST_GREGORIAN_YEAR = 1583
 
 
 def is_variable(dataset: Any) -> bool:
-    """As opposed to an array of a plain HDF5 file."""
+    """Whether an array is a netCDF variable rather than an array of a plain HDF5 file."""
     return any(name in dataset.attrs for name in ("DIMENSION_LIST", "_Netcdf4Dimid"))
 
 

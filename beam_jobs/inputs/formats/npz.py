@@ -46,7 +46,10 @@ class Npy(ArrayReader):
     signatures = (npy.MAGIC_PREFIX,)
 
     def episodes(self, request: Request, path: str, part: Part) -> Generator[Episode, None, None]:
-        """The array has no name of its own. It answers to that of its file, too."""
+        """The file's one array as an episode.
+
+        The array has no name of its own. It answers to that of its file, too.
+        """
         stem = os.path.basename(path).partition(".npy")[0]
         default = stem if stem in (request.wanted or request.hints) else ARRAY
         names = list(request.options.columns or [default])
@@ -63,7 +66,10 @@ class Npy(ArrayReader):
 
 def _member(stream: IO[bytes]) -> Array:
     def read_to_the_end() -> None:
-        """Only there does zipfile compare the checksum, and `trim` may stop short of it."""
+        """Reads a member to its end, so that zipfile checks its CRC.
+
+        `trim` may stop short of the end.
+        """
         while stream.read(limits.MIB):
             pass
 
@@ -86,7 +92,7 @@ def _array(stream: IO[bytes]) -> Array:
 
     @functools.cache
     def spilled() -> np.ndarray:
-        """A column-major array has each row scattered all over it, so it is mapped from disk."""
+        """Copies the array to disk and maps it, as column-major order scatters each row."""
         with tempfile.TemporaryFile() as file:
             total = shape[0] * row_bytes
             for done in range(0, total, limits.MIB):

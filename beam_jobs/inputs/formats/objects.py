@@ -92,7 +92,10 @@ def from_numpy(array: np.ndarray, element: pa.DataType | None = None) -> pa.Arra
 
 
 def _can_stack(arrays: list[Any]) -> bool:
-    """Numeric arrays of one shape and type need no visit to each element."""
+    """Whether the arrays are numeric and of one shape and type.
+
+    Such arrays need no visit to each element.
+    """
     first = arrays[0]
     are_alike = all(
         a is not None and (a.shape, a.dtype) == (first.shape, first.dtype) for a in arrays

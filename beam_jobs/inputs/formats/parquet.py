@@ -143,7 +143,10 @@ def _partition_values(path: str) -> dict[str, str | None]:
 
 
 def _has_far_dates(file: pq.ParquetFile, path: str, groups: range, leaves: list[int]) -> bool:
-    """Spark's INT96 times wrap around silently as nanoseconds, outside 1677 to 2262."""
+    """Whether any of Spark's INT96 times lies outside 1677 to 2262.
+
+    As nanoseconds, such times wrap around silently.
+    """
     leaves = [leaf for leaf in leaves if file.schema.column(leaf).physical_type == "INT96"]
     if not leaves:
         return False

@@ -67,7 +67,7 @@ class PlainText(Reader):
 
 
 def _open(options: Input, path: str) -> tuple[Spelling, lines.TextFile | None]:
-    """No TextFile where the file can only be read whole."""
+    """The file's spelling and its TextFile, which is None where the file can only be read whole."""
     spelling = lines.spelling_of(streams.read_head(path, 4), options)
     rows = _rows(options)
     if rows is None:
@@ -111,7 +111,7 @@ def _whole_file(blank: Raw, path: str, limit: int) -> Raw:
 
 
 def _one(data: bytes | bytearray | memoryview) -> pa.Array:
-    """One value without a copy, since it may be very long."""
+    """The bytes as an array of one value, without a copy, since it may be very long."""
     return from_flat_bytes(np.frombuffer(data, np.uint8), np.array([0, len(data)]))
 
 

@@ -74,5 +74,5 @@ def read_numbered(request: Request, files: Sequence[InputFile], part: Part) -> I
 
 
 def read_files(request: Request, files: Iterable[InputFile]) -> Iterator[Raw]:
-    """One file at a time, so that none is opened before its rows are asked for."""
+    """Reads one file at a time, so that none is opened before its rows are asked for."""
     return (raw for file in files for raw, _ in read_numbered(request, [file], Part()))

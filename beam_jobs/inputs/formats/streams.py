@@ -101,7 +101,7 @@ def read_blocks(path: str, size: int, part: Part | None = None) -> Generator[byt
 
 
 class _Inflater:
-    """TensorFlow's ZLIB compression. Arrow's stream would lose what comes before the damage."""
+    """Decompresses TensorFlow's ZLIB. Arrow's stream would lose what comes before any damage."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._stream = file, zlib.decompressobj()

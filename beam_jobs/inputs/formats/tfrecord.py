@@ -29,16 +29,22 @@ class TfRecord(RecordReader):
         return tfrecord.starts_with_record(head)
 
     def resembles(self, head: bytes, encoding: str | None) -> bool:
-        """Shards often have no suffix, and this one's first length may be damaged."""
+        """Whether the first bytes are binary, and so may be those of a shard.
+
+        Shards often have no suffix, and this one's first length may be damaged.
+        """
         return lines.is_binary(head, encoding)
 
     def spellings(self, name: str) -> list[bytes]:
-        """The end of the name's length, and the name."""
+        """The bytes that spell a field in a record: the end of the name's length, and the name."""
         key = name.encode()
         return [bytes([len(key)]) + key if len(key) < 128 else key]
 
     def parts(self, request: Request, file: InputFile, size: int) -> Iterator[Part]:
-        """Follows the lengths, since a search for a frame could find one inside a record."""
+        """Cuts a file into parts by following the lengths of its records.
+
+        A search for a frame could find one inside a record.
+        """
         start = 0
         for _, offsets, before in _frames(file.path, size, Part()):
             yield Part(start, before=before, size=int(offsets[-1]))
@@ -99,7 +105,10 @@ def _decode_batch(records: list[Bytes], kind: str) -> pa.RecordBatch | None:
 
 
 def _kind_of(records: list[Bytes]) -> str:
-    """A SequenceExample also parses as an Example, which silently lacks its steps."""
+    """Whether the records are Examples or SequenceExamples, judged by the first few.
+
+    A SequenceExample also parses as an Example, which silently lacks its steps.
+    """
     batches = (_decode_batch([record], SEQUENCE) for record in records[:20])
     return SEQUENCE if any(b is not None and _step_lists(b) for b in batches) else EXAMPLE
 
@@ -139,7 +148,10 @@ def _steps(
     lists: dict[str, pa.Array],
     wanted: Collection[str] | None,
 ) -> Raw:
-    """A record has as many steps as the longest of the lists in use; shorter ones go missing."""
+    """Unfolds SequenceExamples into a row for each step.
+
+    A record has as many steps as the longest of the lists in use; shorter ones go missing.
+    """
     lists = {name: steps for name, steps in lists.items() if not pa.types.is_null(steps.type)}
     lengths = {
         name: pc.list_value_length(steps).fill_null(0).to_numpy() for name, steps in lists.items()

@@ -171,7 +171,10 @@ def _tensor_step(column: Column, name: str, first: Raw) -> tuple[int, ...] | Non
 def _add(
     found: dict[str, StepColumn], column: Column, name: str, cells: tuple[str, ...] = ()
 ) -> None:
-    """The `shape` of a decoded value is that of what its bytes hold, not of the list."""
+    """Notes in `found` that `column` reads steps from `name`, and how many values a step has.
+
+    The `shape` of a decoded value is that of what its bytes hold, not of the list.
+    """
     count = len(column.source_names)
     is_stacked_evenly = count == 1 or (column.shape or ())[:1] == (count,)
     width = column.size // count if is_stacked_evenly and not column.decode else 1
@@ -229,7 +232,10 @@ def _check_steps(
 
 
 def _are_single(column: StepColumn, raw: Raw) -> bool:
-    """A cell may spell a list as [a, b], and one of numbers also as 1 2 3."""
+    """Whether the cells of a column hold single values rather than lists.
+
+    A cell may spell a list as [a, b], and one of numbers also as 1 2 3.
+    """
     values = cells_of(raw, column.name).drop_null()
     if not len(values) or is_list(values.type) or column.tensor_step is not None:
         return False

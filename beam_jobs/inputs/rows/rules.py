@@ -62,7 +62,10 @@ class RowRules:
     def _document_batches(
         self, steps: Steps, columns: Sequence[Column], pieces: list[Raw], files: np.ndarray
     ) -> Iterator[Batch]:
-        """A document whose first piece is left out is left out as a whole."""
+        """The typed batches of a range of rows, or of the pieces of one long document.
+
+        A document whose first piece is left out is left out as a whole.
+        """
         batches = (b for piece in pieces for b in self._step_batches(steps, columns, piece, files))
         first = next(batches)
         if len(pieces) > 1 and (first.bad.num_rows or first.filtered.any()):
@@ -143,7 +146,7 @@ def _first_steps(steps: Steps, raw: Raw) -> Iterator[Raw]:
 
 
 def _blank(columns: Sequence[Column], rows: int) -> pa.Table:
-    """Stands for the steps of a row that is left out."""
+    """A table of nulls that stands for the steps of a row that is left out."""
     return pa.table({column.name: pa.nulls(rows, pa.bool_()) for column in columns})
 
 

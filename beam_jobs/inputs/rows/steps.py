@@ -132,7 +132,7 @@ class Unfolded:
         return sum(_longest(cells_of(self._raw, name)) for name in names)
 
     def _aligned(self, values: pa.Array, lengths: np.ndarray) -> pa.Array:
-        """With as many steps for each row as `bounds` gives it."""
+        """The values with as many steps for each row as `bounds` gives it."""
         counts, firsts = np.diff(self.bounds), offsets(lengths.clip(0))[:-1]
         if np.array_equal(lengths, counts):
             return values

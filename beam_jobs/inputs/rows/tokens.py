@@ -299,7 +299,10 @@ class Tokenizer:
 def _loss_with_unknowns(
     tokenizer: LoadedTokenizer, parts: pa.Array, tokens: np.ndarray, counts: np.ndarray
 ) -> np.ndarray:
-    """Goes document by document, as summed widths would be thrown off by an unknown token."""
+    """Which tokens have loss, found document by document.
+
+    Summed widths would be thrown off by an unknown token.
+    """
     loss, bounds = np.zeros(len(tokens), bool), offsets(counts)
     for row, texts in enumerate(parts.cast(pa.large_list(pa.large_string())).to_pylist()):
         own, cuts = slice(*bounds[row : row + 2]), [*itertools.accumulate(map(len, texts or ()))]

@@ -32,7 +32,7 @@ _CODE = rf"{_PADDED}|^\d+[eE]\d|\d{{31}}|^\D*$"
 
 
 def columns_of(options: Input, others: Sequence[Column]) -> list[Column]:
-    """One for each test of `input.where`."""
+    """A column for each test of `input.where`."""
     return [column_of(name, rule, options, others) for name, rule in options.where.items()]
 
 
@@ -74,7 +74,10 @@ class Test:
     rule: Rule
 
     def passes(self, raw: Raw, findings: Findings) -> np.ndarray:
-        """A missing value equals "" and lies in no range. An unreadable one is a finding."""
+        """Which rows pass the test.
+
+        A missing value equals "" and lies in no range. An unreadable one is a finding.
+        """
         (name,), rule = self.column.source_names, self.rule
         values = lists.single_values(raw, name, findings, "but `where` tests one")
         if not isinstance(rule, Condition):
@@ -184,7 +187,10 @@ def _has_listed_number(
 
 
 def _spellings(text: str) -> list[str]:
-    """Other tools write true as True, a UUID in either case, and 7.0 as 7."""
+    """The spellings that count as a listed value.
+
+    Other tools write true as True, a UUID in either case, and 7.0 as 7.
+    """
     if re.fullmatch(r"(?i)true|false|[\da-f]{8}(-[\da-f]{4}){4}[\da-f]{8}", text):
         return [text, text.lower(), text.title(), text.upper()]
     number = parse_number(text) if _numbers([text]) else None

@@ -29,7 +29,7 @@ class Parsed(NamedTuple):
 
 
 def mask(flags: pa.Array) -> np.ndarray:
-    """A null counts as false."""
+    """Arrow flags as a NumPy mask, in which a null counts as false."""
     return (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
 
 
@@ -38,13 +38,13 @@ def is_present(values: pa.Array) -> np.ndarray:
 
 
 def to_numpy(values: pa.Array) -> np.ndarray:
-    """With zeros for nulls."""
+    """An Arrow array as NumPy, with zeros for nulls."""
     filled = values.fill_null(pa.scalar(0).cast(values.type)) if values.null_count else values
     return filled.to_numpy(zero_copy_only=False)
 
 
 def cast_or_none(values: pa.Array, kind: pa.DataType | str) -> pa.Array | None:
-    """None if any value does not convert."""
+    """The values cast to `kind`; None if any value does not convert."""
     try:
         # A failing cast costs far more per value than one that works, so try a few first.
         if len(values) > 1024:
@@ -69,7 +69,7 @@ def lengths_of(lists: pa.Array) -> np.ndarray:
 
 
 def cells_of(raw: Raw, name: str) -> pa.Array:
-    """Nulls where the rows do not have the column."""
+    """The cells of a raw column, or nulls if the rows do not have it."""
     return plain(raw.columns[name]) if name in raw.columns else pa.nulls(raw.rows)
 
 
@@ -119,7 +119,7 @@ def as_text(values: pa.Array) -> pa.Array:
 
 
 def invalid_utf8(text: pa.Array) -> np.ndarray | None:
-    """None if all of `text` is valid."""
+    """A mask of the values that are not valid UTF-8; None if all are valid."""
     try:
         text.cast(pa.large_string())
     except pa.ArrowInvalid:

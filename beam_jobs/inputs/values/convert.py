@@ -40,7 +40,10 @@ def convert_columns(columns: Sequence[Column], raw: Raw, findings: Findings) -> 
 def _in_utc(
     days: pa.Array, clocks: pa.Array, column: Column, raw: Raw, findings: Findings
 ) -> pa.Array:
-    """For `order_by: [Date, Time]`, whose sum is each row's moment."""
+    """Local times of day as the time that has passed since their days began.
+
+    This is for `order_by: [Date, Time]`, whose sum is each row's moment.
+    """
     elapsed, ((is_open, reason),) = times.clocks_in_utc(days, clocks, column.timezone or "UTC")
     name = column.source_names[0]
     findings.add_all(is_open, lambda row: Fault(name, raw.columns[name][row], reason))
@@ -111,7 +114,7 @@ def _stack(column: Column, raw: Raw, findings: Findings) -> pa.Array:
 
 
 def _by_row(values: pa.Array, rows: int, widths: tuple[int, ...]) -> pa.Array:
-    """From one source after another to one row after another."""
+    """Reorders values from one source after another to one row after another."""
     if max(widths) == 1 and not values.null_count and not is_text(values.type):
         return pa.array(to_numpy(values).reshape(len(widths), rows).T.ravel())
     before = np.repeat(np.cumsum(widths) - widths, widths)
@@ -139,7 +142,10 @@ class _Cells:
     def _report(
         self, flags: np.ndarray, values: pa.Array, reason: str | Callable[[int], str]
     ) -> None:
-        """`flags` and `values` have the same number of entries for each cell."""
+        """Reports a fault for each row that has a flagged value.
+
+        `flags` and `values` have the same number of entries for each cell.
+        """
         if not flags.any():
             return
         by_cell = flags.reshape(len(self._names), self._rows, -1)
@@ -208,7 +214,10 @@ class _Cells:
         return result
 
     def _note_rounding(self, wide: np.ndarray, narrow: np.ndarray) -> None:
-        """Only the whole input shows whether float32 is too coarse; `number_rows` decides."""
+        """Notes how much float32 changes the values of each source.
+
+        Only the whole input shows whether float32 is too coarse; `number_rows` decides.
+        """
         shape = (len(self._names), self._rows, -1 if self._rows else 0)
         is_kept = np.isfinite(narrow).reshape(shape) & ~self._findings.is_bad[:, None]
         sources = zip(self._names, is_kept, wide.reshape(shape), narrow.reshape(shape), strict=True)
@@ -278,7 +287,10 @@ def _tokens(column: Column, raw: Raw, findings: Findings) -> pa.Array:
 
 
 def _lookalike_warnings(text: pa.Array, setting: str) -> list[str]:
-    """Text stays as typed, so a value can differ from another in a way that nobody sees."""
+    """Warnings of values that differ from others in a way that nobody sees.
+
+    They can differ so because text stays as typed.
+    """
     codes, offsets = flat_bytes(text)
     ends = codes.take([offsets[:-1], offsets[1:] - 1], mode="clip") if len(codes) else codes
     if not (ends == ord(" ")).any() and codes.max(initial=0) < 0x80:

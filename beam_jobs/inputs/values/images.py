@@ -232,7 +232,7 @@ def usual_shape(headers: Sequence[Header]) -> tuple[int, ...]:
 
 
 def read_header(data: bytes) -> Header | None:
-    """From the first bytes, so that limits hold before decoding; None if it is no image."""
+    """An image's header, read before decoding so that limits hold; None if `data` is no image."""
     if data.startswith(b"\x89PNG"):
         header = _png_header(data[:_PNG_HEADER_BYTES])
     else:
@@ -244,7 +244,7 @@ def read_header(data: bytes) -> Header | None:
 
 
 def _orientation(data: bytes) -> int:
-    """EXIF's, found as the graph that decodes the image finds it; 1 is upright."""
+    """An image's EXIF orientation, found as the graph that decodes it finds it; 1 is upright."""
     found = _EXIF.search(data, 0, _EXIF_BYTES)
     if not found or data.startswith((b"BM", b"GIF")):
         return 1
@@ -260,7 +260,10 @@ def _orientation(data: bytes) -> int:
 
 @functools.lru_cache(64)
 def _png_header(start: bytes) -> Header | None:
-    """The chunks that follow say nothing of the size, and Pillow refuses some harmless ones."""
+    """The header of a PNG, from its first bytes alone.
+
+    The chunks that follow say nothing of the size, and Pillow refuses some harmless ones.
+    """
     return _parse(start + b"\0\0\0\0IDAT")
 
 

@@ -28,7 +28,7 @@ class Elements(NamedTuple):
 
 
 def elements_of(values: pa.Array) -> Elements:
-    """A null and an empty list both have no elements."""
+    """The elements of each row's value, at any depth. A null and an empty list both have none."""
     rows, values = len(values), plain(values)
     if not is_list(values.type):
         return Elements(values.drop_null(), is_present(values).astype(np.int64), [])
@@ -147,7 +147,10 @@ def split_lists(text: pa.Array) -> pa.Array:
 
 
 def _unescape(cell: bytes) -> bytes:
-    """Python writes such lists, and so does JSON, whose escapes are nearly the same."""
+    """The quoted tokens of a list with their escapes undone, joined by `_APART`.
+
+    Python writes such lists, and so does JSON, whose escapes are nearly the same.
+    """
     try:
         tokens = (
             ast.literal_eval(token[0])

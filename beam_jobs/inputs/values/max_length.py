@@ -22,7 +22,10 @@ def _lists(column: Column, raw: Raw) -> pa.Array:
 
 
 def settle(column: Column, raws: Iterable[Raw]) -> Column:
-    """`shape` may be that of an item or of the whole; without it, the data shows an item's."""
+    """The column with its whole shape and that of an item.
+
+    `shape` may be that of an item or of the whole; without it, the data shows an item's.
+    """
     if len(column.source_names) > 1:
         raise JobError(f"{column.setting}: `max_length` reads one column, not several.")
     if column.shape is None:

@@ -80,7 +80,10 @@ def _canonical(text: pa.Array, spelling: Spelling) -> Parsed:
 
 
 def _as_numbers(values: pa.Array, spelling: Spelling) -> tuple[pa.Array, Spelling]:
-    """As text, integers or floats. Only what was text all along has a decimal mark of its own."""
+    """The values as text, integers or floats, and their spelling.
+
+    Only what was text all along has a decimal mark of its own.
+    """
     kind = values.type
     if is_text(kind):
         return values, spelling
@@ -110,7 +113,7 @@ def _drop_sentinels(values: pa.Array, spelling: Spelling) -> pa.Array:
 
 
 def _plain_floats(text: pa.Array, spelling: Spelling) -> pa.Array | None:
-    """The quick way, for text that needs no tidying beyond the commonest missing values."""
+    """Parses floats quickly; None if the text needs tidying beyond the commonest missing values."""
     if any(parse_number(value) is None for value in spelling.missing_values):
         text = without_words(text, spelling.missing_values)
     if spelling.decimal == "," or spelling.may_group_by_points:
@@ -128,7 +131,7 @@ def _plain_floats(text: pa.Array, spelling: Spelling) -> pa.Array | None:
 
 
 def parse_floats(values: pa.Array, spelling: Spelling) -> Parsed:
-    """As float64, or as float32 if they already are. NaN is missing."""
+    """Parses values as float64, or leaves them float32 if they already are. NaN is missing."""
     values, spelling = _as_numbers(values, spelling)
     problems: Problems = []
     text = values if is_text(values.type) else None
@@ -232,7 +235,7 @@ def parse_flags(values: pa.Array, spelling: Spelling) -> Parsed:
 
 
 def parse_exact(values: pa.Array, spelling: Spelling) -> Parsed:
-    """As `exact` pairs, with a null for each value that is missing."""
+    """Parses values as `exact` pairs, with a null for each value that is missing."""
     floats, problems = parse_floats(values, spelling)
     values, spelling = _as_numbers(values, spelling)
     problems.append((np.isinf(to_numpy(floats)), "is infinite"))

@@ -21,7 +21,10 @@ class Rounding:
 
     @classmethod
     def of(cls, setting: str, source: str, wide: np.ndarray, narrow: np.ndarray) -> "Rounding":
-        """Measures some finite values from the first, so that a constant has no spread at all."""
+        """Measures the rounding of some finite values.
+
+        They are measured from the first, so that a constant has no spread at all.
+        """
         moved = wide - narrow
         error = max(moved.max(), -moved.min())
         above = np.subtract(wide, wide[0], out=moved)
@@ -42,12 +45,12 @@ class Rounding:
         return float(np.sqrt(self.squares / self.count))
 
     def is_visible(self, deviation: float = 0) -> bool:
-        """Beside the values' own deviation, or a larger one."""
+        """Whether the error matters beside the values' own deviation, or a larger `deviation`."""
         return 0 < max(self.deviation, deviation) * _TOLERATED_DEVIATIONS < self.error
 
 
 def merged(roundings: Iterable[Rounding]) -> tuple[Rounding, ...]:
-    """One for each column of each feature."""
+    """Merges the roundings into one for each column of each feature."""
     found: dict[tuple[str, str], Rounding] = {}
     for each in roundings:
         key = each.setting, each.source

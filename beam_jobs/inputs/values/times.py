@@ -188,7 +188,7 @@ def epoch_unit(counts: np.ndarray) -> str | None:
 
 
 def _of_iso(text: pa.Array, spelling: Spelling) -> _Times | None:
-    """The quick way, for ISO 8601 in which either all times have an offset or none has."""
+    """Parses ISO 8601 quickly if either all times have an offset or none has; else gives None."""
     text = without_words(text, spelling.missing_values)
     # Only ASCII can be read as a time, so the bytes need no check that they are UTF-8.
     text = text.view(pa.string() if text.type in (pa.binary(), pa.string()) else pa.large_string())
@@ -276,7 +276,10 @@ class Evidence:
 
 
 def _ends_as_day(ordered: pa.Array) -> bool:
-    """As in 21-03-14: a year changes no more often than a day does."""
+    """Whether the last number of dates such as 21-03-14 can be the day.
+
+    A year changes no more often than a day does.
+    """
     found = pc.extract_regex(ordered, r"(?P<first>\d+)\D+\d+\D+(?P<last>\d+)").drop_null()
     firsts, lasts = (set(map(int, field.unique().to_pylist())) for field in found.flatten())
     return max(lasts, default=99) <= 31 and len(lasts) >= len(firsts)

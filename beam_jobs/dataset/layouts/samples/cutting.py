@@ -228,9 +228,10 @@ class SampleSource:
         return self._cutter.loaded(self._plan(indices)[0], slice(0, len(indices)))
 
     def prepare(self, indices: np.ndarray) -> Take:
-        """Finding a batch's rows takes many small array operations, and longer than copying them.
+        """A function that gives the samples for any slice of `indices`.
 
-        So it is done for many batches at once, where that does not mean holding their rows as well.
+        Finding a batch's rows takes many small array operations, and longer than copying them. So
+        it is done for many batches at once, where that does not mean holding their rows as well.
         """
         if self._is_joined:
             return functools.partial(self._cutter.loaded, self._plan(indices)[0])

@@ -249,7 +249,10 @@ def blank(feature: Feature) -> int:
 
 
 def packing(feature: Feature) -> tuple[np.dtype, int]:
-    """Values have a fixed width, so that a reader finds a row without parsing those before it."""
+    """The type in which a record holds a feature, and how many values of it a row has.
+
+    Values have a fixed width, so that a reader finds a row without parsing those before it.
+    """
     stored = feature.stored
     if stored.dtype == "string":
         return TEXT_BOUNDS, 2 * stored.size

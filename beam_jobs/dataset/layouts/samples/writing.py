@@ -37,7 +37,10 @@ def write_shard(layout: SampleLayout, shard: ShardDraft) -> tuple[int, bytes]:
 
 
 def _add_records(shard: ShardDraft, records: Iterable[dict[str, np.ndarray]]) -> None:
-    """Neighbours whose entries have equal sizes, as most do, are serialized in one call."""
+    """Adds records to the shard.
+
+    Neighbours whose entries have equal sizes, as most do, are serialized in one call.
+    """
     for _, group in itertools.groupby(records, lambda own: [v.size for v in own.values()]):
         alike = list(group)
         columns = {name: listed(np.concatenate([own[name] for own in alike])) for name in alike[0]}

@@ -105,7 +105,7 @@ def find_dialect(head: CsvHead, request: Request, path: str) -> CsvDialect:
 def _find_header(
     head: CsvHead, options: Input, wanted: Collection[str], path: str
 ) -> tuple[str, int] | None:
-    """The delimiter and the row. One with only some of the names serves for a message."""
+    """The header's delimiter and row. A row with only some of the names serves for a message."""
     names = options.columns or wanted
     ranked = []
     for mark, rows in head.rows.items():

@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
     @property
     def is_spaced(self) -> bool:
-        """As the commas of a sentence are."""
+        """Whether a space follows each delimiter, as it does the commas of a sentence."""
         return len(self.cells) > 1 and all(cell.startswith(" ") for cell in self.cells[1:])
 
 
@@ -121,7 +121,7 @@ def may_be_row(title: Row, header: Row, body: Sequence[Row], needed: Collection[
 
 
 def is_headless(first: Row, body: Sequence[Row]) -> bool:
-    """Where no names show it: whether the first row of a table is data."""
+    """Whether the first row of a table is data, for when no names show it."""
     body = [row for row in body if len(row.cells) == len(first.cells) and row.cells != first.cells]
     cells = [cell.strip() for cell in first.cells]
     columns = [{row.cells[place].strip() for row in body} for place in range(len(cells))]
@@ -171,7 +171,10 @@ def after_lines(text: str, start: int, count: int) -> int:
 
 
 class CsvHead:
-    """`rows` has the first rows by delimiter, from `start`, where the job lets the table begin."""
+    """The head of a CSV file, split into rows under each delimiter that it may have.
+
+    `rows` has the first rows by delimiter, from `start`, where the job lets the table begin.
+    """
 
     def __init__(self, text: str, is_whole: bool, options: Input) -> None:
         self.text, self.start = text, len(text) - len(text.lstrip("\ufeff"))
@@ -206,7 +209,7 @@ class CsvHead:
         return all("n" in kinds(row.cells) for row in rows[-3:][1:]) and not is_one_name
 
     def likeliest_delimiters(self, width: int | None) -> list[str]:
-        """Where no header shows it: those that make even rows, and leave no other in them."""
+        """The delimiters that make even rows and leave no other in them, if no header shows one."""
 
         def merit(mark: str) -> tuple[float, ...]:
             rows = self.rows[mark]
@@ -222,7 +225,7 @@ class CsvHead:
 
 
 def open_head(options: Input, path: str) -> tuple[CsvHead, Spelling] | None:
-    """None for a file without a line of text."""
+    """The head and the spelling of a CSV file; None for a file without a line of text."""
     data, size = streams.read_head(path, HEAD_BYTES), HEAD_BYTES
     spelling = lines.spelling_of(data, options)
     if lines.is_binary(data, options.encoding):
@@ -257,7 +260,10 @@ def evenness(rows: Sequence[Row]) -> float:
 
 
 def _is_lone_name(rows: Sequence[Row]) -> bool:
-    """A name right above values such as `1,5` or `Doe, J` heads one column, and is no title."""
+    """Whether the first row names a single column, and is no title.
+
+    That holds for a name right above values such as `1,5` or `Doe, J`.
+    """
     first, *body = rows
     if len(first.cells) > 1 or first.is_comment or not body or body[0].start > first.stop:
         return False
@@ -275,7 +281,7 @@ def _is_above_names(row: Row, below: Sequence[Row]) -> bool:
 
 
 def table_start(rows: Sequence[Row]) -> int:
-    """Where no names show it: the first row that is no comment, and fills over half the table."""
+    """The first row that is no comment and fills over half the table, where no names show it."""
     width = usual_width(rows)
     filled = [sum(1 for cell in row.cells if cell.strip()) for row in rows]
     if _is_lone_name(rows):

@@ -41,7 +41,11 @@ class Parser:
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:
-        """Not before there is a chunk, since a damaged file lacks columns for another reason."""
+        """The place of each wanted column.
+
+        They are not sought before there is a chunk, since a damaged file lacks columns for another
+        reason.
+        """
         return locate(self.request, self.dialect.names, self.file.path)
 
     @functools.cached_property
@@ -58,7 +62,7 @@ class Parser:
         return set() if self.dialect.is_padded else self._places_of(self.request.coded)
 
     def _places_of(self, names: Collection[str]) -> set[int]:
-        """Without those that the job also reads under another spelling of their name."""
+        """The places of `names`, but for those that the job also reads under another spelling."""
         others = {place for name, place in self._places.items() if name not in names}
         return set(self._places.values()) - others
 
@@ -102,7 +106,7 @@ class Parser:
         return self._in_arrow(sound, has_quotes).take(places), faults
 
     def _tidy_cells(self, data: bytes, has_quotes: bool) -> pa.Table | None:
-        """None if some row needs a closer look."""
+        """The cells as Arrow parses them; None if some row needs a closer look."""
         try:
             table = self._in_arrow(data, has_quotes, self._floats)
         except pa.ArrowInvalid:
@@ -161,7 +165,10 @@ class Parser:
         return True
 
     def _fewest_fields(self) -> int:
-        """A range of steps that reaches the last column may end early, with the row."""
+        """The fewest fields that a row may have.
+
+        A range of steps that reaches the last column may end early, with the row.
+        """
         names = self.dialect.names
         for span in (entry for entry in self.request.options.steps if isinstance(entry, Span)):
             ends = match_names([span.first, span.last], names)

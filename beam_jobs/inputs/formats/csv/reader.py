@@ -43,7 +43,10 @@ class Csv(Reader):
     def read_files(
         self, request: Request, files: Sequence[InputFile], part: Part
     ) -> Iterator[Numbered]:
-        """Small files that are alike share the large fixed cost of a dialect and of a parse."""
+        """Reads several whole files, or a part of one.
+
+        Small files that are alike share the large fixed cost of a dialect and of a parse.
+        """
         while files:
             parser = _open(request, files[0].path) if len(files) > 1 else None
             bodies = list(_alike_bodies(parser, files)) if parser else []
@@ -63,7 +66,7 @@ class Csv(Reader):
         return lines.estimate_rows(file, count)
 
     def narrow(self, request: Request, name: str) -> Request:
-        """A decimal mark is settled by all the columns that the job uses."""
+        """The request unchanged, as a decimal mark is settled by all the columns of the job."""
         return request
 
 
@@ -116,7 +119,10 @@ def _alike_bodies(parser: Parser, files: Sequence[InputFile]) -> Iterator[bytes]
 def _parse_as_one(
     parser: Parser, files: Sequence[InputFile], bodies: list[bytes]
 ) -> Numbered | None:
-    """None unless every line is a sound row, since only then is each row's file known."""
+    """Parses several files as one chunk, and gives each row's file.
+
+    None unless every line is a sound row, since only then is each row's file known.
+    """
     data, stops = b"".join(bodies), np.cumsum(list(map(len, bodies)))
     try:
         raw = parser.parse(lines.Chunk(data, str, is_first=True, is_last=False))

@@ -128,9 +128,10 @@ class _QuotedRows(RowSeparator):
     longest_field: int
 
     def first_start(self, scanner: Scanner, start: int, stop: float) -> int | None:
-        """A line is outside quotes if the next quote cannot close a field, or is too far away.
+        """The start of the first row outside quotes whose separator begins in a range of the file.
 
-        Were that wrong, the rows before it would end inside quotes, which stops the job.
+        A line is outside quotes if the next quote cannot close a field, or is too far away. Were
+        that wrong, the rows before it would end inside quotes, which stops the job.
         """
         while (line := super().first_start(scanner, start, stop)) is not None:
             quote = scanner.find(_ODD_QUOTES, line, line + self.longest_field)
