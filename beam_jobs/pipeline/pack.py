@@ -28,6 +28,8 @@ _BLOCKS_READ_WHOLE = 4  # a larger group is read piece by piece
 
 
 class Pack(beam.PTransform):
+    """Packs each split's series into samples of one length. It takes and gives `Streams`."""
+
     def __init__(self, work: Given[WorkFolder], samples: Samples) -> None:
         super().__init__()
         self._work, self._samples = work, samples
