@@ -117,14 +117,17 @@ def write_block(
 def compacted(table: pa.Table) -> pa.Table:
     """The table without its dictionaries' unused values, where those would outweigh the rows."""
     for number, kind in enumerate(table.schema.types):
-        if pa.types.is_dictionary(kind) and table.num_rows:
-            text = column(table, table.field(number).name)
+        element = kind.value_type if pa.types.is_fixed_size_list(kind) else kind
+        if pa.types.is_dictionary(element) and table.num_rows:
+            text = tables.elements(array := column(table, table.field(number).name))
             if text.dictionary.nbytes > text.indices.nbytes:
                 used = text.indices.dictionary_encode()
                 text = pa.DictionaryArray.from_arrays(
                     used.indices, text.dictionary.take(used.dictionary)
                 )
-                table = table.set_column(number, table.field(number), text)
+                table = table.set_column(
+                    number, table.field(number), tables.shaped_like(array, text)
+                )
     return table
 
 

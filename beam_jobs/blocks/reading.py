@@ -23,6 +23,7 @@ from beam_jobs.job.run import Run
 from beam_jobs.job.work import PickledOnce, WorkFolder
 from beam_jobs.transforms.arrays import hashing
 from beam_jobs.transforms.arrays.ranges import offsets
+from beam_jobs.transforms.arrays.text import byte_lengths
 from beam_jobs.transforms.rows import tables
 from beam_jobs.transforms.rows.carry import LateRows
 from beam_jobs.transforms.sequence import ordering
@@ -290,11 +291,7 @@ class RowWriter:
             if not tables.has(table, feature_column(name)):  # a join brings it
                 continue
             text = blocks.elements(table, feature_column(name))
-            if pa.types.is_dictionary(text.type):
-                lengths = pc.binary_length(text.dictionary).take(text.indices)
-            else:
-                lengths = pc.binary_length(text)
-            self._text_bytes[name] += pc.sum(lengths).as_py() or 0
+            self._text_bytes[name] += int(byte_lengths(text).sum())
         return table
 
 

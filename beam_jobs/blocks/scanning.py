@@ -116,12 +116,17 @@ class Written:
     outer_keys: tuple[bytes, bytes]  # digests of its first series and its last
 
 
-def list_ranges(work: WorkFolder, streams: Streams, scan: Pass) -> Iterator[tuple[int, RowRange]]:
+def list_ranges(work: WorkFolder, streams: Streams, scan: Pass) -> Iterator[tuple[Any, RowRange]]:
+    """Each block as one range, or as several if the operations would make it far larger."""
     work.expect(scan.stage, sum(block.rows for block in streams.blocks))
-    for number, (previous, block) in enumerate(
-        zip((None, *streams.blocks), streams.blocks, strict=False)
-    ):
-        yield number, RowRange((number, 0), block, block.rows, previous)
+    added = sum(operation.added_bytes for operation in scan.operations)
+    neighbours = itertools.pairwise((None, *streams.blocks))
+    for number, (previous, block) in enumerate(neighbours):
+        assert block
+        step = max(2 * work.block_bytes // added, 1) if added else block.rows
+        for start in range(0, block.rows, step):
+            place, stop = (number, start), min(start + step, block.rows)
+            yield place, RowRange(place, block, stop, block if start else previous)
 
 
 def survey(
@@ -155,9 +160,10 @@ def _cut_at_series(
     cut = int(np.append(series.starts(table, before), table.num_rows)[0])
     if not cut:
         return [(row_range, table, before)]
-    parts = [(replace(row_range, stop=cut, starts_task=False), table[:cut], before)]
+    number, start = row_range.place
+    parts = [(replace(row_range, stop=start + cut, starts_task=False), table[:cut], before)]
     if cut < table.num_rows:
-        rest = replace(row_range, place=(row_range.place[0], cut), previous=row_range.block)
+        rest = replace(row_range, place=(number, start + cut), previous=row_range.block)
         parts.append((rest, table[cut:], tables.row(table, cut - 1)))
     return parts
 

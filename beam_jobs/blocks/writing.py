@@ -29,7 +29,7 @@ from beam_jobs.job import layouts, thresholds
 from beam_jobs.job.fitted import Fitted, open_encoder
 from beam_jobs.job.work import LostWorkError, PickledOnce, WorkFile, WorkFolder
 from beam_jobs.transforms.encodings.specs import Specs
-from beam_jobs.transforms.rows import validity
+from beam_jobs.transforms.rows import measure_text, validity
 from beam_jobs.transforms.rows.series import Series, row_times
 from beam_jobs.transforms.sequence.cursors import RecordGrid
 
@@ -102,12 +102,14 @@ def plan_records(
     streams: Streams,
     fitted: Fitted,
     counts: InputCounts,
+    scanned: Streams,
     planning: Planning,
 ) -> Iterator[RecordPlan]:
     job, columns = planning.job, planning.columns
     next_id = job.ids.start + sum(counts.file_rows)
-    layout = layouts.of_job(job, fitted.features, counts.text_bytes, columns, next_id)
-    size = layout.record_bytes(fitted.features, counts.text_bytes)
+    text_bytes = counts.text_bytes | measure_text.mean_lengths(scanned.counts)
+    layout = layouts.of_job(job, fitted.features, text_bytes, columns, next_id)
+    size = layout.record_bytes(fitted.features, text_bytes)
     plan = RecordPlan(layout, size, _shifts(fitted.features), grids={}, shards={}, warnings=[])
     for number, name in enumerate(job.split_names):
         stream = StreamReader(work, Stream.of(streams, number))

@@ -129,8 +129,7 @@ class Encoder:
 
     def _by_graph(self, table: pa.Table, names: Collection[str]) -> dict[str, Values]:
         pieces: dict[str, list[np.ndarray]] = {name: [] for name in names}
-        for start in range(0, table.num_rows, self._graph_rows):
-            part = table.slice(start, self._graph_rows)
+        for part in columns.slices(table, self._graph_rows, self._graph().spelled_out):
             outputs = self._graph().apply(part, self._pixel_names)
             for name, own in pieces.items():
                 if (count := len(outputs[name])) != part.num_rows:

@@ -67,7 +67,7 @@ class Column:
     packed_dtype: str | None = None  # of the values inside `decode: raw` bytes, or of deep pixels
     resize: bool = False
     is_encoded: bool = False
-    is_repeated: bool = False  # on each step of its source row
+    is_repeated: bool = False  # by the steps of its source row, a join or `fill: previous`
     separator: str | None = None  # joins a list of tokens into the one text that is stored
     grammar: Grammar | None = None
     day_first: bool | None = None  # how the head reads 03/04/2020
@@ -112,10 +112,19 @@ class Column:
     @property
     def is_coded(self) -> bool:
         """Whether it is a series key or other text whose values repeat, and so travel as codes."""
-        repeats = self.is_encoded or (self.is_repeated and self.name.startswith("feature/"))
         is_text = self.dtype == "string" and not (self.grammar or self.decode)
-        is_category = repeats and is_text and self.separator is None
-        return self.shape == () and (is_category or self.name.startswith("key/"))
+        is_category = self.is_one_text and (self.is_encoded or self.name.startswith("key/"))
+        return is_text and (is_category or (self.is_repeated and self.name.startswith("feature/")))
+
+    @property
+    def is_one_text(self) -> bool:
+        """Whether a row of this text has one string, which is taken whole."""
+        return self.shape == () and self.separator is None
+
+    @property
+    def working_bytes(self) -> int:
+        """About what one row takes while it is worked on, apart from the bytes of its text."""
+        return self.size * (1 if self.decode else 8)
 
     @property
     def stored_dtype(self) -> str:
@@ -127,7 +136,7 @@ class Column:
         """A shaped value is one flat list, in which only the elements can be null."""
         element = _ELEMENT_TYPES[self.stored_dtype]
         if self.is_coded:
-            return pa.dictionary(pa.int32(), element)
+            element = pa.dictionary(pa.int32(), element)
         return pa.list_(element, self.size) if self.shape else element
 
 
@@ -239,6 +248,7 @@ def _of_feature(name: str, feature: Feature, folders: tuple[str, ...]) -> Column
         folders=folders,
         max_length=feature.max_length,
         is_encoded=encoding.encodes_text,
+        is_repeated=feature.fill == "previous",
         separator=encoding.separator,
         grammar=encoding.grammar,
     )

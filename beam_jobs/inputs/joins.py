@@ -87,6 +87,11 @@ def sides_of(source: Source | None) -> tuple[Side, ...]:
     return source.sides if isinstance(source, JoinedSource) else ()
 
 
+def joined_bytes(sides: Sequence[Side]) -> int:
+    """About what the joins add to each row."""
+    return sum(column.working_bytes for side in sides for column in side.columns)
+
+
 def all_columns(source: Source) -> tuple[Column, ...]:
     """The columns that a row has once it is joined."""
     return (*source.columns, *(column for side in sides_of(source) for column in side.columns))
@@ -280,7 +285,11 @@ class _Joins:
             raise JobError(f"input.join, {name}: {error}") from None
         if sources.estimate_rows(source, files) > limits.SIDE_TABLE_ROWS:
             raise _too_large(name)
-        source = replace(source, columns=tuple(map(_in_side, source.columns)))
+        columns = (
+            c if c.name in theirs else replace(c, is_repeated=True)
+            for c in map(_in_side, source.columns)
+        )
+        source = replace(source, columns=tuple(columns))
         added = [c for c in source.columns if c.name not in (*theirs, as_of, START)]
         identity = job.model_dump_json(include={"input", "features", "sequence"})
         return Side(

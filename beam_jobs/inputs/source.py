@@ -181,7 +181,7 @@ def _uses(columns: Iterable[Column]) -> dict[str, str]:
 
 def _coded(read: Iterable[Column], typed: Iterable[Column]) -> frozenset[str]:
     """The source columns that become nothing but dictionaries."""
-    names = {column.name for column in typed if column.is_coded}
+    names = {column.name for column in typed if column.is_coded and column.is_one_text}
     uses = [(name, column.name in names) for column in read for name in column.source_names]
     return frozenset(name for name, _ in uses) - {name for name, is_coded in uses if not is_coded}
 

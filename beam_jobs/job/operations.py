@@ -10,7 +10,7 @@ import numpy as np
 from beam_jobs.config import Job
 from beam_jobs.errors import JobError, option
 from beam_jobs.inputs.columns import JOIN_KEY, Column, feature_column, length_column
-from beam_jobs.inputs.joins import Side
+from beam_jobs.inputs.joins import Side, joined_bytes
 from beam_jobs.inputs.values.times import EPOCH_UNITS
 from beam_jobs.job import thresholds
 from beam_jobs.job.days import Earlier, saved_columns
@@ -23,6 +23,7 @@ from beam_jobs.transforms.rows.fill import FillConstant, FillPrevious
 from beam_jobs.transforms.rows.insert import Insert
 from beam_jobs.transforms.rows.join import LeftJoin
 from beam_jobs.transforms.rows.keys import MinRows, NumberKeys, NumberSeries
+from beam_jobs.transforms.rows.measure_text import MeasureText
 from beam_jobs.transforms.rows.operation import Operation
 from beam_jobs.transforms.rows.segments import NumberSegments
 from beam_jobs.transforms.rows.series import Series
@@ -75,6 +76,7 @@ def operations(
         has_series_ids and not series.keys and [NumberSeries(series)],
         load and [DropCarried()],
         job.split and [make.split()],
+        not job.samples and (spread := make.spread_text()) and [MeasureText(spread)],
     ]
     chosen = [operation for wanted in listed if wanted for operation in wanted]
     if load:
@@ -158,7 +160,8 @@ class _Maker:
         job = self._job
         is_sparse = job.aggregates or job.sequence.until
         most = _MOST_INSERTED_AMONG_EVENTS if is_sparse else _MOST_INSERTED
-        return Insert(self.empty_rows, self.grid, job.sequence.every or "", *most)
+        every, joined = job.sequence.every or "", joined_bytes(self._sides)
+        return Insert(self.empty_rows, self.grid, every, *most, joined)
 
     def joins(self, is_aggregated: bool, must_match: bool) -> Iterator[LeftJoin]:
         """The joins that come before aggregating, or those that come after.
@@ -166,12 +169,16 @@ class _Maker:
         What is to be aggregated is joined to the source rows, and the rest to the final ones.
         """
         for side in self._sides:
-            names = tuple(c.name for c in side.columns if self._is_aggregated(c) == is_aggregated)
-            if names:
-                label = side.name + " (before aggregating)" * is_aggregated
-                is_as_of = side.as_of is not None
+            if own := [c for c in side.columns if self._is_aggregated(c) == is_aggregated]:
                 yield LeftJoin(
-                    self.series, label, side.load, side.ours, names, is_as_of, must_match
+                    self.series,
+                    side.name + " (before aggregating)" * is_aggregated,
+                    side.load,
+                    side.ours,
+                    tuple(column.name for column in own),
+                    is_as_of=side.as_of is not None,
+                    must_match=must_match,
+                    added_bytes=sum(column.working_bytes for column in own),
                 )
 
     def require_values(self) -> RequireValues:
@@ -187,6 +194,15 @@ class _Maker:
         features = self._job.features.items()
         logged = [n for n, each in features if each.aggregate and each.log]
         return RequireValues(self.series, causes, logged)
+
+    def spread_text(self) -> tuple[str, ...]:
+        """The features of plain text that a join or a fill puts into rows after they are read."""
+        return tuple(
+            name
+            for name, feature in self._job.features.items()
+            if (feature.fill == "previous" or feature_column(name) in self._side_of)
+            and feature.encoding.loaded_dtype == "string"
+        )
 
     def split(self) -> Operation:
         rule, series = self._job.split, self.series

@@ -14,8 +14,8 @@ from beam_jobs.runtime.tasks import Deal, Do, Given
 class WriteShards(beam.PTransform):
     """Encodes the rows, and writes them as shards of records.
 
-    It takes `Streams`, `Fitted` and `InputCounts`, and gives the `RecordPlan` and the splits'
-    totals.
+    It takes the `Streams` to write, the `Fitted`, the `InputCounts`, and the `Streams` that have
+    the scan's counts. It gives the `RecordPlan` and the splits' totals.
 
     One task plans the records. Each shard is then a task of its own, which carries only the blocks
     that it reads, and leaves a marker by which a resumed run skips it.
@@ -28,9 +28,9 @@ class WriteShards(beam.PTransform):
         self._work, self._planning, self._settings = work, planning, settings
 
     def expand(self, inputs: Any) -> beam.PCollection:
-        streams, fitted, counts = inputs[0], AsSingleton(inputs[1]), AsSingleton(inputs[2])
+        streams, (fitted, counts, scanned) = inputs[0], map(AsSingleton, inputs[1:])
         work = self._work
-        plan = streams | Do(writing.plan_records, work, fitted, counts, self._planning)
+        plan = streams | Do(writing.plan_records, work, fitted, counts, scanned, self._planning)
         totals = (
             plan
             | Do(writing.list_shards, work, AsSingleton(streams))

@@ -80,7 +80,7 @@ class Wiring:
     def finish(self, counts: beam.PCollection, streams: beam.PCollection) -> beam.PCollection:
         """Joins the stages that take the scanned rows to the draft of the manifest."""
         fitted = self.fit(streams)
-        written = self.write(self.lay_out(streams, fitted), fitted, counts)
+        written = self.write(self.lay_out(streams, fitted), fitted, counts, streams)
         results: tuple[beam.PCollection, ...] = (written, counts, streams, fitted)
         if self._run.goes_on:
             results += (streams | SaveLastRows(self._work, self._handover),)
@@ -142,12 +142,10 @@ class Wiring:
             streams |= Checkpoint(Pack(work, job.samples), work, frees=True)
         return streams
 
-    def write(
-        self, streams: beam.PCollection, fitted: beam.PCollection, counts: beam.PCollection
-    ) -> beam.PCollection:
+    def write(self, *inputs: beam.PCollection) -> beam.PCollection:
         """Encodes the rows and writes the shards. Gives their plan, and each split's totals."""
         planning, settings = self._given("Planning", _planning), self._given("Shards", _settings)
-        return (streams, fitted, counts) | WriteShards(self._work, planning, settings)
+        return inputs | WriteShards(self._work, planning, settings)
 
     @functools.cached_property
     def _handover(self) -> Given[Handover]:

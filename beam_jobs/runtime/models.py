@@ -104,8 +104,7 @@ def to_batches(work: WorkFolder, block: Block, fitting: Fitting) -> Iterator[pa.
     """A block's rows as the analyzers of the user's function take them."""
     table, forms = learning.read_rows(work, block, fitting.job), _raw_forms(fitting)
     schema, step = _arrow_schema(forms), max(1, block.rows * _BATCH_BYTES // max(block.size, 1))
-    for start in range(0, table.num_rows, step):
-        part = table.slice(start, step)
+    for part in columns.slices(table, step, fitting.specs):
         flat = dict(pair for spec in fitting.specs for pair in _raw_values(part, spec))
         lists = []
         for name, form in forms.items():

@@ -1,5 +1,7 @@
 """Sets of integers as half-open ranges."""
 
+import itertools
+
 import numpy as np
 
 
@@ -10,6 +12,16 @@ def offsets(counts: np.ndarray | list[int], first: int = 0) -> np.ndarray:
     [10, 13, 13, 15]
     """
     return np.concatenate([[first], first + np.cumsum(counts, dtype=np.int64)])
+
+
+def cut_by_weight(weights: np.ndarray, most: int) -> list[tuple[int, int]]:
+    """Ranges of neighbours, each of which weighs less than `most` without its last.
+
+    >>> cut_by_weight(np.array([1, 1, 9, 2, 1, 1]), most=4)
+    [(0, 3), (3, 4), (4, 6)]
+    """
+    starts = np.flatnonzero(np.diff(offsets(weights)[:-1] // most, prepend=-1)).tolist()
+    return list(itertools.pairwise([*starts, len(weights)]))
 
 
 def consecutive_runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

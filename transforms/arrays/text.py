@@ -21,6 +21,15 @@ def flat_bytes(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
+def byte_lengths(text: pa.Array) -> np.ndarray:
+    """The length of each string, whether or not they are dictionary-encoded. A null has none."""
+    if pa.types.is_dictionary(text.type):
+        lengths = pc.binary_length(text.dictionary).take(text.indices)
+    else:
+        lengths = pc.binary_length(text)
+    return np.asarray(lengths.fill_null(0), np.int64)
+
+
 def from_flat_bytes(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
     """The inverse of `flat_bytes`."""
     buffers = [None, pa.py_buffer(offsets.astype(np.int64, copy=False)), pa.py_buffer(data)]

@@ -1,14 +1,18 @@
 """A feature's values in a table of rows: which are real, which are padding, and whose they are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_jobs.transforms.arrays.ranges import cut_by_weight
+from beam_jobs.transforms.arrays.text import byte_lengths
 from beam_jobs.transforms.encodings.specs import FeatureSpec
 
 KEY_SEPARATOR = b"\xff"  # between the columns of a series key; it never occurs in UTF-8
+
+_SPELLED_BYTES = 16 << 20
 
 
 def elements(table: pa.Table, column: str) -> pa.Array:
@@ -37,6 +41,17 @@ def text(table: pa.Table, spec: FeatureSpec) -> pa.Array:
     if (padding := find_padding(table, spec)) is None:
         return values
     return values.take(pa.array(np.arange(len(values)), mask=padding.ravel()))
+
+
+def slices(table: pa.Table, most_rows: int, specs: Sequence[FeatureSpec]) -> Iterator[pa.Table]:
+    """The table in slices that stay small once the text of `specs` is spelled out for each row."""
+    names = {f"feature/{spec.name}" for spec in specs if spec.raw_dtype == "string"}
+    for start in range(0, table.num_rows, most_rows):
+        part = table.slice(start, most_rows)
+        sizes = np.zeros(part.num_rows, np.int64)
+        for name in names.intersection(table.column_names):
+            sizes += byte_lengths(elements(part, name)).reshape(part.num_rows, -1).sum(axis=1)
+        yield from (part[first:stop] for first, stop in cut_by_weight(sizes, _SPELLED_BYTES))
 
 
 def lengths(table: pa.Table, spec: FeatureSpec) -> np.ndarray:

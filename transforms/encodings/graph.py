@@ -34,6 +34,13 @@ class Graph:
         self._groups, self._has_user_function = groups, has_user_function
         self._key_count = len(series_inputs([group[0] for group in groups]))
 
+    @functools.cached_property
+    def spelled_out(self) -> list[FeatureSpec]:
+        """The features whose text `apply` may give to the graph row by row, repeats and all."""
+        takes_all = self._has_user_function or not hasattr(self._model, "checking_fn")
+        specs = (spec for group in self._groups for spec in group)
+        return [spec for spec in specs if takes_all or (spec.raw_shape and not spec.is_copied)]
+
     def apply(self, table: pa.Table, copied: Collection[str] = ()) -> dict[str, np.ndarray]:
         """What is stored for these rows, but for the features that need no graph or are `copied`.
 

@@ -48,13 +48,13 @@ class Aggregate(Operation):
         rows = tables.with_columns(table, dict(self._widened(table, summed)))
         steps = self._merged(tables.concat([carry.row, rows]) if carry else rows)
         done = [self._finished(steps[:-1], types)] if steps.num_rows > 1 else []
-        coded = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+        coded = [name for name, array in tables.columns(table).items() if tables.is_coded(array)]
         return done, _Open(tables.row(steps, -1), types, coded)
 
     def finish(self, carry: _Open | None) -> list[pa.Table]:
         if not carry:
             return []
-        codes = {name: carry.row[name].dictionary_encode() for name in carry.coded}
+        codes = {name: tables.coded(tables.column(carry.row, name)) for name in carry.coded}
         return [self._finished(tables.with_columns(carry.row, codes), carry.types)]
 
     def _widened(self, table: pa.Table, summed: list[str]) -> Iterator[tuple[str, pa.Array]]:

@@ -82,9 +82,7 @@ class LateRows:
 
 def _as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """A saved column in the type `kind`. Text is saved plain, and may be read as codes."""
-    if array.type == kind:
-        return array
-    return tables.shaped_like(array, tables.elements(array).dictionary_encode())
+    return array if array.type == kind else tables.coded(array)
 
 
 def _missing(name: str, kind: pa.DataType, count: int) -> pa.Array:

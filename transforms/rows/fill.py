@@ -52,7 +52,7 @@ class FillPrevious(Operation):
         table = tables.with_columns(table, filled)
         # Text is taken out of its dictionary, or each table would add to that of the next.
         last = tables.columns(table[-1:])
-        coded = [n for n, own in last.items() if pa.types.is_dictionary(tables.elements(own).type)]
+        coded = [n for n, own in last.items() if tables.is_coded(own)]
         return [table], pa.table(last | {n: tables.plain(last[n], np.zeros(1, int)) for n in coded})
 
 

@@ -34,6 +34,7 @@ class Insert(SurveyedOperation):
     every: str  # as the job spells it
     most_per_row: int  # a job that would insert more for each real row is refused
     always_allowed: int
+    joined_bytes: int = 0  # what later joins add to each row
     table_bytes: int = 16 << 20  # a table that swells past this comes out in parts
 
     counted_as = "inserted"
@@ -69,7 +70,8 @@ class Insert(SurveyedOperation):
     def _completed(self, table: pa.Table, before: pa.Table | None) -> Iterator[pa.Table]:
         steps, _, times = self._steps(table, before)
         ends = offsets(steps.astype(np.int64))
-        size = max(table.num_rows, self.table_bytes * table.num_rows // table.nbytes)
+        row_bytes = table.nbytes / table.num_rows + self.joined_bytes
+        size = max(table.num_rows, int(self.table_bytes / row_bytes))
         for start in range(0, ends[-1], size):
             stop = min(start + size, ends[-1])
             # Each place belongs to the real row at it or after it.

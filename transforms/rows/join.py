@@ -119,6 +119,7 @@ class LeftJoin(Operation):
     columns: tuple[str, ...]  # that it adds
     is_as_of: bool = False
     must_match: bool = True
+    added_bytes: int = 0
 
     keeps_rows = True
     looks_back = False

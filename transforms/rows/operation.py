@@ -35,6 +35,8 @@ class Operation(abc.ABC):
     crosses_days: ClassVar[bool] = False
     # The count of the manifest that the difference of its rows in and out adds to.
     counted_as: ClassVar[str | None] = None
+    # About how many bytes it adds to each row. Tables are cut so that they stay small with those.
+    added_bytes: int = 0
 
     @abc.abstractmethod
     def apply(self, table: pa.Table, carry: Any) -> Applied: ...

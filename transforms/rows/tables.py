@@ -75,6 +75,15 @@ def shaped_like(array: pa.Array, flat: pa.Array) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(flat, array.type.list_size) if is_shaped else flat
 
 
+def is_coded(array: pa.Array) -> bool:
+    return bool(pa.types.is_dictionary(elements(array).type))
+
+
+def coded(array: pa.Array) -> pa.Array:
+    """A column of text with its elements dictionary-encoded."""
+    return shaped_like(array, elements(array).dictionary_encode())
+
+
 def present(array: pa.Array) -> np.ndarray:
     """`[rows, elements]`: true where there is a value."""
     return elements(array).is_valid().to_numpy(zero_copy_only=False).reshape(len(array), -1)
@@ -112,8 +121,6 @@ def changes(array: pa.Array) -> np.ndarray:
     if is_runs(array) and array.find_physical_length() == 1:
         return np.zeros(0, np.int64)
     if is_runs(array):
-        if array.find_physical_length() == 1:
-            return np.zeros(0, np.int64)
         ends, labels = run_ends(array)
         return ends[changes(labels) - 1]
     if pa.types.is_large_binary(array.type):
@@ -129,7 +136,7 @@ def pick(array: pa.Array, rows: np.ndarray, is_absent: np.ndarray | None = None)
     if is_runs(array):
         ends, labels = run_ends(array)
         return runs(np.append(0, rows.searchsorted(ends[:-1])), labels.to_numpy(), len(rows))
-    if is_absent is None or not pa.types.is_fixed_size_list(array.type):
+    if is_absent is None or not is_absent.any() or not pa.types.is_fixed_size_list(array.type):
         return array.take(pa.array(rows, mask=is_absent))
     width = array.type.list_size
     places = (rows[:, None] * width + np.arange(width)).reshape(-1)

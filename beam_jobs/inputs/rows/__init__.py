@@ -113,7 +113,10 @@ def _settle_steps(
                     step = shape if len(shape) == len(step) else step
                     found[name] = StepColumn(name, math.prod(step or shape), tensor_step=step)
         settled.append(column)
-    settled = [replace(c, is_repeated=found.keys().isdisjoint(c.source_names)) for c in settled]
+    settled = [
+        replace(c, is_repeated=True) if found.keys().isdisjoint(c.source_names) else c
+        for c in settled
+    ]
     used = {name for column in settled for name in column.source_names}
     _check_steps(job, found, used, names, first)
     ordering = {name for c in settled if c.name.startswith("order/") for name in c.source_names}

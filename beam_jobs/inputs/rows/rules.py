@@ -26,10 +26,11 @@ class RowRules:
     tests: tuple[where.Test, ...] = ()
     steps: Steps | None = None
     may_reject: bool = False  # or else any bad row ends the job
+    later_bytes: int = 0  # that each row is yet to gain, if batches should stay small with those
 
     def batches(self, columns: Sequence[Column], raw: Raw, files: np.ndarray) -> Iterator[Batch]:
         """The rows typed, in batches of bounded size."""
-        for rows, pieces in self._divide(raw, _rows_at_once(columns)):
+        for rows, pieces in self._divide(raw, _rows_at_once(columns, self.later_bytes)):
             if self.steps:
                 yield from self._document_batches(self.steps, columns, pieces, files[rows])
                 continue
@@ -81,7 +82,8 @@ class RowRules:
     ) -> Iterator[Batch]:
         filtered, findings = where.filter_rows(self.tests, raw)
         unfolded = Unfolded(steps, raw, findings)
-        bounds, most = unfolded.bounds, _rows_at_once(columns, unfolded.repeated_bytes(columns))
+        bounds = unfolded.bounds
+        most = _rows_at_once(columns, unfolded.repeated_bytes(columns) + self.later_bytes)
         text_bytes = raw.columns[TEXT].nbytes if TEXT in raw.columns else 0
 
         def batch(row: int, after: int, start: int, table: pa.Table) -> Batch:
@@ -151,7 +153,7 @@ def _blank(columns: Sequence[Column], rows: int) -> pa.Table:
 
 
 def _rows_at_once(columns: Sequence[Column], other_bytes: int = 0) -> int:
-    row_bytes = sum(column.size * (1 if column.decode else 8) for column in columns)
+    row_bytes = sum(column.working_bytes for column in columns)
     return max(TYPED_BYTES // (row_bytes + other_bytes), 1)
 
 

@@ -128,7 +128,8 @@ class Unfolded:
         """The bytes that each step repeats, as it is read or once it has the types of `columns`."""
         names = self._repeated & self._raw.columns.keys()
         if columns is not None:
-            names &= {name for c in columns if not c.is_coded for name in c.source_names}
+            spelled = (c for c in columns if not (c.is_coded and names.issuperset(c.source_names)))
+            names &= {name for column in spelled for name in column.source_names}
         return sum(_longest(cells_of(self._raw, name)) for name in names)
 
     def _aligned(self, values: pa.Array, lengths: np.ndarray) -> pa.Array:

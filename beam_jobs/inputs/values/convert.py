@@ -51,16 +51,18 @@ def _in_utc(
 
 
 def _convert_column(column: Column, raw: Raw, findings: Findings) -> pa.Array:
-    if column.is_coded:
+    if column.is_coded and column.is_one_text:
         return _coded(column, raw, findings)
     if column.max_length:
         raw = max_length.cut(column, raw, findings)
     if column.decode:
         values = packed.unpack(column, raw, findings)
     elif column.separator is not None:
-        return _tokens(column, raw, findings)
+        values = _tokens(column, raw, findings)
     else:
         values = _stack(column, raw, findings)
+    if column.is_coded:
+        values = values.dictionary_encode()
     if values.type == exact.TYPE and values.null_count and not column.may_be_missing:
         return exact.to_arrow(values.values.to_numpy())
     return pa.FixedSizeListArray.from_arrays(values, column.size) if column.shape else values

@@ -25,6 +25,7 @@ from beam_jobs.job.run import Run
 from beam_jobs.tools.plan import estimates
 from beam_jobs.tools.plan.estimates import InputHead
 from beam_jobs.tools.plan.scanned import ScannedSplit
+from beam_jobs.transforms.rows import measure_text
 from beam_jobs.transforms.rows.checks import NoHoles
 from beam_jobs.transforms.rows.join import MATCHED, LeftJoin
 from beam_jobs.transforms.rows.keys import MinRows
@@ -89,15 +90,16 @@ def _dry_run(run: Run, files: Sequence[InputFile]) -> Preview:
     warnings = [*run.source.warnings, *read.warnings, *warnings, *features.idle_keys(job)]
 
     next_id = job.ids.start + round(sum(read.file_rows) * head.growth)
-    layout = layouts.of_job(job, described, read.text_bytes, run.columns, next_id)
+    text_bytes = read.text_bytes | measure_text.mean_lengths(streams.counts)
+    layout = layouts.of_job(job, described, text_bytes, run.columns, next_id)
     plans, remarks = layout.plan(scanned)
     extents, splits = {extent.split: extent for extent in streams.extents}, {}
     for number, (name, plan) in enumerate(plans.items()):
         if head.is_whole or scanned[name].rows:  # a head says nothing of a split that starts later
             warnings += layouts.check_split(layout, name, plan.grid, may_be_empty=False)
-        usual, records = layout.record_bytes(described, read.text_bytes), plan.grid.windows
+        usual, records = layout.record_bytes(described, text_bytes), plan.grid.windows
         cells = estimates.integers_of_cells(described, train, plan.padding)
-        size = layout.split_bytes(plan.grid, described, read.text_bytes, cells)
+        size = layout.split_bytes(plan.grid, described, text_bytes, cells)
         extent = extents.get(number, Extent(number, 0, None, None))
         shards = layouts.shard_count(job, layout, records, usual)
         splits[name] = SplitPreview(scanned[name].rows, extent, plan, shards, size)

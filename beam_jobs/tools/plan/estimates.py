@@ -11,7 +11,7 @@ from beam_jobs import blocks, inputs, limits
 from beam_jobs.blocks import ID, Streams
 from beam_jobs.blocks.reading import Reading, ReadResult, RowWriter
 from beam_jobs.dataset.manifest import Feature
-from beam_jobs.inputs import Batch, InputFile, ReadTask, feature_column
+from beam_jobs.inputs import Batch, InputFile, ReadTask, feature_column, joins
 from beam_jobs.job import thresholds
 from beam_jobs.job.run import Run
 from beam_jobs.transforms.rows import operation, tables
@@ -47,12 +47,14 @@ def read_head(run: Run, files: Sequence[InputFile]) -> InputHead:
         """A batch's size in source rows, or for prose in bytes, as a whole file may be one row."""
         return batch.text_bytes if is_prose else len(batch.files)
 
+    joined = joins.joined_bytes(joins.sides_of(run.source))  # as `plan` holds the joined head
+    source = replace(run.source, rules=replace(run.source.rules, later_bytes=joined))
     started, rows, size = None, 0, 0
     for number, name in enumerate(how.splits):
         own = [file for file in files if file.split == name]
         writer = RowWriter(run.work, how, (number, 0), number, starts_file=True)
         seen, growth, share = 0, 1.0, (number + 1) / len(how.splits)
-        for batch in _batches(run.source, own):
+        for batch in _batches(source, own):
             # From the first batch on, since decoding an image starts by importing TensorFlow.
             started = started or time.process_time()
             is_late = time.process_time() - started >= SECONDS * share
@@ -66,7 +68,8 @@ def read_head(run: Run, files: Sequence[InputFile]) -> InputHead:
             if writer.is_past_limit:
                 break
             seen += extent(batch)
-            rows, size = rows + batch.table.num_rows, size + batch.table.nbytes
+            rows += batch.table.num_rows
+            size += batch.table.nbytes + joined * batch.table.num_rows
         head.results.append(writer.finish({}, is_complete=not writer.is_past_limit))
         head.growths.append(growth)
     return head

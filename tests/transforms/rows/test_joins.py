@@ -25,7 +25,12 @@ def test_keys_compare_as_series_keys_do_and_no_match_is_missing(scan, save):
     )
     assert found["region"] == ["north", "south", None, None, "north"]
     assert found["area"] == [70, None, None, None, 70]
-    assert found.streams.counts == {"matched/stores.parquet": 3, "unmatched/stores.parquet": 2}
+    assert found.streams.counts == {
+        "matched/stores.parquet": 3,
+        "unmatched/stores.parquet": 2,
+        "measured_rows": 5,
+        "text_bytes/region": 15,
+    }
 
 
 def test_a_time_matches_by_its_value_in_real_and_inserted_rows(scan, save):
