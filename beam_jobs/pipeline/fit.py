@@ -99,7 +99,8 @@ class Analyze(beam.PTransform):
         (streams, analysis), work, fitting = inputs, self._work, self._fitting
         batches = streams | Do(_blocks_to_analyze, work, fitting)
         if fitting.user_function:
-            batches = batches | Deal() | Do(models.to_batches, work, fitting)
+            slices = batches | Deal() | Do(models.read_slices, work, fitting)
+            batches = slices | Do(models.to_batch, work, fitting)
         with tft_beam.Context(
             self._temporary,
             # With a deep copy, each pass of nested analyzers reads the blocks anew and holds none.

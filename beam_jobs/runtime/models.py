@@ -15,7 +15,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tensorflow_transform.tf_metadata import metadata_io
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 
-from beam_jobs import storage
+from beam_jobs import blocks, storage
 from beam_jobs.blocks import Block, learning
 from beam_jobs.blocks.learning import ASSETS, Analysis
 from beam_jobs.dataset.encoder import SAVED_MODEL, SERVING, TRANSFORM
@@ -100,23 +100,26 @@ def adapter_config(fitting: Fitting) -> TensorAdapterConfig:
     return TensorAdapterConfig(_arrow_schema(fed), representations, types)
 
 
-def to_batches(work: WorkFolder, block: Block, fitting: Fitting) -> Iterator[pa.RecordBatch]:
-    """A block's rows as the analyzers of the user's function take them."""
-    table, forms = learning.read_rows(work, block, fitting.job), _raw_forms(fitting)
-    schema, step = _arrow_schema(forms), max(1, block.rows * _BATCH_BYTES // max(block.size, 1))
-    for part in columns.slices(table, step, fitting.specs):
-        flat = dict(pair for spec in fitting.specs for pair in _raw_values(part, spec))
-        lists = []
-        for name, form in forms.items():
-            size = int(np.prod(form.shape))
-            # Series keys, lengths and the float32 of a float64 do not reach the user's function.
-            blank = pa.repeat(b"" if form.dtype == "string" else 0, part.num_rows * size)
-            values = flat.get(name, blank).cast(_ARROW_TYPES[form.dtype], safe=False)
-            # Copied, because a slice would be pickled with all of the array that it is cut from.
-            bounds = np.arange(part.num_rows + 1) * size
-            lists.append(pa.LargeListArray.from_arrays(bounds, pa.concat_arrays([values])))
-        work.advance(learning.STAGE, 0)
-        yield pa.record_batch(lists, schema=schema)
+def read_slices(work: WorkFolder, block: Block, fitting: Fitting) -> Iterator[pa.Table]:
+    """A block's rows, a batch at a time. Repeated text stays as codes until its batch's turn."""
+    table = learning.read_rows(work, block, fitting.job)
+    step = max(1, block.rows * _BATCH_BYTES // max(block.size, 1))
+    # Copied, because a slice would be pickled with all of the table that it is cut from.
+    return map(blocks.copied, columns.slices(table, step, fitting.specs))
+
+
+def to_batch(work: WorkFolder, table: pa.Table, fitting: Fitting) -> Iterator[pa.RecordBatch]:
+    """Rows as the analyzers of the user's function take them."""
+    forms, lists = _raw_forms(fitting), []
+    flat = dict(pair for spec in fitting.specs for pair in _raw_values(table, spec))
+    for name, form in forms.items():
+        size = int(np.prod(form.shape))
+        # Series keys, lengths and the float32 of a float64 do not reach the user's function.
+        blank = pa.repeat(b"" if form.dtype == "string" else 0, table.num_rows * size)
+        values = flat.get(name, blank).cast(_ARROW_TYPES[form.dtype], safe=False)
+        lists.append(pa.LargeListArray.from_arrays(np.arange(table.num_rows + 1) * size, values))
+    work.advance(learning.STAGE, 0)
+    yield pa.record_batch(lists, schema=_arrow_schema(forms))
 
 
 def _raw_values(table: pa.Table, spec: FeatureSpec) -> Iterator[tuple[str, pa.Array]]:
