@@ -119,15 +119,9 @@ def compacted(table: pa.Table) -> pa.Table:
     for number, kind in enumerate(table.schema.types):
         element = kind.value_type if pa.types.is_fixed_size_list(kind) else kind
         if pa.types.is_dictionary(element) and table.num_rows:
-            text = tables.elements(array := column(table, table.field(number).name))
-            if text.dictionary.nbytes > text.indices.nbytes:
-                used = text.indices.dictionary_encode()
-                text = pa.DictionaryArray.from_arrays(
-                    used.indices, text.dictionary.take(used.dictionary)
-                )
-                table = table.set_column(
-                    number, table.field(number), tables.shaped_like(array, text)
-                )
+            text = column(table, (own := table.field(number)).name)
+            if (fewer := tables.compacted(text)) is not text:
+                table = table.set_column(number, own, fewer)
     return table
 
 

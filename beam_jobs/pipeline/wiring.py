@@ -142,10 +142,16 @@ class Wiring:
             streams |= Checkpoint(Pack(work, job.samples), work, frees=True)
         return streams
 
-    def write(self, *inputs: beam.PCollection) -> beam.PCollection:
+    def write(
+        self,
+        laid_out: beam.PCollection,
+        fitted: beam.PCollection,
+        counts: beam.PCollection,
+        scanned: beam.PCollection,
+    ) -> beam.PCollection:
         """Encodes the rows and writes the shards. Gives their plan, and each split's totals."""
         planning, settings = self._given("Planning", _planning), self._given("Shards", _settings)
-        return inputs | WriteShards(self._work, planning, settings)
+        return (laid_out, fitted, counts, scanned) | WriteShards(self._work, planning, settings)
 
     @functools.cached_property
     def _handover(self) -> Given[Handover]:

@@ -135,7 +135,10 @@ class LeftJoin(Operation):
             rows = side.find(keys, times, table.num_rows)
         if (rows < 0).any():
             self._refuse_lookalikes(side, keys, np.flatnonzero(rows < 0))
-        added = {name: tables.pick(side.columns[name], rows, rows < 0) for name in self.columns}
+        added = {
+            name: tables.compacted(tables.pick(side.columns[name], rows, rows < 0))
+            for name in self.columns
+        }
         added |= {name: added[name].fill_null(0) for name in added if name.startswith("length/")}
         return [tables.with_columns(table, added | {self._mark: pa.array(rows >= 0)})], None
 

@@ -84,6 +84,16 @@ def coded(array: pa.Array) -> pa.Array:
     return shaped_like(array, elements(array).dictionary_encode())
 
 
+def compacted(array: pa.Array) -> pa.Array:
+    """A column without the unused values of its dictionary, if that outweighs the rows."""
+    text = elements(array)
+    if not is_coded(array) or text.dictionary.nbytes <= text.indices.nbytes:
+        return array
+    used = text.indices.dictionary_encode()
+    values = text.dictionary.take(used.dictionary)
+    return shaped_like(array, pa.DictionaryArray.from_arrays(used.indices, values))
+
+
 def present(array: pa.Array) -> np.ndarray:
     """`[rows, elements]`: true where there is a value."""
     return elements(array).is_valid().to_numpy(zero_copy_only=False).reshape(len(array), -1)
