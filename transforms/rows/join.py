@@ -94,7 +94,9 @@ def _comparable(key: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
         return np.where(key.is_valid().to_numpy(zero_copy_only=False), values, np.nan), None
     encoded = key.dictionary_encode()
     text = pc.replace_substring_regex(encoded.dictionary, WHOLE_WITH_POINT, r"\1")
-    return text.to_numpy(zero_copy_only=False), encoded.indices.fill_null(-1).to_numpy()
+    order = pc.sort_indices(text)  # as a search for ascending values stays in the CPU's cache
+    places = pc.sort_indices(order).cast(pa.int32()).take(encoded.indices)
+    return text.take(order).to_numpy(zero_copy_only=False), places.fill_null(-1).to_numpy()
 
 
 def _places(key: pa.Array, distinct: np.ndarray) -> np.ndarray:
