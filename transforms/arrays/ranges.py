@@ -1,6 +1,6 @@
 """Sets of integers as half-open ranges."""
 
-import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,14 +14,17 @@ def offsets(counts: np.ndarray | list[int], first: int = 0) -> np.ndarray:
     return np.concatenate([[first], first + np.cumsum(counts, dtype=np.int64)])
 
 
-def cut_by_weight(weights: np.ndarray, most: int) -> list[tuple[int, int]]:
-    """Ranges of neighbours, each of which weighs less than `most` without its last.
+def cut_by_size(bounds: np.ndarray, most: int) -> Iterator[tuple[int, int]]:
+    """Ranges of the parts between `bounds`, each of size `most` at most, or else of one part.
 
-    >>> cut_by_weight(np.array([1, 1, 9, 2, 1, 1]), most=4)
-    [(0, 3), (3, 4), (4, 6)]
+    >>> list(cut_by_size(offsets([1, 1, 9, 2, 1, 1]), most=4))
+    [(0, 2), (2, 3), (3, 6)]
     """
-    starts = np.flatnonzero(np.diff(offsets(weights)[:-1] // most, prepend=-1)).tolist()
-    return list(itertools.pairwise([*starts, len(weights)]))
+    start = 0
+    while start < len(bounds) - 1:
+        stop = max(int(bounds.searchsorted(bounds[start] + most, "right")) - 1, start + 1)
+        yield start, stop
+        start = stop
 
 
 def consecutive_runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_jobs.transforms.arrays.ranges import cut_by_weight
+from beam_jobs.transforms.arrays.ranges import cut_by_size, offsets
 from beam_jobs.transforms.arrays.text import byte_lengths
 from beam_jobs.transforms.encodings.specs import FeatureSpec
 
@@ -51,7 +51,8 @@ def slices(table: pa.Table, most_rows: int, specs: Sequence[FeatureSpec]) -> Ite
         sizes = np.zeros(part.num_rows, np.int64)
         for name in names.intersection(table.column_names):
             sizes += byte_lengths(elements(part, name)).reshape(part.num_rows, -1).sum(axis=1)
-        yield from (part[first:stop] for first, stop in cut_by_weight(sizes, _SPELLED_BYTES))
+        for first, stop in cut_by_size(offsets(sizes), _SPELLED_BYTES):
+            yield part[first:stop]
 
 
 def lengths(table: pa.Table, spec: FeatureSpec) -> np.ndarray:

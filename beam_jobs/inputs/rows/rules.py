@@ -16,6 +16,7 @@ from beam_jobs.inputs.rows.steps import Steps, Unfolded
 from beam_jobs.inputs.rows.tokens import PIECE_BYTES, Tokenizer
 from beam_jobs.inputs.values.batch import Batch, Findings
 from beam_jobs.inputs.values.cells import cells_of, plain, to_numpy
+from beam_jobs.transforms.arrays.ranges import cut_by_size
 
 TYPED_BYTES = 8 * BATCH_BYTES  # small images and absent lists grow greatly when they are typed
 _HEAD_ROWS = 10_000
@@ -107,7 +108,7 @@ class RowRules:
                 if not findings.is_bad[row]:
                     yield batch(row, row + 1, piece[0], unfolded.typed(columns, *piece))
 
-        for row, after in _groups(bounds, most):
+        for row, after in cut_by_size(bounds, most):
             start, stop = int(bounds[row]), int(bounds[after])
             if stop - start <= most:
                 yield batch(row, after, start, unfolded.typed(columns, start, stop))
@@ -159,15 +160,6 @@ def _rows_at_once(columns: Sequence[Column], other_bytes: int = 0) -> int:
 
 def _pieces(start: int, stop: int, most: int) -> Iterator[tuple[int, int]]:
     return itertools.pairwise([*range(start, stop, most), stop])
-
-
-def _groups(bounds: np.ndarray, most: int) -> Iterator[tuple[int, int]]:
-    """Ranges of source rows with at most `most` steps in all, or else with one row."""
-    row = 0
-    while row < len(bounds) - 1:
-        after = max(int(bounds.searchsorted(bounds[row] + most, "right")) - 1, row + 1)
-        yield row, after
-        row = after
 
 
 def _slice(raw: Raw, start: int, stop: int) -> Raw:
